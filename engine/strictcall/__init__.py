@@ -1,0 +1,51 @@
+"""Tool calls that always satisfy their schema. See docs/python.md."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from strictcall.config import Config
+from strictcall.conversation import (
+    Conversation,
+    Finish,
+    Message,
+    ReasoningDelta,
+    Reply,
+    Sampling,
+    TextDelta,
+    Tool,
+    ToolCall,
+    ToolChoice,
+)
+from strictcall.errors import GenerationError, RequestError, StartupError
+
+if TYPE_CHECKING:
+    from strictcall.engine import Engine
+
+
+def __getattr__(name: str) -> Any:
+    # The engine imports torch, which `strictcall --help` should not wait for.
+    if name == "Engine":
+        from strictcall.engine import Engine
+
+        return Engine
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = [
+    "Config",
+    "Conversation",
+    "Engine",
+    "Finish",
+    "GenerationError",
+    "Message",
+    "ReasoningDelta",
+    "Reply",
+    "RequestError",
+    "Sampling",
+    "StartupError",
+    "TextDelta",
+    "Tool",
+    "ToolCall",
+    "ToolChoice",
+]

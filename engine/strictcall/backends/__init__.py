@@ -1,0 +1,39 @@
+"""Chooses and starts a backend."""
+
+from __future__ import annotations
+
+import os
+from importlib.util import find_spec
+
+import torch
+
+from strictcall.backends.base import Backend
+from strictcall.backends.hardware import vllm_environment
+from strictcall.config import Config
+from strictcall.errors import StartupError
+from strictcall.model import Model
+
+# The seam uses interfaces that vLLM does not keep stable.
+TESTED_RELEASES = ("0.32.0",)
+
+
+def start_backend(model: Model, config: Config) -> Backend:
+    has_vllm = find_spec("vllm") is not None
+    needs_vllm = config.engine_args or config.tensor_parallel_size > 1
+    if config.backend == "transformers" and needs_vllm:
+        raise StartupError("engine arguments and tensor parallelism need the vllm backend")
+    prefers_vllm = needs_vllm or (has_vllm and torch.cuda.is_available())
+    if config.backend == "transformers" or (config.backend == "auto" and not prefers_vllm):
+        from strictcall.backends.transformers import TransformersBackend
+
+        return TransformersBackend.load(model, config)
+    if not has_vllm:
+        raise StartupError("vLLM is not installed. Install strictcall with its 'vllm' extra.")
+    os.environ.update(vllm_environment())  # vLLM reads some of it on import
+    from vllm.version import __version__
+
+    if __version__.partition("+")[0] not in TESTED_RELEASES:
+        raise StartupError(f"vLLM {__version__} is untested. Install vllm=={TESTED_RELEASES[-1]}.")
+    from strictcall.backends.vllm import VllmBackend
+
+    return VllmBackend(model, config)

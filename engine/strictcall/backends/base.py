@@ -1,0 +1,66 @@
+"""What the engine asks of a backend: tokens in, tokens out."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+from strictcall.conversation import Sampling
+from strictcall.prompt import Prompt
+from strictcall_grammars.turn import Reasoning, Turn
+
+
+@dataclass(frozen=True)
+class Job:
+    prompt: Prompt
+    turn: Turn
+    sampling: Sampling
+    max_tokens: int
+    stop: Sequence[str] = ()  # applied by the engine, since a backend's would cut a call
+    top_logprobs: int | None = None
+    constrain: bool = True
+
+    @property
+    def needs_masks(self) -> bool:
+        """Plain chat has nothing to enforce."""
+        turn = self.turn
+        has_rules = turn.knows_tools or turn.answer or self.prompt.reasoning is not Reasoning.OFF
+        return self.constrain and bool(has_rules)
+
+    def reseeded(self, offset: int) -> Job:
+        """The same job, to be sampled independently."""
+        seed = self.sampling.seed
+        if seed is None or not offset:
+            return self
+        # A large odd step keeps one seed's later choices from repeating the next seed's first.
+        seed = (seed + offset * 0x1E3779B97F4A7C15) % 2**63
+        return replace(self, sampling=replace(self.sampling, seed=seed))
+
+
+@dataclass(frozen=True)
+class Output:
+    """New tokens, with the job's running totals."""
+
+    tokens: Sequence[int]
+    logprobs: Sequence[dict[int, float]] = ()  # for each token, itself and the likeliest others
+    finish: Literal["stop", "length"] | None = None
+    cached_tokens: int = 0
+    accepted_drafts: int = 0
+    rejected_drafts: int = 0
+
+
+class Backend(Protocol):
+    description: str
+    context_length: int
+
+    @property
+    def is_alive(self) -> bool: ...
+
+    def check(self, job: Job) -> None:
+        """Raises `RequestError` for a setting that this backend can't honour."""
+
+    def generate(self, job: Job) -> AsyncGenerator[Output]:
+        """The last output has `finish`. Closing the generator aborts the job."""
+
+    def close(self) -> None: ...

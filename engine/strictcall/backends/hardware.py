@@ -1,0 +1,88 @@
+"""Settings that suit this machine, so that the operator need not work them out."""
+
+from __future__ import annotations
+
+import os
+import socket
+from typing import Any
+
+import psutil
+import torch
+
+from strictcall.errors import StartupError
+
+_DTYPES = {
+    "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
+    "half": torch.float16,
+    "float32": torch.float32,
+    "float": torch.float32,
+}
+
+
+def choose_dtype(name: str) -> torch.dtype:
+    if name in _DTYPES:
+        return _DTYPES[name]
+    if name != "auto":
+        raise StartupError(f"dtype must be auto or one of {', '.join(_DTYPES)}, not '{name}'")
+    if torch.cuda.is_available():
+        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if is_native else torch.float16
+    # Without these instructions, bfloat16 is emulated and slower than float32.
+    is_native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return torch.bfloat16 if is_native else torch.float32
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def kv_bytes_per_token(config: Any, dtype: torch.dtype) -> int:
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return int(2 * config.num_hidden_layers * heads * width * dtype.itemsize)
+
+
+def free_memory() -> int:
+    if torch.cuda.is_available():
+        return torch.cuda.mem_get_info()[0]
+    return psutil.virtual_memory().available
+
+
+def vllm_environment() -> dict[str, str]:
+    """What to add to the environment of a vLLM process. Only telemetry overrides the operator."""
+    loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
+    defaults = {
+        # Otherwise vLLM probes an outside address to learn its own.
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": loopback,
+        # Forking is unsafe once CUDA or a thread pool has started.
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+        # The n-gram proposer's default thread pool halves a CPU model's speed.
+        "NUMBA_THREADING_LAYER": "workqueue",
+        "VLLM_LOGGING_LEVEL": "WARNING",
+    }
+    if not torch.cuda.is_available():
+        defaults["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
+        defaults["OMP_NUM_THREADS"] = str(torch.get_num_threads())
+    private = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    return {name: os.environ.get(name, value) for name, value in defaults.items()} | private
+
+
+def vllm_arguments(config: Any, dtype: str, max_model_len: int | None) -> dict[str, Any]:
+    """Engine arguments that fit a model to this machine. -1 is the longest context that fits."""
+    chosen = choose_dtype(dtype)
+    arguments: dict[str, Any] = {"dtype": dtype, "max_model_len": max_model_len or -1}
+    if torch.cuda.is_available():
+        return arguments
+    context = max_model_len or config.max_position_embeddings
+    return arguments | {
+        "dtype": dtype_name(chosen),
+        "enforce_eager": True,
+        # vLLM would otherwise claim nearly all of the machine's memory.
+        "kv_cache_memory_bytes": min(
+            kv_bytes_per_token(config, chosen) * max(2 * context, 16384), free_memory() // 4
+        ),
+        # Only whole blocks are cached, and the default of 128 tokens leaves seconds to recompute.
+        "block_size": 32,
+    }

@@ -1,0 +1,298 @@
+"""The vLLM backend, and every use of vLLM's internals. docs/architecture.md explains the seam.
+
+`VllmBackend` runs in the server's process, `Scheduler` in vLLM's engine core, and `Worker` beside
+the model.
+"""
+
+from __future__ import annotations
+
+import logging
+import pickle
+import secrets
+from collections.abc import AsyncGenerator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import aclosing
+from dataclasses import asdict, fields
+from typing import Any
+
+import torch
+from vllm.config import StructuredOutputsConfig
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.inputs import tokens_input
+from vllm.platforms import current_platform
+from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+from vllm.v1.core.sched.scheduler import Scheduler as StockScheduler
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
+from vllm.v1.outputs import DraftTokenIds
+from vllm.v1.sample import rejection_sampler
+from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+
+from strictcall.backends.base import Job, Output
+from strictcall.backends.hardware import dtype_name, vllm_arguments
+from strictcall.config import Config
+from strictcall.errors import GenerationError, RequestError, StartupError
+from strictcall.model import Model
+from strictcall_grammars.constraint import Constraint
+from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.grammar import compile_turn
+from strictcall_grammars.vocabulary import Vocabulary
+
+if current_platform.is_cpu():
+    from vllm.v1.worker.cpu_worker import CPUWorker as StockWorker
+else:
+    from vllm.v1.worker.gpu_worker import Worker as StockWorker
+
+logger = logging.getLogger(__name__)
+
+_KEY = "strictcall"
+# A pass is nearly free up to about this many tokens. Past it, a rejected draft costs real time.
+_DRAFT_BUDGET = 64 if current_platform.is_cpu() else 256
+_SHORTEST_DRAFT = 2
+# Arguments that would switch the masks off or cut the seam.
+_OURS = (
+    *("model", "tokenizer", "skip_tokenizer_init", "scheduler_cls", "async_scheduling"),
+    *("speculative_config", "structured_outputs_config", "reasoning_parser"),
+)
+
+
+def _engine_arguments(model: Model, config: Config) -> AsyncEngineArgs:
+    known = {field.name for field in fields(AsyncEngineArgs)}
+    for name in config.engine_args:
+        if name in _OURS or name not in known:
+            reason = "is set by strictcall" if name in _OURS else "is unknown to vLLM"
+            raise StartupError(f"the engine argument '{name}' {reason}")
+    arguments = vllm_arguments(model.config, config.dtype, config.max_model_len) | {
+        "model": str(model.folder),
+        "tensor_parallel_size": config.tensor_parallel_size,
+        "enable_prefix_caching": True,
+        "disable_log_stats": True,
+        "scheduler_cls": f"{__name__}.Scheduler",
+        "worker_cls": f"{__name__}.Worker",
+        "async_scheduling": False,
+        "structured_outputs_config": StructuredOutputsConfig(backend="xgrammar"),
+    }
+    if config.draft_tokens:
+        # The n-gram method only switches verification on: `Scheduler` replaces its proposals.
+        drafts = {"method": "ngram", "num_speculative_tokens": config.draft_tokens}
+        arguments |= {"speculative_config": drafts, "per_request_spec_decode_metrics": "summary"}
+    arguments |= config.engine_args
+    stop_ids = {_KEY: sorted(model.vocabulary.stop_ids)}
+    arguments["additional_config"] = arguments.get("additional_config", {}) | stop_ids
+    return AsyncEngineArgs(**arguments)
+
+
+class VllmBackend:
+    def __init__(self, model: Model, config: Config) -> None:
+        self._stop_ids = sorted(model.vocabulary.stop_ids)
+        self._has_drafts = config.draft_tokens > 0
+        try:
+            self._llm = AsyncLLM.from_engine_args(_engine_arguments(model, config))
+        except (ValueError, RuntimeError) as error:
+            raise StartupError(f"vLLM did not start: {error}") from error
+        loaded = self._llm.model_config
+        self.context_length: int = loaded.max_model_len
+        self.description = f"vllm ({current_platform.device_type}, {dtype_name(loaded.dtype)})"
+
+    @property
+    def is_alive(self) -> bool:
+        return not self._llm.errored
+
+    def close(self) -> None:
+        self._llm.shutdown()
+
+    def check(self, job: Job) -> None:
+        for name in ("min_p", "logit_bias"):
+            if self._has_drafts and getattr(job.sampling, name):
+                reason = "vLLM can't apply it beside drafts, which --draft-tokens 0 turns off"
+                raise RequestError(f"'{name}' is not supported on this server: {reason}", name)
+        try:
+            self._parameters(job)
+        except ValueError as error:
+            raise RequestError(str(error)) from error
+
+    def _parameters(self, job: Job) -> SamplingParams:
+        chosen = {name: value for name, value in asdict(job.sampling).items() if value is not None}
+        if job.needs_masks:
+            # A placeholder makes vLLM ask for masks, and keeps its checks away from our schemas.
+            chosen["structured_outputs"] = StructuredOutputsParams(regex="!")
+            plan = (job.turn, job.prompt.reasoning, job.prompt.question)
+            chosen["extra_args"] = {_KEY: pickle.dumps(plan)}
+        return SamplingParams(
+            **chosen,
+            max_tokens=job.max_tokens,
+            logprobs=job.top_logprobs,
+            stop_token_ids=list(self._stop_ids),
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+        )
+
+    async def generate(self, job: Job) -> AsyncGenerator[Output]:
+        prompt = tokens_input(job.prompt.ids)
+        results = self._llm.generate(prompt, self._parameters(job), secrets.token_hex(8))
+        try:
+            async with aclosing(results):
+                async for result in results:
+                    yield _output(result)
+        except (EngineDeadError, EngineGenerateError) as error:
+            raise GenerationError("vLLM failed; the server's log has the cause") from error
+
+
+def _output(result: Any) -> Output:
+    (completion,) = result.outputs
+    if completion.finish_reason not in (None, "stop", "length"):
+        raise GenerationError("vLLM ended the request; the server's log has the cause")
+    drafts = completion.spec_decode_metrics
+    accepted = sum(n * passes for n, passes in enumerate(drafts.histogram)) if drafts else 0
+    return Output(
+        list(completion.token_ids),
+        [{i: entry.logprob for i, entry in row.items()} for row in completion.logprobs or ()],
+        completion.finish_reason,
+        result.num_cached_tokens or 0,
+        accepted,
+        drafts.num_draft_tokens - accepted if drafts else 0,
+    )
+
+
+class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
+    """An exception here would end every request, so a failure only marks this one as broken,
+    and vLLM ends it at its next token."""
+
+    def __init__(self, plan: bytes, prompt: Sequence[int], vocabulary: Vocabulary) -> None:
+        turn, reasoning, question = pickle.loads(plan)  # from our own server process
+        self._constraint = Constraint(compile_turn(turn, vocabulary), reasoning)
+        self._drafter = Drafter(self._constraint, prompt, question)
+        self._is_broken = False
+
+    def _guarded(self, fallback: Any, action: Any, *arguments: Any) -> Any:
+        try:
+            return fallback if self._is_broken else action(*arguments)
+        except Exception:
+            logger.exception("The constraint failed")
+            self._is_broken = True
+            return fallback
+
+    def _accept_all(self, tokens: list[int]) -> bool:
+        count = self._constraint.accept_prefix(tokens)
+        if count < len(tokens):
+            self._constraint.rollback(count)
+        return count == len(tokens)
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        return bool(self._guarded(False, self._accept_all, tokens))
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]:
+        return list(self._guarded([], self._constraint.valid_prefix, tokens))
+
+    def propose(self, limit: int) -> list[int]:
+        return list(self._guarded([], self._drafter.propose, limit))
+
+    def rollback(self, num_tokens: int) -> None:
+        self._guarded(None, self._constraint.rollback, num_tokens)
+
+    def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
+        row = bitmask.numpy()[batch_index]
+        self._guarded(None, self._constraint.fill_mask, row)
+        if self._is_broken:
+            row[:] = -1  # an empty mask would feed NaN to the whole batch's sampler
+
+    def is_terminated(self) -> bool:
+        return self._constraint.is_stopped
+
+    def reset(self) -> None:
+        self.rollback(len(self._constraint.tokens))
+
+
+class Scheduler(StockScheduler):  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._vocabulary = Vocabulary.from_tokenizer(
+            self.structured_output_manager.tokenizer,
+            self.vllm_config.model_config.get_vocab_size(),
+            self.vllm_config.additional_config[_KEY],
+        )
+        # Compiling here is a hundred times faster than serialising a grammar to send it.
+        self._compiler = ThreadPoolExecutor(2, "strictcall-grammar")
+
+    def add_request(self, request: Any) -> None:
+        # Popped, so that the plan is not sent on to the workers.
+        if plan := (request.sampling_params.extra_args or {}).pop(_KEY, None):
+            grammar = self._compiler.submit(
+                _Grammar, plan, request.prompt_token_ids, self._vocabulary
+            )
+            grammar.add_done_callback(_log_failure)
+            request.structured_output_request.grammar = grammar
+        super().add_request(request)
+
+    def update_draft_token_ids(self, draft_token_ids: DraftTokenIds) -> None:
+        share = max(_SHORTEST_DRAFT, _DRAFT_BUDGET // max(1, len(self.running)))
+        drafts = [self._draft(self.requests.get(id_), share) for id_ in draft_token_ids.req_ids]
+        super().update_draft_token_ids(DraftTokenIds(draft_token_ids.req_ids, drafts))
+
+    def _draft(self, request: Any, share: int) -> list[int]:
+        if request is None or not request.use_structured_output or request.is_finished():
+            return []
+        limit = min(self.num_spec_tokens, request.max_tokens - request.num_output_tokens - 1)
+        # Drafts use up random numbers, so a seeded request's must not depend on the load.
+        is_seeded = request.sampling_params.seed is not None
+        grammar: _Grammar = request.structured_output_request.grammar
+        return grammar.propose(limit if is_seeded else min(limit, share))
+
+
+def _log_failure(grammar: Future[_Grammar]) -> None:
+    if error := grammar.exception():
+        logger.error("A grammar did not compile: %s", type(error).__name__)
+
+
+class Worker(StockWorker):  # type: ignore[misc]
+    def init_device(self) -> None:
+        super().init_device()
+        if current_platform.is_cpu():
+            _repair_cpu_build()
+
+    def execute_model(self, scheduler_output: Any) -> Any:
+        if self.use_v2_model_runner and scheduler_output.scheduled_spec_decode_tokens:
+            self._load_drafts(scheduler_output.scheduled_spec_decode_tokens)
+        return super().execute_model(scheduler_output)
+
+    @torch.inference_mode()
+    def _load_drafts(self, drafts: dict[str, list[int]]) -> None:
+        """The V2 runner takes only the number of drafts from the scheduler, not their tokens."""
+        states = self.model_runner.req_states
+        width = states.draft_tokens.shape[1]
+        rows = {
+            states.req_id_to_index[id_]: tokens + [0] * (width - len(tokens))
+            for id_, tokens in drafts.items()
+            if id_ in states.req_id_to_index and -1 not in tokens  # -1 pads a new request
+        }
+        if rows:
+            states.draft_tokens[list(rows)] = states.draft_tokens.new_tensor(list(rows.values()))
+
+
+class _CpuGenerator(torch.Generator):
+    """vLLM rewinds a seeded request's generator after each chunk of its prompt but the last,
+    with calls that only CUDA's has. Until then nothing is drawn for good, so reseeding does it."""
+
+    def get_offset(self) -> int:
+        return 0
+
+    def set_offset(self, offset: int) -> _CpuGenerator:
+        self.manual_seed(self.initial_seed())
+        return self
+
+
+def _expand_batch_to_tokens(
+    x: torch.Tensor,
+    cu_num_tokens: torch.Tensor,
+    num_tokens: int,
+    replace_from: int = 0,
+    replace_to: int = 0,
+) -> torch.Tensor:
+    counts = cu_num_tokens.diff(prepend=cu_num_tokens.new_zeros(1))
+    return x.masked_fill(x == replace_from, replace_to).repeat_interleave(counts)
+
+
+def _repair_cpu_build() -> None:
+    # Its kernel casts temperatures and top_p to integers, which corrupts sampling beside drafts.
+    rejection_sampler.expand_batch_to_tokens = _expand_batch_to_tokens
+    torch.Generator = _CpuGenerator  # type: ignore[misc]

@@ -1,0 +1,82 @@
+"""The `strictcall` command."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from strictcall.config import BackendName, Config
+from strictcall.errors import StartupError
+from strictcall_bench.cli import app as bench
+
+app = typer.Typer(
+    help="A private endpoint whose tool calls always satisfy their schema.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they print local variables, which hold users' text
+)
+app.add_typer(bench, name="bench")
+
+
+def parse_engine_args(pairs: Sequence[str]) -> dict[str, Any]:
+    """NAME=VALUE, where a value that is not JSON is a string, and NAME alone is true."""
+    arguments: dict[str, Any] = {}
+    for pair in pairs:
+        name, has_value, text = pair.partition("=")
+        try:
+            value = json.loads(text.lower() if text in ("True", "False") else text)
+        except ValueError:
+            value = text if has_value else True
+        arguments[name.lstrip("-").replace("-", "_")] = value
+    return arguments
+
+
+@app.command()
+def serve(
+    model: Annotated[str, typer.Argument(help="A Hugging Face name or a folder.")],
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    api_key: Annotated[
+        list[str] | None, typer.Option(help="Required on every route but /health. Repeatable.")
+    ] = None,
+    served_model_name: Annotated[
+        list[str] | None, typer.Option(help="The name that clients use. Repeatable.")
+    ] = None,
+    backend: Annotated[
+        BackendName, typer.Option(help="auto: vLLM on a GPU if installed, else transformers.")
+    ] = "auto",
+    dtype: Annotated[str, typer.Option(help="auto, bfloat16, float16 or float32.")] = "auto",
+    max_model_len: Annotated[
+        int | None, typer.Option(min=2, help="By default, the longest context that fits.")
+    ] = None,
+    tensor_parallel_size: Annotated[
+        int, typer.Option("--tensor-parallel-size", "-tp", min=1, help="GPUs to split it over.")
+    ] = 1,
+    draft_tokens: Annotated[
+        int, typer.Option(min=0, max=64, help="The longest draft. 0 turns drafts off.")
+    ] = Config.draft_tokens,
+    engine_arg: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Any other vLLM engine argument. Repeatable."),
+    ] = None,
+) -> None:
+    """Serve a model over OpenAI's Chat Completions protocol."""
+    if api_key and not all(key.strip() for key in api_key):
+        raise typer.BadParameter("a key must not be empty", param_hint="--api-key")
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    typer.echo(f"Loading {model} ...", err=True)
+    from strictcall.server import run
+
+    engine_args = parse_engine_args(engine_arg or ())
+    config = Config(
+        model, backend, dtype, max_model_len, tensor_parallel_size, draft_tokens, engine_args
+    )
+    try:
+        run.serve(config, host, port, served_model_name or [model], api_key or ())
+    except StartupError as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from None

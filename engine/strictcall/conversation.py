@@ -1,0 +1,142 @@
+"""The one request that every protocol translates to, and the events of its reply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+JsonSchema: TypeAlias = Mapping[str, Any] | bool
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str | None = None
+    parameters: JsonSchema | None = None
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON text
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    tool_calls: Sequence[ToolCall] = ()
+    reasoning: str = ""
+    tool_call_id: str | None = None  # the call that a tool message answers
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    mode: Literal["auto", "required", "none"] = "auto"
+    names: Sequence[str] | None = None  # the callable tools, if not all of them
+    parallel: bool = True
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """None leaves a setting to the model's generation config."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    logit_bias: Mapping[int, float] | None = None
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    tool_choice: ToolChoice = ToolChoice()
+    answer_schema: JsonSchema | None = None  # makes a reply without calls JSON
+    sampling: Sampling = Sampling()
+    max_tokens: int | None = None
+    stop: Sequence[str] = ()
+    top_logprobs: int | None = None  # None for no logprobs, 0 for the chosen tokens' alone
+    template_options: Mapping[str, Any] = field(default_factory=dict)
+    constrain: bool = True
+
+
+@dataclass(frozen=True)
+class TokenLogprob:
+    token: bytes
+    logprob: float
+    top: Sequence[TokenLogprob] = ()
+
+
+@dataclass(frozen=True)
+class ReasoningDelta:
+    text: str
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    text: str
+    logprobs: Sequence[TokenLogprob] = ()
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    reasoning_tokens: int = 0
+    accepted_drafts: int = 0
+    rejected_drafts: int = 0
+
+    def plus(self, other: Usage) -> Usage:
+        """With another generation from the same prompt, which counts once."""
+        return Usage(
+            self.prompt_tokens,
+            self.cached_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.accepted_drafts + other.accepted_drafts,
+            self.rejected_drafts + other.rejected_drafts,
+        )
+
+
+FinishReason: TypeAlias = Literal["stop", "tool_calls", "length"]
+
+
+@dataclass(frozen=True)
+class Finish:
+    reason: FinishReason
+    usage: Usage
+
+
+# A `ToolCall` event is whole and valid. `Finish` comes last.
+Event: TypeAlias = ReasoningDelta | TextDelta | ToolCall | Finish
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Message
+    finish_reason: FinishReason
+    usage: Usage
+    logprobs: Sequence[TokenLogprob] = ()
+
+    @classmethod
+    def from_events(cls, events: Sequence[Event]) -> Reply:
+        finish = events[-1]
+        assert isinstance(finish, Finish)
+        texts = [event for event in events if isinstance(event, TextDelta)]
+        message = Message(
+            "assistant",
+            "".join(event.text for event in texts),
+            tuple(event for event in events if isinstance(event, ToolCall)),
+            "".join(event.text for event in events if isinstance(event, ReasoningDelta)),
+        )
+        logprobs = tuple(logprob for event in texts for logprob in event.logprobs)
+        return cls(message, finish.reason, finish.usage, logprobs)

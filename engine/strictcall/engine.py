@@ -1,0 +1,136 @@
+"""The engine: a conversation in, a reply's events out. The server is a thin layer over it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import asdict, replace
+from typing import Self
+
+from strictcall.backends import start_backend
+from strictcall.backends.base import Backend, Job
+from strictcall.config import Config
+from strictcall.conversation import (
+    Conversation,
+    Event,
+    Finish,
+    ReasoningDelta,
+    Reply,
+    Sampling,
+    Usage,
+)
+from strictcall.errors import ContextLengthError, GenerationError, RequestError
+from strictcall.model import Model, load_model
+from strictcall.prompt import Prompter
+from strictcall.reply import InvalidOutputError, ReplyReader
+from strictcall.turns import plan_turn
+
+MAX_RESAMPLES = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(self, model: Model, backend: Backend) -> None:
+        self.model = model
+        self.backend = backend
+        self.validator_catches = 0
+        self._prompter = Prompter(model)
+
+    @classmethod
+    def load(cls, config: Config) -> Self:
+        """Downloads the model if need be and starts a backend. Raises `StartupError`."""
+        model = load_model(config.model)
+        return cls(model, start_backend(model, config))
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def complete(self, conversation: Conversation) -> Reply:
+        return Reply.from_events([event async for event in self.stream(conversation)])
+
+    async def stream(self, conversation: Conversation) -> AsyncGenerator[Event]:
+        """Closing the stream, or cancelling its reader, aborts generation."""
+        async with aclosing(self.run(await self.prepare(conversation))) as events:
+            async for event in events:
+                yield event
+
+    async def prepare(self, conversation: Conversation) -> Job:
+        """All that can refuse a request, with a `RequestError`, happens here."""
+        return await asyncio.to_thread(self._prepare, conversation)
+
+    def _prepare(self, conversation: Conversation) -> Job:
+        if not conversation.messages:
+            raise RequestError("there must be at least one message", "messages")
+        if conversation.max_tokens is not None and conversation.max_tokens < 1:
+            raise RequestError("max_tokens must be at least 1", "max_tokens")
+        turn = plan_turn(conversation, self.model.format)
+        text = self._prompter.render(conversation)
+        # Far too long a text is refused without the cost of tokenising it.
+        self._room_after(len(text) // self.model.vocabulary.longest, "at least ")
+        prompt = self._prompter.encode(text, conversation.messages)
+        room = self._room_after(len(prompt.ids))
+        job = Job(
+            prompt,
+            turn,
+            self._with_defaults(conversation.sampling),
+            min(conversation.max_tokens or room, room),
+            conversation.stop,
+            conversation.top_logprobs,
+            conversation.constrain,
+        )
+        self.backend.check(job)
+        return job
+
+    def _room_after(self, prompt_tokens: int, qualifier: str = "") -> int:
+        context = self.backend.context_length
+        if prompt_tokens >= context:
+            raise ContextLengthError(
+                f"This model's maximum context length is {context} tokens, but the prompt has "
+                f"{qualifier}{prompt_tokens}, which leaves no room for a reply.",
+                "messages",
+            )
+        return context - prompt_tokens
+
+    def _with_defaults(self, sampling: Sampling) -> Sampling:
+        size = self.model.vocabulary.size
+        if any(not 0 <= token < size for token in sampling.logit_bias or ()):
+            raise RequestError(f"logit_bias takes token ids from 0 to {size - 1}", "logit_bias")
+        chosen = {name: value for name, value in asdict(sampling).items() if value is not None}
+        return replace(self.model.sampling, **chosen)
+
+    async def run(self, job: Job) -> AsyncGenerator[Event]:
+        usage: Usage | None = None
+        resamples = 0
+        while True:
+            reader, has_sent = ReplyReader(job, self.model.vocabulary), False
+            try:
+                async with aclosing(self.backend.generate(job)) as outputs:
+                    async for output in outputs:
+                        for event in reader.read(output):
+                            has_sent = has_sent or not isinstance(event, ReasoningDelta)
+                            yield event
+                        if reader.finish_reason or reader.declined:
+                            break
+            except InvalidOutputError as error:
+                self.validator_catches += 1
+                logger.error("The validator caught a fault of the masks: %s", error)
+                if has_sent or resamples == MAX_RESAMPLES:
+                    raise GenerationError(f"no valid reply was generated: {error}") from error
+                job, resamples = job.reseeded(1), resamples + 1
+                continue
+            usage = usage.plus(reader.usage) if usage else reader.usage
+            left = job.max_tokens - reader.usage.completion_tokens
+            if not (reader.declined and job.turn.tools and left):
+                yield Finish(reader.finish_reason or ("stop" if left else "length"), usage)
+                return
+            # The model's way to say that no tool fits. The user still needs an answer.
+            job = replace(job, turn=replace(job.turn, tools=()), max_tokens=left)

@@ -1,0 +1,1 @@
+"""Each protocol is a pure translation to and from `strictcall.conversation`."""

@@ -1,0 +1,141 @@
+"""From a backend's tokens to a reply's events: validation, stop strings, logprobs and usage."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable, Iterator
+
+from strictcall.backends.base import Job, Output
+from strictcall.conversation import (
+    Event,
+    FinishReason,
+    ReasoningDelta,
+    TextDelta,
+    TokenLogprob,
+    ToolCall,
+    Usage,
+)
+from strictcall_grammars.guard import respell_integers
+from strictcall_grammars.markers import partial_marker
+from strictcall_grammars.parser import Call, NoCall, Parser, Piece, Text, Thought
+from strictcall_grammars.schema import answer_schema, arguments_schema
+from strictcall_grammars.vocabulary import Vocabulary
+
+
+class InvalidOutputError(Exception):
+    """The validator caught what the masks should have prevented."""
+
+
+class ReplyReader:
+    """Reads one job's outputs."""
+
+    def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
+        self._job, self._vocabulary = job, vocabulary
+        self._parser = Parser(job.turn, vocabulary, job.prompt.reasoning)
+        # A JSON answer is data, as arguments are.
+        self._stop = [text for text in job.stop if text] if job.turn.answer is None else []
+        self._held = ""  # may be the start of a stop string
+        self._text: list[str] = []
+        self._logprobs: list[TokenLogprob] = []
+        self._calls = 0
+        self._tokens = self._reasoning_tokens = 0
+        self._totals = Output(())
+        self.finish_reason: FinishReason | None = None
+        self.declined = False  # the model answered with an empty list of calls, and nothing else
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(
+            len(self._job.prompt.ids),
+            self._totals.cached_tokens,
+            self._tokens,
+            self._reasoning_tokens,
+            self._totals.accepted_drafts,
+            self._totals.rejected_drafts,
+        )
+
+    def read(self, output: Output) -> Iterator[Event]:
+        self._totals = output
+        for index, token in enumerate(output.tokens):
+            self._tokens += 1
+            was_content, was_reasoning = self._parser.in_content, self._parser.in_reasoning
+            pieces = self._parser.feed(token)
+            self._reasoning_tokens += was_reasoning or self._parser.in_reasoning
+            if output.logprobs and was_content and self._vocabulary.texts[token]:
+                self._logprobs.append(self._logprob(token, output.logprobs[index]))
+            yield from self._events(pieces)
+            if not self._parser.in_content and not self._held:
+                self._logprobs.clear()
+            if self.finish_reason or self.declined:
+                return
+        if output.finish:
+            yield from self._finish(is_cut=output.finish == "length")
+
+    def _finish(self, is_cut: bool) -> Iterator[Event]:
+        yield from self._events(self._parser.finish(is_cut=is_cut))
+        if self.finish_reason:
+            return
+        yield from self._release(len(self._held))
+        answer = self._job.turn.answer
+        if self._job.constrain and answer is not None and not is_cut and not self._calls:
+            _check("the answer", answer_schema(answer).validator.fault("".join(self._text)))
+        self.finish_reason = "length" if is_cut else self._natural_reason()
+
+    def _natural_reason(self) -> FinishReason:
+        return "tool_calls" if self._calls else "stop"
+
+    def _events(self, pieces: Iterable[Piece]) -> Iterator[Event]:
+        for piece in pieces:
+            if isinstance(piece, Thought):
+                yield ReasoningDelta(piece.text)
+            elif isinstance(piece, Call):
+                yield from self._release(len(self._held))
+                yield self._call(piece)
+            elif isinstance(piece, NoCall):
+                self.declined = not (self._calls or self._text or self._held)
+            elif isinstance(piece, Text):
+                self._held += piece.text
+                stops = [index for text in self._stop if (index := self._held.find(text)) >= 0]
+                if stops:
+                    self._drop_logprobs_of(self._held[min(stops) :])
+                    yield from self._release(min(stops))
+                    self.finish_reason = self._natural_reason()
+                    return
+                yield from self._release(
+                    len(self._held) - len(partial_marker(self._held, self._stop))
+                )
+
+    def _release(self, length: int) -> Iterator[TextDelta]:
+        text, self._held = self._held[:length], self._held[length:]
+        if text:
+            self._text.append(text)
+            logprobs, self._logprobs = self._logprobs, []
+            yield TextDelta(text, logprobs)
+
+    def _drop_logprobs_of(self, text: str) -> None:
+        size = len(text.encode())
+        while self._logprobs and len(self._logprobs[-1].token) <= size:
+            size -= len(self._logprobs.pop().token)
+
+    def _call(self, call: Call) -> ToolCall:
+        arguments = call.arguments
+        if self._job.constrain:
+            schema_json = dict(self._job.turn.tools).get(call.name)
+            if schema_json is None:
+                raise InvalidOutputError("a call names a tool that was not offered")
+            schema = arguments_schema(schema_json)
+            arguments = respell_integers(schema.value, arguments)
+            _check(f"a call to '{call.name}'", schema.validator.fault(arguments))
+        self._calls += 1
+        return ToolCall(f"call_{secrets.token_hex(12)}", call.name, arguments)
+
+    def _logprob(self, token: int, logprobs: dict[int, float]) -> TokenLogprob:
+        spellings = self._vocabulary.spellings
+        likeliest = sorted(logprobs.items(), key=lambda pair: -pair[1])[: self._job.top_logprobs]
+        top = [TokenLogprob(spellings[i], value) for i, value in likeliest if value > float("-inf")]
+        return TokenLogprob(spellings[token], logprobs[token], top)
+
+
+def _check(subject: str, fault: str | None) -> None:
+    if fault:
+        raise InvalidOutputError(f"{subject} failed validation: {fault}")

@@ -1,0 +1,110 @@
+"""HTTP's side of a generation: reading a body, merging streams, and noticing a client leave."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Coroutine, Sequence
+from contextlib import aclosing, suppress
+from typing import Any, TypeVar
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from strictcall.errors import RequestError
+
+MAX_BODY_BYTES = 32 << 20
+KEEP_ALIVE_SECONDS = 5.0
+
+T = TypeVar("T")
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+async def read_json(request: Request) -> Any:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise HTTPException(
+                413, f"the request body is past the limit of {MAX_BODY_BYTES} bytes"
+            )
+    try:
+        return json.loads(body, parse_constant=_refuse_constant)
+    except ValueError as error:
+        raise RequestError(f"the request body is not valid JSON: {error}") from None
+    except RecursionError:
+        raise RequestError("the request body nests too deeply") from None
+
+
+def json_response(body: Any, status: int = 200) -> Response:
+    # ASCII, because an error may quote a name that UTF-8 can't encode.
+    return Response(json.dumps(body), status, media_type="application/json")
+
+
+async def unless_client_leaves(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    async def leaving() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    task, watcher = asyncio.create_task(work), asyncio.create_task(leaving())
+    try:
+        await asyncio.wait([task, watcher], return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            raise ClientDisconnect
+        return task.result()
+    finally:
+        task.cancel()
+        watcher.cancel()
+
+
+async def merged(streams: Sequence[AsyncGenerator[T]]) -> AsyncGenerator[tuple[int, T] | None]:
+    """Each stream's items with its index, and None whenever all have been silent for a while."""
+    # Unbounded, so that a slow client never holds the model up. `max_tokens` bounds it.
+    queue: asyncio.Queue[tuple[int, T] | asyncio.Task[None]] = asyncio.Queue()
+
+    async def pump(index: int) -> None:
+        async with aclosing(streams[index]) as items:
+            async for item in items:
+                queue.put_nowait((index, item))
+
+    tasks = {asyncio.create_task(pump(index)) for index in range(len(streams))}
+    for task in tasks:
+        task.add_done_callback(queue.put_nowait)
+    try:
+        while tasks:
+            try:
+                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                    entry = await queue.get()
+            except TimeoutError:
+                yield None
+                continue
+            if isinstance(entry, tuple):
+                yield entry
+            else:
+                tasks.remove(entry)
+                entry.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+class EventStream(StreamingResponse):
+    """Server-sent events, whose source is closed as soon as the client leaves."""
+
+    def __init__(self, source: AsyncGenerator[str]) -> None:
+        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        super().__init__(source, headers=headers, media_type="text/event-stream")
+        self._source = source
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with suppress(ClientDisconnect):
+            await unless_client_leaves(Request(scope, receive), self._stream(send))
+
+    async def _stream(self, send: Send) -> None:
+        async with aclosing(self._source):
+            await self.stream_response(send)

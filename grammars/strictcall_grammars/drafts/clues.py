@@ -1,0 +1,98 @@
+"""What a request's own text suggests about the values in its reply."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
+
+_MAX_QUESTION_BYTES = 4096
+_MAX_CANDIDATES = 256
+_SUFFIX_BYTES = (48, 16)
+_COPY_BYTES = 96
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]")
+_NUMBER = re.compile(rb"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
+# Where a short value copied from a sentence usually ends.
+_PHRASE_END = re.compile(
+    rb"[,;:!?.](?:\s|$)|[\"\n()]|'(?!\w)|$|\xe3\x80[\x81\x82]|\xef\xbc"
+    rb"| (?:a|an|and|are|as|at|by|for|from|in|is|on|or|that|the|to|using|was|which|with) "
+)
+
+
+@lru_cache(maxsize=4096)
+def _stems(text: str) -> frozenset[str]:
+    return frozenset(word.lower()[:5] for word in _WORD.findall(text))
+
+
+class Clues:
+    """Only this request's text is consulted, so a draft tells nothing about another's."""
+
+    def __init__(self, question: bytes, prompt: Callable[[], bytes]) -> None:
+        self._question = question[-_MAX_QUESTION_BYTES:]
+        self._read_prompt = prompt
+
+    @cached_property
+    def _prompt(self) -> bytes:
+        return self._read_prompt()
+
+    @cached_property
+    def _question_stems(self) -> frozenset[str]:
+        return frozenset(
+            w.lower()[:5] for w in _WORD.findall(self._question.decode(errors="ignore"))
+        )
+
+    @cached_property
+    def _numbers(self) -> list[bytes]:
+        return [number.replace(b",", b"") for number in _NUMBER.findall(self._question)]
+
+    def mentions(self, name: str) -> float:
+        """The share of `name`'s words that the question uses."""
+        stems = _stems(name)
+        return len(stems & self._question_stems) / (len(stems) + 0.5)
+
+    def likeliest(self, names: Iterable[str]) -> str | None:
+        candidates = [name for name, _ in zip(names, range(_MAX_CANDIDATES), strict=False)]
+        return max(candidates, key=self.mentions, default=None)
+
+    def number(self, start: bytes, written: bytes) -> bytes | None:
+        """A number of the question that begins with `start`, one not yet `written` if possible."""
+        unused = list(self._numbers)
+        for number in _NUMBER.findall(written.removesuffix(start)):
+            if number in unused:
+                unused.remove(number)
+        pool = unused + self._numbers if start else unused
+        return next((number for number in pool if number.startswith(start)), None)
+
+    def rest_of_string(self, start: bytes, written: bytes) -> bytes:
+        """How a JSON string that has `start` so far goes on, with its closing quote if it ends."""
+        if not start:
+            return b""
+        earlier = written[: -len(start) - 1]
+        if (index := earlier.rfind(b'"' + start)) >= 0:
+            return _until_quote(earlier[index + 1 + len(start) :])
+        for needle in (start, *(start[-n:] for n in _SUFFIX_BYTES if n < len(start))):
+            for source in (self._question, self._prompt):
+                if (index := _find(source, needle)) >= 0:
+                    before = source[index - 1 : index] if needle is start else b""
+                    rest = source[index + len(needle) :][:_COPY_BYTES]
+                    return _copied(rest, before, is_long=len(start) > _SUFFIX_BYTES[0])
+        return b'"' if len(start) < _SUFFIX_BYTES[1] else b""
+
+
+def _find(source: bytes, needle: bytes) -> int:
+    return source.rfind(needle)
+
+
+def _until_quote(text: bytes) -> bytes:
+    match = re.match(rb'(?:[^"\\]|\\.)*"?', text)
+    return match[0] if match else b""
+
+
+def _copied(rest: bytes, before: bytes, is_long: bool) -> bytes:
+    if is_long:
+        return rest.replace(b'"', b'\\"').replace(b"\n", b"\\n")
+    if before in (b'"', b"'", b"`") and before in rest:
+        return rest[: rest.index(before)] + b'"'
+    end = _PHRASE_END.search(rest)
+    return rest[: end.start() if end else None] + b'"'

@@ -1,0 +1,17 @@
+"""The refusal of a schema."""
+
+
+class SchemaError(ValueError):
+    """A schema that is malformed, or that can't be enforced.
+
+    `pointer` is the JSON pointer of the subschema ("" for the root) that holds `keyword`.
+    """
+
+    def __init__(self, pointer: str, keyword: str, reason: str) -> None:
+        super().__init__(pointer, keyword, reason)
+        self.pointer = pointer
+        self.keyword = keyword
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"'{self.keyword}' at '#{self.pointer}' {self.reason}"

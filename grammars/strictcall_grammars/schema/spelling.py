@@ -1,0 +1,35 @@
+"""The ways a fixed string may be written. The grammar and the guard share them."""
+
+from __future__ import annotations
+
+import json
+import re
+from bisect import bisect_left
+from functools import lru_cache
+
+_ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\.")
+
+
+def spellings(text: str) -> list[str]:
+    """`text` as JSON, plainest first: raw or with \\u escapes in either case, and with \\/."""
+    escaped = json.dumps(text)
+    upper = _ESCAPE.sub(lambda match: f"\\u{match[1].upper()}" if match[1] else match[0], escaped)
+    forms = [json.dumps(text, ensure_ascii=False), escaped, upper]
+    return list(dict.fromkeys(forms + [form.replace("/", "\\/") for form in forms]))
+
+
+class Literals:
+    """A set of fixed strings, matched on their bytes after the opening quote."""
+
+    def __init__(self, values: tuple[str, ...]) -> None:
+        self.values = {form[1:].encode(): value for value in values for form in spellings(value)}
+        self._sorted = sorted(self.values)
+
+    def has_prefix(self, prefix: bytes) -> bool:
+        index = bisect_left(self._sorted, prefix)
+        return index < len(self._sorted) and self._sorted[index].startswith(prefix)
+
+
+@lru_cache(maxsize=512)
+def literals(values: tuple[str, ...]) -> Literals | None:
+    return Literals(values) if values else None

@@ -1,0 +1,151 @@
+"""A tokenizer as the constraint sees it: each token's bytes, and which tokens are not text."""
+
+from __future__ import annotations
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import xgrammar
+from tokenizers import Tokenizer
+
+# One bit per token, 32 to a word, as xgrammar and vLLM lay it out.
+Mask: TypeAlias = npt.NDArray[np.int32]
+
+_MARKUP = re.compile(r"[<\[].*[>\]]")
+
+
+class Vocabulary:
+    def __init__(
+        self,
+        spellings: Sequence[bytes],
+        stop_ids: Collection[int],
+        encode: Callable[[str], list[int]],
+        reserved_ids: Collection[int] = (),
+        special_ids: Collection[int] = (),
+    ) -> None:
+        """`encode` never yields a reserved token. A special one may not even stand in a string."""
+        self.size = len(spellings)
+        self.spellings = spellings
+        self.stop_ids = frozenset(stop_ids)
+        self.encode = encode
+        silent = self.stop_ids.union(special_ids)
+        self.reserved_ids = silent.union(reserved_ids)
+        self.reserved = {spellings[i].decode(): i for i in self.reserved_ids if spellings[i]}
+        # What each token adds to a reply.
+        self.texts = [b"" if i in silent else text for i, text in enumerate(spellings)]
+        self.info = xgrammar.TokenizerInfo(self.texts, stop_token_ids=sorted(stop_ids))
+        # The grammars built on it have a cache of their own.
+        self.compiler = xgrammar.GrammarCompiler(self.info, cache_limit_bytes=64 << 20)
+
+        self.last_word = self.pack(np.ones(self.size, bool))[-1]
+        self.stops = self.mask_of(self.stop_ids)
+        self.written = self.mask_where(bool)
+        self.prose = self.written & ~self.mask_of(self.reserved_ids)
+        self.blanks = self.mask_where(lambda text: bool(text) and not text.strip(b" \t\r\n"))
+        self.quotes = self.mask_where(lambda text: b'"' in text)
+        self.delimiters = self.quotes | self.mask_where(lambda text: b"\\" in text)
+        self.longest_delimiter = max(len(self.texts[i]) for i in self.ids(self.delimiters))
+        self._fitting: dict[int, Mask] = {}
+        self.longest = max(map(len, spellings))
+
+    @classmethod
+    def from_tokenizer(cls, tokenizer: Any, size: int, stop_ids: Collection[int]) -> Vocabulary:
+        """From a Hugging Face tokenizer. `size` is the model's, which is often padded."""
+        decoded = xgrammar.TokenizerInfo.from_huggingface(
+            tokenizer, vocab_size=size, stop_token_ids=list(stop_ids)
+        ).decoded_vocab
+        spellings = [*decoded[:size], *[b""] * (size - len(decoded))]
+        state = json.loads(tokenizer.backend_tokenizer.to_str())
+        special = {token["id"] for token in state["added_tokens"] if token["special"]}
+        reserved = set()
+        for token in state["added_tokens"]:
+            if token["special"] or _MARKUP.fullmatch(token["content"]):
+                token["special"] = True
+                if token["id"] < size:
+                    reserved.add(token["id"])
+                    spellings[token["id"]] = token["content"].encode()
+        plain = Tokenizer.from_str(json.dumps(state | {"truncation": None, "padding": None}))
+        plain.encode_special_tokens = True
+
+        def encode(text: str) -> list[int]:
+            # The batch call releases the GIL.
+            return list(plain.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+
+        return cls(spellings, stop_ids, encode, reserved, special & reserved)
+
+    def encode_marked(self, text: str, restore: Callable[[str], str] = str) -> list[int]:
+        """Encodes text in which each spelling of a reserved token is that token."""
+        ids: list[int] = []
+        for index, piece in enumerate(self._reserved_pattern.split(text)):
+            if index % 2:
+                ids.append(self.reserved[piece])
+            elif piece:
+                ids += self.encode(restore(piece))
+        return ids
+
+    @cached_property
+    def _reserved_pattern(self) -> re.Pattern[str]:
+        longest_first = sorted(self.reserved, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    def mask_of(self, ids: Iterable[int]) -> Mask:
+        bits = np.zeros(self.size, bool)
+        bits[list(ids)] = True
+        return self.pack(bits)
+
+    def mask_where(self, test: Callable[[bytes], bool]) -> Mask:
+        return self.pack(np.fromiter(map(test, self.texts), bool, self.size))
+
+    def pack(self, bits: npt.NDArray[np.bool_]) -> Mask:
+        return np.packbits(np.pad(bits, (0, -self.size % 32)), bitorder="little").view(np.int32)
+
+    def unpack(self, mask: Mask) -> npt.NDArray[np.bool_]:
+        return np.unpackbits(mask.view(np.uint8), count=self.size, bitorder="little").view(bool)
+
+    def ids(self, mask: Mask) -> list[int]:
+        ids: list[int] = np.flatnonzero(self.unpack(mask)).tolist()
+        return ids
+
+    def fitting(self, characters: int) -> Mask:
+        """The tokens that start at most this many characters."""
+        characters = min(characters, self.longest)
+        if characters not in self._fitting:
+            self._fitting[characters] = self.pack(self._characters <= characters)
+        return self._fitting[characters]
+
+    def mask_along(self, has_prefix: Callable[[bytes], bool]) -> Mask:
+        """As `mask_where`, for a test that no text passes once a prefix of it has failed."""
+        order, texts, ids = self._by_text, self.texts, []
+        index = 0
+        while index < len(order):
+            text = texts[order[index]]
+            if has_prefix(text):
+                ids.append(order[index])
+                index += 1
+            else:
+                failed = next(text[:n] for n in range(len(text) + 1) if not has_prefix(text[:n]))
+                last = failed + b"\xff" * self.longest
+                index = bisect_right(order, last, index + 1, key=texts.__getitem__)
+        return self.mask_of(ids)
+
+    @cached_property
+    def _by_text(self) -> list[int]:
+        return sorted(self.ids(self.written), key=self.texts.__getitem__)
+
+    @cached_property
+    def _characters(self) -> npt.NDArray[np.int32]:
+        continuations = bytes(range(0x80, 0xC0))
+        return np.array([len(text.translate(None, continuations)) for text in self.texts], np.int32)
+
+
+@cache
+def byte_vocabulary() -> Vocabulary:
+    """One token for each byte, and 256 to stop."""
+    spellings = [*(bytes([byte]) for byte in range(256)), b""]
+    return Vocabulary(spellings, [256], lambda text: list(text.encode()))

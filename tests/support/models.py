@@ -1,0 +1,78 @@
+"""Tokenizers and tiny random-weight models with the real vocabularies and chat templates."""
+
+from functools import cache
+from importlib.metadata import distribution
+
+import torch
+from tokenizers import AddedToken, normalizers
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers.convert_slow_tokenizer import TikTokenConverter
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOOL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+QWEN_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN_SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+QWEN_MARKERS = [
+    *("<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"),
+    *("<think>", "</think>"),
+]
+
+
+def template(name):
+    return distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja").read_text()
+
+
+@cache
+def _qwen_backend():
+    ranks = distribution("dashscope").locate_file("dashscope/resources/qwen.tiktoken")
+    backend = TikTokenConverter(str(ranks), pattern=QWEN_SPLIT, extra_special_tokens=[]).converted()
+    backend.normalizer = normalizers.NFC()
+    backend.add_special_tokens(QWEN_SPECIAL)
+    backend.add_tokens([AddedToken(text, normalized=False) for text in QWEN_MARKERS])
+    return backend
+
+
+def qwen_tokenizer(template_name="qwen3"):
+    return PreTrainedTokenizerFast(
+        tokenizer_object=_qwen_backend(),
+        eos_token="<|im_end|>",
+        chat_template=template(template_name),
+    )
+
+
+def smollm2_tokenizer():
+    return AutoTokenizer.from_pretrained(SMALL_MODEL)
+
+
+def save_random_model(folder, tokenizer, favour=None):
+    """Random weights. `favour` maps a token's text to a logit bias, so that replies can end."""
+    torch.manual_seed(0)
+    size = len(tokenizer) + -len(tokenizer) % 64
+    config = LlamaConfig(
+        vocab_size=size,
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        max_position_embeddings=4096,
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+        initializer_range=0.1,
+    )
+    model = LlamaForCausalLM(config)
+    if favour:
+        with torch.no_grad():
+            # A large, constant coordinate of the hidden state turns its output weights into a bias.
+            model.model.embed_tokens.weight[:, 0] = 30
+            model.model.norm.weight[1:] = 6
+            texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+            model.lm_head.weight[:, 0] = 0
+            model.lm_head.weight[: len(texts), 0] = torch.tensor([favour(t) for t in texts]) / 8
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
