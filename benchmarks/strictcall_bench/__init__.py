@@ -1,0 +1,1 @@
+"""Benchmarks, which reach each server over HTTP."""

@@ -1,0 +1,47 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from strictcall.model import load_model
+from tests.support.models import qwen_tokenizer, save_random_model, smollm2_tokenizer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def favour(text):
+    """Left alone, random weights would almost never open a call or close a string."""
+    if text in ("<tool_call>", "</think>", "<|im_end|>"):
+        return 11
+    if text in ("<think>", "</tool_call>"):
+        return 9
+    return 5 if '"' in text else 3 if text.strip()[:1] in ("]", "}", ",") else 0
+
+
+@pytest.fixture(scope="session")
+def tiny_folders(tmp_path_factory):
+    """A random-weight model for each family, with its real vocabulary and chat template."""
+    return {
+        family: save_random_model(tmp_path_factory.mktemp(family), tokenizer(), favour)
+        for family, tokenizer in [("qwen", qwen_tokenizer), ("smollm2", smollm2_tokenizer)]
+    }
+
+
+@pytest.fixture(scope="session")
+def qwen(tiny_folders):
+    return load_model(str(tiny_folders["qwen"]))
+
+
+@pytest.fixture(scope="session")
+def smollm2(tiny_folders):
+    return load_model(str(tiny_folders["smollm2"]))
+
+
+@pytest.fixture(params=["qwen", "smollm2"])
+def model(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,82 @@
+"""Lets a test dictate what a served model wants to write, on either real backend.
+
+A script travels in the prompt. It replaces the network's logits for as long as the reply follows
+it, and everything after the logits is the product's: masks, drafts, sampling and parsing. Every
+forward pass is appended to the file named by TRACE, with the prompts that start in it.
+
+`python -m tests.support.scripted serve ...` is `strictcall serve ...` with these hooks.
+"""
+
+import base64
+import json
+import os
+import re
+
+TRACE = "STRICTCALL_TEST_TRACE"
+_STRENGTH = 200.0
+
+
+def script_message(steps, forever=None):
+    """Each step is a token id, or (id, logit) pairs. `forever` is wanted at every later step."""
+    payload = base64.b64encode(json.dumps([steps, forever], separators=(",", ":")).encode())
+    return f"script({payload.decode()})"
+
+
+def read_script(tokenizer, prompt):
+    found = re.findall(r"script\(([\w+/=]+)\)", tokenizer.decode(prompt))
+    return json.loads(base64.b64decode(found[-1])) if found else None
+
+
+def steer(row, script, generated):
+    if script is None:
+        return
+    steps, forever = script
+    options = [dict(step) if isinstance(step, list) else {step: 0} for step in steps]
+    on_script = all(token in wanted for token, wanted in zip(generated, options, strict=False))
+    if on_script and len(generated) < len(options):
+        for token, logit in options[len(generated)].items():
+            row[token] = _STRENGTH + logit
+    elif forever is not None:
+        row[forever] = _STRENGTH
+
+
+def trace(new_prompts):
+    with open(os.environ[TRACE], "a") as file:
+        print(json.dumps(new_prompts), file=file)
+
+
+def script_transformers(backend, tokenizer, on_pass=trace):
+    network, passes = backend._network, backend._passes
+    logits, current = network.logits, {}
+
+    def scripted_passes(job):
+        prompt = job.prompt.ids
+        current.update(start=len(prompt), script=read_script(tokenizer, prompt), new=[prompt])
+        yield from passes(job)
+
+    def scripted_logits(tokens, count):
+        on_pass(current.pop("new", []))
+        rows = logits(tokens, count).clone()
+        for index, row in enumerate(rows):
+            steer(
+                row, current["script"], tokens[current["start"] : len(tokens) - count + index + 1]
+            )
+        return rows
+
+    network.logits, backend._passes = scripted_logits, scripted_passes
+    return backend
+
+
+if __name__ == "__main__":
+    from strictcall.backends.transformers import TransformersBackend
+    from strictcall.cli import app
+
+    load = TransformersBackend.load
+    TransformersBackend.load = lambda model, config: script_transformers(
+        load(model, config), model.tokenizer
+    )
+    if os.environ.get("TRITON_INTERPRET"):
+        from tests.support.v2_runner import interpret_triton
+
+        interpret_triton()
+    app()

@@ -1,0 +1,38 @@
+"""The vLLM side of `scripted`."""
+
+from functools import cached_property
+
+import torch
+from transformers import AutoTokenizer
+
+from strictcall.backends.vllm import Worker
+from tests.support.scripted import read_script, steer, trace
+
+
+class ScriptedWorker(Worker):
+    @cached_property
+    def _tokenizer(self):
+        return AutoTokenizer.from_pretrained(self.model_config.model)
+
+    @cached_property
+    def _scripts(self):
+        return {}
+
+    def execute_model(self, scheduler_output):
+        new = {r.req_id: r.prompt_token_ids for r in scheduler_output.scheduled_new_reqs}
+        self._scripts.update({id_: read_script(self._tokenizer, ids) for id_, ids in new.items()})
+        self._drafts = scheduler_output.scheduled_spec_decode_tokens
+        if scheduler_output.total_num_scheduled_tokens:
+            trace(list(new.values()))
+        return super().execute_model(scheduler_output)
+
+    @torch.inference_mode()
+    def sample_tokens(self, grammar_output):
+        runner = self.model_runner
+        if not self.use_v2_model_runner and runner.execute_model_state is not None:
+            rows = iter(runner.execute_model_state.logits)
+            for id_ in runner.input_batch.req_ids:
+                generated, draft = runner.requests[id_].output_token_ids, self._drafts.get(id_, [])
+                for length in range(len(draft) + 1):
+                    steer(next(rows), self._scripts[id_], [*generated, *draft[:length]])
+        return super().sample_tokens(grammar_output)
