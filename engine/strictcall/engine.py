@@ -73,7 +73,10 @@ class Engine:
         if conversation.max_tokens is not None and conversation.max_tokens < 1:
             raise RequestError("max_tokens must be at least 1", "max_tokens")
         turn = plan_turn(conversation, self.model.format)
-        text = self._prompter.render(conversation)
+        try:
+            text = self._prompter.render(conversation)
+        except RecursionError:
+            raise RequestError("a tool, a call or a template option nests too deeply") from None
         # Far too long a text is refused without the cost of tokenising it.
         self._room_after(len(text) // self.model.vocabulary.longest, "at least ")
         prompt = self._prompter.encode(text, conversation.messages)

@@ -65,7 +65,7 @@ class Prompter:
                 tokenize=False,
                 **self._hide(conversation.template_options),
             )
-        except (TemplateError, TypeError, RecursionError) as error:
+        except (TemplateError, TypeError) as error:
             raise RequestError(
                 f"the chat template refused the request: {error}", "messages"
             ) from None

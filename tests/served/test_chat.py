@@ -84,7 +84,9 @@ def test_json_object_gives_an_object(served):
     fields = {"response_format": {"type": "json_object"}, "stop": ["stop"]}
     assert served.ask(served.wants(text), **fields).content == text
     assert served.ask(served.wants(text), tools=[NOW], **fields).content == text
-    prose = served.ask(served.wants("Sure, here it is"), max_tokens=12, **fields)
+    prose = served.ask(
+        served.wants("Sure, here it is"), max_tokens=12, extra_body=NO_THINKING, **fields
+    )
     assert prose.content.startswith("{")
 
 

@@ -59,10 +59,10 @@ def test_a_spelled_out_marker_is_text(served):
 
 @only("smollm2")
 def test_an_empty_list_of_calls_leads_to_a_text_answer(served):
-    messages = served.wants("<tool_call>[]</tool_call>")
+    messages = served.wants("<tool_call>[]</tool_call>", forever="la")
     outcome = served.ask(messages, tools=[WEATHER], max_tokens=40)
     assert outcome.calls == []
-    assert outcome.content.strip()
+    assert (outcome.content[-4:], outcome.completion_tokens) == ("lala", 40)
     assert "tool_call" not in outcome.content
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.judge import assert_valid
+from tests.support.scripted import script_message
 from tests.support.tools import VARIED, schema_of
 
 MARKUP = ("<tool_call>", "</tool_call>", "<think>", "</think>", "<tool_response>", "<|im_")
@@ -28,8 +29,8 @@ def one_request(served, seed):
         fields["response_format"] = {"type": "json_schema", "json_schema": {"schema": answer}}
     # SmolLM2's plain-text opener never comes by chance.
     opens = fields["tool_choice"] == "auto" and seed % 2
-    messages = served.wants(served.model.format.opener) if opens else []
-    messages.append({"role": "user", "content": f"Request {seed}. " * choose.randint(1, 30)})
+    script = script_message(served.ids(served.model.format.opener)) if opens else ""
+    messages = [{"role": "user", "content": f"Request {seed}. " * choose.randint(1, 30) + script}]
     outcome = served.outcome(messages, choose.random() < 0.5, **fields)
 
     for name, arguments in outcome.calls:

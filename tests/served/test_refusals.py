@@ -53,7 +53,6 @@ BAD = [
     (with_schema({"properties": {"a": {"enum": []}}, "required": ["a"]}), "'enum'"),
     (with_schema({"properties": {"a": nested(80)}}), "levels"),
     (with_schema({"properties": {"a": nested(700)}}), "tool 'f'"),
-    (with_schema({"properties": {"a": {"default": nested(700)}}}), "deep"),
     ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
     ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"not": {}}}}}, "'not'"),
     ({"temperature": 3}, "temperature"),

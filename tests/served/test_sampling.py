@@ -14,6 +14,7 @@ SAMPLES = 384
 CHI_SQUARED_LIMIT = 13.8  # two degrees of freedom, p = 0.001
 
 
+@pytest.mark.family("smollm2")
 @pytest.mark.parametrize("temperature", [0.5, 1.6])
 def test_sampling_through_a_draft_keeps_its_distribution(served, temperature):
     steps = served.ids(served.spell(("pick", {"x": "a"})))
@@ -26,8 +27,8 @@ def test_sampling_through_a_draft_keeps_its_distribution(served, temperature):
         completion = served.create(messages, seed=seed, **fields)
         counts.update(c.message.tool_calls[0].function.arguments[-3] for c in completion.choices)
         rejected += completion.usage.completion_tokens_details.rejected_prediction_tokens
-    # Every b and c came from rejecting a drafted a.
-    assert rejected >= counts["b"] + counts["c"]
+    # One letter was drafted, and the others came from rejecting it.
+    assert rejected >= SAMPLES - max(counts.values())
     weights = {letter: math.exp(logit / temperature) for letter, logit in LOGITS.items()}
     expected = {
         letter: SAMPLES * weight / sum(weights.values()) for letter, weight in weights.items()

@@ -16,9 +16,10 @@ TRACE = "STRICTCALL_TEST_TRACE"
 _STRENGTH = 200.0
 
 
-def script_message(steps, forever=None):
-    """Each step is a token id, or (id, logit) pairs. `forever` is wanted at every later step."""
-    payload = base64.b64encode(json.dumps([steps, forever], separators=(",", ":")).encode())
+def script_message(steps, afterwards=()):
+    """Each step is a token id, or (id, logit) pairs. Once the reply has left the steps, it wants
+    the first of `afterwards` that it may have."""
+    payload = base64.b64encode(json.dumps([steps, afterwards], separators=(",", ":")).encode())
     return f"script({payload.decode()})"
 
 
@@ -30,14 +31,15 @@ def read_script(tokenizer, prompt):
 def steer(row, script, generated):
     if script is None:
         return
-    steps, forever = script
+    steps, afterwards = script
     options = [dict(step) if isinstance(step, list) else {step: 0} for step in steps]
     on_script = all(token in wanted for token, wanted in zip(generated, options, strict=False))
     if on_script and len(generated) < len(options):
         for token, logit in options[len(generated)].items():
             row[token] = _STRENGTH + logit
-    elif forever is not None:
-        row[forever] = _STRENGTH
+        return
+    for rank, token in enumerate(afterwards):
+        row[token] = _STRENGTH - 15 * rank
 
 
 def trace(new_prompts):

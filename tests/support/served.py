@@ -70,9 +70,12 @@ class Served:
         )
 
     def wants(self, text, forever=None):
-        """Messages that make the model want to write `text` and stop, or repeat `forever`."""
-        steps = self.ids(text) + ([] if forever else [self.model.tokenizer.eos_token_id])
-        script = script_message(steps, self.ids(forever)[0] if forever else None)
+        """Messages that make the model want to write `text` and then repeat `forever`, or else
+        end the reply as soon as it may, wherever a mask has turned it."""
+        endings = (
+            [forever] if forever else [self.model.tokenizer.eos_token, '"', "}", "]", "1", ":"]
+        )
+        script = script_message(self.ids(text), [self.ids(ending)[0] for ending in endings])
         return [{"role": "user", "content": script}]
 
     def create(self, messages, **fields):

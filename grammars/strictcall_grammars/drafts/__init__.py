@@ -46,7 +46,7 @@ class Drafter:
             guess = self._rest_of_opener(phase, written)
             phase = self._phases.block if guess else None
         while isinstance(phase, Matched) and len(guess) < size:
-            piece = self._piece(phase, written + guess, is_first=not guess)
+            piece = self._piece(phase, written + guess)
             phase = self._phases.read(phase, piece) if piece else None
             guess += piece if phase else b""
         return guess
@@ -62,7 +62,7 @@ class Drafter:
         after_call = padding and written.endswith(markers.closer + padding)
         return markers.opener if after_reasoning or after_call else b""
 
-    def _piece(self, phase: Matched, written: bytes, is_first: bool) -> bytes:
+    def _piece(self, phase: Matched, written: bytes) -> bytes:
         markers, layout = self._phases.markers, self._phases.layout
         padding = b"" if written[-1:].isspace() else layout.format.padding.encode()
         if isinstance(phase, Closing):
@@ -73,7 +73,7 @@ class Drafter:
         assert isinstance(phase, InJson)
         if padding and phase == self._phases.block:
             return padding
-        return next_piece(phase.state, written, self._clues, is_first)
+        return next_piece(phase.state, written, self._clues)
 
     def _encode(self, previous: int, guess: bytes) -> list[int]:
         """Tokenises after the previous token, since a tokenizer splits text by its context."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
+from itertools import islice
 
 _MAX_QUESTION_BYTES = 4096
 _MAX_CANDIDATES = 256
@@ -12,7 +13,7 @@ _SUFFIX_BYTES = (48, 16)
 _COPY_BYTES = 96
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]")
-_NUMBER = re.compile(rb"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
+_NUMBER = re.compile(rb"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?(?:e-?\d+)?")
 # Where a short value copied from a sentence usually ends.
 _PHRASE_END = re.compile(
     rb"[,;:!?.](?:\s|$)|[\"\n()]|'(?!\w)|$|\xe3\x80[\x81\x82]|\xef\xbc"
@@ -20,7 +21,6 @@ _PHRASE_END = re.compile(
 )
 
 
-@lru_cache(maxsize=4096)
 def _stems(text: str) -> frozenset[str]:
     return frozenset(word.lower()[:5] for word in _WORD.findall(text))
 
@@ -38,9 +38,7 @@ class Clues:
 
     @cached_property
     def _question_stems(self) -> frozenset[str]:
-        return frozenset(
-            w.lower()[:5] for w in _WORD.findall(self._question.decode(errors="ignore"))
-        )
+        return _stems(self._question.decode(errors="ignore"))
 
     @cached_property
     def _numbers(self) -> list[bytes]:
@@ -52,8 +50,7 @@ class Clues:
         return len(stems & self._question_stems) / (len(stems) + 0.5)
 
     def likeliest(self, names: Iterable[str]) -> str | None:
-        candidates = [name for name, _ in zip(names, range(_MAX_CANDIDATES), strict=False)]
-        return max(candidates, key=self.mentions, default=None)
+        return max(islice(names, _MAX_CANDIDATES), key=self.mentions, default=None)
 
     def number(self, start: bytes, written: bytes) -> bytes | None:
         """A number of the question that begins with `start`, one not yet `written` if possible."""
@@ -73,15 +70,23 @@ class Clues:
             return _until_quote(earlier[index + 1 + len(start) :])
         for needle in (start, *(start[-n:] for n in _SUFFIX_BYTES if n < len(start))):
             for source in (self._question, self._prompt):
-                if (index := _find(source, needle)) >= 0:
+                index = _find_word(source, needle) if needle is start else source.rfind(needle)
+                if index >= 0:
                     before = source[index - 1 : index] if needle is start else b""
                     rest = source[index + len(needle) :][:_COPY_BYTES]
                     return _copied(rest, before, is_long=len(start) > _SUFFIX_BYTES[0])
         return b'"' if len(start) < _SUFFIX_BYTES[1] else b""
 
 
-def _find(source: bytes, needle: bytes) -> int:
-    return source.rfind(needle)
+def _find_word(source: bytes, needle: bytes) -> int:
+    """The last place where `needle` starts a word, among its last few."""
+    end = len(source)
+    for _ in range(8):
+        index = source.rfind(needle, 0, end)
+        if index <= 0 or not source[index - 1 : index].isalnum():
+            return index
+        end = index + len(needle) - 1
+    return -1
 
 
 def _until_quote(text: bytes) -> bytes:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from strictcall_grammars.drafts.clues import Clues
 from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import (
@@ -20,10 +18,8 @@ from strictcall_grammars.guard.states import (
 from strictcall_grammars.schema.nodes import NULL, Array, Number, Object, Word
 from strictcall_grammars.schema.spelling import spellings
 
-_OPEN_STRING = re.compile(rb'"((?:[^"\\]|\\.)*\\?)$', re.DOTALL)
 
-
-def next_piece(state: State, written: bytes, clues: Clues, is_first: bool) -> bytes:
+def next_piece(state: State, written: bytes, clues: Clues) -> bytes:
     """Nothing, where there is no guess worth verifying."""
     if isinstance(state, BeforeValue | BeforeKey) and written[-1:] in (b":", b","):
         return b" "
@@ -32,7 +28,8 @@ def next_piece(state: State, written: bytes, clues: Clues, is_first: bool) -> by
     if isinstance(state, BeforeKey):
         return b'"' if state.step(ord('"')) else b"}"
     if isinstance(state, InKey):
-        keys = _keys_by_likelihood(state.parent, clues)
+        required = state.parent.nodes[0].required
+        keys = sorted(state.parent.unseen_keys(), key=lambda key: key not in required)
         return next((rest for key in keys if (rest := _rest(key, state.raw))), b"")
     if isinstance(state, AfterKey):
         return b":"
@@ -63,11 +60,6 @@ def _start_of_value(state: BeforeValue, written: bytes, clues: Clues) -> bytes:
     return b"{" if isinstance(node, Object) else b"[" if isinstance(node, Array) else b'"'
 
 
-def _keys_by_likelihood(parent: OpenObject, clues: Clues) -> list[str]:
-    required = parent.nodes[0].required
-    return sorted(parent.unseen_keys(), key=lambda key: key not in required)
-
-
 def _rest_of_string(state: InString, written: bytes, clues: Clues) -> bytes:
     if state.fixed:
         values = (v for raw, v in state.fixed.values.items() if raw.startswith(state.raw))
@@ -82,4 +74,4 @@ def _after_value(state: AfterValue, clues: Clues) -> bytes:
         return b"]" if parent.complete_nodes() else b","
     if not parent.complete_nodes():
         return b","
-    return b"," if any(clues.mentions(key) for key in parent.unseen_keys()) else b"}"
+    return b"," if clues.mentions(clues.likeliest(parent.unseen_keys()) or "") else b"}"

@@ -11,12 +11,19 @@ SMOLLM2 = Format(
     end_of_turn="<|im_end|>",
     listed=True,
     tool_prompt=ToolPrompt(
-        system="""You are an assistant that can call functions. These tools are available:
-<tools>{tools}</tools>
-
-To use tools, reply with a list of one or more calls in exactly this format:
-<tool_call>[{"name": "tool_name", "arguments": {"parameter": "value"}}]</tool_call>
-When no tool fits the question, or you already have the results, answer in plain text.""",
+        # Wording matters: a shorter prompt made the 1.7B model call a tool even for "Hello!".
+        system=(
+            "You are an expert in choosing functions. You get a question and some functions, which "
+            "may be unrelated to it. Make one or more function calls only if they achieve the "
+            "question's purpose.\n"
+            "If no function can be used, or a required parameter is missing, point that out and do "
+            "not call.\n\n"
+            "You can use the following tools:\n<tools>{tools}</tools>\n\n"
+            "Calls MUST follow this format, with the correct parameter types. When no function "
+            "call is needed, make the list empty '[]'.\n"
+            '<tool_call>[\n{"name": "tool_name", "arguments": {"parameter": "value"}},\n'
+            "... (further calls)\n]</tool_call>"
+        ),
         result="Result of {name}: {content}",
         after_results="Answer my question from these results.",
     ),

@@ -24,10 +24,12 @@ def ranges(schemas: Iterable[dict[str, Any]]) -> tuple[list[Range], list[Range]]
     for schema in schemas:
         for keyword, is_open in (("minimum", False), ("exclusiveMinimum", True)):
             if keyword in schema:
-                lows.append(_least(exact(schema[keyword]), is_open))
+                lows.append(_least(schema[keyword], is_open))
         for keyword, is_open in (("maximum", False), ("exclusiveMaximum", True)):
             if keyword in schema:
-                highs.append(_least(exact(schema[keyword]).copy_negate(), is_open))
+                bound = schema[keyword]
+                negated = bound.copy_negate() if isinstance(bound, Decimal) else -bound
+                highs.append(_least(negated, is_open))
 
     def between(kind: int) -> list[Range]:
         low = max(bound[kind] for bound in lows)
@@ -37,10 +39,13 @@ def ranges(schemas: Iterable[dict[str, Any]]) -> tuple[list[Range], list[Range]]
     return between(0), between(1)
 
 
-def _least(bound: Decimal, is_open: bool) -> tuple[Decimal, Decimal]:
+def _least(bound: int | float | Decimal, is_open: bool) -> tuple[Decimal, Decimal]:
     """The least whole and the least real value above a lower bound."""
-    whole = Decimal(math.floor(bound) + 1 if is_open else math.ceil(bound))
-    nearest = float(bound)
-    if is_open or (whole == bound and nearest < whole):
-        return whole, max(bound, exact(math.nextafter(nearest, math.inf)))
-    return whole, bound
+    written = exact(bound)
+    # Past 2**53, a float and its shortest spelling are different integers. Respect both.
+    strictest = max(written, Decimal(bound))
+    whole = Decimal(math.floor(strictest) + 1 if is_open else math.ceil(strictest))
+    nearest = float(written)
+    if is_open or (isinstance(bound, int) and nearest < bound):
+        return whole, max(written, exact(math.nextafter(nearest, math.inf)))
+    return whole, written

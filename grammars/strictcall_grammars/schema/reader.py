@@ -177,7 +177,7 @@ class _Reader:
         return clean
 
     def _check_literal(self, value: object, at: str, keyword: str, depth: int) -> None:
-        self._literals += keyword in ("enum", "const")
+        self._literals += keyword in ("enum", "const") and depth > 0
         if self._literals > MAX_LITERALS:
             raise SchemaError(at, keyword, f"is past the limit of {MAX_LITERALS} fixed values")
         if depth > MAX_DEPTH:
