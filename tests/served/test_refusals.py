@@ -117,6 +117,7 @@ def test_generation_stops_when_the_client_leaves(served, stream):
     start = len(served.passes())
     with served.connect(body | {"max_tokens": 3000}):
         while len(served.passes()) < start + 5:
+            assert served.http.get("/health").is_success
             time.sleep(0.01)
     # The embedded backend would finish the first request before this one. vLLM would keep at it.
     served.post()

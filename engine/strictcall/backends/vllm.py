@@ -26,6 +26,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 from vllm.v1.outputs import DraftTokenIds
 from vllm.v1.sample import rejection_sampler
+from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from strictcall.backends.base import Job, Output
@@ -292,7 +293,13 @@ def _expand_batch_to_tokens(
     return x.masked_fill(x == replace_from, replace_to).repeat_interleave(counts)
 
 
+def _top_k_top_p(logits: torch.Tensor, k: Any, p: Any) -> Any:
+    return apply_top_k_top_p(logits, k, p) if len(logits) else logits
+
+
 def _repair_cpu_build() -> None:
+    # With top_k, a pass that has no drafts would kill the engine.
+    rejection_sampler.apply_top_k_top_p = _top_k_top_p
     # Its kernel casts temperatures and top_p to integers, which corrupts sampling beside drafts.
     rejection_sampler.expand_batch_to_tokens = _expand_batch_to_tokens
     torch.Generator = _CpuGenerator  # type: ignore[misc]
