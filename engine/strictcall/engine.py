@@ -22,6 +22,7 @@ from strictcall.conversation import (
     Usage,
 )
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
+from strictcall.home_loop import HomeLoop, outside_any_loop
 from strictcall.model import Model, load_model
 from strictcall.prompt import Prompter
 from strictcall.reply import InvalidOutputError, ReplyReader
@@ -38,15 +39,20 @@ class Engine:
         self.backend = backend
         self.validator_catches = 0
         self._prompter = Prompter(model)
+        self._home = HomeLoop()
+        self._is_closed = False
 
     @classmethod
     def load(cls, config: Config) -> Self:
         """Downloads the model if need be and starts a backend. Raises `StartupError`."""
         model = load_model(config.model)
-        return cls(model, start_backend(model, config))
+        return cls(model, outside_any_loop(lambda: start_backend(model, config)))
 
     def close(self) -> None:
-        self.backend.close()
+        if not self._is_closed:
+            self._is_closed = True
+            self.backend.close()
+            self._home.close()
 
     def __enter__(self) -> Self:
         return self
@@ -59,7 +65,10 @@ class Engine:
 
     async def stream(self, conversation: Conversation) -> AsyncGenerator[Event]:
         """Closing the stream, or cancelling its reader, aborts generation."""
-        async with aclosing(self.run(await self.prepare(conversation))) as events:
+        if self._is_closed:
+            raise GenerationError("the engine is closed")
+        job = await self.prepare(conversation)
+        async with aclosing(self._home.relay(self.run(job))) as events:
             async for event in events:
                 yield event
 
@@ -111,6 +120,7 @@ class Engine:
         return replace(self.model.sampling, **chosen)
 
     async def run(self, job: Job) -> AsyncGenerator[Event]:
+        """For a server, whose one event loop lasts. Other callers use `stream`."""
         usage: Usage | None = None
         resamples = 0
         while True:

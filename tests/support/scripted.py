@@ -12,12 +12,14 @@ import json
 import os
 import re
 
+from tests.support.v2_runner import interpret_triton
+
 TRACE = "STRICTCALL_TEST_TRACE"
 _STRENGTH = 200.0
 
 
 def script_message(steps, afterwards=()):
-    """Each step is a token id, or (id, logit) pairs. Once the reply has left the steps, it wants
+    """Each step is a token id, or (id, logit) pairs. Where a step is masked or past, it wants
     the first of `afterwards` that it may have."""
     payload = base64.b64encode(json.dumps([steps, afterwards], separators=(",", ":")).encode())
     return f"script({payload.decode()})"
@@ -32,14 +34,13 @@ def steer(row, script, generated):
     if script is None:
         return
     steps, afterwards = script
+    for rank, token in enumerate(afterwards, 2):
+        row[token] = _STRENGTH - 15 * rank
     options = [dict(step) if isinstance(step, list) else {step: 0} for step in steps]
     on_script = all(token in wanted for token, wanted in zip(generated, options, strict=False))
     if on_script and len(generated) < len(options):
         for token, logit in options[len(generated)].items():
             row[token] = _STRENGTH + logit
-        return
-    for rank, token in enumerate(afterwards):
-        row[token] = _STRENGTH - 15 * rank
 
 
 def trace(new_prompts):
@@ -69,6 +70,10 @@ def script_transformers(backend, tokenizer, on_pass=trace):
     return backend
 
 
+# vLLM's processes import this module again, under the second name.
+if __name__ in ("__main__", "__mp_main__") and os.environ.get("TRITON_INTERPRET"):
+    interpret_triton()
+
 if __name__ == "__main__":
     from strictcall.backends.transformers import TransformersBackend
     from strictcall.cli import app
@@ -77,8 +82,4 @@ if __name__ == "__main__":
     TransformersBackend.load = lambda model, config: script_transformers(
         load(model, config), model.tokenizer
     )
-    if os.environ.get("TRITON_INTERPRET"):
-        from tests.support.v2_runner import interpret_triton
-
-        interpret_triton()
     app()

@@ -1,15 +1,23 @@
 """The vLLM side of `scripted`."""
 
+import json
+import os
 from functools import cached_property
+from pathlib import Path
 
 import torch
 from transformers import AutoTokenizer
 
 from strictcall.backends.vllm import Worker
-from tests.support.scripted import read_script, steer, trace
+from tests.support.scripted import TRACE, read_script, steer, trace
 
 
 class ScriptedWorker(Worker):
+    def init_device(self):
+        super().init_device()
+        runner = json.dumps({"v2": self.use_v2_model_runner})
+        Path(f"{os.environ[TRACE]}.runner").write_text(runner)
+
     @cached_property
     def _tokenizer(self):
         return AutoTokenizer.from_pretrained(self.model_config.model)

@@ -50,6 +50,7 @@ _KEY = "strictcall"
 # A pass is nearly free up to about this many tokens. Past it, a rejected draft costs real time.
 _DRAFT_BUDGET = 64 if current_platform.is_cpu() else 256
 _SHORTEST_DRAFT = 2
+_SHUTDOWN_SECONDS = 10
 # Arguments that would switch the masks off or cut the seam.
 _OURS = (
     *("model", "tokenizer", "skip_tokenizer_init", "scheduler_cls", "async_scheduling"),
@@ -63,7 +64,8 @@ def _engine_arguments(model: Model, config: Config) -> AsyncEngineArgs:
         if name in _OURS or name not in known:
             reason = "is set by strictcall" if name in _OURS else "is unknown to vLLM"
             raise StartupError(f"the engine argument '{name}' {reason}")
-    arguments = vllm_arguments(model.config, config.dtype, config.max_model_len) | {
+    arguments: dict[str, Any] = vllm_arguments(model.config, config.dtype, config.max_model_len)
+    arguments |= {
         "model": str(model.folder),
         "tensor_parallel_size": config.tensor_parallel_size,
         "enable_prefix_caching": True,
@@ -100,7 +102,9 @@ class VllmBackend:
         return not self._llm.errored
 
     def close(self) -> None:
-        self._llm.shutdown()
+        self._llm.shutdown(timeout=_SHUTDOWN_SECONDS)
+        # Its finaliser shuts down again, which prints an error while Python exits.
+        self._llm.shutdown = lambda: None
 
     def check(self, job: Job) -> None:
         for name in ("min_p", "logit_bias"):
@@ -212,7 +216,7 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
             self.vllm_config.model_config.get_vocab_size(),
             self.vllm_config.additional_config[_KEY],
         )
-        # Compiling here is a hundred times faster than serialising a grammar to send it.
+        # Compiling here is several times faster than serialising a grammar to send it.
         self._compiler = ThreadPoolExecutor(2, "strictcall-grammar")
 
     def add_request(self, request: Any) -> None:

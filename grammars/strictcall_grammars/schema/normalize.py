@@ -210,7 +210,7 @@ class _Normalizer:
             # Past 2**53 the digits of a float's shortest spelling are another integer.
             if point == int(number) and any(low <= point <= high for low, high in whole_bounds):
                 whole.append((point, point))
-            is_real = not isinstance(number, int) and (fractions or abs(number) > 2**53)
+            is_real = not isinstance(number, int) and (fractions or point.copy_abs() > 2**53)
             if is_real and any(low <= point <= high for low, high in real_bounds):
                 real.append((point, point))
         if whole or real:

@@ -164,7 +164,7 @@ class _Reader:
         return clean
 
     def _values(self, schema: dict[str, Any], at: str) -> dict[str, Any]:
-        clean = {key: schema[key] for key in ("enum", "const", "required") if key in schema}
+        clean = {key: v for key, v in schema.items() if key in ("enum", "const", "required")}
         if not isinstance(clean.get("enum", []), list):
             raise SchemaError(at, "enum", "must be a list")
         if "required" in clean:

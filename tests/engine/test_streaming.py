@@ -1,0 +1,52 @@
+"""A stream while it holds a call back, and when generation fails."""
+
+import asyncio
+import json
+
+import httpx
+
+from strictcall.server.app import create_app
+from strictcall_grammars.formats.qwen import QWEN
+from tests.support.tools import SAVE
+
+REQUEST = {"messages": [{"role": "user", "content": "Go"}], "tools": [SAVE]}
+
+
+async def post(engine, **fields):
+    transport = httpx.ASGITransport(create_app(engine, ["m"]))
+    async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+        return await client.post("/v1/chat/completions", json=REQUEST | fields)
+
+
+async def test_keep_alives_are_sent_while_a_call_is_held(replaying, monkeypatch):
+    monkeypatch.setattr("strictcall.server.transport.KEEP_ALIVE_SECONDS", 0.001)
+    engine = replaying(QWEN.write([("save", '{"text": "a"}')]))
+    generate = engine.backend.generate
+
+    async def slowly(job):
+        async for output in generate(job):
+            await asyncio.sleep(0.01)
+            yield output
+
+    engine.backend.generate = slowly
+    before, found, after = (await post(engine, stream=True)).text.partition('"tool_calls": [')
+    assert found
+    assert "\n\n: keep-alive\n\n" in before
+    assert after.endswith("data: [DONE]\n\n")
+
+
+async def test_a_failed_generation_is_an_error_and_never_a_call(replaying):
+    invalid = [QWEN.write([("save", '{"text": 5}')])] * 3
+    whole = await post(replaying(*invalid))
+    assert (whole.status_code, whole.json()["error"]["type"]) == (500, "server_error")
+    streamed = (await post(replaying(*invalid), stream=True)).text
+    assert "tool_calls" not in streamed
+    assert json.loads(streamed.split("data: ")[-1]) == whole.json()
+
+
+async def test_health_fails_once_the_engine_has_stopped(replaying):
+    engine = replaying()
+    engine.backend.is_alive = False
+    transport = httpx.ASGITransport(create_app(engine, ["m"]))
+    async with httpx.AsyncClient(transport=transport) as client:
+        assert (await client.get("http://127.0.0.1/health")).status_code == 503

@@ -1,0 +1,46 @@
+"""The last line of defence, shown on a backend that ignores the masks."""
+
+import pytest
+
+from strictcall import Conversation, GenerationError, Message, Sampling, Tool
+from strictcall_grammars.formats.qwen import QWEN
+
+COUNT = {"properties": {"n": {"type": "integer", "maximum": 9}}, "required": ["n"]}
+ASK = Conversation([Message("user", "Go")], [Tool("count", None, COUNT)], sampling=Sampling(seed=1))
+GOOD = QWEN.write([("count", '{"n": 3}')])
+BAD = QWEN.write([("count", '{"n": 7771}')])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [("count", '{"n": 7771}'), ("count", '{"n": 1, "n": 2}'), ("count", "{}"), ("other", "{}")],
+)
+async def test_an_invalid_call_is_counted_and_resampled(replaying, caplog, call):
+    engine = replaying(QWEN.write([call]), GOOD)
+    reply = await engine.complete(ASK)
+    assert [call.arguments for call in reply.message.tool_calls] == ['{"n": 3}']
+    assert engine.validator_catches == 1
+    assert len({job.sampling.seed for job in engine.backend.jobs}) == 2
+    # The served tests look for this line to show that the validator never fires.
+    assert "The validator caught" in caplog.text
+    assert "7771" not in caplog.text
+
+
+async def test_resampling_is_bounded(replaying):
+    engine = replaying(BAD, BAD, BAD, GOOD)
+    with pytest.raises(GenerationError, match="'count' failed validation: it breaks 'maximum'"):
+        await engine.complete(ASK)
+    assert engine.validator_catches == 3
+
+
+async def test_a_reply_that_has_begun_is_not_resampled(replaying):
+    events = []
+    with pytest.raises(GenerationError):
+        async for event in replaying(f"{GOOD}\n{BAD}", GOOD).stream(ASK):
+            events.append(event)
+    assert [event.arguments for event in events] == ['{"n": 3}']
+
+
+async def test_an_invalid_answer_is_an_error(replaying):
+    with pytest.raises(GenerationError, match="the answer failed validation"):
+        await replaying('{"n": 10}').complete(Conversation(ASK.messages, answer_schema=COUNT))

@@ -1,0 +1,33 @@
+"""An exception from a grammar would kill vLLM's engine, and every other request with it."""
+
+import pickle
+
+import pytest
+import xgrammar
+
+from strictcall.backends.vllm import _Grammar
+from strictcall_grammars.turn import Reasoning
+from tests.grammars.test_constraint import turn_of
+
+
+@pytest.fixture
+def grammar(qwen):
+    plan = pickle.dumps((turn_of(qwen, required=True), Reasoning.OFF, ""))
+    return _Grammar(plan, [], qwen.vocabulary)
+
+
+def test_a_failed_constraint_fails_only_its_own_next_token(qwen, grammar):
+    opener = qwen.vocabulary.reserved["<tool_call>"]
+    assert grammar.validate_tokens([opener]) == [opener]
+    grammar._constraint.fill_mask = lambda row: 1 / 0
+    bitmask = xgrammar.allocate_token_bitmask(2, qwen.vocabulary.size).zero_()
+    grammar.fill_bitmask(bitmask, 1)
+    assert (bitmask[0].any(), bitmask[1].all()) == (False, True)
+    assert (grammar.validate_tokens([opener]), grammar.propose(8)) == ([], [])
+    assert not grammar.accept_tokens("request", [opener])
+
+
+def test_refused_tokens_leave_the_state_as_it_was(qwen, grammar):
+    good, bad = (qwen.vocabulary.encode_marked(f"<tool_call>\n{text}") for text in ("{", "no"))
+    assert not grammar.accept_tokens("request", bad)
+    assert grammar.accept_tokens("request", good)
