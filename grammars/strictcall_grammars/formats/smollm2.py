@@ -25,6 +25,7 @@ SMOLLM2 = Format(
             "... (further calls)\n]</tool_call>"
         ),
         result="Result of {name}: {content}",
-        after_results="Answer my question from these results.",
+        # Without the first sentence, the model repeats its calls for ever.
+        after_results="The calls are done. Tell me the answer in plain words, from these results.",
     ),
 )
