@@ -1,10 +1,12 @@
 PYTHON ?= python3
+CPU_TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 MODEL ?= $(if $(GPU),Qwen/Qwen3-4B-Instruct-2507,HuggingFaceTB/SmolLM2-1.7B-Instruct)
+DATA ?= ../shared/data
 
-.PHONY: run test lint soak test-model bench
+.PHONY: run test lint soak test-model bench bench-schemas fuzz
 
 run: .venv/serving
 	$(BIN)/strictcall serve "$(MODEL)" $(ARGS)
@@ -26,9 +28,20 @@ test-model: .venv/testing
 bench: .venv/testing
 	$(BIN)/strictcall bench speed "$(MODEL)" $(ARGS)
 
+bench-schemas: .venv/testing
+	$(BIN)/python -m tests.support.models .venv/qwen-vocabulary
+	$(BIN)/strictcall bench schemas "$(DATA)" --model .venv/qwen-vocabulary $(ARGS)
+
+fuzz: .venv/testing
+	EXAMPLES_SCALE=20 $(BIN)/pytest tests/grammars/test_generated_schemas.py
+
 .venv/serving: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --upgrade pip
+ifndef GPU
+# PyPI's torch is a CUDA build of several GB, which vLLM's CPU build refuses.
+	$(PIP) --quiet 'torch==2.13.0+cpu' 2>/dev/null || $(PIP) --index-url $(CPU_TORCH_INDEX) torch
+endif
 	$(PIP) --editable '.$(if $(GPU),[vllm])' openai
 	touch $@
 

@@ -1,1 +1,1 @@
-"""Benchmarks, which reach each server over HTTP."""
+"""Benchmarks: of servers, over HTTP, and of schema enforcement, in process."""

@@ -36,6 +36,30 @@ def parse_engine_args(pairs: Sequence[str]) -> dict[str, Any]:
 
 
 @app.command()
+def check(
+    file: Annotated[
+        typer.FileBinaryRead,
+        typer.Argument(help="A schema, tools or a request, as JSON or YAML. - is standard input."),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+) -> None:
+    """Tell whether tools will be enforced. Exits with 1 if any is refused, 2 for a bad file."""
+    from strictcall.check import check, files
+
+    name = getattr(file, "name", "-")
+    try:
+        document = files.parse(file.read(files.MAX_BYTES + 1), name.lower().endswith(".json"))
+        report = check(files.entries(document))
+    except files.FileError as error:
+        if as_json:
+            typer.echo(json.dumps({"ok": False, "error": str(error)}))
+        typer.echo(f"error: can't check {name}: {error}", err=True)
+        raise typer.Exit(2) from None
+    typer.echo(report.as_json() if as_json else report.as_text())
+    raise typer.Exit(0 if report.ok else 1)
+
+
+@app.command()
 def serve(
     model: Annotated[str, typer.Argument(help="A Hugging Face name or a folder.")],
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",

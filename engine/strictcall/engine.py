@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncGenerator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import asdict, replace
 from typing import Self
@@ -39,6 +40,8 @@ class Engine:
         self.backend = backend
         self.validator_catches = 0
         self._prompter = Prompter(model)
+        # Many, so that requests that wait for a slow schema leave room for the others.
+        self._preparers = ThreadPoolExecutor(64, "strictcall-prepare")
         self._home = HomeLoop()
         self._is_closed = False
 
@@ -53,6 +56,7 @@ class Engine:
             self._is_closed = True
             self.backend.close()
             self._home.close()
+            self._preparers.shutdown(wait=False)
 
     def __enter__(self) -> Self:
         return self
@@ -74,7 +78,8 @@ class Engine:
 
     async def prepare(self, conversation: Conversation) -> Job:
         """All that can refuse a request, with a `RequestError`, happens here."""
-        return await asyncio.to_thread(self._prepare, conversation)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._preparers, self._prepare, conversation)
 
     def _prepare(self, conversation: Conversation) -> Job:
         if not conversation.messages:
@@ -114,6 +119,8 @@ class Engine:
 
     def _with_defaults(self, sampling: Sampling) -> Sampling:
         size = self.model.vocabulary.size
+        if not 0 <= (sampling.temperature or 0) <= 2:
+            raise RequestError("temperature must be from 0 to 2", "temperature")
         if any(not 0 <= token < size for token in sampling.logit_bias or ()):
             raise RequestError(f"logit_bias takes token ids from 0 to {size - 1}", "logit_bias")
         chosen = {name: value for name, value in asdict(sampling).items() if value is not None}
@@ -146,4 +153,4 @@ class Engine:
                 yield Finish(reader.finish_reason or ("stop" if left else "length"), usage)
                 return
             # The model's way to say that no tool fits. The user still needs an answer.
-            job = replace(job, turn=replace(job.turn, tools=()), max_tokens=left)
+            job = replace(job, turn=replace(job.turn, tools=(), has_declined=True), max_tokens=left)

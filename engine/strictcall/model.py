@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,22 @@ class Model:
     format: Format
     sampling: Sampling  # what the model's makers recommend
 
+    @cached_property
+    def thinking_modes(self) -> frozenset[bool]:
+        """Whether the model can answer with reasoning, and whether without."""
+        markers, template = self.format.reasoning, self.tokenizer.get_chat_template()
+        if not markers or not all(marker in self.vocabulary.reserved for marker in markers):
+            return frozenset([False])
+        if "enable_thinking" in template:
+            return frozenset([False, True])
+        prompt = self.tokenizer.apply_chat_template(
+            [{"role": "user", "content": ""}], add_generation_prompt=True, tokenize=False
+        )
+        return frozenset([prompt.rstrip().endswith(markers[0])])
+
     @property
     def thinks(self) -> bool:
-        markers = self.format.reasoning or ()
-        return bool(markers) and all(
-            marker in self.vocabulary.reserved and marker in self.tokenizer.get_chat_template()
-            for marker in markers
-        )
+        return True in self.thinking_modes
 
 
 def _has_weights(folder: Path) -> bool:

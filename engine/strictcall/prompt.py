@@ -110,17 +110,29 @@ def _definition(tool: Tool) -> dict[str, Any]:
 
 def _paired(messages: Sequence[Message]) -> Iterator[Message]:
     """Puts results in the order of their calls, which is all that ties them in a prompt."""
-    order: dict[str | None, int] = {}
+    # Some clients reuse an id. It then stands for its newest message's calls, in order.
+    places: dict[str | None, list[tuple[int, int]]] = {}
+    answered: set[tuple[int, int]] = set()
     for is_result, group in groupby(enumerate(messages), lambda pair: pair[1].role == "tool"):
-        run = list(group)
-        for index, message in run:
-            if is_result and message.tool_call_id not in order:
-                reason = f"answers '{message.tool_call_id}', which is no earlier tool call's id"
-                raise RequestError(f"messages[{index}] {reason}", f"messages[{index}].tool_call_id")
-            order |= {call.id: position for position, call in enumerate(message.tool_calls)}
-        if is_result:
-            run.sort(key=lambda pair: order[pair[1].tool_call_id])
-        yield from (message for _, message in run)
+        run = []
+        for index, message in group:
+            place = (index, 0)
+            if is_result:
+                if not (calls := places.get(message.tool_call_id)):
+                    reason = f"answers '{message.tool_call_id}', which is no earlier tool call's id"
+                    field = f"messages[{index}].tool_call_id"
+                    raise RequestError(f"messages[{index}] {reason}", field)
+                place = calls.pop(0) if len(calls) > 1 else calls[0]
+                answered.add(place)
+            places |= {call.id: [] for call in message.tool_calls}
+            for position, call in enumerate(message.tool_calls):
+                places[call.id].append((index, position))
+            run.append((place, message))
+        for (index, position), message in sorted(run, key=lambda pair: pair[0]):
+            if position and (index, position - 1) not in answered:
+                field = f"messages[{index}].tool_calls[{position - 1}]"
+                raise RequestError(f"{field} has no result, though the next call has", field)
+            yield message
 
 
 def _with_system(messages: list[Message], text: str) -> list[Message]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterable, Iterator
+from itertools import dropwhile
 
 from strictcall.backends.base import Job, Output
 from strictcall.conversation import (
@@ -18,7 +19,6 @@ from strictcall.conversation import (
 from strictcall_grammars.guard import respell_integers
 from strictcall_grammars.markers import partial_marker
 from strictcall_grammars.parser import Call, NoCall, Parser, Piece, Text, Thought
-from strictcall_grammars.schema import answer_schema, arguments_schema
 from strictcall_grammars.vocabulary import Vocabulary
 
 
@@ -78,7 +78,7 @@ class ReplyReader:
         yield from self._release(len(self._held))
         answer = self._job.turn.answer
         if self._job.constrain and answer is not None and not is_cut and not self._calls:
-            _check("the answer", answer_schema(answer).validator.fault("".join(self._text)))
+            _check("the answer", answer.validator.fault("".join(self._text)))
         self.finish_reason = "length" if is_cut else self._natural_reason()
 
     def _natural_reason(self) -> FinishReason:
@@ -108,8 +108,15 @@ class ReplyReader:
     def _release(self, length: int) -> Iterator[TextDelta]:
         text, self._held = self._held[:length], self._held[length:]
         if text:
-            self._text.append(text)
             logprobs, self._logprobs = self._logprobs, []
+            if not self._text:  # the parser drops the spacing that frames a reply
+                start = text.encode()
+                logprobs = list(
+                    dropwhile(
+                        lambda p: p.token.isspace() and not start.startswith(p.token), logprobs
+                    )
+                )
+            self._text.append(text)
             yield TextDelta(text, logprobs)
 
     def _drop_logprobs_of(self, text: str) -> None:
@@ -120,10 +127,9 @@ class ReplyReader:
     def _call(self, call: Call) -> ToolCall:
         arguments = call.arguments
         if self._job.constrain:
-            schema_json = dict(self._job.turn.tools).get(call.name)
-            if schema_json is None:
+            schema = dict(self._job.turn.tools).get(call.name)
+            if schema is None:
                 raise InvalidOutputError("a call names a tool that was not offered")
-            schema = arguments_schema(schema_json)
             arguments = respell_integers(schema.value, arguments)
             _check(f"a call to '{call.name}'", schema.validator.fault(arguments))
         self._calls += 1

@@ -4,38 +4,41 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Container
 
 from strictcall.conversation import Conversation, JsonSchema
 from strictcall.errors import RequestError, UnenforceableSchemaError
 from strictcall_grammars import SchemaError
 from strictcall_grammars.formats import Format
-from strictcall_grammars.schema import answer_schema, arguments_schema
+from strictcall_grammars.schema import Schema
+from strictcall_grammars.schema.isolated import Compiler
 from strictcall_grammars.turn import Turn
 
 MAX_TOOLS = 512
+MAX_COMPILE_SECONDS = 30  # for all of a request's schemas
 
 # Wider than OpenAI's rule, since MCP servers and benchmarks use dots, colons and slashes.
 _NAME = re.compile(r"[\w.:/-]{1,128}")
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
+
+compiler = Compiler()
 
 
 def plan_turn(conversation: Conversation, family: Format) -> Turn:
     choice, tools = conversation.tool_choice, conversation.tools
     if len(tools) > MAX_TOOLS:
         raise RequestError(f"{len(tools)} tools are past the limit of {MAX_TOOLS}", "tools")
-    enforced = conversation.constrain
-    schemas: dict[str, str] = {}
+    deadline = time.monotonic() + MAX_COMPILE_SECONDS
+    schemas: dict[str, Schema] = {}
     for index, tool in enumerate(tools):
         field = f"tools[{index}]"
-        if not _NAME.fullmatch(tool.name):
-            rule = "1 to 128 letters, digits and _ . : / -"
-            raise RequestError(f"tool name {tool.name[:200]!r} must be {rule}", field)
-        if tool.name in schemas:
-            raise RequestError(f"two tools are named '{tool.name}'", field)
-        parameters = _NO_ARGUMENTS if tool.parameters in (None, {}) else tool.parameters
-        load = arguments_schema if enforced else str
-        schemas[tool.name] = _checked(parameters, load, f"tool '{tool.name}'", field)
+        check_name(tool.name, schemas, field)
+        if time.monotonic() > deadline:
+            reason = f"the tools did not compile within {MAX_COMPILE_SECONDS} seconds"
+            raise UnenforceableSchemaError(reason, field)
+        parameters = tool.parameters if conversation.constrain else True
+        schemas[tool.name] = _checked(parameters, True, f"tool '{tool.name}'", field)
     if unknown := [name for name in choice.names or () if name not in schemas]:
         raise RequestError(
             f"tool_choice names '{unknown[0]}', which is not in tools", "tool_choice"
@@ -45,8 +48,8 @@ def plan_turn(conversation: Conversation, family: Format) -> Turn:
         raise RequestError("tool_choice requires a call, but no tool is offered", "tool_choice")
     answer = None
     if conversation.answer_schema is not None:
-        load = answer_schema if enforced else str
-        answer = _checked(conversation.answer_schema, load, "response_format", "response_format")
+        schema = conversation.answer_schema if conversation.constrain else True
+        answer = _checked(schema, False, "response_format", "response_format")
     return Turn(
         family,
         tuple((name, schema) for name, schema in schemas.items() if name in names),
@@ -57,14 +60,25 @@ def plan_turn(conversation: Conversation, family: Format) -> Turn:
     )
 
 
-def _checked(
-    schema: JsonSchema | None, load: Callable[[str], object], owner: str, field: str
-) -> str:
+def check_name(name: str, earlier: Container[str], field: str | None = None) -> None:
+    if not _NAME.fullmatch(name):
+        rule = "1 to 128 letters, digits and _ . : / -"
+        raise RequestError(f"tool name {name[:200]!r} must be {rule}", field)
+    if name in earlier:
+        raise RequestError(f"two tools are named '{name}'", field)
+
+
+def compiled(schema: JsonSchema | None, is_tool: bool) -> Schema:
+    """Raises `SchemaError`."""
     try:
-        text = json.dumps(schema)
-        load(text)
+        text = json.dumps(_NO_ARGUMENTS if is_tool and schema in (None, {}) else schema)
+    except RecursionError:
+        raise SchemaError("", "$schema", "nests too deeply") from None
+    return compiler.compile(text, is_tool=is_tool)
+
+
+def _checked(schema: JsonSchema | None, is_tool: bool, owner: str, field: str) -> Schema:
+    try:
+        return compiled(schema, is_tool)
     except SchemaError as error:
         raise UnenforceableSchemaError(f"invalid schema for {owner}: {error}", field) from error
-    except RecursionError:
-        raise UnenforceableSchemaError(f"the schema for {owner} nests too deeply", field) from None
-    return text

@@ -1,7 +1,22 @@
 """JSON Schemas and tool-call formats as token masks. No server and no model."""
 
-from strictcall_grammars.compiled import CompiledSchema, compile_schema
-from strictcall_grammars.constraint import DeadEndError
-from strictcall_grammars.schema.errors import SchemaError
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from strictcall_grammars.schema.errors import DeadEndError, SchemaError
+
+if TYPE_CHECKING:
+    from strictcall_grammars.compiled import CompiledSchema, compile_schema
+
+
+def __getattr__(name: str) -> Any:
+    # These import xgrammar and so torch, which a compiler process must not pay for.
+    if name in ("CompiledSchema", "compile_schema"):
+        from strictcall_grammars import compiled
+
+        return getattr(compiled, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = ["CompiledSchema", "DeadEndError", "SchemaError", "compile_schema"]

@@ -9,15 +9,12 @@ from typing import NamedTuple
 import xgrammar
 
 from strictcall_grammars.grammar import Grammar
-from strictcall_grammars.guard.states import InKey, InString
+from strictcall_grammars.guard.states import InString
 from strictcall_grammars.phases import InJson, Matched, MayThink, Phase, Prose, Stopped, Thinking
-from strictcall_grammars.spacing import may_follow, run_after, spacing_mask
+from strictcall_grammars.schema.errors import DeadEndError
+from strictcall_grammars.spacing import may_follow, run_after
 from strictcall_grammars.turn import Reasoning
 from strictcall_grammars.vocabulary import Mask
-
-
-class DeadEndError(RuntimeError):
-    """No token can continue the reply."""
 
 
 class _Step(NamedTuple):
@@ -30,7 +27,7 @@ class _Step(NamedTuple):
 def _is_structure(phase: Phase) -> bool:
     """Whether whitespace here is spacing rather than text."""
     if isinstance(phase, InJson):
-        return not isinstance(phase.state, InKey | InString)
+        return not isinstance(phase.state, InString)
     return isinstance(phase, Matched)
 
 
@@ -59,9 +56,11 @@ class Constraint:
         if isinstance(phase, MayThink) and not isinstance(following, Thinking):
             phase = phases.after_reasoning
         text = self.grammar.vocabulary.texts[token]
-        if _is_structure(phase) and not may_follow(blanks, text):
+        if text[:1].isspace() and _is_structure(phase) and not may_follow(blanks, text):
             return False
-        blanks = run_after(blanks, text) if _is_structure(following) else b""
+        blanks = (
+            run_after(blanks, text) if text[-1:].isspace() and _is_structure(following) else b""
+        )
         moves_matcher = isinstance(phase, Matched)
         if moves_matcher and not matcher.accept_token(token):
             return False
@@ -102,14 +101,8 @@ class Constraint:
         elif isinstance(phase, Prose):
             mask[:] = grammar.prose_mask(phase)
         elif isinstance(phase, Matched):
-            matcher.fill_next_token_bitmask(mask)
-            mask[-1] &= grammar.vocabulary.last_word  # xgrammar may set bits past the vocabulary
-            grammar.narrow(phase, mask)
-            if _is_structure(phase):
-                mask &= spacing_mask(grammar.vocabulary, blanks)
+            grammar.fill_matched(phase, blanks if _is_structure(phase) else None, matcher, mask)
         else:
-            mask[:] = 0
+            raise DeadEndError("the reply has ended")
         if may_think and grammar.phases.markers.think_id is not None:
             mask |= grammar.vocabulary.mask_of([grammar.phases.markers.think_id])
-        if not mask.any():
-            raise DeadEndError("no token can continue the reply")

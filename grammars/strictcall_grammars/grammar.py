@@ -7,15 +7,19 @@ from functools import cached_property, lru_cache
 import numpy as np
 import xgrammar
 
-from strictcall_grammars.guard.states import InKey, InString
-from strictcall_grammars.phases import InJson, Matched, Phases, Prose
-from strictcall_grammars.schema.spelling import Literals
+from strictcall_grammars.guard.states import InString
+from strictcall_grammars.narrowing import narrower_of
+from strictcall_grammars.phases import Between, InJson, Matched, Phases, Prose
+from strictcall_grammars.schema.errors import DeadEndError
+from strictcall_grammars.spacing import spacing_mask
 from strictcall_grammars.turn import Layout, Turn
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
-_CACHED_MASKS = 1024
-# A mask with bits in this many words is too wide to examine token by token.
-_MANY_WORDS = 300
+
+@lru_cache(maxsize=4096)
+def _masks(grammar: object, kind: str, phase: Matched, blanks: bytes | None) -> list[Mask]:
+    """A place for one state's mask. States are tuples, which may equal those of another `kind`."""
+    return []
 
 
 class Grammar:
@@ -23,7 +27,8 @@ class Grammar:
         self.vocabulary = vocabulary
         self.phases = Phases(layout, vocabulary)
         self._compiled = vocabulary.compiler.compile_grammar(layout.ebnf())
-        self._refused = lru_cache(_CACHED_MASKS)(self._find_refused)
+        self._key = object()  # so that cached masks do not keep this grammar alive
+        self._narrower = narrower_of(vocabulary)
         self.prose_mask = lru_cache(None)(self._find_prose_mask)
 
     def matcher(self) -> xgrammar.GrammarMatcher:
@@ -36,41 +41,27 @@ class Grammar:
         opener, closer = (vocabulary.mask_of([i]) for i in (markers.think_id, markers.end_think_id))
         return vocabulary.written & ~opener | closer
 
-    def narrow(self, phase: Matched, mask: Mask) -> None:
-        """Clears from the grammar's `mask` the tokens that the guard refuses."""
-        vocabulary = self.vocabulary
+    def fill_matched(
+        self, phase: Matched, blanks: bytes | None, matcher: xgrammar.GrammarMatcher, mask: Mask
+    ) -> None:
+        """`blanks` is the spacing that the reply ends in, or None inside a string."""
         state = phase.state if isinstance(phase, InJson) else None
-        if isinstance(phase, InJson) and isinstance(state, InString | InKey):
-            suspects = self._suspects_in_string(state, mask)
-            if isinstance(state, InString):
-                phase = InJson(state.alike_within(vocabulary.longest_delimiter), phase.is_answer)
-        else:
-            # Outside a string, all whitespace is alike.
-            if self.phases.read(phase, b" ") is None:
-                mask &= ~vocabulary.blanks
-            suspects = mask & ~vocabulary.blanks
-        words = np.flatnonzero(suspects)
-        mask[words] &= ~self._refused(phase, words.tobytes(), suspects[words].tobytes())
-
-    def _suspects_in_string(self, state: InString | InKey, mask: Mask) -> Mask:
-        """Plain text can break only a length, which a precomputed mask settles."""
-        vocabulary, room = self.vocabulary, state.room()
-        if room >= vocabulary.longest:
-            return mask & vocabulary.quotes
-        if room < 0 and np.count_nonzero(mask) < _MANY_WORDS:
-            return mask.copy()
-        settled = vocabulary.fitting(room) & ~vocabulary.delimiters
-        fixed = _continuations(vocabulary, state.fixed, state.raw) if state.fixed else settled
-        mask &= settled | fixed | vocabulary.delimiters
-        return mask & ~settled
-
-    def _find_refused(self, phase: Matched, word_indices: bytes, word_bits: bytes) -> Mask:
-        words = np.frombuffer(word_indices, np.intp)
-        bits = np.unpackbits(np.frombuffer(word_bits, np.uint8), bitorder="little")
-        positions = np.flatnonzero(bits)
-        tokens = words[positions >> 5] * 32 + (positions & 31)
-        bits[positions] = [self.phases.step(phase, token) is None for token in tokens.tolist()]
-        return np.packbits(bits, bitorder="little").view(np.int32)
+        if isinstance(phase, InJson) and isinstance(state, InString) and state.length:
+            phase = InJson(state.alike_within(self.vocabulary.longest), phase.is_answer)
+        kind = type(state).__name__
+        # Only between blocks does the matcher know more than the phase does.
+        known = [] if isinstance(phase, Between) else _masks(self._key, kind, phase, blanks)
+        if known:
+            mask[:] = known[0]
+            return
+        matcher.fill_next_token_bitmask(mask)
+        mask[-1] &= self.vocabulary.last_word  # xgrammar may set bits past the vocabulary
+        if blanks is not None:
+            mask &= spacing_mask(self.vocabulary, blanks)
+        self._narrower.narrow(self.phases, phase, mask)
+        if not np.count_nonzero(mask):
+            raise DeadEndError("no token can continue the reply")
+        known.append(mask.copy())
 
     def _find_prose_mask(self, phase: Prose) -> Mask:
         vocabulary, markers = self.vocabulary, self.phases.markers
@@ -91,13 +82,9 @@ class Grammar:
         markers = self.phases.markers
         if markers.opener_id is not None:
             return [markers.opener_id]
-        ends = {marker[index] for marker in markers.in_text for index in (0, -1)}
+        texts = (markers.opener, markers.opener_stem, markers.closer_stem)
+        ends = {text[index] for text in texts for index in (0, -1)}
         return [i for i, text in enumerate(self.vocabulary.texts) if not ends.isdisjoint(text)]
-
-
-@lru_cache(maxsize=256)
-def _continuations(vocabulary: Vocabulary, fixed: Literals, raw: bytes) -> Mask:
-    return vocabulary.mask_along(lambda text: fixed.has_prefix(raw + text))
 
 
 @lru_cache(maxsize=64)

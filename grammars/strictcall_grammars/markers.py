@@ -19,6 +19,10 @@ class Markers:
         self.opener, self.closer = family.opener.encode(), family.closer.encode()
         self.opener_id = reserved.get(family.opener)
         self.in_text = () if self.opener_id is not None else (self.opener, self.closer)
+        # Refusing only a marker's last byte would leave the rest of it in the reply.
+        self.opener_stem, self.closer_stem = (
+            m[: len(m) // 2 + 1] for m in (self.opener, self.closer)
+        )
         think, end_think = family.reasoning or ("", "")
         self.think_id, self.end_think_id = reserved.get(think), reserved.get(end_think)
 

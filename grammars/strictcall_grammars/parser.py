@@ -41,6 +41,8 @@ class NoCall:
 
 Piece: TypeAlias = Thought | Text | Call | NoCall
 
+_SPACING = " \t\r\n"
+
 
 class _Mode(Enum):
     REASONING = auto()
@@ -92,7 +94,7 @@ class Parser:
         self._may_think = reasoning is Reasoning.OPTIONAL
         self._block = _Block(turn.format.closer)
         self._held = ""  # whitespace that may be framing, and what may be the start of a marker
-        self._trims_start = reasoning is Reasoning.OPEN or turn.answer is not None
+        self._framing = _SPACING if self.in_reasoning or turn.answer is not None else ""
         self._has_text = self._has_block = False
 
     @property
@@ -132,10 +134,13 @@ class Parser:
         return [Text(held)] if held else []
 
     def _enter(self, mode: _Mode) -> list[Piece]:
-        held, self._held = self._held.rstrip(), ""
+        held = self._held.rstrip()
         self._decoder.reset()
         pieces: list[Piece] = [Text(held)] if held and self._mode is _Mode.PROSE else []
-        self._trims_start = not self._has_text
+        # Spacing before a call still parts the text before it from any text after it.
+        self._held = self._held[len(held) :] if self._has_text else ""
+        is_prose = self.in_reasoning and self._turn.answer is None
+        self._framing = "" if self._has_text else "\n" if is_prose else _SPACING
         self._mode = mode
         if mode is _Mode.BLOCK:
             self._block, self._has_block = _Block(self._family.closer), True
@@ -154,7 +159,7 @@ class Parser:
 
     def _read_text(self, text: str) -> tuple[list[Piece], str]:
         text = self._held + text
-        text = text.lstrip() if self._trims_start else text
+        text = text.lstrip(self._framing)
         opener = self._family.opener
         starts_answer = self._turn.answer is not None and text[:1] not in opener[:1]
         if self._mode is _Mode.PROSE and starts_answer and not (self._has_text or self._has_block):
@@ -166,7 +171,7 @@ class Parser:
         self._held = before[len(ready) :]
         pieces: list[Piece] = []
         if ready:
-            self._trims_start = False
+            self._framing = ""
             self._has_text = self._mode is not _Mode.REASONING
             pieces.append(Text(ready) if self._has_text else Thought(ready))
         if found:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from strictcall_grammars import guard
-from strictcall_grammars.guard.states import WHITESPACE, End, State
+from strictcall_grammars.guard.states import WHITESPACE, End, State, read
 from strictcall_grammars.markers import Markers, partial_marker
 from strictcall_grammars.turn import Layout, Reasoning
 from strictcall_grammars.vocabulary import Vocabulary
@@ -35,8 +35,7 @@ class Between:
     opened: int = 0  # bytes of the opener
 
 
-@dataclass(frozen=True, slots=True)
-class InJson:
+class InJson(NamedTuple):
     state: State
     is_answer: bool = False
 
@@ -74,6 +73,8 @@ class Phases:
     def step(self, phase: Phase, token: int) -> Phase | None:
         vocabulary, markers = self._vocabulary, self.markers
         text = vocabulary.texts[token]
+        if text and isinstance(phase, InJson):
+            return self.read(phase, text)
         if isinstance(phase, Stopped):
             return None
         if isinstance(phase, MayThink):
@@ -101,15 +102,12 @@ class Phases:
     def read(self, phase: Matched, text: bytes) -> Phase | None:
         """Steps through bytes that start in a matched phase."""
         if isinstance(phase, InJson):
-            state = phase.state
-            for index, byte in enumerate(text):
-                stepped = state.step(byte)
-                if stepped is None:
-                    return None
-                state = stepped
-                if isinstance(state, End) and not phase.is_answer:
-                    return self.read(Closing(), text[index + 1 :])
-            return InJson(state, phase.is_answer)
+            state, rest = read(phase.state, text)
+            if isinstance(state, End) and not phase.is_answer:
+                return self.read(Closing(), rest)
+            return (
+                None if state is None or rest.strip(WHITESPACE) else InJson(state, phase.is_answer)
+            )
         text = text.lstrip(WHITESPACE)
         if not text:
             return phase
@@ -139,11 +137,10 @@ class Phases:
         markers, layout = self.markers, self.layout
         if not markers.in_text or not layout.knows_tools:
             return Prose()
-        if phase.is_blank and not layout.tools and text.lstrip().startswith(markers.opener[:1]):
-            # Refusing only the marker's last byte would leave the rest of it in the reply.
+        if phase.is_blank and layout.has_declined and text.lstrip().startswith(markers.opener[:1]):
             return None
         before, opener, rest = (phase.partial + text).partition(markers.opener)
-        if markers.closer in before:
+        if markers.closer_stem in before or (markers.opener_stem in before and not layout.tools):
             return None
         if opener:
             return self.read(self.block, rest) if layout.tools else None

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from strictcall_grammars.formats import Format
-from strictcall_grammars.schema import answer_schema, arguments_schema
+from strictcall_grammars.schema import Schema
 from strictcall_grammars.schema.ebnf import Rules, fixed_string, quote
-from strictcall_grammars.schema.nodes import NOTHING, Array, Choice, Object, Value
+from strictcall_grammars.schema.nodes import Array, Choice, Object, Value
 
 
 class Reasoning(StrEnum):
@@ -22,16 +22,25 @@ class Turn:
     """Plain data, so that it can key a cache and cross to another process."""
 
     format: Format
-    tools: tuple[tuple[str, str], ...] = ()  # each callable tool's name and schema, as JSON
+    tools: tuple[tuple[str, Schema], ...] = ()  # the callable ones, by name
     required: bool = False
     parallel: bool = True
-    answer: str | None = None  # the schema, as JSON, of a reply that is not a call
+    answer: Schema | None = None  # of a reply that is not a call
     knows_tools: bool = True  # if not, the call markers are ordinary text
+    has_declined: bool = False  # the model just wrote an empty list of calls, and would again
 
     def layout(self) -> Layout:
-        tools = {name: arguments_schema(schema).value for name, schema in self.tools}
-        answer = answer_schema(self.answer).value if self.answer and not self.required else None
-        return Layout(self.format, tools, self.required, self.parallel, answer, self.knows_tools)
+        tools = {name: schema.value for name, schema in self.tools}
+        answer = self.answer.value if self.answer and not self.required else None
+        return Layout(
+            self.format,
+            tools,
+            self.required,
+            self.parallel,
+            answer,
+            self.knows_tools,
+            self.has_declined,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +53,7 @@ class Layout:
     parallel: bool = True
     answer: Value | None = None
     knows_tools: bool = True
+    has_declined: bool = False
 
     @property
     def allows_prose(self) -> bool:
@@ -57,7 +67,6 @@ class Layout:
             Object(
                 {family.name_key: Value((Choice((name,)),), 0), family.arguments_key: arguments},
                 keys,
-                NOTHING,
                 depth=arguments.depth + 1,
             )
             for name, arguments in self.tools.items()
@@ -66,7 +75,8 @@ class Layout:
         if not family.listed:
             return call
         most = None if self.parallel else 1
-        return Value((Array(call, int(self.required), most, depth=call.depth + 1),), call.depth + 1)
+        listed = Array((((call, ()),),), int(self.required), most, depth=call.depth + 1)
+        return Value((listed,), listed.depth)
 
     def ebnf(self) -> str:
         """Where prose is allowed, this matches one block; elsewhere, all that follows reasoning."""
@@ -81,13 +91,13 @@ class Layout:
 
     def _block_rule(self, rules: Rules) -> str:
         family = self.format
-        arguments_key = rules.rule(f'ws "," ws {fixed_string(family.arguments_key)} ws ":" ws')
+        arguments_key = rules.rule(f'ws "," ws ({fixed_string(family.arguments_key)}) ws ":" ws')
         tool = rules.rule(
             " | ".join(
-                f"{fixed_string(name)} {arguments_key} {rules.value(arguments)}"
+                f"({fixed_string(name)}) {arguments_key} {rules.value(arguments)}"
                 for name, arguments in self.tools.items()
             )
         )
-        call = f'"{{" ws {fixed_string(family.name_key)} ws ":" ws {tool} ws "}}"'
+        call = f'"{{" ws ({fixed_string(family.name_key)}) ws ":" ws {tool} ws "}}"'
         body = rules.sequence("[", [call], "]") if family.listed else call
         return rules.rule(f"{quote(family.opener)} ws {body} ws {quote(family.closer)}")

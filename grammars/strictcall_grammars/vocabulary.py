@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, cached_property
 from typing import Any, TypeAlias
@@ -49,9 +48,6 @@ class Vocabulary:
         self.prose = self.written & ~self.mask_of(self.reserved_ids)
         self.blanks = self.mask_where(lambda text: bool(text) and not text.strip(b" \t\r\n"))
         self.quotes = self.mask_where(lambda text: b'"' in text)
-        self.delimiters = self.quotes | self.mask_where(lambda text: b"\\" in text)
-        self.longest_delimiter = max(len(self.texts[i]) for i in self.ids(self.delimiters))
-        self._fitting: dict[int, Mask] = {}
         self.longest = max(map(len, spellings))
 
     @classmethod
@@ -95,53 +91,28 @@ class Vocabulary:
         return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
     def mask_of(self, ids: Iterable[int]) -> Mask:
-        bits = np.zeros(self.size, bool)
-        bits[list(ids)] = True
-        return self.pack(bits)
+        mask = np.zeros(-(-self.size // 32), np.int32)
+        octets = mask.data.cast("B")
+        for token in ids:
+            octets[token >> 3] |= 1 << (token & 7)
+        return mask
 
     def mask_where(self, test: Callable[[bytes], bool]) -> Mask:
         return self.pack(np.fromiter(map(test, self.texts), bool, self.size))
 
     def pack(self, bits: npt.NDArray[np.bool_]) -> Mask:
-        return np.packbits(np.pad(bits, (0, -self.size % 32)), bitorder="little").view(np.int32)
+        packed = np.packbits(bits, bitorder="little")
+        mask: Mask = np.append(packed, np.zeros(-len(packed) % 4, np.uint8)).view(np.int32)
+        return mask
 
     def unpack(self, mask: Mask) -> npt.NDArray[np.bool_]:
         return np.unpackbits(mask.view(np.uint8), count=self.size, bitorder="little").view(bool)
 
     def ids(self, mask: Mask) -> list[int]:
-        ids: list[int] = np.flatnonzero(self.unpack(mask)).tolist()
+        (words,) = mask.astype(bool).nonzero()
+        (bits,) = np.unpackbits(mask[words].view(np.uint8), bitorder="little").view(bool).nonzero()
+        ids: list[int] = (words[bits >> 5] * 32 + (bits & 31)).tolist()
         return ids
-
-    def fitting(self, characters: int) -> Mask:
-        """The tokens that start at most this many characters."""
-        characters = min(characters, self.longest)
-        if characters not in self._fitting:
-            self._fitting[characters] = self.pack(self._characters <= characters)
-        return self._fitting[characters]
-
-    def mask_along(self, has_prefix: Callable[[bytes], bool]) -> Mask:
-        """As `mask_where`, for a test that no text passes once a prefix of it has failed."""
-        order, texts, ids = self._by_text, self.texts, []
-        index = 0
-        while index < len(order):
-            text = texts[order[index]]
-            if has_prefix(text):
-                ids.append(order[index])
-                index += 1
-            else:
-                failed = next(text[:n] for n in range(len(text) + 1) if not has_prefix(text[:n]))
-                last = failed + b"\xff" * self.longest
-                index = bisect_right(order, last, index + 1, key=texts.__getitem__)
-        return self.mask_of(ids)
-
-    @cached_property
-    def _by_text(self) -> list[int]:
-        return sorted(self.ids(self.written), key=self.texts.__getitem__)
-
-    @cached_property
-    def _characters(self) -> npt.NDArray[np.int32]:
-        continuations = bytes(range(0x80, 0xC0))
-        return np.array([len(text.translate(None, continuations)) for text in self.texts], np.int32)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,11 @@ async def test_a_stream_gives_the_call_and_then_finishes(engine):
 async def test_a_bad_conversation_is_a_request_error(engine):
     with pytest.raises(RequestError, match="at least one message"):
         await engine.complete(Conversation([]))
+
+
+async def test_a_setting_out_of_range_is_a_request_error(engine):
+    with pytest.raises(RequestError, match="temperature"):
+        await engine.complete(replace(ASK, sampling=Sampling(temperature=-1)))
 
 
 def test_one_engine_serves_one_event_loop_after_another(engine):

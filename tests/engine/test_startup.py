@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import socket
 
 import pytest
 from typer.testing import CliRunner
 
 from strictcall.backends.hardware import vllm_environment
 from strictcall.cli import app, parse_engine_args
+from strictcall.server.run import _bind
 from tests.support.models import template
 
 
@@ -40,10 +40,10 @@ def test_a_bad_setting_is_named(tiny_folders, flags, cause):
     assert cause in refusal(tiny_folders["smollm2"], *flags)
 
 
-def test_a_used_port_shows_before_the_model_loads():
-    with socket.create_server(("127.0.0.1", 0)) as used:
+def test_a_port_that_a_loading_server_holds_shows_before_the_model_loads(tmp_path):
+    with _bind("127.0.0.1", 0) as used:
         port = used.getsockname()[1]
-        assert f"can't listen on 127.0.0.1:{port}" in refusal("never/loaded", f"--port={port}")
+        assert f"can't listen on 127.0.0.1:{port}" in refusal(tmp_path, f"--port={port}")
 
 
 def test_a_path_that_holds_no_model_is_named(tmp_path):

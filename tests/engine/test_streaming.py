@@ -4,11 +4,13 @@ import asyncio
 import json
 
 import httpx
+import pytest
 
 from strictcall.server.app import create_app
 from strictcall_grammars.formats.qwen import QWEN
 from tests.support.tools import SAVE
 
+CALL = QWEN.write([("save", '{"text": "a"}')])
 REQUEST = {"messages": [{"role": "user", "content": "Go"}], "tools": [SAVE]}
 
 
@@ -20,7 +22,7 @@ async def post(engine, **fields):
 
 async def test_keep_alives_are_sent_while_a_call_is_held(replaying, monkeypatch):
     monkeypatch.setattr("strictcall.server.transport.KEEP_ALIVE_SECONDS", 0.001)
-    engine = replaying(QWEN.write([("save", '{"text": "a"}')]))
+    engine = replaying(CALL)
     generate = engine.backend.generate
 
     async def slowly(job):
@@ -42,6 +44,24 @@ async def test_a_failed_generation_is_an_error_and_never_a_call(replaying):
     streamed = (await post(replaying(*invalid), stream=True)).text
     assert "tool_calls" not in streamed
     assert json.loads(streamed.split("data: ")[-1]) == whole.json()
+
+
+@pytest.mark.parametrize(
+    ("reply", "content"),
+    [
+        (f"I will. {CALL}Done.", "I will. Done."),
+        (f"I will.\n{CALL}\n{CALL}\n", "I will."),
+        ("<think>\nHm\n</think>\n\n    indented\n    more", "    indented\n    more"),
+        ("<think>\nHm\n</think>\n\n", ""),
+    ],
+)
+async def test_content_keeps_its_own_spacing_whole_or_streamed(replaying, reply, content):
+    whole = (await post(replaying(reply))).json()["choices"][0]["message"]
+    *events, _ = (await post(replaying(reply), stream=True)).text.split("data: ")[1:]
+    texts = [json.loads(event)["choices"][0]["delta"].get("content") for event in events]
+    texts = [text for text in texts if text is not None]
+    assert texts
+    assert whole["content"] == "".join(texts) == content
 
 
 async def test_health_fails_once_the_engine_has_stopped(replaying):

@@ -1,11 +1,11 @@
 """Masks, acceptance and rollback on the real vocabularies."""
 
-import json
 import random
 
 import numpy as np
 import pytest
 
+from strictcall.turns import compiled
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.grammar import compile_turn
 from strictcall_grammars.guard import respell_integers
@@ -24,13 +24,15 @@ MODES = {
     "auto": {},
     "single": {"parallel": False},
     "required": {"required": True},
-    "answer": {"answer": json.dumps(schema_of(TOOLS, "lists"))},
+    "answer": {"answer": compiled(schema_of(TOOLS, "lists"), False)},
 }
 
 
 def turn_of(model, tools=TOOLS, **mode):
     names = [entry["function"]["name"] for entry in tools]
-    return Turn(model.format, tuple((n, json.dumps(schema_of(tools, n))) for n in names), **mode)
+    return Turn(
+        model.format, tuple((n, compiled(schema_of(tools, n), True)) for n in names), **mode
+    )
 
 
 def mask_of(constraint):
@@ -58,17 +60,24 @@ def walk(constraint, choose, steps):
 def test_the_mask_allows_exactly_what_is_accepted(model, mode):
     vocabulary, choose = model.vocabulary, random.Random(mode)
     grammar = compile_turn(turn_of(model, **MODES[mode]), vocabulary)
-    awkward = vocabulary.ids(vocabulary.delimiters | vocabulary.blanks)
+    awkward = vocabulary.ids(
+        vocabulary.mask_where(lambda text: b"\\" in text or not text.isascii())
+        | vocabulary.quotes
+        | vocabulary.blanks
+    )
+    awkward = [token for token in awkward if len(vocabulary.texts[token]) < 6]
     for _ in range(6):
         constraint = Constraint(grammar, Reasoning.OPTIONAL if model.thinks else Reasoning.OFF)
         for mask in walk(constraint, choose, 60):
             allowed = np.flatnonzero(mask)
             probes = [*choose.sample(awkward, 40), *choose.sample(range(len(model.tokenizer)), 20)]
             probes += [int(choose.choice(allowed)) for _ in range(20)]
+            # Inside a \u escape, the mask may ask for shorter tokens.
+            state = getattr(constraint.phase, "state", None)
+            in_escape = getattr(state, "pending", b"").startswith(b"\\u")
             for token in [*probes, *vocabulary.reserved_ids]:
                 accepted = bool(constraint.valid_prefix([token]))
-                after_backslash = vocabulary.texts[token][:1] == b"u"  # masked cautiously
-                assert mask[token] == accepted or (accepted and after_backslash), (
+                assert mask[token] == accepted or (accepted and in_escape), (
                     model.tokenizer.decode(constraint.tokens),
                     vocabulary.spellings[token],
                 )

@@ -1,21 +1,35 @@
 """On generated schemas and values, the constraint agrees with an independent validator."""
 
 import json
+import os
 import random
 
+import numpy as np
+import pytest
+import regress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from strictcall_grammars import SchemaError, compile_schema
+from strictcall_grammars.compiled import value_grammar
+from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.guard import respell_integers
+from strictcall_grammars.schema import load_schema
+from strictcall_grammars.strings.patterns import automaton_of
+from strictcall_grammars.strings.syntax import PatternError, parse
+from strictcall_grammars.vocabulary import Vocabulary, byte_vocabulary
+from strictcall_grammars.walks import EndlessWalkError, walk
 from tests.support.judge import assert_valid, is_valid
+
+SCALE = int(os.environ.get("EXAMPLES_SCALE", "1"))
 
 # Few distinct values, so that schemas and instances often meet.
 keys = st.sampled_from(["a", "b", "ab", "é"])
 numbers = st.sampled_from([-20, -1, 0, 1, 2, 10, 15, -0.5, 0.25, 1.5, 2.0, 1e-7])
 counts = st.integers(0, 3)
+patterns = st.sampled_from(["a", "^a", "b$", "^[ab]$", "^.{2}$", "^[^a]*$", "é|😀", '^(a|")+$'])
 values = st.recursive(
-    st.none() | st.booleans() | numbers | st.text('a"é😀\n', max_size=4),
+    st.none() | st.booleans() | numbers | keys | st.text('a"é😀\n', max_size=4),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
     max_leaves=5,
 )
@@ -24,70 +38,201 @@ TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
 
 def _schemas(inner):
     nested = inner | st.just({"$ref": "#"})
-    keywords = {
-        "type": st.sampled_from(TYPES) | st.lists(st.sampled_from(TYPES), min_size=1, unique=True),
+    names = st.lists(keys, max_size=2, unique=True)
+    scalars = {
         "enum": st.lists(values, min_size=1, max_size=4),
         "const": values,
         **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], numbers),
-        **dict.fromkeys(["minLength", "maxLength", "minItems", "maxItems"], counts),
-        "items": nested,
-        "properties": st.dictionaries(keys, nested, max_size=3),
-        "required": st.lists(keys, max_size=2, unique=True),
-        "additionalProperties": nested,
-        "anyOf": st.lists(inner, min_size=1, max_size=3),
+        "multipleOf": st.sampled_from([2, 5, 0.25, 1.5]),
+        **dict.fromkeys(["minLength", "maxLength"], counts),
+        "pattern": patterns,
     }
-    chosen = st.lists(st.sampled_from(list(keywords)), max_size=4, unique=True)
-    return chosen.flatmap(lambda names: st.fixed_dictionaries({n: keywords[n] for n in names}))
+    arrays = {
+        **dict.fromkeys(["minItems", "maxItems", "minContains", "maxContains"], counts),
+        **dict.fromkeys(["items", "contains", "unevaluatedItems"], nested),
+        "prefixItems": st.lists(nested, min_size=1, max_size=2),
+        "uniqueItems": st.just(True),
+    }
+    objects = {
+        "properties": st.dictionaries(keys, nested, max_size=3),
+        "patternProperties": st.dictionaries(patterns, nested, max_size=2),
+        "required": names,
+        **dict.fromkeys(["additionalProperties", "propertyNames", "unevaluatedProperties"], nested),
+        **dict.fromkeys(["minProperties", "maxProperties"], counts),
+        "dependentRequired": st.dictionaries(keys, names, max_size=3),
+        "dependentSchemas": st.dictionaries(keys, inner, max_size=2),
+    }
+    common = {
+        "type": st.sampled_from(TYPES) | st.lists(st.sampled_from(TYPES), min_size=1, unique=True),
+        **dict.fromkeys(["allOf", "anyOf", "oneOf"], st.lists(inner, min_size=1, max_size=3)),
+        **dict.fromkeys(["not", "if", "then", "else"], inner),
+    }
+
+    def some(keywords, **fixed):
+        chosen = st.lists(st.sampled_from(list(keywords)), max_size=4, unique=True)
+        return chosen.flatmap(
+            lambda names: st.fixed_dictionaries({n: keywords[n] for n in names} | fixed)
+        )
+
+    return st.one_of(
+        some(scalars | common),
+        some(arrays | common),
+        some(objects | common),
+        some(arrays, type=st.just("array")),
+        some(objects, type=st.just("object")),
+    )
 
 
 schemas = _schemas(st.recursive(st.booleans(), _schemas, max_leaves=6))
 
 
-@settings(max_examples=400)
+def loaded(schema, extra_keys=True):
+    try:
+        return load_schema(schema, extra_keys=extra_keys)
+    except SchemaError:
+        return None
+
+
+@settings(max_examples=400 * SCALE)
 @given(schemas, st.lists(values, min_size=8, max_size=8), st.booleans(), st.sampled_from([None, 2]))
 def test_exactly_the_valid_values_are_accepted(schema, instances, escaped, indent):
     instances = [*instances, *schema.get("enum", [])]
-    valid = [is_valid(schema, instance) for instance in instances]
     try:
         compiled = compile_schema(schema, extra_keys=True)
     except SchemaError as error:
-        assert "can't be satisfied" in str(error)
-        assert not any(valid)
+        if "can't be satisfied" in error.reason:
+            assert not any(is_valid(schema, instance) for instance in instances)
+        else:
+            assert "can't be negated" in error.reason or "too many" in error.reason
         return
     texts = [json.dumps(instance, ensure_ascii=escaped, indent=indent) for instance in instances]
-    assert [compiled.accepts(text) for text in texts] == valid
+    assert [compiled.accepts(text) for text in texts] == [is_valid(schema, i) for i in instances]
 
 
-@settings(max_examples=300)
+def walks(compiled, vocabulary, count):
+    grammar = value_grammar(compiled, vocabulary)
+    for seed in range(count):
+        constraint = Constraint(grammar)
+        try:
+            yield (
+                constraint,
+                respell_integers(compiled.value, walk(constraint, random.Random(seed), 400)),
+            )
+        except EndlessWalkError:
+            continue
+
+
+@settings(max_examples=300 * SCALE)
 @given(schemas, st.booleans())
-def test_every_walk_ends_in_a_valid_value_and_never_in_a_dead_end(schema, extra_keys):
+def test_every_walk_is_valid_and_meets_no_dead_end(schema, extra_keys):
+    if compiled := loaded(schema, extra_keys):
+        for _, text in walks(compiled, byte_vocabulary(), 3):
+            assert_valid(schema, text)
+            assert compiled.validator.fault(text) is None
+
+
+# Tokens that straddle the ends of values, keys, escapes and characters.
+_PIECES = ["a", "b", "ab", "é", "😀", '"', '\\"', "\\n", ",", ":", "[", "]", "}", "{", "1", " "]
+_TEXTS = {(a + b + c).encode() for a in _PIECES for b in _PIECES for c in ("", '"')}
+_TEXTS |= {b"a\xc3", b"\xa9b", b'\xa9"', b"\xf0\x9f", b"a\\", b'","a', b'a","a"', b'":"a', b'"]}'}
+_SPELLINGS = [
+    *(bytes([byte]) for byte in range(256)),
+    b"",
+    *sorted(t for t in _TEXTS if len(t) > 1),
+]
+AWKWARD = Vocabulary(_SPELLINGS, [256], list)
+
+
+@settings(max_examples=80 * SCALE)
+@given(schemas, st.booleans())
+def test_masks_match_acceptance_and_roll_back_exactly(schema, extra_keys):
+    compiled = loaded(schema, extra_keys)
+    for constraint, text in walks(compiled, AWKWARD, 2) if compiled else ():
+        assert_valid(schema, text)
+        fresh, masks = Constraint(constraint.grammar), []
+        for token in constraint.tokens:
+            masks.append(np.empty_like(AWKWARD.stops))
+            fresh.fill_mask(masks[-1])
+            assert fresh.accept(token)
+        for step, expected in reversed(list(enumerate(masks))):
+            constraint.rollback(1)
+            mask = np.empty_like(expected)
+            constraint.fill_mask(mask)
+            assert (mask == expected).all()
+            if step < 12:
+                accepted = {t for t in range(AWKWARD.size) if constraint.valid_prefix([t])}
+                pending = getattr(getattr(constraint.phase, "state", None), "pending", b"")
+                allowed = set(AWKWARD.ids(mask))
+                # Inside a \u escape, the mask may ask for shorter tokens.
+                assert allowed <= accepted if pending[1:2] == b"u" else allowed == accepted
+
+
+def _terms(inner):
+    repeats = st.sampled_from(["*", "+", "?", "{2}", "{1,3}", "{2,}?"])
+    return st.one_of(
+        st.lists(inner, max_size=3).map("".join),
+        st.lists(inner, min_size=2, max_size=3).map(lambda options: f"({'|'.join(options)})"),
+        st.builds("(?:{}){}".format, inner, repeats),
+        st.builds("(?{}{})".format, st.sampled_from(["=", "!", "<=", "<!"]), inner),
+    )
+
+
+ATOMS = ["a", "b", ".", "[^a]", r"\w", r"\S", r"\p{L}", "😀", "^", "$", r"\b", r"\B", r"\n"]
+
+
+@settings(max_examples=500 * SCALE)
+@given(
+    st.recursive(st.sampled_from(ATOMS), _terms, max_leaves=8),
+    st.lists(st.text("ab é😀\n", max_size=5), min_size=10, max_size=10),
+)
+def test_a_patterns_automaton_agrees_with_a_regex_engine(pattern, texts):
     try:
-        compiled = compile_schema(schema, extra_keys)
-    except SchemaError:
+        automaton = automaton_of(parse(pattern))
+    except PatternError as error:
+        assert "in a lookbehind" in str(error)
         return
-    for seed in range(4):
-        text = compiled._walk(random.Random(seed)).decode()
-        assert_valid(schema, respell_integers(compiled._value, text))
+    regex = regress.Regex(pattern, "u")
+    for text in texts:
+        matches = automaton.accepting[automaton.run(automaton.start, text)]
+        assert matches == (regex.find(text) is not None), text
 
 
 finite = st.floats(allow_nan=False, allow_infinity=False) | st.integers(-(10**25), 10**25)
+steps = st.sampled_from(
+    [{}, {}, {"multipleOf": 7}, {"multipleOf": 0.01}, {"not": {"multipleOf": 1}}]
+)
 
 
-@settings(max_examples=400)
-@given(finite, finite, finite, st.booleans(), st.sampled_from(["number", "integer"]))
-def test_bounds_hold_at_any_scale(low, high, number, is_open, kind):
+@settings(max_examples=300 * SCALE)
+@given(finite, finite, finite, st.booleans(), st.sampled_from(["number", "integer"]), steps)
+def test_bounds_hold_at_any_scale(low, high, number, is_open, kind, step):
     low, high = sorted([low, high])
     names = ("exclusiveMinimum", "exclusiveMaximum") if is_open else ("minimum", "maximum")
-    schema = {"type": kind, names[0]: low, names[1]: high}
-    try:
-        compiled = compile_schema(schema)
-    except SchemaError:
+    schema = {"type": kind, names[0]: low, names[1]: high} | step
+    if not (compiled := loaded(schema)):
         assert abs(number) > 2**53 or not is_valid(schema, number)
         return
-    for seed in range(3):
-        assert_valid(
-            schema, respell_integers(compiled._value, compiled._walk(random.Random(seed)).decode())
-        )
+    for _, text in walks(compiled, byte_vocabulary(), 3):
+        assert_valid(schema, text)
     for value in (low, high, number):
         if max(abs(value), abs(low), abs(high)) < 2**53:
-            assert compiled.accepts(json.dumps(value)) == is_valid(schema, value)
+            assert compile_schema(schema).accepts(json.dumps(value)) == is_valid(schema, value)
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"enum": ["r", "g", None, 1]},
+        {"type": "string", "pattern": "^[ab]{1,2}$"},
+        {"type": "integer", "minimum": 8, "maximum": 11},
+        {"type": "object", "properties": {"a": {"type": "boolean"}, "b": {"enum": [1, "x"]}}},
+        {"type": "array", "items": {"type": "boolean"}, "maxItems": 2},
+    ],
+    ids=str,
+)
+def test_unique_items_from_a_small_set_never_lead_to_a_dead_end(item):
+    schema = {"type": "array", "items": item, "uniqueItems": True, "minItems": 4}
+    texts = [text for _, text in walks(load_schema(schema), AWKWARD, 25)]
+    assert len(texts) > 20
+    for text in texts:
+        assert_valid(schema, text)

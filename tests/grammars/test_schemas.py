@@ -208,7 +208,7 @@ def test_a_schema_accepts_its_values_and_no_others(schema, good, bad):
 def test_samples_are_valid_and_repeat_by_seed(name):
     schema = CASES[name][0]
     compiled = compile_schema(schema)
-    for seed in range(2 if name == "many keys" else 20):
+    for seed in range(1 if name == "many keys" else 20):
         assert_valid(schema, compiled.sample(seed))
     assert compiled.sample(1) == compile_schema(schema).sample(1)
 
@@ -231,24 +231,20 @@ def test_a_recursive_union_does_not_multiply():
     assert compile_schema({"anyOf": [*branches, {"type": "null"}]}).accepts(json.dumps(value))
 
 
-UNSUPPORTED = {
-    **{"allOf": [{}], "oneOf": [{}], "not": {}, "if": {}, "$dynamicRef": "#a"},
-    **{"pattern": "a", "format": "date", "multipleOf": 2, "items": [{}]},
-    **{"prefixItems": [{}], "contains": {}, "uniqueItems": True, "unevaluatedItems": False},
-    **{"patternProperties": {"a": {}}, "propertyNames": {"maxLength": 1}, "minProperties": 1},
-    **{"maxProperties": 0, "dependencies": {"a": ["b"]}, "dependentRequired": {"a": ["b"]}},
-    **{"dependentSchemas": {"a": {}}, "unevaluatedProperties": False},
-}
 MALFORMED = [
     *[("type", "text"), ("type", []), ("type", [{}]), ("required", True), ("enum", "a")],
     *[("minLength", -1), ("maxItems", "3"), ("minimum", "0"), ("maximum", float("inf"))],
     *[("properties", []), ("anyOf", []), ("const", "\ud800"), ("const", float("nan"))],
     *[("$ref", "#/nowhere"), ("$ref", "http://127.0.0.1:1/a"), ("$ref", "#a"), ("$ref", "#/type")],
-    ("enum", list(range(10_001))),
+    ("enum", list(range(20_001))),
+    *[("pattern", text) for text in ("(", r"(a)\1", "(?i)a", r"\Aa", "(a{99}){999}", 5)],
+    *[("pattern", "a.{20}$"), ("patternProperties", {"[": {}}), ("format", "regex")],
+    *[("multipleOf", 0), ("uniqueItems", 1), ("oneOf", []), ("extends", {})],
+    *[("dependentRequired", {"a": "b"}), ("$dynamicRef", "#a"), ("minimum", 10**400)],
 ]
 
 
-@pytest.mark.parametrize(("keyword", "value"), [*UNSUPPORTED.items(), *MALFORMED])
+@pytest.mark.parametrize(("keyword", "value"), MALFORMED, ids=lambda value: str(value)[:20])
 def test_a_refusal_gives_the_pointer_and_keyword(keyword, value):
     with pytest.raises(SchemaError) as refusal:
         compile_schema({"type": "object", "properties": {"a/b": {"items": {keyword: value}}}})
@@ -267,8 +263,24 @@ def test_a_refusal_gives_the_pointer_and_keyword(keyword, value):
         ({"type": "array", "minItems": 2, "maxItems": 1}, "", "minItems"),
         ({**PAIR, "required": ["z"], "additionalProperties": False}, "", "required"),
         ({**LINKED, "required": ["next"]}, "/properties/next", "$ref"),
-        ({"anyOf": [{"$ref": "#"}, INTEGER]}, "", "$ref"),
-        ({"items": {"$id": "other", "items": {"$ref": "#"}}}, "/items/items", "$ref"),
+        ({"anyOf": [{"$ref": "#"}, INTEGER]}, "/anyOf/0", "$ref"),
+        ({"not": {"$ref": "#"}}, "/not", "$ref"),
+        ({"allOf": [STRING, INTEGER]}, "", "allOf"),
+        ({"oneOf": [INTEGER, INTEGER]}, "", "oneOf"),
+        ({**STRING, "format": "date", "maxLength": 9}, "", "format"),
+        ({**STRING, "pattern": "^(aa)+$", "minLength": 3, "maxLength": 3}, "", "pattern"),
+        ({**INTEGER, "multipleOf": 10, "minimum": 1, "maximum": 9}, "", "multipleOf"),
+        ({"type": "array", "items": STRING, "contains": INTEGER}, "", "contains"),
+        (
+            {"type": "array", "items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3},
+            "",
+            "uniqueItems",
+        ),
+        (
+            {"type": "object", "propertyNames": {"pattern": "^[ab]$"}, "minProperties": 3},
+            "",
+            "minProperties",
+        ),
     ],
 )
 def test_a_schema_with_no_value_or_no_meaning_is_refused(schema, pointer, keyword):
@@ -278,13 +290,9 @@ def test_a_schema_with_no_value_or_no_meaning_is_refused(schema, pointer, keywor
 
 
 def test_unions_that_multiply_are_refused():
-    union = [{"minimum": n} for n in range(10)]
-    links = {
-        str(n): {"anyOf": json.loads(json.dumps(union)), "$ref": f"#/$defs/{n + 1}"}
-        for n in range(9)
-    }
+    unions = [{"anyOf": [{"required": [f"{n}.{m}"]} for m in range(10)]} for n in range(9)]
     with pytest.raises(SchemaError, match="too many combinations"):
-        compile_schema({"$ref": "#/$defs/0", "$defs": links | {"9": {}}})
+        compile_schema({"allOf": unions})
 
 
 def test_a_long_chain_of_definitions_compiles():

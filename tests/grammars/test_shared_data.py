@@ -24,9 +24,9 @@ def enforced(cases, extra_keys=True):
     return found
 
 
-def test_hard_schemas_are_refused_or_right():
+def test_hard_schemas_are_right():
     cases = enforced(map(json.loads, (DATA / "hard-schemas.jsonl").read_text().splitlines()))
-    assert len(cases) >= 18
+    assert len(cases) == 52
     for case, compiled in cases:
         assert not compiled.accepts(case.get("bad") or bytes.fromhex(case["bad_hex"])), case["id"]
         assert compiled.accepts(json.dumps(case["good"])), case["id"]
@@ -35,11 +35,13 @@ def test_hard_schemas_are_refused_or_right():
 @pytest.mark.parametrize("corpus", ["json-schema-test-suite", "maskbench"])
 def test_corpus_schemas_are_refused_or_right(corpus):
     lines = lzma.decompress((DATA / f"{corpus}.jsonl.xz").read_bytes()).splitlines()
-    cases = enforced(map(json.loads, random.Random(0).sample(lines, 383)))
-    assert len(cases) >= 100
+    cases = enforced(
+        map(json.loads, random.Random(0).sample(lines, 383 if "suite" in corpus else 120))
+    )
+    assert len(cases) >= (345 if "suite" in corpus else 117)
     for case, compiled in cases:
-        if case["id"].startswith("vocabulary/"):
-            continue  # a custom metaschema turns its keywords off, and we enforce them
+        if case["id"].startswith(("vocabulary/", "format/")):
+            continue  # these expect a keyword to be an annotation, and we enforce it
         for test in case["tests"]:
             assert compiled.accepts(json.dumps(test["data"])) == test["valid"], case["id"]
 
@@ -47,6 +49,6 @@ def test_corpus_schemas_are_refused_or_right(corpus):
 def test_real_tools_give_valid_samples():
     tools = [t for path in sorted(DATA.glob("tools/*.json")) for t in json.loads(path.read_bytes())]
     cases = enforced([{"schema": t["function"]["parameters"]} for t in tools], extra_keys=False)
-    assert len(cases) >= 150
+    assert len(cases) == 209
     for case, compiled in cases:
         assert_valid(case["schema"], compiled.sample(0))

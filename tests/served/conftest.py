@@ -22,10 +22,14 @@ def served(request, tiny_folders, tmp_path_factory):
 
 
 def pytest_collection_modifyitems(items):
-    """A test marked with a family runs only on that family's servers."""
+    """A test marked with a family runs only on that family's servers. Those of the protocol run
+    once on each backend and once in each format."""
 
     def applies(item):
-        marker = item.get_closest_marker("family")
-        return marker is None or marker.args[0] == item.callspec.params["served"][1]
+        server = item.callspec.params.get("served") if hasattr(item, "callspec") else None
+        if marker := item.get_closest_marker("family"):
+            return marker.args[0] == server[1]
+        is_protocol = item.path.name in ("test_chat.py", "test_refusals.py")
+        return not is_protocol or server in [("transformers", "qwen"), ("vllm", "smollm2")]
 
     items[:] = filter(applies, items)

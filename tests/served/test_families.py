@@ -67,6 +67,13 @@ def test_an_empty_list_of_calls_leads_to_a_text_answer(served):
 
 
 @only("smollm2")
+def test_with_no_callable_tool_text_may_be_html_but_not_call_markup(served):
+    fields = {"tools": [WEATHER], "tool_choice": "none", "max_tokens": 40}
+    assert served.ask(served.wants("<p>Hi</p>"), **fields).content == "<p>Hi</p>"
+    assert "tool_" not in served.ask(served.wants("Sure. " + served.spell(PARIS)), **fields).content
+
+
+@only("smollm2")
 def test_reasoning_is_refused_by_a_model_without_it(served):
     assert served.post(reasoning_effort="high").json()["error"]["param"] == "reasoning_effort"
     assert served.post(reasoning_effort="none").status_code == 200

@@ -1,5 +1,6 @@
 """Tokenizers and tiny random-weight models with the real vocabularies and chat templates."""
 
+import sys
 from functools import cache
 from importlib.metadata import distribution
 
@@ -76,3 +77,7 @@ def save_random_model(folder, tokenizer, favour=None):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+if __name__ == "__main__":
+    save_random_model(sys.argv[1], qwen_tokenizer())

@@ -18,6 +18,7 @@ from tests.support.scripted import TRACE, script_message
 ROOT = Path(__file__).parents[2]
 KEY = "test-key"
 NAME = "test-model"
+V1_RUNNER = {"VLLM_USE_V2_MODEL_RUNNER": "0"}  # the one that scripts can steer
 
 
 @dataclass
@@ -128,6 +129,8 @@ def serve(model, backend, folder, *flags, environment=None):
     if backend == "vllm":
         command.append("--engine-arg=worker-cls=tests.support.scripted_worker.ScriptedWorker")
     path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
-    environment = {TRACE: str(folder / "trace"), "PYTHONPATH": path} | (environment or {})
+    environment = (
+        {TRACE: str(folder / "trace"), "PYTHONPATH": path} | V1_RUNNER | (environment or {})
+    )
     with running(command, folder / "server.log", environment) as url:
         yield Served(url, backend, load_model(str(model)), folder)

@@ -69,5 +69,20 @@ VARIED = [
         },
         ["shape"],
     ),
+    tool(
+        "codes",
+        {
+            "day": {"type": "string", "format": "date"},
+            "ids": {
+                "type": "array",
+                "items": {"type": "string", "pattern": r"^(\d{1,3}|k:[a-z]{1,4})$"},
+                "uniqueItems": True,
+                "minItems": 2,
+            },
+            "price": {"type": "number", "multipleOf": 0.25, "minimum": 0, "maximum": 50},
+        },
+        ["day"],
+        oneOf=[{"required": ["ids"]}, {"required": ["price"]}],
+    ),
     tool("maps", {"scores": {"type": "object", "additionalProperties": INTEGER}, "free": {}}),
 ]

@@ -1,9 +1,10 @@
 """Runs vLLM's V2 model runner, the one that GPUs use, on a CPU through Triton's interpreter."""
 
-ENVIRONMENT = {
-    "TRITON_INTERPRET": "1",
-    "VLLM_USE_V2_MODEL_RUNNER": "1",
-}
+import shutil
+
+ENVIRONMENT = {"VLLM_USE_V2_MODEL_RUNNER": "1"}
+if not shutil.which("nvidia-smi"):
+    ENVIRONMENT["TRITON_INTERPRET"] = "1"
 
 
 def interpret_triton():

@@ -60,6 +60,8 @@ def vllm_environment() -> dict[str, str]:
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         # The n-gram proposer's default thread pool halves a CPU model's speed.
         "NUMBA_THREADING_LAYER": "workqueue",
+        # FlashInfer's sampler is compiled at start, with an nvcc that the machine may lack.
+        "VLLM_USE_FLASHINFER_SAMPLER": "0",
         "VLLM_LOGGING_LEVEL": "WARNING",
     }
     if not torch.cuda.is_available():

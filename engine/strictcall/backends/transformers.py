@@ -23,6 +23,7 @@ from strictcall_grammars import DeadEndError
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts import Drafter
 from strictcall_grammars.grammar import compile_turn
+from strictcall_grammars.narrowing import narrower_of
 from strictcall_grammars.vocabulary import Vocabulary
 
 # A long prompt is read in pieces, which bounds memory and lets an abort take effect.
@@ -82,6 +83,7 @@ class TransformersBackend:
             raise StartupError(f"the weights did not load: {error}") from error
         fitting = free_memory() // 2 // kv_bytes_per_token(model.config, dtype)
         context = config.max_model_len or min(longest, fitting)
+        narrower_of(model.vocabulary)  # takes a second, which the first request should not pay
         backend = cls(CachedNetwork(network), model.vocabulary, context, config.draft_tokens)
         backend.description = f"transformers ({device}, {dtype_name(dtype)})"
         return backend

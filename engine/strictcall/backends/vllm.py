@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from vllm.config import StructuredOutputsConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.exceptions import VLLMError
 from vllm.inputs import tokens_input
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
@@ -37,6 +38,7 @@ from strictcall.model import Model
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts import Drafter
 from strictcall_grammars.grammar import compile_turn
+from strictcall_grammars.narrowing import narrower_of
 from strictcall_grammars.vocabulary import Vocabulary
 
 if current_platform.is_cpu():
@@ -91,7 +93,7 @@ class VllmBackend:
         self._has_drafts = config.draft_tokens > 0
         try:
             self._llm = AsyncLLM.from_engine_args(_engine_arguments(model, config))
-        except (ValueError, RuntimeError) as error:
+        except (ValueError, RuntimeError, VLLMError) as error:
             raise StartupError(f"vLLM did not start: {error}") from error
         loaded = self._llm.model_config
         self.context_length: int = loaded.max_model_len
@@ -111,9 +113,12 @@ class VllmBackend:
             if self._has_drafts and getattr(job.sampling, name):
                 reason = "vLLM can't apply it beside drafts, which --draft-tokens 0 turns off"
                 raise RequestError(f"'{name}' is not supported on this server: {reason}", name)
+        most = self._llm.model_config.max_logprobs
+        if 0 <= most < (job.top_logprobs or 0):
+            raise RequestError(f"'top_logprobs' is at most {most} on this server", "top_logprobs")
         try:
             self._parameters(job)
-        except ValueError as error:
+        except (ValueError, VLLMError) as error:
             raise RequestError(str(error)) from error
 
     def _parameters(self, job: Job) -> SamplingParams:
@@ -141,6 +146,8 @@ class VllmBackend:
                     yield _output(result)
         except (EngineDeadError, EngineGenerateError) as error:
             raise GenerationError("vLLM failed; the server's log has the cause") from error
+        except VLLMError as error:
+            raise GenerationError(f"vLLM refused the request: {error}") from error
 
 
 def _output(result: Any) -> Output:
@@ -216,6 +223,7 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
             self.vllm_config.model_config.get_vocab_size(),
             self.vllm_config.additional_config[_KEY],
         )
+        narrower_of(self._vocabulary)  # takes a second, which the first request should not pay
         # Compiling here is several times faster than serialising a grammar to send it.
         self._compiler = ThreadPoolExecutor(2, "strictcall-grammar")
 

@@ -30,6 +30,7 @@ from strictcall.server.transport import (
 
 # OpenAI's base URL ends in /v1. DeepSeek's has no prefix, or /beta.
 _PREFIXES = ("/v1", "", "/beta")
+_INTERNAL_ERROR = error_body(500, "internal error; the server's log has the cause")
 
 
 def create_app(engine: Engine, names: Sequence[str], api_keys: Sequence[str] = ()) -> FastAPI:
@@ -59,7 +60,7 @@ def create_app(engine: Engine, names: Sequence[str], api_keys: Sequence[str] = (
     async def chat_completions(request: Request) -> Response:
         chat = await asyncio.to_thread(ChatRequest.parse, await read_json(request))
         response = ChatResponse(chat, served(chat.model))
-        job = await engine.prepare(chat.to_conversation(engine.model.thinks))
+        job = await engine.prepare(chat.to_conversation(engine.model.thinking_modes))
         jobs = [job.reseeded(index) for index in range(chat.n)]
         if chat.stream:
             return EventStream(_chunks(engine, jobs, response))
@@ -89,7 +90,7 @@ async def _error_response(request: Request, error: Exception) -> Response:
         return json_response(error_body(error.status_code, message), error.status_code)
     if isinstance(error, ClientDisconnect):
         return Response(status_code=499)
-    return json_response(error_body(500, "internal error; the server's log has the cause"), 500)
+    return json_response(_INTERNAL_ERROR, 500)
 
 
 async def _replies(engine: Engine, jobs: Sequence[Job]) -> list[Reply]:
@@ -115,4 +116,7 @@ async def _chunks(
     except StrictcallError as error:
         yield data(render_error(error)[1])
         return
+    except Exception:
+        yield data(_INTERNAL_ERROR)
+        raise
     yield "".join(map(data, response.last_chunks())) + "data: [DONE]\n\n"

@@ -29,15 +29,13 @@ _WEATHER = {
 
 def _bind(host: str, port: int) -> socket.socket:
     """Claims the port before the model loads, so that a clash shows at once."""
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     try:
-        listener.bind((host, port))
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
-        listener.close()
         advice = "Choose another --port or --host."
         raise StartupError(f"can't listen on {host}:{port}: {error.strerror}. {advice}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
@@ -67,7 +65,6 @@ def serve(config: Config, host: str, port: int, names: Sequence[str], keys: Sequ
         settings = uvicorn.Config(
             app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS
         )
-        listener.listen(settings.backlog)
         print(
             _ready_message(engine, names[0], host, listener.getsockname()[1], bool(keys)),
             flush=True,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from strictcall_grammars.drafts.clues import Clues
 from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import (
@@ -9,11 +11,11 @@ from strictcall_grammars.guard.states import (
     AfterValue,
     BeforeKey,
     BeforeValue,
-    InKey,
     InNumber,
     InString,
     InWord,
     State,
+    open_key,
 )
 from strictcall_grammars.schema.nodes import NULL, Array, Number, Object, Word
 from strictcall_grammars.schema.spelling import spellings
@@ -27,9 +29,11 @@ def next_piece(state: State, written: bytes, clues: Clues) -> bytes:
         return _start_of_value(state, written, clues)
     if isinstance(state, BeforeKey):
         return b'"' if state.step(ord('"')) else b"}"
-    if isinstance(state, InKey):
-        required = state.parent.nodes[0].required
-        keys = sorted(state.parent.unseen_keys(), key=lambda key: key not in required)
+    if isinstance(state, InString) and state.opening.is_key:
+        parent = state.opening.parent
+        assert isinstance(parent, OpenObject)
+        required = parent.entries[0][0].required
+        keys = sorted(_unseen_keys(parent), key=lambda key: key not in required)
         return next((rest for key in keys if (rest := _rest(key, state.raw))), b"")
     if isinstance(state, AfterKey):
         return b":"
@@ -44,6 +48,11 @@ def next_piece(state: State, written: bytes, clues: Clues) -> bytes:
             return number[len(state.text) :]
         return _after_value(after, clues) if isinstance(after, AfterValue) else b""
     return _after_value(state, clues) if isinstance(state, AfterValue) else b""
+
+
+def _unseen_keys(parent: OpenObject) -> Iterable[str]:
+    state = open_key(parent)
+    return state.fixed.values.values() if state and state.fixed else ()
 
 
 def _rest(value: str, raw: bytes) -> bytes:
@@ -74,4 +83,4 @@ def _after_value(state: AfterValue, clues: Clues) -> bytes:
         return b"]" if parent.complete_nodes() else b","
     if not parent.complete_nodes():
         return b","
-    return b"," if clues.mentions(clues.likeliest(parent.unseen_keys()) or "") else b"}"
+    return b"," if clues.mentions(clues.likeliest(_unseen_keys(parent)) or "") else b"}"

@@ -1,10 +1,10 @@
-"""The guard: keys seen and still required, counts, lengths and numeric ranges."""
+"""The guard: all that a schema demands beyond JSON's syntax, checked byte by byte."""
 
 from __future__ import annotations
 
 import re
 
-from strictcall_grammars.guard.states import BeforeValue, End, InNumber, State
+from strictcall_grammars.guard.states import BeforeValue, End, InNumber, State, read
 from strictcall_grammars.schema.nodes import Value
 
 _POINT_ZERO = re.compile(rb"(?<=\d)\.0+(?![\deE])")
@@ -12,14 +12,6 @@ _POINT_ZERO = re.compile(rb"(?<=\d)\.0+(?![\deE])")
 
 def start(value: Value) -> State:
     return BeforeValue(None, value.options)
-
-
-def advance(state: State | None, text: bytes) -> State | None:
-    for byte in text:
-        if state is None:
-            break
-        state = state.step(byte)
-    return state
 
 
 def is_finished(state: State) -> bool:
@@ -31,8 +23,8 @@ def respell_integers(value: Value, text: str) -> str:
     raw, pieces, position = text.encode(), [], 0
     state: State | None = start(value)
     for match in _POINT_ZERO.finditer(raw):
-        state = advance(state, raw[position : match.end()])
-        is_integer = isinstance(state, InNumber) and not all(node.real for node in state.nodes)
+        state, _ = read(state, raw[position : match.end()])
+        is_integer = isinstance(state, InNumber) and not all(n.real for n, _ in state.nodes)
         pieces.append(raw[position : match.start() if is_integer else match.end()])
         position = match.end()
     return b"".join([*pieces, raw[position:]]).decode()

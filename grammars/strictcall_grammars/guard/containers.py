@@ -2,14 +2,29 @@
 
 Every branch of a union reads the same brackets, so one stack serves them all: each level holds the
 nodes that still fit. A recursive union therefore costs no more than a flat one.
+
+Inside an array of unique items, a container also records its members, and keeps its `rivals`: the
+values that it must not equal, and so far does.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
-from strictcall_grammars.schema.nodes import MAX_VALUE_DEPTH, Array, Node, Object, Value
+from strictcall_grammars.schema.nodes import (
+    MAX_VALUE_DEPTH,
+    Array,
+    Clause,
+    Counts,
+    Datum,
+    Node,
+    Object,
+    Slot,
+    Value,
+)
+
+Data: TypeAlias = frozenset[Any]
 
 
 def _options(values: Iterable[Value], depth: int) -> tuple[Node, ...]:
@@ -19,53 +34,176 @@ def _options(values: Iterable[Value], depth: int) -> tuple[Node, ...]:
 
 class OpenArray(NamedTuple):
     parent: Container | None
-    nodes: tuple[Array, ...]
     depth: int
+    entries: tuple[tuple[Array, Counts], ...]
+    items: tuple[Datum, ...] | None = None
+    rivals: Data = frozenset()
     length: int = 0
 
-    def next_options(self) -> tuple[Node, ...]:
-        return _options((node.item(self.length) for node in self.nodes), self.depth)
+    @property
+    def records(self) -> bool:
+        return self.items is not None
 
-    def with_value(self, matched: set[Node]) -> OpenArray:
-        nodes = tuple(n for n in self.nodes if not matched.isdisjoint(n.item(self.length).options))
+    def datum(self) -> Datum | None:
+        return self.items
+
+    def _moves(self) -> Iterator[tuple[Array, Value, Counts]]:
+        for node, counts in self.entries:
+            for value, after in node.moves(self.length, counts):
+                if not counts or node.can_complete(self.length + 1, after):
+                    yield node, value, after
+
+    def next_options(self) -> tuple[Node, ...]:
+        return _options((value for _, value, _ in self._moves()), self.depth)
+
+    def taken(self) -> Data:
+        """What the next item can't be, whatever follows it."""
+        return frozenset(
+            self.items if self.items and all(n.unique for n, _ in self.entries) else ()
+        )
+
+    def rival_values(self) -> Data:
+        return frozenset(rival[self.length] for rival in self.rivals if len(rival) > self.length)
+
+    def with_value(self, matched: set[Node], datum: Datum | None) -> OpenArray:
+        items, rivals, is_repeat = self.items, self.rivals, False
+        if items is not None:
+            assert datum is not None
+            is_repeat, items = datum in items, (*items, datum)
+            rivals = frozenset(rival for rival in rivals if rival[: len(items)] == items)
+        entries = {
+            (node, counts): None
+            for node, value, counts in self._moves()
+            if not matched.isdisjoint(value.options) and not (is_repeat and node.unique)
+        }
         # Stop counting once no node cares, so that later items meet cached masks.
-        counts = any(n.max_items is not None or self.length < n.min_items for n in nodes)
-        return OpenArray(self.parent, nodes, self.depth, self.length + counts)
+        counts_on = items is not None or any(
+            node.max_items is not None or self.length < max(node.min_items, len(node.positions) - 1)
+            for node, _ in entries
+        )
+        length = self.length + counts_on
+        return OpenArray(self.parent, self.depth, tuple(entries), items, rivals, length)
 
     def complete_nodes(self) -> list[Node]:
-        return [node for node in self.nodes if self.length >= node.min_items]
+        items = self.items or ()
+        return [
+            node
+            for node, counts in self.entries
+            if node.is_complete(self.length, counts)
+            and (node.unique is not False or len(set(items)) < len(items))
+            and self.items not in self.rivals
+        ]
 
 
 class OpenObject(NamedTuple):
     parent: Container | None
-    nodes: tuple[Object, ...]
     depth: int
+    entries: tuple[tuple[Object, tuple[Clause, ...]], ...]  # each with its clauses not yet met
+    members: frozenset[tuple[str, Datum]] | None = None
+    rivals: Data = frozenset()
     seen: frozenset[str] = frozenset()
     key: str = ""  # of the member being read
 
-    def unseen_keys(self) -> tuple[str, ...]:
-        room = MAX_VALUE_DEPTH - self.depth
-        members = (member for node in self.nodes for member in node.properties.items())
-        return tuple(
-            {k: None for k, value in members if value.depth <= room and k not in self.seen}
+    @property
+    def records(self) -> bool:
+        return self.members is not None
+
+    def datum(self) -> Datum | None:
+        return self.members
+
+    def _values(self, node: Object, clauses: tuple[Clause, ...], slot: Slot | None) -> list[Value]:
+        """What a new member in `slot` may hold, so that `node` can still be completed."""
+        if slot is None or (value := node.member(slot)).depth > MAX_VALUE_DEPTH - self.depth:
+            return []
+        if not clauses and node.max_members is None:
+            return [value]
+        # A class of keys is not used up by one of them, so a stand-in takes its room.
+        seen = self.seen | {slot if isinstance(slot, str) else "\ud800"}
+        helpful = [c for c in clauses if slot in c.present and c.present[slot].is_possible]
+        narrower = [clause.present[slot] for clause in helpful]
+        if node.can_complete(seen, clauses):
+            return [value, *narrower]
+        rest = [clause for clause in clauses if clause not in helpful]
+        return narrower if narrower and node.can_complete(seen, rest) else []
+
+    def open_slots(self) -> Iterator[Slot]:
+        for node, clauses in self.entries:
+            for slot in node.slots():
+                if slot not in self.seen and self._values(node, clauses, slot):
+                    yield slot
+
+    def with_key(self, key: str, matched: set[Node], is_fixed: bool) -> OpenObject:
+        """A named key counts only in a spelling that the grammar has for it."""
+        entries = tuple(
+            (node, clauses)
+            for node, clauses in self.entries
+            if (is_fixed if key in node.properties else not matched.isdisjoint(node.others))
         )
-
-    def open_nodes(self) -> list[Object]:
-        """Those that take undeclared keys."""
-        return [node for node in self.nodes if node.extra.depth <= MAX_VALUE_DEPTH - self.depth]
-
-    def with_key(self, key: str, nodes: Iterable[Object]) -> OpenObject:
-        return OpenObject(self.parent, tuple(nodes), self.depth, self.seen | {key}, key)
+        return self._replace(entries=entries, key=key)
 
     def next_options(self) -> tuple[Node, ...]:
-        return _options((node.member(self.key) for node in self.nodes), self.depth)
+        values = (
+            v for n, clauses in self.entries for v in self._values(n, clauses, n.slot(self.key))
+        )
+        return _options(values, self.depth)
 
-    def with_value(self, matched: set[Node]) -> OpenObject:
-        nodes = tuple(n for n in self.nodes if not matched.isdisjoint(n.member(self.key).options))
-        return OpenObject(self.parent, nodes, self.depth, self.seen)
+    def taken(self) -> Data:
+        return frozenset()
+
+    def rival_keys(self) -> set[str]:
+        return {key for rival in self.rivals for key, _ in rival} - self.seen
+
+    def rival_values(self) -> Data:
+        return frozenset(value for rival in self.rivals for key, value in rival if key == self.key)
+
+    def with_value(self, matched: set[Node], datum: Datum | None) -> OpenObject:
+        key, members, rivals = self.key, self.members, self.rivals
+        if members is not None:
+            assert datum is not None
+            members |= {(key, datum)}
+            rivals = frozenset(rival for rival in rivals if (key, datum) in rival)
+        seen, entries = self.seen | {key}, []
+        for node, clauses in self.entries:
+            slot = node.slot(key)
+            if slot is None:
+                continue
+            unmet = clauses and tuple(
+                clause
+                for clause in clauses
+                if slot not in clause.present or matched.isdisjoint(clause.present[slot].options)
+            )
+            fits = len(unmet) < len(clauses) or not matched.isdisjoint(node.member(slot).options)
+            if fits and node.can_complete(seen, unmet):
+                entries.append((node, unmet))
+        return OpenObject(self.parent, self.depth, tuple(entries), members, rivals, seen)
 
     def complete_nodes(self) -> list[Node]:
-        return [node for node in self.nodes if node.required <= self.seen]
+        return [
+            node
+            for node, clauses in self.entries
+            if node.required <= self.seen
+            and len(self.seen) >= node.min_members
+            and not any(clause.absent <= self.seen for clause in clauses)
+            and self.members not in self.rivals
+        ]
 
 
 Container: TypeAlias = OpenArray | OpenObject
+
+
+def open_array(parent: Container | None, nodes: Iterable[Node], avoid: Data) -> OpenArray:
+    entries = tuple((node, (0,) * len(node.tallies)) for node in nodes if isinstance(node, Array))
+    records = (parent and parent.records) or any(node.unique is not None for node, _ in entries)
+    rivals = frozenset(datum for datum in avoid if isinstance(datum, tuple))
+    depth = parent.depth + 1 if parent else 1
+    return OpenArray(parent, depth, entries, () if records else None, rivals)
+
+
+def open_object(parent: Container | None, nodes: Iterable[Node], avoid: Data) -> OpenObject:
+    entries = tuple((node, node.clauses) for node in nodes if isinstance(node, Object))
+    rivals = frozenset(datum for datum in avoid if isinstance(datum, frozenset))
+    depth = parent.depth + 1 if parent else 1
+    members: frozenset[tuple[str, Datum]] | None = (
+        frozenset() if parent and parent.records else None
+    )
+    return OpenObject(parent, depth, entries, members, rivals)

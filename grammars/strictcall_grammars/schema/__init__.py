@@ -2,37 +2,75 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass
-from functools import lru_cache
+import hashlib
+import pickle
+from dataclasses import dataclass, field
+from functools import cached_property
+from threading import Lock
+from typing import Any
 
-from strictcall_grammars.schema.nodes import Value
+from cachetools import LRUCache, cached
+
+from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.nodes import Value, reachable
 from strictcall_grammars.schema.normalize import normalize
 from strictcall_grammars.schema.reader import read
-from strictcall_grammars.schema.validator import Validator
+from strictcall_grammars.schema.satisfiable import UNSATISFIABLE
+from strictcall_grammars.schema.validator import Validator, standard_form
+
+# Of pickles, which take about ten times as much once they are loaded.
+CACHE_BYTES = 32 << 20
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Schema:
-    value: Value
-    validator: Validator
+    """A compiled schema, which can key a cache and cross to another process."""
+
+    digest: bytes
+    packed: bytes = field(compare=False, repr=False)
+
+    @cached_property
+    def _unpacked(self) -> tuple[Value, Any]:
+        values, options, standard = pickle.loads(self.packed)  # from a process of our own
+        for value, nodes in zip(values, options, strict=True):
+            value.options = nodes
+        return values[0], standard
+
+    @property
+    def value(self) -> Value:
+        return self._unpacked[0]
+
+    @cached_property
+    def validator(self) -> Validator:
+        return Validator(self._unpacked[1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _shared, (self.digest, self.packed)
+
+
+@cached(LRUCache(CACHE_BYTES, lambda s: len(s.packed)), lambda digest, _: digest, Lock())
+def _shared(digest: bytes, packed: bytes) -> Schema:
+    """A schema that arrives again is not loaded again."""
+    return Schema(digest, packed)
 
 
 def load_schema(
     schema: object, *, extra_keys: bool = False, point_zero: bool = True, is_tool: bool = False
 ) -> Schema:
-    """Raises `SchemaError` unless `schema` can be enforced in full."""
+    """Compiles in this process. Raises `SchemaError` unless `schema` can be enforced in full."""
     document = read(schema)
-    value = normalize(document, extra_keys=extra_keys, point_zero=point_zero, is_tool=is_tool)
-    return Schema(value, Validator(document))
-
-
-@lru_cache(maxsize=1024)
-def arguments_schema(schema_json: str) -> Schema:
-    return load_schema(json.loads(schema_json), is_tool=True)
-
-
-@lru_cache(maxsize=128)
-def answer_schema(schema_json: str) -> Schema:
-    # An answer streams as it is written, so an integer's 5.0 could not be respelled as 5.
-    return load_schema(json.loads(schema_json), point_zero=False)
+    try:
+        root = normalize(document, extra_keys=extra_keys, point_zero=point_zero, is_tool=is_tool)
+    except SchemaError as error:
+        if extra_keys or not error.reason.startswith(UNSATISFIABLE):
+            raise
+        normalize(document, extra_keys=True, point_zero=point_zero, is_tool=is_tool)
+        advice = "with only the declared keys. Declare more, or set 'additionalProperties'."
+        raise SchemaError(error.pointer, error.keyword, f"{UNSATISFIABLE} {advice}") from None
+    standard, values = standard_form(document), reachable(root)
+    try:
+        Validator(standard)
+    except ValueError as error:
+        raise SchemaError("", "pattern", "is too large for the validator") from error
+    packed = pickle.dumps((values, [value.options for value in values], standard))
+    return Schema(hashlib.sha256(packed).digest(), packed)

@@ -1,25 +1,30 @@
-"""Numeric bounds as ranges that hold both exactly and after a client parses to a double."""
+"""Numeric keywords as spans that hold both exactly and after a client parses to a double."""
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
-from strictcall_grammars.schema.nodes import Range
+from strictcall_grammars.schema.grid import Span, common_multiple
+
+Real: TypeAlias = int | float | Decimal
+Spans: TypeAlias = tuple[Span, ...]
 
 LARGEST = Decimal(repr(sys.float_info.max))
+# Past this, a double no longer tells a multiple from its neighbours.
+LARGEST_EXACT = Decimal(2**53)
 
 
-def exact(number: int | float | Decimal) -> Decimal:
+def exact(number: Real) -> Decimal:
     """A float stands for the shortest decimal that reads as it, which is what the user wrote."""
     return Decimal(repr(number)) if isinstance(number, float) else Decimal(number)
 
 
-def ranges(schemas: Iterable[dict[str, Any]]) -> tuple[list[Range], list[Range]]:
-    """The whole and the real range that all of `schemas` admit; each list has one or none."""
+def spans(schemas: Sequence[dict[str, Any]]) -> tuple[Span, Span]:
+    """What all of `schemas` admit, of whole numbers and of real ones."""
     lows, highs = [(-LARGEST, -LARGEST)], [(-LARGEST, -LARGEST)]
     for schema in schemas:
         for keyword, is_open in (("minimum", False), ("exclusiveMinimum", True)):
@@ -27,19 +32,44 @@ def ranges(schemas: Iterable[dict[str, Any]]) -> tuple[list[Range], list[Range]]
                 lows.append(_least(schema[keyword], is_open))
         for keyword, is_open in (("maximum", False), ("exclusiveMaximum", True)):
             if keyword in schema:
-                bound = schema[keyword]
-                negated = bound.copy_negate() if isinstance(bound, Decimal) else -bound
-                highs.append(_least(negated, is_open))
+                highs.append(_least(_negated(schema[keyword]), is_open))
+    whole, real = (
+        Span(max(low[kind] for low in lows), max(high[kind] for high in highs).copy_negate())
+        for kind in (0, 1)
+    )
+    steps = [exact(s["multipleOf"]) for s in schemas if "multipleOf" in s]
+    off = tuple({exact(s["$notMultipleOf"]): None for s in schemas if "$notMultipleOf" in s})
+    if not (steps or off):
+        return whole, real
+    low, high = max(real.low, -LARGEST_EXACT), min(real.high, LARGEST_EXACT)
+    return (
+        Span(whole.low, whole.high, common_multiple([*steps, Decimal(1)]), off),
+        Span(low, high, common_multiple(steps), off),
+    )
 
-    def between(kind: int) -> list[Range]:
-        low = max(bound[kind] for bound in lows)
-        high = max(bound[kind] for bound in highs).copy_negate()
-        return [(low, high)] if low <= high else []
 
-    return between(0), between(1)
+def without(whole: Spans, real: Spans, points: Iterable[Real]) -> tuple[Spans, Spans]:
+    """Also drops the spans that are empty."""
+    gaps = [(_least(_negated(p), True), _least(p, True)) for p in sorted(points, key=exact)]
+
+    def pieces(span: Span, kind: int) -> Iterator[Span]:
+        low = span.low
+        for below, above in gaps:
+            yield span._replace(low=low, high=min(span.high, below[kind].copy_negate()))
+            low = max(low, above[kind])
+        yield span._replace(low=low)
+
+    return (
+        tuple(piece for span in whole for piece in pieces(span, 0) if not piece.is_empty),
+        tuple(piece for span in real for piece in pieces(span, 1) if not piece.is_empty),
+    )
 
 
-def _least(bound: int | float | Decimal, is_open: bool) -> tuple[Decimal, Decimal]:
+def _negated(number: Real) -> Real:
+    return number.copy_negate() if isinstance(number, Decimal) else -number
+
+
+def _least(bound: Real, is_open: bool) -> tuple[Decimal, Decimal]:
     """The least whole and the least real value above a lower bound."""
     written = exact(bound)
     # Past 2**53, a float and its shortest spelling are different integers. Respect both.

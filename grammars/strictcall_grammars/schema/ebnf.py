@@ -7,11 +7,10 @@ admits more than the schema does, and the guard removes the rest.
 from __future__ import annotations
 
 import json
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from strictcall_grammars.schema.nodes import (
-    IMPOSSIBLE,
     Array,
     Choice,
     Node,
@@ -25,6 +24,8 @@ from strictcall_grammars.schema.spelling import spellings
 # A rule's compile time grows with the square of its size: 5,000 keys take 24 s. A larger one is
 # replaced by plain JSON, and the guard alone holds its keys and values.
 _MAX_RULE_CHARS = 4000
+# Likewise for the deepest values of a grammar, which bounds its compile time whatever the schemas.
+_MAX_GRAMMAR_CHARS = 100_000
 
 # `text` is right-recursive: xgrammar masks that shape in microseconds, and `char*` in milliseconds.
 _COMMON = r"""
@@ -48,7 +49,7 @@ def quote(text: str) -> str:
 
 
 def fixed_string(*values: str) -> str:
-    return "(" + " | ".join(quote(form) for value in values for form in spellings(value)) + ")"
+    return " | ".join(quote(form) for value in values for form in spellings(value))
 
 
 class Rules:
@@ -58,12 +59,14 @@ class Rules:
         self._bodies: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._values: dict[Value, str] = {}
-        self._queue: list[tuple[str, Value]] = []
+        self._queue: deque[tuple[str, Value]] = deque()
+        self._size = 0
 
     def rule(self, body: str) -> str:
         if body not in self._names:
             name = self._names[body] = f"r{len(self._names)}"
             self._bodies[name] = body
+            self._size += len(body)
         return self._names[body]
 
     def value(self, value: Value) -> str:
@@ -79,12 +82,15 @@ class Rules:
 
     def text(self, root: str) -> str:
         while self._queue:
-            name, value = self._queue.pop()
+            name, value = self._queue.popleft()
             self._bodies[name] = self._union(value)
+            self._size += len(self._bodies[name])
         rules = (f"{name} ::= {body}\n" for name, body in self._bodies.items())
         return f"root ::= {root}{_COMMON}{''.join(rules)}"
 
     def _union(self, value: Value) -> str:
+        if self._size > _MAX_GRAMMAR_CHARS:
+            return "any"
         body = " | ".join(dict.fromkeys(map(self._node, value.options)))
         return body if len(body) <= _MAX_RULE_CHARS else "any"
 
@@ -98,15 +104,14 @@ class Rules:
         if isinstance(node, Choice):
             return fixed_string(*node.values)
         if isinstance(node, Array):
-            items = [self.value(v) for v in (*node.prefix, node.items) if v.depth != IMPOSSIBLE]
+            items = [self.value(value) for value in node.values() if value.is_possible]
             return self.sequence("[", items, "]")
-        keys: dict[str, list[str]] = defaultdict(list)
-        for key, value in node.properties.items():
-            if value.depth != IMPOSSIBLE:
-                keys[self.value(value)].append(key)
-        members = [f'{fixed_string(*names)} ws ":" ws {rule}' for rule, names in keys.items()]
-        if node.extra.depth != IMPOSSIBLE:
-            members.append(f'string ws ":" ws {self.value(node.extra)}')
+        keys: dict[str, dict[str, None]] = defaultdict(dict)
+        for slot, value in node.members():
+            if value.is_possible:
+                key = fixed_string(slot) if isinstance(slot, str) else "string"
+                keys[self.value(value)][key] = None
+        members = [f'({" | ".join(names)}) ws ":" ws {rule}' for rule, names in keys.items()]
         return self.sequence("{", members, "}")
 
     def sequence(self, opener: str, elements: Iterable[str], closer: str) -> str:

@@ -1,4 +1,4 @@
-"""The refusal of a schema."""
+"""The refusal of a schema, and the one way in which an accepted schema can fail."""
 
 
 class SchemaError(ValueError):
@@ -15,3 +15,7 @@ class SchemaError(ValueError):
 
     def __str__(self) -> str:
         return f"'{self.keyword}' at '#{self.pointer}' {self.reason}"
+
+
+class DeadEndError(RuntimeError):
+    """No token can continue the reply."""

@@ -1,245 +1,226 @@
-"""Checks a user's schema and reduces it to its constraints, in one dialect (draft 2020-12)."""
+"""Checks a user's schema and reduces it to a `Document`."""
 
 from __future__ import annotations
 
-import math
-import re
-from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any, TypeAlias
-from urllib.parse import unquote
+from typing import Any, NamedTuple
 
+from strictcall_grammars.schema.assertions import ASSERTIONS, MAX_DEPTH, Assertions, pattern_errors
+from strictcall_grammars.schema.document import Document, Part, Subschema
 from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.references import REFERENCES, References, child
+from strictcall_grammars.strings.patterns import automaton_of
+from strictcall_grammars.strings.syntax import parse
 
-Subschema: TypeAlias = dict[str, Any] | bool
+MAX_SUBSCHEMAS = 50_000
 
-MAX_DEPTH = 64
-MAX_SUBSCHEMAS = 20_000
-MAX_LITERALS = 10_000
-MAX_LITERAL_CHARS = 250_000
-
-TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
-_COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
-_BOUNDS = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
-
-# Constraining keywords that are not enforced, by the types they act on.
-_REFUSED = {
-    keyword: set(types)
-    for types, keywords in {
-        TYPES: "allOf oneOf not if $dynamicRef $recursiveRef extends disallow",
-        ("string",): "pattern format",
-        ("number", "integer"): "multipleOf divisibleBy",
-        ("array",): "prefixItems contains uniqueItems unevaluatedItems",
-        ("object",): "patternProperties propertyNames minProperties maxProperties dependencies "
-        "dependentRequired dependentSchemas unevaluatedProperties",
-    }.items()
-    for keyword in keywords.split()
-}
-_VACUOUS: dict[str, tuple[object, ...]] = {
-    "uniqueItems": (False,),
-    "minProperties": (0,),
-    "patternProperties": ({},),
-    "propertyNames": (True, {}, {"type": "string"}),
-}
-_KNOWN_FORMATS = (
-    *("date-time", "date", "time", "duration", "email", "idn-email", "hostname", "idn-hostname"),
-    *("ipv4", "ipv6", "uri", "uri-reference", "iri", "iri-reference", "uri-template", "uuid"),
-    *("json-pointer", "relative-json-pointer", "regex"),
+SINGLES = (
+    *("not", "if", "then", "else", "items", "contains", "unevaluatedItems"),
+    *("additionalProperties", "propertyNames", "unevaluatedProperties"),
 )
-_SURROGATE = re.compile("[\ud800-\udfff]")
+LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
+MAPS = ("properties", "patternProperties", "dependentSchemas")
+# These test a value rather than describe it, so their `properties` never close an object.
+_TESTS = ("not", "if", "then", "else", "contains", "dependentSchemas", "dependencies")
+_DRAFT_3 = ("extends", "disallow", "divisibleBy")
+_SINCE = {
+    **dict.fromkeys(["const", "contains", "propertyNames"], 6),
+    **dict.fromkeys(["if", "then", "else"], 7),
+    **dict.fromkeys(["dependentRequired", "dependentSchemas"], 2019),
+}
+KEYWORDS = frozenset(
+    (
+        *(*SINGLES, *LISTS, *MAPS, *REFERENCES, *ASSERTIONS),
+        *("dependentRequired", "dependencies", "additionalItems", "$defs", "definitions"),
+        *("$schema", "$id", "$anchor", "$dynamicAnchor", "$comment", "title", "description"),
+        *("default", "examples", "example", "deprecated", "readOnly", "writeOnly"),
+    )
+)
 
 
-@dataclass(frozen=True)
-class Document:
-    """Constraints only. Every `$ref` reads `#/$defs/N`, and definition 0 is the root."""
-
-    definitions: dict[str, Subschema]
-    pointers: dict[int, str]  # where the user wrote each subschema, by its id()
-    draft4: bool
-
-    @property
-    def root(self) -> Subschema:
-        return self.definitions["0"]
-
-    def resolve(self, reference: str) -> Subschema:
-        return self.definitions[reference.rpartition("/")[2]]
-
-    def pointer(self, subschema: Subschema) -> str:
-        return self.pointers.get(id(subschema), "")
-
-    def as_json_schema(self) -> dict[str, Any]:
-        return {"$ref": "#/$defs/0", "$defs": self.definitions}
+class _Place(NamedTuple):
+    at: str
+    resolver: Any
+    depth: int = 0
+    is_test: bool = False
 
 
 def read(schema: object) -> Document:
     return _Reader(schema).document()
 
 
-def _child(pointer: str, *names: object) -> str:
-    return pointer + "".join("/" + str(n).replace("~", "~0").replace("/", "~1") for n in names)
-
-
-def _is_number(value: object) -> bool:
-    if isinstance(value, float | Decimal):
-        return math.isfinite(value)
-    return isinstance(value, int) and not isinstance(value, bool)
-
-
-def _constrains(keyword: str, value: object) -> bool:
-    if keyword == "format":
-        return value in _KNOWN_FORMATS
-    return value is not None and value not in _VACUOUS.get(keyword, ())
-
-
-def _has_own_base(schema: object) -> bool:
-    identifier = schema.get("$id") if isinstance(schema, dict) else None
-    return isinstance(identifier, str) and not identifier.startswith("#")
+def _key(value: object) -> object:
+    """Tells clean parts apart, once their own subschemas have been shared."""
+    if isinstance(value, list):
+        return tuple(id(item) if isinstance(item, dict) else _key(item) for item in value)
+    if isinstance(value, dict):
+        return tuple(value), _key(list(value.values()))
+    return type(value), value
 
 
 class _Reader:
     def __init__(self, schema: object) -> None:
-        self._schema = schema
-        self._names = {"": "0"}
-        self._queue: list[tuple[object, str, bool]] = [(schema, "", False)]
-        self._pointers: dict[int, str] = {}
-        self._subschemas = self._literals = self._literal_chars = 0
+        self._references, self._assertions = References(schema), Assertions()
+        self._document = Document(self._references.draft == 4)
+        self._queue = [(schema, _Place("", self._references.resolver))]
+        self._names: dict[object, int] = {}
+        self._shared: dict[object, Part] = {}
+        self._heights: dict[int, int] = {}
+        self._subschemas = 0
 
     def document(self) -> Document:
-        definitions: dict[str, Subschema] = {}
-        for schema, pointer, rebased in self._queue:  # grows as references are met
-            definitions[self._names[pointer]] = self._read(schema, pointer, "type", 0, rebased)
-        dialect = self._schema.get("$schema") if isinstance(self._schema, dict) else None
-        return Document(definitions, self._pointers, "draft-04" in str(dialect))
+        for index, (schema, place) in enumerate(self._queue):  # grows as references are met
+            self._document.definitions[str(index)] = self._read(schema, place, "type")
+        for definition in self._document.definitions.values():
+            self._height(definition, 0)
+        return self._document
 
-    def _read(self, schema: object, at: str, via: str, depth: int, rebased: bool) -> Subschema:
+    def _read(self, schema: object, place: _Place, via: str) -> Subschema:
+        at, draft = place.at, self._references.draft
         self._subschemas += 1
         if self._subschemas > MAX_SUBSCHEMAS:
             raise SchemaError(at, via, f"is past the limit of {MAX_SUBSCHEMAS} subschemas")
-        if depth > MAX_DEPTH:
+        if place.depth > MAX_DEPTH:
             raise SchemaError(at, via, f"is past the limit of {MAX_DEPTH} levels")
         if isinstance(schema, bool):
             return schema
         if not isinstance(schema, dict):
             raise SchemaError(at, via, "needs a schema here: an object, true or false")
-        rebased = rebased or (at != "" and _has_own_base(schema))
         # Serialisers write null for a keyword that is not set.
         given = {k: v for k, v in schema.items() if v is not None or k == "const"}
-        clean = self._types(given, at) | self._limits(given, at) | self._values(given, at)
-        for keyword, value in given.items():
-            applies = _REFUSED.get(keyword, set()).intersection(clean.get("type", TYPES))
-            if applies and _constrains(keyword, value):
-                raise SchemaError(at, keyword, "is not supported, so it can't be enforced")
-        clean |= self._children(given, at, depth + 1, rebased)
-        if "$ref" in given:
-            clean["$ref"] = self._reference(given["$ref"], at, rebased)
-        self._pointers[id(clean)] = at
-        return clean
+        if draft <= 7 and "$ref" in given:
+            given = {"$ref": given["$ref"]}  # those drafts say to ignore the rest
+        if place.depth:  # the target of a reference has been entered already
+            place = place._replace(resolver=self._references.enter(given, place.resolver, at))
+        later = {key: given.pop(key) for key in _SINCE if key in given and _SINCE[key] > draft}
+        clean = self._clean(given, place)
+        if later:
+            # Its author meant it, and a validator ignores it. It is enforced, but never relied
+            # on to make a subschema fail, which suits both.
+            clean["$also"] = self._share(self._clean(later, place), at)
+        return self._share(clean, at)
 
-    def _types(self, schema: dict[str, Any], at: str) -> dict[str, Any]:
-        if "type" not in schema:
-            return {}
-        types = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
-        if not types or any(name not in TYPES for name in types):
-            raise SchemaError(at, "type", f"must be one or more of {', '.join(TYPES)}")
-        return {"type": list(dict.fromkeys(types))}
+    def _share(self, clean: Part, at: str, keyword: str | None = None) -> Subschema:
+        """Equal subschemas become one object, and so are worked on once."""
+        if not clean:
+            return True
+        key = tuple((name, _key(value)) for name, value in clean.items())
+        if key not in self._shared:
+            self._shared[key] = self._document.place(clean, at, keyword)
+        return self._shared[key]
 
-    def _limits(self, schema: dict[str, Any], at: str) -> dict[str, Any]:
-        clean: dict[str, Any] = {}
-        for keyword in _COUNTS:
-            if keyword in schema:
-                count = schema[keyword]
-                if not _is_number(count) or count < 0 or count != int(count):
-                    raise SchemaError(at, keyword, "must be a whole number, 0 or more")
-                clean[keyword] = min(int(count), 2**53)
-        for inclusive, exclusive in _BOUNDS.items():
-            bounds = {key: schema[key] for key in (inclusive, exclusive) if key in schema}
-            # Draft 4 and OpenAPI 3.0 write exclusiveness as a flag on the other keyword.
-            is_flag = isinstance(bounds.get(exclusive), bool)
-            if is_flag and bounds.pop(exclusive) and inclusive in bounds:
-                bounds = {exclusive: bounds[inclusive]}
-            for keyword, bound in bounds.items():
-                if not _is_number(bound):
-                    raise SchemaError(at, keyword, "must be a finite number")
-            clean |= bounds
-        return clean
+    def _clean(self, given: Part, place: _Place) -> Part:
+        at = place.at
+        for keyword in _DRAFT_3:
+            if keyword in given:
+                raise SchemaError(at, keyword, "is from draft 3, which is not supported")
+        clean = self._assertions.read(given, at) | self._children(given, place)
+        if place.is_test and "properties" in clean:
+            clean["$test"] = True
+        more = []
+        for keyword in REFERENCES:
+            if keyword in given:
+                reference = {"$ref": self._reference(keyword, given[keyword], place)}
+                more.append(self._share(reference, at, None if keyword == "$ref" else keyword))
+        if "const" in clean:
+            more.append(self._fixed([clean.pop("const")], at, "const"))
+        if any(isinstance(value, list | dict) for value in clean.get("enum", ())):
+            more.append(self._fixed(clean.pop("enum"), at, "enum"))
+        if len(more) == 1 and not clean and isinstance(more[0], dict):
+            return more[0]
+        return clean | ({"allOf": [*more, *clean.get("allOf", ())]} if more else {})
 
-    def _values(self, schema: dict[str, Any], at: str) -> dict[str, Any]:
-        clean = {key: v for key, v in schema.items() if key in ("enum", "const", "required")}
-        if not isinstance(clean.get("enum", []), list):
-            raise SchemaError(at, "enum", "must be a list")
-        if "required" in clean:
-            names = clean["required"]
-            if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-                raise SchemaError(at, "required", "must be a list of property names")
-            clean["required"] = list(dict.fromkeys(names))
-        for keyword, value in clean.items():
-            self._check_literal(value, at, keyword, 0)
-        return clean
+    def _fixed(self, values: list[Any], at: str, keyword: str) -> Subschema:
+        """Arrays and objects as the schemas that only they satisfy."""
+        scalars = [value for value in values if not isinstance(value, list | dict)]
+        options: list[Part] = [{"enum": scalars}] if scalars else []
+        for value in values:
+            if isinstance(value, list):
+                items = [self._fixed([item], at, keyword) for item in value]
+                size = {"type": ["array"], "minItems": len(value), "maxItems": len(value)}
+                options.append(size | {"prefixItems": items} if items else size)
+            elif isinstance(value, dict):
+                members = {key: self._fixed([item], at, keyword) for key, item in value.items()}
+                shape = {"type": ["object"], "properties": members, "required": list(value)}
+                options.append(shape | {"additionalProperties": False})
+        shared = [self._share(option, at, keyword) for option in options]
+        return shared[0] if len(shared) == 1 else self._share({"anyOf": shared}, at, keyword)
 
-    def _check_literal(self, value: object, at: str, keyword: str, depth: int) -> None:
-        self._literals += keyword in ("enum", "const") and depth > 0
-        if self._literals > MAX_LITERALS:
-            raise SchemaError(at, keyword, f"is past the limit of {MAX_LITERALS} fixed values")
-        if depth > MAX_DEPTH:
-            raise SchemaError(at, keyword, f"is past the limit of {MAX_DEPTH} levels")
-        if isinstance(value, str):
-            self._literal_chars += len(value)
-            if self._literal_chars > MAX_LITERAL_CHARS:
-                limit = f"{MAX_LITERAL_CHARS} characters of names and fixed values"
-                raise SchemaError(at, keyword, f"is past the limit of {limit}")
-            if _SURROGATE.search(value):
-                raise SchemaError(at, keyword, "holds a lone surrogate, which UTF-8 can't carry")
-        elif isinstance(value, list):
-            for item in value:
-                self._check_literal(item, at, keyword, depth + 1)
-        elif isinstance(value, dict) and all(isinstance(key, str) for key in value):
-            self._check_literal([*value, *value.values()], at, keyword, depth)
-        elif not (value is None or isinstance(value, bool) or _is_number(value)):
-            raise SchemaError(at, keyword, "holds a value that is not JSON")
+    def _children(self, schema: Part, place: _Place) -> Part:
+        at = place.at
 
-    def _children(
-        self, schema: dict[str, Any], at: str, depth: int, rebased: bool
-    ) -> dict[str, Any]:
-        def read(child: object, keyword: str, *name: object) -> Subschema:
-            return self._read(child, _child(at, keyword, *name), keyword, depth, rebased)
+        def read(value: object, keyword: str, *name: object) -> Subschema:
+            is_test = place.is_test or keyword in _TESTS
+            inner = _Place(child(at, keyword, *name), place.resolver, place.depth + 1, is_test)
+            return self._read(value, inner, keyword)
 
-        if isinstance(schema.get("items"), list):
-            raise SchemaError(at, "items", "is not supported as a list, so it can't be enforced")
-        clean: dict[str, Any] = {
-            keyword: read(schema[keyword], keyword)
-            for keyword in ("items", "additionalProperties")
-            if keyword in schema
+        def members(keyword: str) -> Part:
+            found = schema.get(keyword, {})
+            if not isinstance(found, dict) or not all(isinstance(key, str) for key in found):
+                raise SchemaError(at, keyword, "must be an object")
+            self._assertions.names(list(found), at, keyword)
+            return found
+
+        written = {keyword: keyword for keyword in (*SINGLES, *LISTS)}
+        if isinstance(schema.get("items"), list):  # a tuple, before draft 2020-12
+            written |= {"prefixItems": "items", "items": "additionalItems"}
+        clean: Part = {
+            k: read(schema[written[k]], written[k]) for k in SINGLES if written[k] in schema
         }
-        if "properties" in schema:
-            members = schema["properties"]
-            if not isinstance(members, dict) or not all(isinstance(key, str) for key in members):
-                raise SchemaError(at, "properties", "must be an object")
-            self._check_literal(list(members), at, "properties", 0)
-            clean["properties"] = {key: read(s, "properties", key) for key, s in members.items()}
-        if "anyOf" in schema:
-            if not isinstance(schema["anyOf"], list) or not schema["anyOf"]:
-                raise SchemaError(at, "anyOf", "must be a list of one or more schemas")
-            clean["anyOf"] = [read(s, "anyOf", index) for index, s in enumerate(schema["anyOf"])]
+        for keyword in LISTS:
+            if (name := written[keyword]) in schema:
+                may_be_empty = keyword in ("allOf", "prefixItems")
+                if not isinstance(schema[name], list) or not (schema[name] or may_be_empty):
+                    raise SchemaError(at, name, "must be a list of one or more schemas")
+                if schema[name]:
+                    clean[keyword] = [read(s, name, index) for index, s in enumerate(schema[name])]
+        for keyword in MAPS:
+            if keyword in schema:
+                clean[keyword] = {key: read(s, keyword, key) for key, s in members(keyword).items()}
+        if "patternProperties" in clean:
+            with pattern_errors(at, "patternProperties"):
+                rules = [(parse(text), s) for text, s in clean["patternProperties"].items()]
+                clean["patternProperties"] = {}
+                for pattern, rule in rules:
+                    automaton_of(pattern)
+                    self._add(clean["patternProperties"], pattern, rule, at)
+        for keyword in ("dependentRequired", "dependencies"):
+            for key, needed in members(keyword).items():
+                if keyword == "dependencies" and not isinstance(needed, list):
+                    rule = read(needed, keyword, key)
+                else:
+                    names = self._assertions.names(needed, at, keyword)
+                    rule = self._share({"required": names}, at, keyword)
+                self._add(clean.setdefault("dependentSchemas", {}), key, rule, at)
         return clean
 
-    def _reference(self, reference: object, at: str, rebased: bool) -> str:
-        if not isinstance(reference, str) or not re.match("#(/|$)", reference):
-            raise SchemaError(at, "$ref", "must be a JSON pointer into this schema, like #/$defs/x")
-        if rebased:
-            raise SchemaError(at, "$ref", "is not supported under a nested '$id'")
-        pointer = unquote(reference[1:])
-        if pointer not in self._names:
-            target: Any = self._schema
-            for name in pointer.split("/")[1:]:
-                name = name.replace("~1", "/").replace("~0", "~")
-                if isinstance(target, list):
-                    target = {str(index): item for index, item in enumerate(target)}
-                if not isinstance(target, dict) or name not in target:
-                    raise SchemaError(at, "$ref", f"points to nothing: {reference}")
-                target = target[name]
-                rebased = rebased or _has_own_base(target)
-            if not isinstance(target, dict | bool):
-                raise SchemaError(at, "$ref", f"does not point to a schema: {reference}")
-            self._names[pointer] = str(len(self._names))
-            self._queue.append((target, pointer, rebased))
-        return f"#/$defs/{self._names[pointer]}"
+    def _add(self, rules: dict[Any, Subschema], key: object, rule: Subschema, at: str) -> None:
+        rules[key] = self._share({"allOf": [rules[key], rule]}, at) if key in rules else rule
+
+    def _reference(self, keyword: str, reference: object, place: _Place) -> str:
+        target = self._references.follow(keyword, reference, place.resolver, place.at)
+        key = id(target.schema), target.scope, place.is_test
+        if key not in self._names:
+            self._names[key] = len(self._queue)
+            inner = _Place(target.pointer, target.resolver, 0, place.is_test)
+            self._queue.append((target.schema, inner))
+        return f"#/$defs/{self._names[key]}"
+
+    def _height(self, schema: Subschema, depth: int) -> int:
+        """How many subschemas apply to one value in a row. A loop would never end."""
+        if isinstance(schema, bool):
+            return 0
+        if id(schema) not in self._heights and depth <= 2 * MAX_DEPTH:
+            inner = [
+                *self._document.conjuncts(schema),
+                *schema.get("dependentSchemas", {}).values(),
+            ]
+            inner += [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+            inner += [schema[k] for k in ("not", "if", "then", "else", "$also") if k in schema]
+            self._heights[id(schema)] = 3 * MAX_DEPTH  # for a loop to find
+            below = max((self._height(one, depth + 1) for one in inner), default=0)
+            self._heights[id(schema)] = below + 1
+        height = self._heights.get(id(schema), 3 * MAX_DEPTH)
+        if height > 2 * MAX_DEPTH and ("$ref" in schema or not depth):
+            reason = "leads back to itself, or too far, without describing a value"
+            raise self._document.error(schema, "$ref", reason)
+        return height

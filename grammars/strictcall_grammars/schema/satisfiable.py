@@ -2,84 +2,131 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import count
 
+from strictcall_grammars.schema.document import Document, Part
 from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.grid import EXACT
 from strictcall_grammars.schema.nodes import (
     IMPOSSIBLE,
     MAX_VALUE_DEPTH,
     NOTHING,
     Array,
+    Choice,
     Node,
+    Number,
     Object,
+    String,
     Value,
 )
-from strictcall_grammars.schema.reader import Document
 
+UNSATISFIABLE = "can't be satisfied by any value"
 # The guard counts a call's wrapper, a list and an object, towards the depth.
 _MAX_ROOT_DEPTH = MAX_VALUE_DEPTH - 2
+_MAX_COUNTED = 10_000
 _NARROWING = (
-    *("enum", "const", "minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"),
-    *("minLength", "minItems", "required", "anyOf", "$ref", "type"),
+    *("not", "oneOf", "enum", "multipleOf", "minimum", "exclusiveMinimum", "maximum"),
+    *("exclusiveMaximum", "pattern", "format", "minLength", "contains", "uniqueItems", "minItems"),
+    *("minProperties", "maxProperties", "if", "required", "anyOf", "$ref", "allOf", "type"),
 )
 
 
-def _needs(node: Node) -> list[Value]:
-    """The values that every instance of `node` holds."""
+def _size(node: Node, enough: int, levels: int) -> int:
+    """How many distinct values `node` has, counting up to `enough`. Never too few."""
+    if isinstance(node, Choice):
+        return len(node.values)
+    if isinstance(node, String):
+        return node.size(enough)
+    if isinstance(node, Number):
+        points = {span.low for span in node.whole + node.real if span.low == span.high}
+        wide = [(s, s.step or 1) for s in node.whole] + [(s, s.step) for s in node.real]
+        return len(points) + sum(
+            int(EXACT.divide(EXACT.subtract(span.high, span.low), step)) + 1 if step else enough
+            for span, step in wide
+            if span.low < span.high
+        )
+    if isinstance(node, Array):
+        return 1 if node.max_items == 0 else enough
     if isinstance(node, Object):
-        return [value for key, value in node.properties.items() if key in node.required]
-    if not isinstance(node, Array):
-        return []
-    if node.max_items is not None and node.max_items < node.min_items:
-        return [NOTHING]
-    return [node.item(index) for index in range(min(node.min_items, len(node.prefix) + 1))]
+        if not levels or any(value.options for value in node.others.values()):
+            return enough
+        return math.prod(
+            sum(_size(one, enough, levels - 1) for one in value.options)
+            + (key not in node.required)
+            for key, value in node.properties.items()
+        )
+    return 1
+
+
+def _has_instance(node: Array | Object) -> bool:
+    """From the values that are known to be possible so far."""
+    if isinstance(node, Array):
+        if node.unique and node.min_items > 1:
+            enough = min(node.min_items, _MAX_COUNTED)
+            options = {option for value in node.values() for option in value.options}
+            if sum(_size(option, enough, 2) for option in options) < enough:
+                return False
+        return node.can_complete(0, (0,) * len(node.tallies))
+    if not all(node.properties[key].is_possible for key in node.required):
+        return False
+    if least := min(node.min_members, _MAX_COUNTED):
+        named = sum(value.is_possible for value in node.properties.values())
+        others = sum(keys.size(least) for keys, value in node.others.items() if value.is_possible)
+        if named + others < least or (node.max_members is not None and node.max_members < least):
+            return False
+    return node.can_complete(frozenset(), node.clauses)
 
 
 def prune(values: Sequence[Value]) -> None:
     """Sets every depth, shallowest first, and drops the options that have no finite instance."""
-    waiting: dict[Value, list[tuple[Value, Node]]] = defaultdict(list)
-    missing: dict[Node, int] = {}
-    ready: deque[tuple[Value, int]] = deque()
+    owners: dict[Array | Object, Value] = {}
+    parents: dict[Value, list[Array | Object]] = defaultdict(list)
     for value in values:
         for node in value.options:
-            if needs := set(_needs(node)):
-                missing[node] = len(needs)
-                for need in needs:
-                    waiting[need].append((value, node))
-            elif isinstance(node, Array | Object):
-                node.depth = 1
-                ready.append((value, 1))
+            if isinstance(node, Array | Object):
+                owners[node] = value
+                for child in node.values():
+                    parents[child].append(node)
             else:
-                ready.appendleft((value, 0))
-    while ready:
-        value, depth = ready.popleft()
-        if value.depth != IMPOSSIBLE:
-            continue
-        value.depth = depth
-        for parent, node in waiting[value]:
-            missing[node] -= 1
-            if not missing[node]:
-                node.depth = depth + 1
-                ready.append((parent, depth + 1))
+                value.depth = 0
+    waiting = list(owners)
+    for depth in count(1):
+        found = [node for node in waiting if node.depth == IMPOSSIBLE and _has_instance(node)]
+        if not found:
+            break
+        fresh = {owners[node] for node in found if not owners[node].is_possible}
+        for one in (*found, *fresh):
+            one.depth = depth
+        waiting = list({node for value in fresh for node in parents[value]})
     for value in values:
-        if value.depth != IMPOSSIBLE:  # `blame` reads the options of the others
-            value.options = tuple(n for n in dict.fromkeys(value.options) if n.depth != IMPOSSIBLE)
+        if value.is_possible:  # `blame` reads the options of the others
+            value.options = tuple(node for node in value.options if node.depth != IMPOSSIBLE)
+
+
+def _needs(node: Node) -> list[Value]:
+    """Values that every instance of `node` holds."""
+    if isinstance(node, Object):
+        return [value for key, value in node.properties.items() if key in node.required]
+    if isinstance(node, Array) and not node.tallies:
+        return list(node.values())[: node.min_items]
+    return []
 
 
 def blame(
-    root: Value, sources: Mapping[Value, Sequence[dict[str, Any]]], document: Document
+    root: Value, sources: Mapping[Value, Sequence[Part]], document: Document
 ) -> SchemaError | None:
     """Why nothing satisfies `root`, found by following required members to the innermost cause."""
     if root.depth <= _MAX_ROOT_DEPTH:
         return None
-    if root.depth != IMPOSSIBLE:
+    if root.is_possible:
         return SchemaError("", "required", f"forces more than {_MAX_ROOT_DEPTH} levels of nesting")
     value, visited = root, {root, NOTHING}
     while len(value.options) == 1:
         needs = _needs(value.options[0])
-        cause = next((v for v in needs if v.depth == IMPOSSIBLE and v not in visited), None)
+        cause = next((v for v in needs if not v.is_possible and v not in visited), None)
         if cause is None:
             break
         value = cause
@@ -87,4 +134,4 @@ def blame(
     parts = sources.get(value, ())
     part, keyword = next(((p, k) for k in _NARROWING for p in parts if k in p), ({}, "type"))
     needed = " (a tool's arguments must be an object)" if (value, keyword) == (root, "type") else ""
-    return SchemaError(document.pointer(part), keyword, f"can't be satisfied by any value{needed}")
+    return document.error(part, keyword, UNSATISFIABLE + needed)

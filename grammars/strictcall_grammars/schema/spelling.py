@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import re
 from bisect import bisect_left
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\.")
 
@@ -13,6 +15,8 @@ _ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\.")
 def spellings(text: str) -> list[str]:
     """`text` as JSON, plainest first: raw or with \\u escapes in either case, and with \\/."""
     escaped = json.dumps(text)
+    if "\\" not in escaped and "/" not in text:
+        return [escaped]
     upper = _ESCAPE.sub(lambda match: f"\\u{match[1].upper()}" if match[1] else match[0], escaped)
     forms = [json.dumps(text, ensure_ascii=False), escaped, upper]
     return list(dict.fromkeys(forms + [form.replace("/", "\\/") for form in forms]))
@@ -23,11 +27,25 @@ class Literals:
 
     def __init__(self, values: tuple[str, ...]) -> None:
         self.values = {form[1:].encode(): value for value in values for form in spellings(value)}
+        self.strings = frozenset(values)
         self._sorted = sorted(self.values)
 
     def has_prefix(self, prefix: bytes) -> bool:
         index = bisect_left(self._sorted, prefix)
         return index < len(self._sorted) and self._sorted[index].startswith(prefix)
+
+    def continuations(self, prefix: bytes, longest: int) -> Iterator[bytes]:
+        """Each text of up to `longest` bytes that may follow `prefix` before the closing quote."""
+        previous = b""
+        for raw in islice(self._sorted, bisect_left(self._sorted, prefix), None):
+            if not raw.startswith(prefix):
+                return
+            rest = raw[len(prefix) : -1][:longest]
+            for end in range(len(rest), 0, -1):
+                if previous.startswith(rest[:end]):
+                    break
+                yield rest[:end]
+            previous = rest
 
 
 @lru_cache(maxsize=512)

@@ -9,7 +9,10 @@ from typing import Any
 import jsonschema_rs
 
 from strictcall_grammars.schema.bounds import LARGEST
-from strictcall_grammars.schema.reader import Document
+from strictcall_grammars.schema.document import Document
+from strictcall_grammars.strings.syntax import Group, spell
+
+_REGEX_BYTES = 64 << 20
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -26,10 +29,26 @@ def _finite(text: str) -> Decimal:
     return number
 
 
+def standard_form(document: Document) -> Any:
+    """As a JSON Schema that any validator reads."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {plain(key): plain(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return spell(value) if isinstance(value, Group) else value
+
+    return {"$ref": "#/$defs/0", "$defs": plain(document.definitions)}
+
+
 class Validator:
-    def __init__(self, document: Document) -> None:
+    def __init__(self, schema: Any) -> None:
         self._validator = jsonschema_rs.Draft202012Validator(
-            document.as_json_schema(), offline=True
+            schema,
+            validate_formats=True,
+            offline=True,
+            pattern_options=jsonschema_rs.FancyRegexOptions(size_limit=_REGEX_BYTES),
         )
 
     def fault(self, text: str) -> str | None:

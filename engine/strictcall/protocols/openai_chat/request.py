@@ -128,7 +128,7 @@ class ChatRequest(BaseModel):
         except ValidationError as error:
             raise _refusal(error) from None
 
-    def to_conversation(self, model_thinks: bool) -> Conversation:
+    def to_conversation(self, thinking_modes: frozenset[bool]) -> Conversation:
         if self.tools and self.functions:
             raise RequestError("give either 'tools' or 'functions', not both", "functions")
         if self.top_logprobs and not self.logprobs:
@@ -146,7 +146,7 @@ class ChatRequest(BaseModel):
             self.max_completion_tokens or self.max_tokens,
             self.stop,
             self.top_logprobs if self.logprobs else None,
-            self._thinking_option(model_thinks) | self.chat_template_kwargs,
+            self._thinking_option(thinking_modes) | self.chat_template_kwargs,
             self.constrain,
         )
 
@@ -183,15 +183,16 @@ class ChatRequest(BaseModel):
         schema: JsonSchema = named.body
         return schema
 
-    def _thinking_option(self, model_thinks: bool) -> dict[str, Any]:
+    def _thinking_option(self, thinking_modes: frozenset[bool]) -> dict[str, Any]:
         if self.thinking:
             field, wanted = "thinking", self.thinking.type == "enabled"
         elif self.reasoning_effort:
             field, wanted = "reasoning_effort", self.reasoning_effort not in ("none", "minimal")
         else:
             return {}
-        if wanted and not model_thinks:
-            raise RequestError(f"'{field}' is not supported: this model does not reason", field)
+        if wanted not in thinking_modes:
+            habit = "does not reason" if wanted else "always reasons"
+            raise RequestError(f"'{field}' can't be honoured: this model {habit}", field)
         return {"enable_thinking": wanted}
 
 

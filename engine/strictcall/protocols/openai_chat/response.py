@@ -63,6 +63,7 @@ class ChatResponse:
             "model": model,
         }
         self._calls: Counter[int] = Counter()
+        self._has_output: set[int] = set()
         self._usages: list[Usage] = []
 
     def completion(self, replies: Sequence[Reply]) -> Json:
@@ -85,6 +86,8 @@ class ChatResponse:
     def chunk(self, index: int, event: Event) -> Json:
         if isinstance(event, ReasoningDelta):
             return self._delta(index, {"reasoning_content": event.text})
+        if isinstance(event, TextDelta | ToolCall):
+            self._has_output.add(index)
         if isinstance(event, TextDelta):
             return self._delta(
                 index, {"content": event.text}, logprobs=self._logprobs(event.logprobs)
@@ -96,7 +99,8 @@ class ChatResponse:
             call = {"index": self._calls[index] - 1} | _tool_call(event)
             return self._delta(index, {"tool_calls": [call]})
         self._usages.append(event.usage)
-        return self._delta(index, {}, finish_reason=self._reason(event.reason))
+        last = {} if index in self._has_output else {"content": ""}
+        return self._delta(index, last, finish_reason=self._reason(event.reason))
 
     def last_chunks(self) -> Iterator[Json]:
         if self._request.stream_options.include_usage:

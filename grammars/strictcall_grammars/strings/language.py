@@ -1,0 +1,104 @@
+"""The strings that one branch of a schema admits, and what can still follow a prefix."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+from strictcall_grammars.strings.automaton import ANYTHING, NEVER, Automaton
+from strictcall_grammars.strings.syntax import Ranges
+
+
+@dataclass(eq=False)
+class String:
+    """A prefix is known by its automaton state and its length. Its `text` matters only beside
+    `excluded` and `avoid`, the strings that are ruled out one by one, and is None otherwise."""
+
+    min_length: int = 0
+    max_length: int | None = None
+    automaton: Automaton = ANYTHING
+    excluded: frozenset[str] = frozenset()
+    depth: int = 0
+
+    @cached_property
+    def is_endless(self) -> bool:
+        """Whether any text may follow any prefix."""
+        return self.automaton.takes_all and self.max_length is None
+
+    @cached_property
+    def longest_excluded(self) -> int:
+        return max(map(len, self.excluded), default=-1)
+
+    def room(self, length: int) -> int:
+        return NEVER - 1 if self.max_length is None else self.max_length - length
+
+    def ends(self, state: int, length: int) -> bool:
+        is_in_bounds = length >= self.min_length and self.room(length) >= 0
+        return is_in_bounds and bool(self.automaton.accepting[state])
+
+    def has(self, text: str) -> bool:
+        state = self.automaton.run(self.automaton.start, text)
+        return text not in self.excluded and self.ends(state, len(text))
+
+    def _can_end(self, state: int, length: int) -> bool:
+        need = max(0, self.min_length - length)
+        return bool(self.automaton.shortest(state, need) <= self.room(length))
+
+    def blocked(self, text: str | None, avoid: Collection[object]) -> set[str]:
+        """The ruled-out strings that could leave `text` with no way on, each without `text`."""
+        if text is None or self.is_endless:
+            return set()
+        ruled_out = chain(self.excluded, avoid)
+        return {s[len(text) :] for s in ruled_out if isinstance(s, str) and s.startswith(text)}
+
+    def is_alive(
+        self, state: int, length: int, text: str | None, avoid: Collection[object]
+    ) -> bool:
+        """Whether some admitted string starts with this prefix."""
+        if self.is_endless:
+            return True
+        if not self._can_end(state, length):
+            return False
+        rests = self.blocked(text, avoid)
+        if not rests or self.count(state, length, len(rests) + 1) > len(rests):
+            return True
+        lost = sum(self.ends(self.automaton.run(state, r), length + len(r)) for r in rests)
+        return self.count(state, length, lost + 1) > lost
+
+    def can_take(
+        self, codes: Ranges, state: int, length: int, text: str | None, avoid: Collection[object]
+    ) -> bool:
+        """Whether the prefix stays alive after one of `codes`."""
+        for span in (span for low, high in codes for span in self.automaton.spans(low, high)):
+            target = self.automaton.step(state, span[0])
+            if self._can_end(target, length + 1) and any(
+                self.is_alive(target, length + 1, None if text is None else text + chr(code), avoid)
+                for code in span
+            ):
+                return True
+        return False
+
+    def count(self, state: int, length: int, enough: int) -> int:
+        """How many completions there are, ruled out or not, counting up to `enough`."""
+        found, paths = 0, Counter([state] if self._can_end(state, length) else [])
+        while paths and found + paths.total() < enough:
+            found += sum(n for state, n in paths.items() if self.ends(state, length))
+            length, longer = length + 1, Counter[int]()
+            for state, n in paths.items():
+                row = self.automaton.table[state].tolist()
+                for target, size in zip(row, self.automaton.class_sizes, strict=True):
+                    if target and self._can_end(target, length):
+                        longer[target] += n * size
+            paths = longer
+        return min(found + paths.total(), enough)
+
+    def size(self, enough: int) -> int:
+        """How many strings are admitted, counting up to `enough`."""
+        start = self.automaton.start
+        if self.count(start, 0, enough + len(self.excluded)) == enough + len(self.excluded):
+            return enough
+        lost = sum(self.ends(self.automaton.run(start, text), len(text)) for text in self.excluded)
+        return self.count(start, 0, enough + lost) - lost
