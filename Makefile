@@ -33,7 +33,7 @@ bench-schemas: .venv/testing
 	$(BIN)/strictcall bench schemas "$(DATA)" --model .venv/qwen-vocabulary $(ARGS)
 
 fuzz: .venv/testing
-	EXAMPLES_SCALE=20 $(BIN)/pytest tests/grammars/test_generated_schemas.py
+	ulimit -v 8000000 && EXAMPLES_SCALE=20 $(BIN)/pytest tests/grammars/test_generated_schemas.py
 
 .venv/serving: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

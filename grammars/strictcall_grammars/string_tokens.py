@@ -94,8 +94,7 @@ class StringTokens:
 
     def reading(self, node: String, state: int, length: int) -> Reading:
         automaton, need, room = node.automaton, max(0, node.min_length - length), node.room(length)
-        # No shortest completion is longer than this, so more room makes no difference.
-        is_ample = room > len(self._columns) + need + len(automaton.table)
+        is_ample = node.is_ample(length, len(self._columns))
         if automaton.takes_all and is_ample:
             need = min(need, len(self._columns) + 1)
         return self._readings(automaton, state, need, NEVER - 1 if is_ample else room)

@@ -7,14 +7,15 @@ import random
 from functools import lru_cache
 
 import numpy as np
-import numpy.typing as npt
 
 from strictcall_grammars.constraint import Constraint
+from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import QUOTE, WHITESPACE, InNumber, InString, State
 from strictcall_grammars.phases import InJson
 from strictcall_grammars.schema.errors import DeadEndError
+from strictcall_grammars.schema.spelling import Literals, literals
 from strictcall_grammars.strings.syntax import LAST
-from strictcall_grammars.vocabulary import Vocabulary
+from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 MAX_TOKENS = 200_000
 _STOP = 256
@@ -25,8 +26,9 @@ class EndlessWalkError(DeadEndError):
 
 
 @lru_cache(maxsize=8)
-def _first_bytes(vocabulary: Vocabulary) -> npt.NDArray[np.int16]:
-    return np.array([text[0] if text else _STOP for text in vocabulary.texts], np.int16)
+def _by_first_byte(vocabulary: Vocabulary) -> Mask:
+    firsts = np.array([text[0] if text else _STOP for text in vocabulary.texts])
+    return np.array([vocabulary.pack(firsts == byte) for byte in range(_STOP + 1)])
 
 
 def walk(
@@ -34,28 +36,33 @@ def walk(
 ) -> str:
     """Picks a first byte by weight, then any permitted token that starts with it."""
     vocabulary = constraint.grammar.vocabulary
-    mask, first_bytes, text = np.empty_like(vocabulary.stops), _first_bytes(vocabulary), bytearray()
+    mask, by_byte, text = np.empty_like(vocabulary.stops), _by_first_byte(vocabulary), bytearray()
     while not constraint.is_stopped:
         if len(constraint.tokens) > limit:
             raise EndlessWalkError(f"a random walk did not end within {limit} tokens")
         constraint.fill_mask(mask)
-        (allowed,) = vocabulary.unpack(mask).nonzero()
-        starts = first_bytes[allowed]
-        choices = np.bincount(starts).nonzero()[0].tolist()
+        choices = np.flatnonzero((by_byte & mask).any(1)).tolist()
         state = constraint.phase.state if isinstance(constraint.phase, InJson) else None
         urge = 1 + (len(constraint.tokens) / (15 if tidy else 100)) ** 2
         if isinstance(state, InString):
             weights = _in_string(choices, state, urge, len(text) - text.rfind(b'"'), tidy)
         else:
             weights = [_outside(byte, state, urge, tidy) for byte in choices]
-        alike = allowed[starts == generator.choices(choices, weights)[0]].tolist()
-        # Left to chance, long tokens would crowd out those that spell a key or a pattern.
-        picks = generator.choices(alike, k=generator.choice([1, 64]))
-        token = min(picks, key=lambda token: len(vocabulary.texts[token]))
+        alike = vocabulary.ids(mask & by_byte[generator.choices(choices, weights)[0]])
+        token = generator.choice(alike)
+        if isinstance(state, InString) and len(alike) > 1 and generator.random() < 0.9:
+            # Left to chance, long tokens would crowd out those that spell a key or a pattern.
+            token = (
+                _shortest(vocabulary, alike) if state.fixed or generator.random() < 0.3 else token
+            )
         if not constraint.accept(token):
             raise RuntimeError("the constraint refused a token that its mask allowed")
         text += vocabulary.texts[token]
     return text.decode().strip()
+
+
+def _shortest(vocabulary: Vocabulary, tokens: list[int]) -> int:
+    return min(tokens[:64], key=lambda token: len(vocabulary.texts[token]))
 
 
 def _outside(byte: int, state: State | None, urge: float, tidy: bool) -> float:
@@ -65,19 +72,20 @@ def _outside(byte: int, state: State | None, urge: float, tidy: bool) -> float:
     if byte in b"[{":
         return 3 / urge
     if byte in WHITESPACE or (tidy and (byte in b"-.eE" or isinstance(state, InNumber))):
-        return 0.5 if byte == ord(",") else 1e-4 if tidy else 0.05
+        return 0.5 if byte == ord(",") else (1e-4 if tidy else 0.05) / urge
     return 3 if byte in b',"' else 1
 
 
 def _in_string(
     choices: list[int], state: InString, urge: float, written: int, tidy: bool
 ) -> list[float]:
-    nearer = _nearer_bytes(state)
+    nearer, wanted = _nearer_bytes(state), _missing_keys(state)
 
     def weight(byte: int) -> float:
         # Left to chance, an open object would never get its required keys.
         if state.fixed and state.fixed.has_prefix(state.raw + bytes([byte])):
-            return 1000 * urge
+            is_wanted = wanted and wanted.has_prefix(state.raw + bytes([byte]))
+            return 1000 * urge * (urge if is_wanted else 1)
         if tidy:
             plain = 1 if 97 <= byte <= 122 else 0.05 if 48 <= byte <= 57 else 0.002
             if byte == QUOTE and not state.pending:
@@ -87,6 +95,13 @@ def _in_string(
         return usual + (urge + written) * 20 / len(nearer) if byte in nearer else usual
 
     return list(map(weight, choices))
+
+
+def _missing_keys(state: InString) -> Literals | None:
+    parent = state.opening.parent
+    if not state.opening.is_key or not isinstance(parent, OpenObject):
+        return None
+    return literals(tuple(sorted(parent.entries[0][0].required - parent.seen)))
 
 
 def _nearer_bytes(state: InString) -> set[int]:

@@ -167,6 +167,11 @@ CASES = {
         quoted("abab", "ababab"),
         quoted("ab", "abababab"),
     ),
+    "a pattern that needs its last characters": (
+        pattern("abcdef$", maxLength=12),
+        quoted("123456abcdef"),
+        quoted("1234567abcdef"),
+    ),
     "a long repeat": (pattern("^[a-z ]{2,65536}$"), quoted("ab " * 900), quoted("a", "aB")),
     "a pattern in items": (
         array(pattern(r"^(\d+|k:[a-z]+)$"), minItems=1),
@@ -246,6 +251,11 @@ CASES = {
         {"allOf": [{"prefixItems": [INTEGER]}], "contains": STRING, "unevaluatedItems": False},
         ['[1,"",""]'],
         ['[1,"",1]'],
+    ),
+    "a dependency evaluates nothing in an array": (
+        {"dependentSchemas": {"a": {"items": True}}, "unevaluatedItems": False},
+        ["[]"],
+        ["[1]"],
     ),
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
+from decimal import ROUND_CEILING, Context, Decimal
 from functools import lru_cache
 
 from strictcall_grammars.schema.bounds import without
@@ -18,6 +18,7 @@ MAX_TRAILING_ZEROS = 8  # after an integer's point
 
 _MAX_EXPONENT = 10**MAX_EXPONENT_DIGITS - 1
 _ZERO = Decimal(0)
+_MANTISSA = Context(MAX_MANTISSA_DIGITS + 1, ROUND_CEILING)
 _START = re.compile(rb"(-?)(?:(0|[1-9]\d*)(?:(\.)(\d*))?(?:(?<=\d)([eE])([+-]?)(\d*))?)?")
 
 
@@ -86,7 +87,8 @@ def _magnitudes(node: Number, negative: bool) -> tuple[list[Span], list[Span]]:
 def _meets(floor: Decimal, ceiling: Decimal, span: Span, is_mantissa: bool = False) -> bool:
     """Whether `span` has a value from `floor` up to, but not including, `ceiling`."""
     if span.is_plain:
-        return floor <= span.high and ceiling > span.low
+        least = _MANTISSA.plus(max(floor, span.low)) if is_mantissa else max(floor, span.low)
+        return least <= span.high and least < ceiling
     values = (value for value in span.examples(floor, ceiling) if value < ceiling)
     return any(
         not is_mantissa or len(value.normalize(EXACT).as_tuple().digits) <= MAX_MANTISSA_DIGITS + 1

@@ -183,7 +183,7 @@ class InString(NamedTuple):
 
     def alike_within(self, characters: int) -> InString:
         """One state for all those that treat the next `characters` as this one does."""
-        if not self.length or any(n.room(self.length) <= characters for n, _ in self.cursors):
+        if not all(node.is_ample(self.length, characters) for node, _ in self.cursors):
             return self
         enough = max((node.min_length for node, _ in self.cursors), default=0)
         return self._replace(length=min(self.length, enough))

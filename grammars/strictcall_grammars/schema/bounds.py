@@ -48,6 +48,12 @@ def spans(schemas: Sequence[dict[str, Any]]) -> tuple[Span, Span]:
     )
 
 
+def is_past_exact(schemas: Sequence[dict[str, Any]]) -> bool:
+    """Whether bounds leave only numbers so large that `spans` omits some valid ones."""
+    _, real = spans([{k: v for k, v in s.items() if k.endswith("imum")} for s in schemas])
+    return real.low >= LARGEST_EXACT or real.high <= -LARGEST_EXACT
+
+
 def without(whole: Spans, real: Spans, points: Iterable[Real]) -> tuple[Spans, Spans]:
     """Also drops the spans that are empty."""
     gaps = [(_least(_negated(p), True), _least(p, True)) for p in sorted(points, key=exact)]

@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import Any, NamedTuple, TypeAlias
 
 from strictcall_grammars.schema import unevaluated
+from strictcall_grammars.schema.bounds import is_past_exact
 from strictcall_grammars.schema.document import Document, Part, Subschema
 from strictcall_grammars.schema.members import item_rules, member_rules, required_keys
 from strictcall_grammars.schema.negation import Absent, AnyMember, Condition, Member, Negation
@@ -238,6 +239,8 @@ class Branches:
         parts = tuple(taken.values())
         types = types_of(parts)
         if next(self._scalars.nodes(parts, types), None):
+            return True
+        if ("number" in types or "integer" in types) and is_past_exact(parts):
             return True
         if "array" in types:
             least, most = limits(parts, "minItems", "maxItems")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import count
 
@@ -27,6 +27,7 @@ UNSATISFIABLE = "can't be satisfied by any value"
 # The guard counts a call's wrapper, a list and an object, towards the depth.
 _MAX_ROOT_DEPTH = MAX_VALUE_DEPTH - 2
 _MAX_COUNTED = 10_000
+_MAX_COUNTED_ITEMS = 16
 _NARROWING = (
     *("not", "oneOf", "enum", "multipleOf", "minimum", "exclusiveMinimum", "maximum"),
     *("exclusiveMaximum", "pattern", "format", "minLength", "contains", "uniqueItems", "minItems"),
@@ -49,7 +50,14 @@ def _size(node: Node, enough: int, levels: int) -> int:
             if span.low < span.high
         )
     if isinstance(node, Array):
-        return 1 if node.max_items == 0 else enough
+        if node.max_items is None or node.max_items > _MAX_COUNTED_ITEMS or not levels:
+            return 1 if node.max_items == 0 else enough
+        sizes = [
+            sum(_size(one, enough, levels - 1) for value, _ in kinds for one in value.options)
+            for kinds in node.positions
+        ]
+        sizes += sizes[-1:] * node.max_items
+        return sum(math.prod(sizes[:n]) for n in range(node.min_items, node.max_items + 1))
     if isinstance(node, Object):
         if not levels or any(value.options for value in node.others.values()):
             return enough
@@ -61,13 +69,21 @@ def _size(node: Node, enough: int, levels: int) -> int:
     return 1
 
 
+def _has_distinct(values: Sequence[Value], count: int) -> bool:
+    enough = min(count, _MAX_COUNTED)
+    options = {option for value in values for option in value.options}
+    return sum(_size(option, enough, 2) for option in options) >= enough
+
+
 def _has_instance(node: Array | Object) -> bool:
     """From the values that are known to be possible so far."""
     if isinstance(node, Array):
         if node.unique and node.min_items > 1:
-            enough = min(node.min_items, _MAX_COUNTED)
-            options = {option for value in node.values() for option in value.options}
-            if sum(_size(option, enough, 2) for option in options) < enough:
+            alike = Counter(
+                tuple(v for v, _ in kinds) for kinds in node.positions[: node.min_items]
+            )
+            needs = [(tuple(node.values()), node.min_items), *alike.items()]
+            if not all(_has_distinct(values, count) for values, count in needs):
                 return False
         return node.can_complete(0, (0,) * len(node.tallies))
     if not all(node.properties[key].is_possible for key in node.required):

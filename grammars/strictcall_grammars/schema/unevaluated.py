@@ -71,7 +71,8 @@ class Unevaluated:
             failed = self._given([self._negation.no(test)], schema.get("else", True))
             factors.append([_Case(), *passed, *failed])
         for key, rule in schema.get("dependentSchemas", {}).items():
-            factors.append([_Case(), *self._given([{"required": [key]}], rule)])
+            has_key = {"type": ["object"], "required": [key]}
+            factors.append([_Case(), *self._given([has_key], rule)])
         cases = [_Case()]
         for factor in factors:
             if len(cases) * len(factor) > _MAX_CASES:

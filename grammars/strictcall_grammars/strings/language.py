@@ -35,6 +35,12 @@ class String:
     def room(self, length: int) -> int:
         return NEVER - 1 if self.max_length is None else self.max_length - length
 
+    def is_ample(self, length: int, characters: int) -> bool:
+        """Whether `max_length` is too far off to matter to the next `characters`. No shortest
+        completion passes through a state twice, once it is long enough."""
+        need = max(0, self.min_length - length)
+        return self.room(length) > characters + need + len(self.automaton.table)
+
     def ends(self, state: int, length: int) -> bool:
         is_in_bounds = length >= self.min_length and self.room(length) >= 0
         return is_in_bounds and bool(self.automaton.accepting[state])
