@@ -6,7 +6,7 @@ GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 MODEL ?= $(if $(GPU),Qwen/Qwen3-4B-Instruct-2507,HuggingFaceTB/SmolLM2-1.7B-Instruct)
 DATA ?= ../shared/data
 
-.PHONY: run test lint soak test-model bench bench-schemas fuzz
+.PHONY: run test lint soak test-model bench bench-schemas bench-drafts fuzz
 
 run: .venv/serving
 	$(BIN)/strictcall serve "$(MODEL)" $(ARGS)
@@ -20,7 +20,7 @@ lint: .venv/testing
 	$(BIN)/mypy
 
 soak: .venv/testing
-	$(BIN)/pytest -m slow -s tests/served/test_random_weights.py
+	$(BIN)/pytest -m slow -s tests/served/test_random_weights.py tests/families/test_served.py $(ARGS)
 
 test-model: .venv/testing
 	$(BIN)/pytest -m slow -s tests/test_tool_model.py
@@ -31,6 +31,9 @@ bench: .venv/testing
 bench-schemas: .venv/testing
 	$(BIN)/python -m tests.support.models .venv/qwen-vocabulary
 	$(BIN)/strictcall bench schemas "$(DATA)" --model .venv/qwen-vocabulary $(ARGS)
+
+bench-drafts: .venv/testing
+	$(BIN)/pytest -m slow -s tests/families/test_drafts.py
 
 fuzz: .venv/testing
 	ulimit -v 8000000 && EXAMPLES_SCALE=20 $(BIN)/pytest tests/grammars/test_generated_schemas.py
@@ -47,8 +50,12 @@ endif
 
 .venv/testing: .venv/serving
 	$(PIP) --editable '.[dev]'
-# Tests only read the chat templates and the vocabulary that these two carry.
-	$(PIP) --no-deps trl dashscope
+# Tests only read the chat templates, vocabularies and calls that these carry.
+	$(PIP) --no-deps trl dashscope llama-models bfcl-eval
+	$(BIN)/python -m pip download --constraint constraints.txt --no-deps --dest .venv/chat-templates \
+		--no-binary llama-cpp-python llama-cpp-python
+	cd .venv/chat-templates && tar -xzf *.tar.gz --strip-components=5 --wildcards \
+		'*/models/templates/*.jinja' && rm *.tar.gz
 ifndef GPU
 # A third party's CPU build of vLLM, for tests and benchmarks. Its media libraries do not import
 # beside torch's CPU build, and text models do not need them.

@@ -16,7 +16,7 @@ from strictcall_grammars import DeadEndError, SchemaError
 from strictcall_grammars.compiled import value_grammar
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.guard import respell_integers
-from strictcall_grammars.narrowing import narrower_of
+from strictcall_grammars.masks import masks_of
 from strictcall_grammars.schema import load_schema
 from strictcall_grammars.vocabulary import Vocabulary, byte_vocabulary
 from strictcall_grammars.walks import EndlessWalkError, walk
@@ -80,7 +80,7 @@ def walks(data: Data, vocabularies: dict[str, Vocabulary], count: int) -> Iterat
     groups: Sequence[list[Case]] = [*data.corpora.values(), *data.tools.values()]
     cases, rows, faults = [case for group in groups for case in group], [], []
     for name, vocabulary in vocabularies.items():
-        narrower_of(vocabulary)
+        masks_of(vocabulary)
         counts = Counter[str]()
         results = capped(partial(walk_case, vocabulary, count), cases, _SECONDS)
         for case, endings in zip(

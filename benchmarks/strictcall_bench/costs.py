@@ -21,7 +21,7 @@ from strictcall_bench.tables import progress, table
 from strictcall_grammars import compile_schema
 from strictcall_grammars.formats.qwen import QWEN
 from strictcall_grammars.grammar import compile_turn
-from strictcall_grammars.narrowing import narrower_of
+from strictcall_grammars.masks import masks_of
 from strictcall_grammars.vocabulary import Vocabulary
 
 _SECONDS = 30
@@ -115,7 +115,7 @@ def _compile_request(tools: Sequence[Case], vocabulary: Vocabulary) -> None:
 
 
 def caching(data: Data, vocabulary: Vocabulary) -> Iterator[str]:
-    narrower_of(vocabulary)
+    masks_of(vocabulary)
     _compile_request([Case("start", {})], vocabulary)
     rows = []
     for name, tools in data.tools.items():

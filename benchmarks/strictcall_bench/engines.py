@@ -13,7 +13,7 @@ import xgrammar
 from strictcall_grammars import SchemaError
 from strictcall_grammars.compiled import value_grammar
 from strictcall_grammars.constraint import Constraint
-from strictcall_grammars.narrowing import narrower_of
+from strictcall_grammars.masks import masks_of
 from strictcall_grammars.schema import load_schema
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
@@ -39,7 +39,7 @@ class Ours:
 
     def __init__(self, vocabulary: Vocabulary, extra_keys: bool = True) -> None:
         self._vocabulary, self._extra_keys = vocabulary, extra_keys
-        narrower_of(vocabulary)  # part of loading a vocabulary, as the others' tries are
+        masks_of(vocabulary)  # part of loading a vocabulary, as the others' tries are
 
     def compile(self, schema: Any) -> Callable[[], Matcher]:
         self._vocabulary.compiler.clear_cache()

@@ -59,6 +59,13 @@ def _exact(text: str) -> int | Decimal:
     return int(number) if number == int(number) else number
 
 
+def _with_null(schema: dict[str, Any]) -> dict[str, Any]:
+    """OpenAPI's `nullable`, which `jsonschema` does not know."""
+    if schema.get("nullable") is not True or not isinstance(kind := schema.get("type"), str | list):
+        return schema
+    return schema | {"type": [*([kind] if isinstance(kind, str) else kind), "null"]}
+
+
 def _error(schema: Any, value: Any) -> str | None:
     kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
@@ -77,8 +84,8 @@ def fault(schema: Any, text: str, as_doubles: bool = True) -> str | None:
     except ValueError as error:
         return str(error)
     with _LOCK, _specification():
-        found = _error(json.loads(written, parse_float=_exact), value)
+        found = _error(json.loads(written, parse_float=_exact, object_hook=_with_null), value)
         # As doubles, 19.99 is no multiple of 0.01.
         if found or not as_doubles or '"multipleOf"' in written:
             return found
-        return _error(schema, json.loads(text))
+        return _error(json.loads(written, object_hook=_with_null), json.loads(text))

@@ -115,11 +115,11 @@ def _ask_stock(
 ) -> Timing:
     """By ids, since stock vLLM has no tool prompt for a template without one."""
     prompter = Prompter(model)
-    ids = prompter.encode(prompter.render(conversation), conversation.messages).ids
+    ids = prompter.encode(prompter.render(conversation), conversation).ids
     request = {"prompt": ids, "return_token_ids": True}
     seconds, body = _timed(client, "/v1/completions", request, rounds)
     tokens = body["choices"][0]["token_ids"]
-    parser = Parser(plan_turn(conversation, model.format), model.vocabulary, Reasoning.OFF)
+    parser = Parser(plan_turn(conversation, model.format), model.vocabulary, Reasoning.OFF, True)
     calls = [piece for token in tokens for piece in parser.feed(token) if isinstance(piece, Call)]
     made = [(call.name, json.loads(call.arguments)) for call in calls]
     return Timing(seconds, len(ids), len(tokens), len(tokens), made)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -83,6 +84,12 @@ def serve(
     draft_tokens: Annotated[
         int, typer.Option(min=0, max=64, help="The longest draft. 0 turns drafts off.")
     ] = Config.draft_tokens,
+    tool_format: Annotated[
+        str | None, typer.Option(help="By default, recognised from the chat template.")
+    ] = None,
+    chat_template: Annotated[
+        Path | None, typer.Option(help="A Jinja file to use in place of the model's template.")
+    ] = None,
     engine_arg: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Any other vLLM engine argument. Repeatable."),
@@ -97,7 +104,15 @@ def serve(
 
     engine_args = parse_engine_args(engine_arg or ())
     config = Config(
-        model, backend, dtype, max_model_len, tensor_parallel_size, draft_tokens, engine_args
+        model,
+        backend,
+        dtype,
+        max_model_len,
+        tensor_parallel_size,
+        draft_tokens,
+        engine_args,
+        tool_format,
+        chat_template,
     )
     try:
         run.serve(config, host, port, served_model_name or [model], api_key or ())

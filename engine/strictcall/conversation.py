@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 JsonSchema: TypeAlias = Mapping[str, Any] | bool
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ class Conversation:
     top_logprobs: int | None = None  # None for no logprobs, 0 for the chosen tokens' alone
     template_options: Mapping[str, Any] = field(default_factory=dict)
     constrain: bool = True
+    thinking: bool | None = None  # None leaves it to `reasoning_effort`, and then to the model
+    reasoning_effort: Effort | None = None
+    reasoning_budget: int | None = None  # in tokens
 
 
 @dataclass(frozen=True)

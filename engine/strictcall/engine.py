@@ -28,8 +28,11 @@ from strictcall.model import Model, load_model
 from strictcall.prompt import Prompter
 from strictcall.reply import InvalidOutputError, ReplyReader
 from strictcall.turns import plan_turn
+from strictcall_grammars.turn import Start, Turn
 
 MAX_RESAMPLES = 2
+# A reply that must be a call or JSON keeps a quarter of its tokens for it, within these bounds.
+KEPT_FROM_REASONING = (128, 1024)
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +51,7 @@ class Engine:
     @classmethod
     def load(cls, config: Config) -> Self:
         """Downloads the model if need be and starts a backend. Raises `StartupError`."""
-        model = load_model(config.model)
+        model = load_model(config.model, config.tool_format, config.chat_template)
         return cls(model, outside_any_loop(lambda: start_backend(model, config)))
 
     def close(self) -> None:
@@ -93,16 +96,18 @@ class Engine:
             raise RequestError("a tool, a call or a template option nests too deeply") from None
         # Far too long a text is refused without the cost of tokenising it.
         self._room_after(len(text) // self.model.vocabulary.longest, "at least ")
-        prompt = self._prompter.encode(text, conversation.messages)
+        prompt = self._prompter.encode(text, conversation)
         room = self._room_after(len(prompt.ids))
+        max_tokens = min(conversation.max_tokens or room, room)
         job = Job(
             prompt,
             turn,
             self._with_defaults(conversation.sampling),
-            min(conversation.max_tokens or room, room),
+            max_tokens,
             conversation.stop,
             conversation.top_logprobs,
             conversation.constrain,
+            Start(prompt.reasoning, _reasoning_budget(conversation, turn, max_tokens)),
         )
         self.backend.check(job)
         return job
@@ -133,13 +138,10 @@ class Engine:
         while True:
             reader, has_sent = ReplyReader(job, self.model.vocabulary), False
             try:
-                async with aclosing(self.backend.generate(job)) as outputs:
-                    async for output in outputs:
-                        for event in reader.read(output):
-                            has_sent = has_sent or not isinstance(event, ReasoningDelta)
-                            yield event
-                        if reader.finish_reason or reader.declined:
-                            break
+                async with aclosing(self._read(job, reader)) as events:
+                    async for event in events:
+                        has_sent = has_sent or not isinstance(event, ReasoningDelta)
+                        yield event
             except InvalidOutputError as error:
                 self.validator_catches += 1
                 logger.error("The validator caught a fault of the masks: %s", error)
@@ -154,3 +156,28 @@ class Engine:
                 return
             # The model's way to say that no tool fits. The user still needs an answer.
             job = replace(job, turn=replace(job.turn, tools=(), has_declined=True), max_tokens=left)
+
+    async def _read(self, job: Job, reader: ReplyReader) -> AsyncGenerator[Event]:
+        """One reply. After a misstep, generation starts again from the tokens that stand."""
+        left = job.max_tokens
+        while left:
+            part = replace(job, start=replace(job.start, written=reader.resume()), max_tokens=left)
+            async with aclosing(self.backend.generate(part)) as outputs:
+                async for output in outputs:
+                    for event in reader.read(output):
+                        yield event
+                    if reader.finish_reason or reader.declined:
+                        return
+                    if reader.written:
+                        break
+                else:
+                    return
+            left = job.max_tokens - reader.usage.completion_tokens
+
+
+def _reasoning_budget(conversation: Conversation, turn: Turn, max_tokens: int) -> int | None:
+    budgets = [] if conversation.reasoning_budget is None else [conversation.reasoning_budget]
+    if turn.required or turn.answer:
+        least, most = KEPT_FROM_REASONING
+        budgets.append(max_tokens - min(max(least, max_tokens // 4), most))
+    return min(budgets, default=None)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from transformers import AutoConfig, AutoTokenizer
 
 from strictcall.conversation import Sampling
 from strictcall.errors import StartupError
-from strictcall_grammars.formats import Format, detect_format
+from strictcall.template import TEMPLATE_ERRORS, Template
+from strictcall_grammars.formats import FORMATS, Format
 from strictcall_grammars.vocabulary import Vocabulary
 
 _FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
@@ -28,25 +29,12 @@ class Model:
     config: Any
     tokenizer: Any
     vocabulary: Vocabulary
-    format: Format
+    template: Template
     sampling: Sampling  # what the model's makers recommend
 
-    @cached_property
-    def thinking_modes(self) -> frozenset[bool]:
-        """Whether the model can answer with reasoning, and whether without."""
-        markers, template = self.format.reasoning, self.tokenizer.get_chat_template()
-        if not markers or not all(marker in self.vocabulary.reserved for marker in markers):
-            return frozenset([False])
-        if "enable_thinking" in template:
-            return frozenset([False, True])
-        prompt = self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": ""}], add_generation_prompt=True, tokenize=False
-        )
-        return frozenset([prompt.rstrip().endswith(markers[0])])
-
     @property
-    def thinks(self) -> bool:
-        return True in self.thinking_modes
+    def format(self) -> Format:
+        return self.template.format
 
 
 def _has_weights(folder: Path) -> bool:
@@ -73,24 +61,45 @@ def fetch(name: str) -> Path:
         raise StartupError(f"'{name}' is not a folder, and did not download: {cause}") from error
 
 
-def load_model(name: str) -> Model:
+def _read_template(name: str, tokenizer: Any, file: Path | None, family: str | None) -> Template:
+    if family is not None and family not in FORMATS:
+        raise StartupError(f"'{family}' is not a tool format. Choose from: {', '.join(FORMATS)}.")
+    try:
+        if file is not None:
+            tokenizer.chat_template = Path(file).expanduser().read_text("utf-8-sig")
+        if not tokenizer.chat_template:
+            raise StartupError(f"'{file or name}' has no chat template. Give one: --chat-template.")
+        template = Template(tokenizer, FORMATS[family] if family else None)
+    except (OSError, *TEMPLATE_ERRORS) as error:
+        raise StartupError(f"the chat template of '{file or name}' is unusable: {error}") from error
+    if "Hello" not in template.attempt({"role": "user", "content": "Hello"}):
+        raise StartupError(f"the chat template of '{file or name}' does not show a user's message")
+    return template
+
+
+def load_model(
+    name: str, tool_format: str | None = None, chat_template: Path | None = None
+) -> Model:
     folder = fetch(name)
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        family = detect_format(tokenizer.get_chat_template())
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, mistral_format=False
+        )
         settings = folder / "generation_config.json"
         generation = json.loads(settings.read_bytes()) if settings.exists() else {}
     except (OSError, ValueError) as error:
         raise StartupError(f"'{name}' is not a chat model that loads: {error}") from error
-    if family is None:
-        raise StartupError(
-            f"the chat template of '{name}' has a tool-call format that is not supported. "
-            "Serve a Qwen2.5, Qwen3 (not Coder) or SmolLM2 instruct model."
-        )
-    stop_ids = {tokenizer.eos_token_id, tokenizer.get_added_vocab().get(family.end_of_turn)}
+    template = _read_template(name, tokenizer, chat_template, tool_format)
     listed = generation.get("eos_token_id")
-    stop_ids |= set(listed) if isinstance(listed, list) else {listed}
-    vocabulary = Vocabulary.from_tokenizer(tokenizer, config.vocab_size, stop_ids - {None})
+    stop_ids = listed if isinstance(listed, list) else [listed]
+    vocabulary = read_vocabulary(tokenizer, template.format, config.vocab_size, stop_ids)
     recommended = {f.name: generation[f.name] for f in fields(Sampling) if f.name in generation}
-    return Model(folder, config, tokenizer, vocabulary, family, Sampling(**recommended))
+    return Model(folder, config, tokenizer, vocabulary, template, Sampling(**recommended))
+
+
+def read_vocabulary(
+    tokenizer: Any, family: Format, size: int, stop_ids: Iterable[int | None] = ()
+) -> Vocabulary:
+    stops = {tokenizer.eos_token_id, *map(tokenizer.get_added_vocab().get, family.stops), *stop_ids}
+    return Vocabulary.from_tokenizer(tokenizer, size, [i for i in stops if i is not None])

@@ -17,8 +17,16 @@ from strictcall.conversation import (
     Usage,
 )
 from strictcall_grammars.guard import respell_integers
-from strictcall_grammars.markers import partial_marker
-from strictcall_grammars.parser import Call, NoCall, Parser, Piece, Text, Thought
+from strictcall_grammars.parser import (
+    Call,
+    Forbidden,
+    Misstep,
+    NoCall,
+    Parser,
+    Piece,
+    Text,
+    Thought,
+)
 from strictcall_grammars.vocabulary import Vocabulary
 
 
@@ -31,7 +39,7 @@ class ReplyReader:
 
     def __init__(self, job: Job, vocabulary: Vocabulary) -> None:
         self._job, self._vocabulary = job, vocabulary
-        self._parser = Parser(job.turn, vocabulary, job.prompt.reasoning)
+        self._parser = Parser(job.turn, vocabulary, job.start.reasoning, not job.needs_masks)
         # A JSON answer is data, as arguments are.
         self._stop = [text for text in job.stop if text] if job.turn.answer is None else []
         self._held = ""  # may be the start of a stop string
@@ -39,7 +47,8 @@ class ReplyReader:
         self._logprobs: list[TokenLogprob] = []
         self._calls = 0
         self._tokens = self._reasoning_tokens = 0
-        self._totals = Output(())
+        self._totals = self._earlier = Output(())  # of this generation, and those before it
+        self.written: tuple[int, ...] = ()  # after a misstep, the tokens to go on from
         self.finish_reason: FinishReason | None = None
         self.declined = False  # the model answered with an empty list of calls, and nothing else
 
@@ -47,12 +56,19 @@ class ReplyReader:
     def usage(self) -> Usage:
         return Usage(
             len(self._job.prompt.ids),
-            self._totals.cached_tokens,
+            min(self._totals.cached_tokens, len(self._job.prompt.ids)),
             self._tokens,
             self._reasoning_tokens,
-            self._totals.accepted_drafts,
-            self._totals.rejected_drafts,
+            self._earlier.accepted_drafts + self._totals.accepted_drafts,
+            self._earlier.rejected_drafts + self._totals.rejected_drafts,
         )
+
+    def resume(self) -> tuple[int, ...]:
+        """Starts a generation, and gives the tokens that come before it."""
+        usage, written, self.written = self.usage, self.written, ()
+        self._earlier = Output((), (), None, 0, usage.accepted_drafts, usage.rejected_drafts)
+        self._totals = Output((), cached_tokens=usage.cached_tokens)
+        return written
 
     def read(self, output: Output) -> Iterator[Event]:
         self._totals = output
@@ -66,7 +82,7 @@ class ReplyReader:
             yield from self._events(pieces)
             if not self._parser.in_content and not self._held:
                 self._logprobs.clear()
-            if self.finish_reason or self.declined:
+            if self.finish_reason or self.declined or self.written:
                 return
         if output.finish:
             yield from self._finish(is_cut=output.finish == "length")
@@ -91,6 +107,10 @@ class ReplyReader:
             elif isinstance(piece, Call):
                 yield from self._release(len(self._held))
                 yield self._call(piece)
+            elif isinstance(piece, Forbidden):
+                raise InvalidOutputError("the reply left its grammar")
+            elif isinstance(piece, Misstep):
+                self.written = piece.written
             elif isinstance(piece, NoCall):
                 self.declined = not (self._calls or self._text or self._held)
             elif isinstance(piece, Text):
@@ -101,9 +121,7 @@ class ReplyReader:
                     yield from self._release(min(stops))
                     self.finish_reason = self._natural_reason()
                     return
-                yield from self._release(
-                    len(self._held) - len(partial_marker(self._held, self._stop))
-                )
+                yield from self._release(_start_of_partial(self._held, self._stop))
 
     def _release(self, length: int) -> Iterator[TextDelta]:
         text, self._held = self._held[:length], self._held[length:]
@@ -127,9 +145,7 @@ class ReplyReader:
     def _call(self, call: Call) -> ToolCall:
         arguments = call.arguments
         if self._job.constrain:
-            schema = dict(self._job.turn.tools).get(call.name)
-            if schema is None:
-                raise InvalidOutputError("a call names a tool that was not offered")
+            schema = dict(self._job.turn.tools)[call.name]
             arguments = respell_integers(schema.value, arguments)
             _check(f"a call to '{call.name}'", schema.validator.fault(arguments))
         self._calls += 1
@@ -140,6 +156,18 @@ class ReplyReader:
         likeliest = sorted(logprobs.items(), key=lambda pair: -pair[1])[: self._job.top_logprobs]
         top = [TokenLogprob(spellings[i], value) for i, value in likeliest if value > float("-inf")]
         return TokenLogprob(spellings[token], logprobs[token], top)
+
+
+def _start_of_partial(text: str, stops: Iterable[str]) -> int:
+    """Where the longest end of `text` starts that more text could turn into one of `stops`."""
+    start = len(text)
+    for stop in stops:
+        index = text.find(stop[0], max(0, len(text) - len(stop) + 1))
+        while 0 <= index < start and not stop.startswith(text[index:]):
+            index = text.find(stop[0], index + 1)
+        if 0 <= index < start:
+            start = index
+    return start
 
 
 def _check(subject: str, fault: str | None) -> None:

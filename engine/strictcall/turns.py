@@ -37,8 +37,12 @@ def plan_turn(conversation: Conversation, family: Format) -> Turn:
         if time.monotonic() > deadline:
             reason = f"the tools did not compile within {MAX_COMPILE_SECONDS} seconds"
             raise UnenforceableSchemaError(reason, field)
-        parameters = tool.parameters if conversation.constrain else True
-        schemas[tool.name] = _checked(parameters, True, f"tool '{tool.name}'", field)
+        try:
+            schemas[tool.name] = _checked(tool.parameters, True, f"tool '{tool.name}'", field)
+        except UnenforceableSchemaError:
+            if conversation.constrain:
+                raise
+            schemas[tool.name] = compiled(True, True)  # without masks, it only types raw values
     if unknown := [name for name in choice.names or () if name not in schemas]:
         raise RequestError(
             f"tool_choice names '{unknown[0]}', which is not in tools", "tool_choice"

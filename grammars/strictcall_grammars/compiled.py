@@ -10,7 +10,7 @@ from strictcall_grammars.grammar import Grammar
 from strictcall_grammars.guard import respell_integers
 from strictcall_grammars.schema import Schema, load_schema
 from strictcall_grammars.schema.errors import DeadEndError
-from strictcall_grammars.turn import Layout
+from strictcall_grammars.turn import Turn
 from strictcall_grammars.vocabulary import Vocabulary, byte_vocabulary
 from strictcall_grammars.walks import MAX_TOKENS, walk
 
@@ -21,7 +21,7 @@ _WALK_LIMITS = [*[5000] * 18, *[MAX_TOKENS] * 2]
 
 def value_grammar(schema: Schema, vocabulary: Vocabulary) -> Grammar:
     """For a bare JSON value, which uses none of a format's markers."""
-    return Grammar(Layout(QWEN, {}, answer=schema.value), vocabulary)
+    return Grammar(Turn(QWEN, answer=schema), vocabulary)
 
 
 class CompiledSchema:

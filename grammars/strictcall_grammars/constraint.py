@@ -6,77 +6,120 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+import numpy as np
 import xgrammar
 
+from strictcall_grammars.frames.markup import END
+from strictcall_grammars.frames.slots import Json, Prose, Raw, Thought
+from strictcall_grammars.frames.threads import Threads, expanded
 from strictcall_grammars.grammar import Grammar
-from strictcall_grammars.guard.states import InString
-from strictcall_grammars.phases import InJson, Matched, MayThink, Phase, Prose, Stopped, Thinking
+from strictcall_grammars.guard.states import InString, State
 from strictcall_grammars.schema.errors import DeadEndError
-from strictcall_grammars.spacing import may_follow, run_after
-from strictcall_grammars.turn import Reasoning
+from strictcall_grammars.spacing import may_follow, run_after, spacing_mask
+from strictcall_grammars.turn import Start
 from strictcall_grammars.vocabulary import Mask
+
+_FRESH = Start()
 
 
 class _Step(NamedTuple):
-    phase: Phase
-    matcher: xgrammar.GrammarMatcher
+    threads: Threads  # none, once the reply has ended
+    at: int = 0
+    blanks: bytes = b""  # the spacing that the reply ends in
+    matcher: xgrammar.GrammarMatcher | None = None  # of the JSON value that is being written
+    value_at: int = -1
     moved_matcher: bool = False
-    blanks: bytes = b""  # the whitespace that the reply ends in
 
 
-def _is_structure(phase: Phase) -> bool:
+def _is_structure(threads: Threads) -> bool:
     """Whether whitespace here is spacing rather than text."""
-    if isinstance(phase, InJson):
-        return not isinstance(phase.state, InString)
-    return isinstance(phase, Matched)
+    return not any(
+        isinstance(t.place, Prose) or (t.place.is_free and isinstance(t.state, InString))
+        for t in threads
+    )
 
 
 class Constraint:
-    def __init__(self, grammar: Grammar, reasoning: Reasoning = Reasoning.OFF) -> None:
+    def __init__(self, grammar: Grammar, start: Start = _FRESH) -> None:
         self.grammar = grammar
         self.tokens: list[int] = []
-        self._steps = [_Step(grammar.phases.first(reasoning), grammar.matcher())]
+        self._budget = start.reasoning_budget
+        self._steps = [_Step(self._within_budget(grammar.frames.start(start.reasoning), 0))]
+        if start.written:
+            self.accept_prefix(start.written)
+            threads = [
+                t._replace(place=t.place.firm) if isinstance(t.place, Raw) and t.place.firm else t
+                for t in self.threads
+            ]
+            self._steps[-1] = self._steps[-1]._replace(threads=threads)
 
     @property
-    def phase(self) -> Phase:
-        return self._steps[-1].phase
+    def threads(self) -> Threads:
+        return self._steps[-1].threads
+
+    @property
+    def at(self) -> int:
+        """The reply's length in bytes."""
+        return self._steps[-1].at
+
+    @property
+    def state(self) -> State | None:
+        """The guard's, in a value."""
+        return next((t.state for t in self.threads if isinstance(t.place, Json | Raw)), None)
 
     @property
     def is_stopped(self) -> bool:
-        return isinstance(self.phase, Stopped)
+        return not self.threads
+
+    def _within_budget(self, threads: Threads, at: int) -> Threads:
+        if self._budget is None or len(self.tokens) < self._budget:
+            return threads
+        thought = next((t for t in threads if isinstance(t.place, Thought)), None)
+        if thought is None:
+            return threads
+        # A closer that is plain text may have begun.
+        return [t for t in threads if t is not thought] or thought.place.exits(thought, at)
 
     def accept(self, token: int) -> bool:
         """Advances by `token`, or returns False and changes nothing."""
-        phases = self.grammar.phases
-        phase, matcher, _, blanks = self._steps[-1]
-        in_range = 0 <= token < self.grammar.vocabulary.size
-        following = phases.step(phase, token) if in_range else None
-        if following is None:
-            return False
-        if isinstance(phase, MayThink) and not isinstance(following, Thinking):
-            phase = phases.after_reasoning
-        text = self.grammar.vocabulary.texts[token]
-        if text[:1].isspace() and _is_structure(phase) and not may_follow(blanks, text):
-            return False
-        blanks = (
-            run_after(blanks, text) if text[-1:].isspace() and _is_structure(following) else b""
-        )
-        moves_matcher = isinstance(phase, Matched)
-        if moves_matcher and not matcher.accept_token(token):
-            return False
-        if isinstance(phase, Prose) and isinstance(following, Matched):
-            matcher = self.grammar.matcher()
-            if not matcher.accept_string(phases.block_start(phase, token)):
+        vocabulary = self.grammar.vocabulary
+        before, at, blanks, matcher, value_at, _ = self._steps[-1]
+        if token in vocabulary.stop_ids:
+            if not any(thread.place is END for thread in expanded(before, at)):
                 return False
-        self._steps.append(_Step(following, matcher, moves_matcher, blanks))
+            self.tokens.append(token)
+            self._steps.append(_Step((), at))
+            return True
+        if not 0 <= token < vocabulary.size:
+            return False
+        text, end = vocabulary.texts[token], at + len(vocabulary.spellings[token])
+        if text[:1].isspace() and _is_structure(before) and not may_follow(blanks, text):
+            return False
+        if not (threads := self.grammar.frames.step(before, token, at)):
+            return False
+        blanks = run_after(blanks, text) if text[-1:].isspace() and _is_structure(threads) else b""
+        step = _Step(threads, end, blanks)
+        for place, _, mark, _ in threads:
+            if isinstance(place, Json) and mark.at < end:
+                if matcher is not None and mark.at == value_at:
+                    matched = matcher if matcher.accept_token(token) else None
+                else:
+                    matched = self.grammar.matcher(place, mark, text[mark.at - at :])
+                if matched is None:
+                    return False
+                step = _Step(threads, end, blanks, matched, mark.at, matched is matcher)
+                break
         self.tokens.append(token)
+        if self._budget is not None:
+            step = step._replace(threads=self._within_budget(threads, end))
+        self._steps.append(step)
         return True
 
     def rollback(self, count: int) -> None:
         for _ in range(count):
             self.tokens.pop()
             step = self._steps.pop()
-            if step.moved_matcher:
+            if step.matcher is not None and step.moved_matcher:
                 step.matcher.rollback(1)
 
     def accept_prefix(self, tokens: Sequence[int]) -> int:
@@ -91,18 +134,11 @@ class Constraint:
 
     def fill_mask(self, mask: Mask) -> None:
         """Sets the bit of each token that may come next, and clears the others."""
-        grammar = self.grammar
-        phase, matcher, _, blanks = self._steps[-1]
-        may_think = isinstance(phase, MayThink)
-        if may_think:
-            phase = grammar.phases.after_reasoning
-        if isinstance(phase, Thinking):
-            mask[:] = grammar.reasoning_mask
-        elif isinstance(phase, Prose):
-            mask[:] = grammar.prose_mask(phase)
-        elif isinstance(phase, Matched):
-            grammar.fill_matched(phase, blanks if _is_structure(phase) else None, matcher, mask)
-        else:
+        threads, at, blanks, matcher, _, _ = self._steps[-1]
+        if not threads:
             raise DeadEndError("the reply has ended")
-        if may_think and grammar.phases.markers.think_id is not None:
-            mask |= grammar.vocabulary.mask_of([grammar.phases.markers.think_id])
+        self.grammar.fill_mask(threads, at, matcher, mask)
+        if _is_structure(threads):
+            mask &= spacing_mask(self.grammar.vocabulary, blanks)
+        if not np.count_nonzero(mask):
+            raise DeadEndError("no token can continue the reply")

@@ -2,91 +2,100 @@
 
 from __future__ import annotations
 
-from functools import cached_property, lru_cache
+from collections.abc import Sequence
+from functools import lru_cache
 
-import numpy as np
 import xgrammar
 
-from strictcall_grammars.guard.states import InString
-from strictcall_grammars.narrowing import narrower_of
-from strictcall_grammars.phases import Between, InJson, Matched, Phases, Prose
-from strictcall_grammars.schema.errors import DeadEndError
-from strictcall_grammars.spacing import spacing_mask
-from strictcall_grammars.turn import Layout, Turn
+from strictcall_grammars.frames.markup import Byte, Space, stops_after
+from strictcall_grammars.frames.reply import Frames
+from strictcall_grammars.frames.slots import Json, Role
+from strictcall_grammars.frames.threads import Mark, Place, Threads, expanded
+from strictcall_grammars.masks import masks_of
+from strictcall_grammars.schema.ebnf import Rules, quote
+from strictcall_grammars.schema.nodes import Node, Object, Value
+from strictcall_grammars.turn import Turn
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
-
-@lru_cache(maxsize=4096)
-def _masks(grammar: object, kind: str, phase: Matched, blanks: bytes | None) -> list[Mask]:
-    """A place for one state's mask. States are tuples, which may equal those of another `kind`."""
-    return []
+_TAIL_BYTES = 12  # no real token reaches further past the end of a value
+_MAX_MEMBERS = 512
 
 
 class Grammar:
-    def __init__(self, layout: Layout, vocabulary: Vocabulary) -> None:
+    """xgrammar matches each JSON value of a reply. A value's number, which the model never
+    writes, leads the matcher to its rule."""
+
+    def __init__(self, turn: Turn, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.phases = Phases(layout, vocabulary)
-        self._compiled = vocabulary.compiler.compile_grammar(layout.ebnf())
-        self._key = object()  # so that cached masks do not keep this grammar alive
-        self._narrower = narrower_of(vocabulary)
-        self.prose_mask = lru_cache(None)(self._find_prose_mask)
+        self.frames = Frames(turn, vocabulary)
+        self._masks = masks_of(vocabulary)
+        for place in self.frames.patterns.raw_places:
+            self._masks.raw.table(place)  # now, and not between two forward passes
+        self._numbers: dict[tuple[Role, Sequence[Node] | None], bytes] = {}
+        self._compiled = vocabulary.compiler.compile_grammar(self._ebnf())
 
-    def matcher(self) -> xgrammar.GrammarMatcher:
-        return xgrammar.GrammarMatcher(self._compiled)
+    def _values(self, role: Role) -> list[Value]:
+        tools = list(self.frames.tools.values())
+        if role is Role.MEMBER:
+            objects = [node for tool in tools for node in tool.options if isinstance(node, Object)]
+            members = (value for node in objects for value in node.values() if value.is_possible)
+            return [v for v in members if any(node.depth for node in v.options)][:_MAX_MEMBERS]
+        return [self.frames.answer] if role is Role.ANSWER and self.frames.answer else tools
 
-    @cached_property
-    def reasoning_mask(self) -> Mask:
-        markers, vocabulary = self.phases.markers, self.vocabulary
-        assert markers.think_id is not None and markers.end_think_id is not None
-        opener, closer = (vocabulary.mask_of([i]) for i in (markers.think_id, markers.end_think_id))
-        return vocabulary.written & ~opener | closer
+    def _ebnf(self) -> str:
+        rules, choices, places = Rules(), [], self.frames.patterns.json_places
+        for role in dict.fromkeys(place.role for place in places):
+            named = {value.options: rules.value(value) for value in self._values(role)}
+            bodies: dict[str, str] = {}
+            # Any other member, such as a number, is matched as plain JSON.
+            for options, rule in [
+                *named.items(),
+                *([(None, "any")] if role is Role.MEMBER else []),
+            ]:
+                number = bodies.setdefault(rule, f"{role.value}.{len(bodies)}:")
+                self._numbers[role, options] = number.encode()
+            values = " | ".join(f'"{number}" {rule}' for rule, number in bodies.items())
+            tails = dict.fromkeys(_tail(p.next, _TAIL_BYTES) for p in places if p.role is role)
+            choices.append(f"({values}) ({' | '.join(tails)})")
+        return rules.text(" | ".join(choices) or '""')
 
-    def fill_matched(
-        self, phase: Matched, blanks: bytes | None, matcher: xgrammar.GrammarMatcher, mask: Mask
+    def matcher(self, place: Json, mark: Mark, text: bytes) -> xgrammar.GrammarMatcher | None:
+        """For the value that starts at `mark` with `text`."""
+        matcher, numbers = xgrammar.GrammarMatcher(self._compiled), self._numbers
+        number = numbers.get((place.role, mark.start.nodes)) or numbers[place.role, None]
+        return matcher if matcher.accept_string(number + text) else None
+
+    def fill_mask(
+        self, threads: Threads, at: int, matcher: xgrammar.GrammarMatcher | None, mask: Mask
     ) -> None:
-        """`blanks` is the spacing that the reply ends in, or None inside a string."""
-        state = phase.state if isinstance(phase, InJson) else None
-        if isinstance(phase, InJson) and isinstance(state, InString) and state.length:
-            phase = InJson(state.alike_within(self.vocabulary.longest), phase.is_answer)
-        kind = type(state).__name__
-        # Only between blocks does the matcher know more than the phase does.
-        known = [] if isinstance(phase, Between) else _masks(self._key, kind, phase, blanks)
-        if known:
-            mask[:] = known[0]
+        """A token may follow if one thread takes it, unless on it another thread ends that one."""
+        parts = [(t.place, self._masks.of(t, at, matcher)) for t in expanded(threads, at)]
+        if len(parts) == 1:
+            mask[:] = parts[0][1].allowed
             return
-        matcher.fill_next_token_bitmask(mask)
-        mask[-1] &= self.vocabulary.last_word  # xgrammar may set bits past the vocabulary
-        if blanks is not None:
-            mask &= spacing_mask(self.vocabulary, blanks)
-        self._narrower.narrow(self.phases, phase, mask)
-        if not np.count_nonzero(mask):
-            raise DeadEndError("no token can continue the reply")
-        known.append(mask.copy())
-
-    def _find_prose_mask(self, phase: Prose) -> Mask:
-        vocabulary, markers = self.vocabulary, self.phases.markers
-        allowed = vocabulary.unpack(vocabulary.prose | vocabulary.stops)
-        for token in self._marker_tokens:
-            following = self.phases.step(phase, token)
-            opens_block = following is not None and not isinstance(following, Prose)
-            allowed[token] = following is not None and (
-                token == markers.opener_id
-                or not opens_block
-                or self.matcher().accept_string(self.phases.block_start(phase, token))
-            )
-        return vocabulary.pack(allowed)
-
-    @cached_property
-    def _marker_tokens(self) -> list[int]:
-        """Those that can start or finish a marker."""
-        markers = self.phases.markers
-        if markers.opener_id is not None:
-            return [markers.opener_id]
-        texts = (markers.opener, markers.opener_stem, markers.closer_stem)
-        ends = {text[index] for text in texts for index in (0, -1)}
-        return [i for i, text in enumerate(self.vocabulary.texts) if not ends.isdisjoint(text)]
+        mask[:] = 0
+        for place, part in parts:
+            if place.is_free:
+                mask |= part.allowed
+        for _, part in parts:
+            if part.decisive is not None:
+                mask &= ~part.decisive
+        for place, part in parts:
+            if not place.is_free:
+                mask |= part.allowed
 
 
-@lru_cache(maxsize=64)
-def compile_turn(turn: Turn, vocabulary: Vocabulary) -> Grammar:
-    return Grammar(turn.layout(), vocabulary)
+def _tail(place: Place, length: int) -> str:
+    """The plain markup that follows, for the tokens that end a value and go on."""
+    options = []
+    for stop in stops_after(place):
+        if length and isinstance(stop, Space):
+            options.append(f"ws {_tail(stop.next, length - 1)}")
+        elif length and isinstance(stop, Byte) and stop.takes.isascii():
+            options.append(f"{quote(stop.takes.decode())} {_tail(stop.next, length - 1)}")
+        else:
+            options.append('""')
+    return f"({' | '.join(dict.fromkeys(options))})"
+
+
+compile_turn = lru_cache(maxsize=64)(Grammar)

@@ -1,19 +1,23 @@
-"""Splits a reply's tokens into reasoning, text and calls, as they arrive.
-
-It reads unconstrained replies too, so it assumes nothing that only the masks guarantee.
-"""
+"""Splits a reply's tokens into reasoning, text and calls, as they arrive."""
 
 from __future__ import annotations
 
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from functools import lru_cache
+from itertools import pairwise
 from typing import TypeAlias
 
-from strictcall_grammars.markers import Markers, partial_marker
+from strictcall_grammars.formats.format import PYTHON_WORDS
+from strictcall_grammars.frames import slots
+from strictcall_grammars.frames.loose import is_json
+from strictcall_grammars.frames.markup import END
+from strictcall_grammars.frames.missteps import Missteps
+from strictcall_grammars.frames.reply import Frames
+from strictcall_grammars.frames.threads import Kind, Mark, Threads, expanded, read
 from strictcall_grammars.turn import Reasoning, Turn
 from strictcall_grammars.vocabulary import Vocabulary
 
@@ -31,7 +35,7 @@ class Text:
 @dataclass(frozen=True)
 class Call:
     name: str
-    arguments: str  # JSON, as the model wrote it
+    arguments: str  # JSON, as the model wrote it where the format has JSON
 
 
 @dataclass(frozen=True)
@@ -39,175 +43,189 @@ class NoCall:
     """An empty list of calls."""
 
 
-Piece: TypeAlias = Thought | Text | Call | NoCall
+@dataclass(frozen=True)
+class Misstep:
+    """The parser has taken tokens back. The reply must go on from these, as `Start.written`."""
+
+    written: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Forbidden:
+    """The reply holds what the masks should have prevented."""
+
+
+Piece: TypeAlias = Thought | Text | Call | NoCall | Misstep | Forbidden
 
 _SPACING = " \t\r\n"
-
-
-class _Mode(Enum):
-    REASONING = auto()
-    PROSE = auto()
-    ANSWER = auto()
-    BLOCK = auto()
-
-
-class _Block:
-    """Finds each outermost JSON object in a block, and the closer that stands outside strings."""
-
-    def __init__(self, closer: str) -> None:
-        self._closer = list(closer)
-        self.pending: list[str] = []  # since the last object
-        self.objects = 0
-        self.is_closed = False
-        self._depth = self._start = 0
-        self._in_string = self._escaped = False
-
-    def read(self, character: str) -> str | None:
-        """The object that `character` completes, if any."""
-        self.pending.append(character)
-        if self._in_string:
-            self._in_string = self._escaped or character != '"'
-            self._escaped = character == "\\" and not self._escaped
-        elif character == '"':
-            self._in_string = True
-        elif character == "{":
-            self._start = self._start if self._depth else len(self.pending) - 1
-            self._depth += 1
-        elif character == "}" and self._depth:
-            self._depth -= 1
-            if not self._depth:
-                text, self.pending = "".join(self.pending[self._start :]), []
-                self.objects += 1
-                return text
-        elif self.pending[-len(self._closer) :] == self._closer:
-            del self.pending[-len(self._closer) :]
-            self.is_closed = True
-        return None
+_JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
+_HEAD = re.compile(r'\{\s*"\w+"\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*"\w+"\s*:')
+_frames = lru_cache(maxsize=64)(Frames)
 
 
 class Parser:
-    def __init__(self, turn: Turn, vocabulary: Vocabulary, reasoning: Reasoning) -> None:
-        self._turn, self._family, self._vocabulary = turn, turn.format, vocabulary
-        self._markers = Markers(turn.format, vocabulary)
+    """With `is_loose`, it assumes nothing that only the masks guarantee."""
+
+    def __init__(
+        self, turn: Turn, vocabulary: Vocabulary, reasoning: Reasoning, is_loose: bool = False
+    ) -> None:
+        self._frames, self._vocabulary = _frames(turn, vocabulary, is_loose), vocabulary
+        self._threads = self._frames.start(reasoning)
+        self._is_loose, family = is_loose, turn.format
+        self._missteps = Missteps(family, vocabulary) if family.parameter and not is_loose else None
+        self._reply, self._steps = bytearray(), list[tuple[int, int, Threads]]()
+        self._depth = 0  # of the last mark that all threads share
+        self._sent = 0  # bytes that have left as a piece
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._mode = _Mode.REASONING if reasoning is Reasoning.OPEN else _Mode.PROSE
-        self._may_think = reasoning is Reasoning.OPTIONAL
-        self._block = _Block(turn.format.closer)
-        self._held = ""  # whitespace that may be framing, and what may be the start of a marker
-        self._framing = _SPACING if self.in_reasoning or turn.answer is not None else ""
-        self._has_text = self._has_block = False
+        self._held = ""  # whitespace that may be framing
+        self._has_thought = self._has_text = self._has_block = False
+        self._framing = _SPACING if turn.answer is not None else ""
 
     @property
     def in_content(self) -> bool:
-        return self._mode in (_Mode.PROSE, _Mode.ANSWER)
+        return any(t.mark.kind is Kind.TEXT for t in expanded(self._threads, len(self._reply)))
 
     @property
     def in_reasoning(self) -> bool:
-        return self._mode is _Mode.REASONING
+        return any(thread.mark.kind is Kind.THOUGHT for thread in self._threads)
 
     def feed(self, token: int) -> list[Piece]:
-        markers, mode = self._markers, self._mode
-        may_think, self._may_think = self._may_think, False
-        if may_think and token == markers.think_id:
-            return self._enter(_Mode.REASONING)
-        if mode is _Mode.REASONING and token == markers.end_think_id:
-            return self._enter(_Mode.PROSE)
-        if (
-            mode is _Mode.PROSE
-            and self._turn.knows_tools
-            and token in self._vocabulary.reserved_ids
-        ):
-            return self._enter(_Mode.BLOCK) if token == markers.opener_id else []
-        return list(self._read(self._decoder.decode(self._vocabulary.texts[token])))
+        vocabulary, before, at = self._vocabulary, self._threads, len(self._reply)
+        if token in vocabulary.stop_ids:
+            return []
+        text, after = vocabulary.spellings[token], self._frames.step(before, token, at)
+        if not after and any(isinstance(thread.place, slots.Prose) for thread in before):
+            is_markup = self._frames.turn.knows_tools and not self.in_reasoning
+            text = (
+                b"" if is_markup and token in vocabulary.reserved_ids else vocabulary.texts[token]
+            )
+            after = read(before, text, at)
+        self._reply += text
+        if not after:
+            return list(self._unparsed())
+        self._threads = after
+        if self._missteps:
+            self._steps.append((token, at, before))
+            if count := self._missteps.check(before, token, after):
+                _, at, self._threads = self._steps[-count]
+                del self._steps[-count:], self._reply[at:]
+                return [Misstep(tuple(step[0] for step in self._steps))]
+        return list(self._settle(after))
 
     def finish(self, *, is_cut: bool) -> list[Piece]:
         """What was held back. A cut drops an unfinished call, marker or character."""
-        if self._mode is _Mode.BLOCK:
-            return [] if is_cut else self._unparsed()
-        held = self._held + ("" if is_cut else self._decoder.decode(b"", final=True))
-        if is_cut and self._mode is _Mode.PROSE:
-            held = held.removesuffix(partial_marker(held, self._text_markers()))
-        if self._mode is _Mode.REASONING:
-            return [Thought(held.rstrip())] if held.strip() else []
-        if self._has_block or self._mode is _Mode.ANSWER:
-            held = held.rstrip()
-        return [Text(held)] if held else []
-
-    def _enter(self, mode: _Mode) -> list[Piece]:
-        held = self._held.rstrip()
-        self._decoder.reset()
-        pieces: list[Piece] = [Text(held)] if held and self._mode is _Mode.PROSE else []
-        # Spacing before a call still parts the text before it from any text after it.
-        self._held = self._held[len(held) :] if self._has_text else ""
-        is_prose = self.in_reasoning and self._turn.answer is None
-        self._framing = "" if self._has_text else "\n" if is_prose else _SPACING
-        self._mode = mode
-        if mode is _Mode.BLOCK:
-            self._block, self._has_block = _Block(self._family.closer), True
-        return pieces
-
-    def _text_markers(self) -> list[str]:
-        return [m.decode() for m in self._markers.in_text] if self._turn.knows_tools else []
-
-    def _read(self, text: str) -> Iterator[Piece]:
-        while text:
-            if self._mode is _Mode.BLOCK:
-                pieces, text = self._read_block(text)
-            else:
-                pieces, text = self._read_text(text)
-            yield from pieces
-
-    def _read_text(self, text: str) -> tuple[list[Piece], str]:
-        text = self._held + text
-        text = text.lstrip(self._framing)
-        opener = self._family.opener
-        starts_answer = self._turn.answer is not None and text[:1] not in opener[:1]
-        if self._mode is _Mode.PROSE and starts_answer and not (self._has_text or self._has_block):
-            self._mode = _Mode.ANSWER
-        markers = self._text_markers() if self._mode is _Mode.PROSE else []
-        before, found, after = text.partition(opener) if markers else (text, "", "")
-        ready = before if found else before.removesuffix(partial_marker(before, markers))
-        ready = ready.rstrip()
-        self._held = before[len(ready) :]
         pieces: list[Piece] = []
-        if ready:
-            self._framing = ""
-            self._has_text = self._mode is not _Mode.REASONING
-            pieces.append(Text(ready) if self._has_text else Thought(ready))
-        if found:
-            pending_bytes = self._decoder.getstate()
-            pieces += self._enter(_Mode.BLOCK)
-            self._decoder.setstate(pending_bytes)
-        return pieces, after
+        if not is_cut:
+            threads = list(expanded(self._threads, len(self._reply)))
+            last = [t for t in threads if t.place is END or isinstance(t.place, slots.Prose)][:1]
+            pieces += self._settle(last) if last else self._unparsed()
+            pieces += self._words(self._decoder.decode(b"", final=True), self.in_reasoning)
+        keeps_spacing = not (self._has_block or self.in_reasoning or self._frames.turn.answer)
+        return [*pieces, Text(self._held)] if self._held and keeps_spacing else pieces
 
-    def _read_block(self, text: str) -> tuple[list[Piece], str]:
-        block, pieces = self._block, list[Piece]()
-        for index, character in enumerate(text):
-            if (found := block.read(character)) is not None:
-                pieces.append(self._call(found))
-            if block.is_closed:
-                self._mode = _Mode.PROSE
-                return pieces + self._unparsed(), text[index + 1 :]
-        return pieces, ""
+    def _settle(self, threads: Threads) -> Iterator[Piece]:
+        """Sends what every thread reads alike."""
+        paths = [thread.mark.since(self._depth) for thread in threads]
+        shared = [paths[0][0]]
+        for marks in list(zip(*paths, strict=False))[1:]:
+            if any((mark.kind, mark.at) != (marks[0].kind, marks[0].at) for mark in marks):
+                break
+            shared.append(marks[0])
+        self._depth = shared[-1].depth
+        for mark, following in pairwise(shared):
+            yield from self._stream(mark, following.at)
+            yield from self._leave(mark, following)
+        ends = (path[len(shared)].at for path in paths if len(path) > len(shared))
+        yield from self._stream(shared[-1], min(ends, default=len(self._reply)))
 
-    def _unparsed(self) -> list[Piece]:
-        """What is left of a block besides its calls. Without masks, that may be a broken call."""
-        rest = "".join(self._block.pending)
-        if rest.strip("[], \t\r\n"):
-            return [Text(rest.strip())]
-        return [] if self._block.objects else [NoCall()]
+    def _stream(self, mark: Mark, end: int) -> Iterator[Piece]:
+        if mark.kind in (Kind.TEXT, Kind.THOUGHT) and end > (start := max(self._sent, mark.at)):
+            text, self._sent = self._decoder.decode(bytes(self._reply[start:end])), end
+            yield from self._words(text, mark.kind is Kind.THOUGHT)
 
-    def _call(self, text: str) -> Call | Text:
-        name_key, arguments_key = self._family.name_key, self._family.arguments_key
+    def _words(self, text: str, is_thought: bool) -> Iterator[Piece]:
+        framing = self._framing if not is_thought else "" if self._has_thought else _SPACING
+        text = (self._held + text).lstrip(framing)
+        ready = text.rstrip()
+        self._held = text[len(ready) :]
+        if ready and is_thought:
+            self._has_thought = True
+            yield Thought(ready)
+        elif ready:
+            self._has_text, self._framing = True, ""
+            yield Text(ready)
+
+    def _leave(self, mark: Mark, following: Mark) -> Iterator[Piece]:
+        if mark.kind is Kind.THOUGHT:
+            self._decoder.reset()
+            self._held, self._framing, self._sent = "", self._framing or "\n", following.at
+        if following.kind in (Kind.NAME, Kind.OBJECT, Kind.NO_CALL):
+            self._decoder.reset()
+            self._has_block = True
+            # Spacing before a call still parts the text before it from any text after it.
+            self._held, self._framing = (self._held, "") if self._has_text else ("", _SPACING)
+        if following.kind is Kind.NO_CALL:
+            self._sent = following.at
+            yield NoCall()
+        elif following.kind is Kind.CALL_END:
+            piece, self._sent = self._call(following), following.at
+            yield piece
+
+    def _text(self, start: int, end: int | None = None) -> str:
+        return self._reply[start:end].decode(errors="replace")
+
+    def _unparsed(self) -> Iterator[Piece]:
+        """Without masks, a call may be broken. It is text then, and so is what follows."""
+        if not self._is_loose:
+            yield Forbidden()
+            return
+        text, self._sent = self._text(self._sent), len(self._reply)
+        start = Mark(Kind.MARKUP, self._sent, None)
+        self._threads, self._depth = self._frames.prose.enter((), start, self._sent), 0
+        if text.strip(f"[],{_SPACING}"):
+            yield from self._words(text, is_thought=False)
+
+    def _call(self, end: Mark) -> Call | Text:
+        marks = [end]
+        while marks[-1].kind not in (Kind.NAME, Kind.OBJECT) and marks[-1].before:
+            marks.append(marks[-1].before)
+        (kind, head), *parts = (
+            (mark.kind, self._text(mark.at, following.at))
+            for mark, following in pairwise(reversed(marks))
+            if mark.kind is not Kind.MARKUP
+        )
         try:
-            call = json.loads(text)
+            if kind is Kind.OBJECT:
+                return self._object_call(head)
+            name = json.loads(f'"{head}"')
+            if self._frames.turn.format.parameter:
+                return Call(name, self._members(name, parts))
+            if self._is_loose:
+                json.loads(parts[0][1])
+            return Call(name, parts[0][1])
         except (ValueError, RecursionError):
+            return Text(self._text(marks[-1].at, end.at))
+
+    def _members(self, name: str, parts: Sequence[tuple[Kind, str]]) -> str:
+        members, words = [], _JSON_WORDS if self._frames.turn.format.python_words else {}
+        for (_, key), (kind, text) in zip(parts[::2], parts[1::2], strict=True):
+            value = words.get(text, text)
+            is_string = kind is Kind.STRING
+            if self._is_loose and not is_string:
+                tool = self._frames.tools.get(name) if kind is Kind.UNTYPED else None
+                is_string = not is_json(value, key, tool)
+            members.append(f"{_json(key)}: {_json(text) if is_string else value}")
+        return f"{{{', '.join(members)}}}"
+
+    def _object_call(self, text: str) -> Call | Text:
+        call, keys = json.loads(text), self._frames.turn.format.keys
+        assert keys
+        if not isinstance(name := call.get(keys[0]), str):
             return Text(text)
-        if not isinstance(call.get(name_key), str):
-            return Text(text)
-        if list(call) == [name_key, arguments_key] and (head := _HEAD.match(text)):
-            return Call(call[name_key], text[head.end() : -1].strip())
-        return Call(call[name_key], json.dumps(call.get(arguments_key, {}), ensure_ascii=False))
+        if tuple(call) == keys and (head := _HEAD.match(text)):
+            return Call(name, text[head.end() : -1].strip())
+        return Call(name, _json(call.get(keys[1], {})))
 
 
-_HEAD = re.compile(r'\{\s*"\w+"\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*"\w+"\s*:')
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 # One bit per token, 32 to a word, as xgrammar and vLLM lay it out.
 Mask: TypeAlias = npt.NDArray[np.int32]
 
-_MARKUP = re.compile(r"[<\[].*[>\]]")
+_MARKUP = re.compile(r"[<\[\]｜].*[>\]\[｜]")
 
 
 class Vocabulary:
@@ -42,7 +42,6 @@ class Vocabulary:
         # The grammars built on it have a cache of their own.
         self.compiler = xgrammar.GrammarCompiler(self.info, cache_limit_bytes=64 << 20)
 
-        self.last_word = self.pack(np.ones(self.size, bool))[-1]
         self.stops = self.mask_of(self.stop_ids)
         self.written = self.mask_where(bool)
         self.prose = self.written & ~self.mask_of(self.reserved_ids)
@@ -57,7 +56,9 @@ class Vocabulary:
             tokenizer, vocab_size=size, stop_token_ids=list(stop_ids)
         ).decoded_vocab
         spellings = [*decoded[:size], *[b""] * (size - len(decoded))]
-        state = json.loads(tokenizer.backend_tokenizer.to_str())
+        # Text is encoded piece by piece, and SentencePiece would put a space before each piece.
+        source = tokenizer.backend_tokenizer.to_str()
+        state = json.loads(source.replace('"prepend_scheme":"first"', '"prepend_scheme":"never"'))
         special = {token["id"] for token in state["added_tokens"] if token["special"]}
         reserved = set()
         for token in state["added_tokens"]:
@@ -78,12 +79,14 @@ class Vocabulary:
     def encode_marked(self, text: str, restore: Callable[[str], str] = str) -> list[int]:
         """Encodes text in which each spelling of a reserved token is that token."""
         ids: list[int] = []
-        for index, piece in enumerate(self._reserved_pattern.split(text)):
-            if index % 2:
-                ids.append(self.reserved[piece])
-            elif piece:
-                ids += self.encode(restore(piece))
+        for piece in self.split_marked(text):
+            ids += [piece] if isinstance(piece, int) else self.encode(restore(piece))
         return ids
+
+    def split_marked(self, text: str) -> list[int | str]:
+        """The reserved tokens that `text` spells, and the text between them."""
+        pieces = enumerate(self._reserved_pattern.split(text))
+        return [self.reserved[piece] if index % 2 else piece for index, piece in pieces if piece]
 
     @cached_property
     def _reserved_pattern(self) -> re.Pattern[str]:
@@ -97,8 +100,8 @@ class Vocabulary:
             octets[token >> 3] |= 1 << (token & 7)
         return mask
 
-    def mask_where(self, test: Callable[[bytes], bool]) -> Mask:
-        return self.pack(np.fromiter(map(test, self.texts), bool, self.size))
+    def mask_where(self, test: Callable[[bytes], object]) -> Mask:
+        return self.pack(np.fromiter(map(bool, map(test, self.texts)), bool, self.size))
 
     def pack(self, bits: npt.NDArray[np.bool_]) -> Mask:
         packed = np.packbits(bits, bitorder="little")

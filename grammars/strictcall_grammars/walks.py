@@ -11,7 +11,6 @@ import numpy as np
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import QUOTE, WHITESPACE, InNumber, InString, State
-from strictcall_grammars.phases import InJson
 from strictcall_grammars.schema.errors import DeadEndError
 from strictcall_grammars.schema.spelling import Literals, literals
 from strictcall_grammars.strings.syntax import LAST
@@ -42,7 +41,7 @@ def walk(
             raise EndlessWalkError(f"a random walk did not end within {limit} tokens")
         constraint.fill_mask(mask)
         choices = np.flatnonzero((by_byte & mask).any(1)).tolist()
-        state = constraint.phase.state if isinstance(constraint.phase, InJson) else None
+        state = constraint.state
         urge = 1 + (len(constraint.tokens) / (15 if tidy else 100)) ** 2
         if isinstance(state, InString):
             weights = _in_string(choices, state, urge, len(text) - text.rfind(b'"'), tidy)

@@ -1,7 +1,6 @@
 """What the operator is told when the server can't start, and what it sets up when it can."""
 
 import os
-import shutil
 
 import pytest
 from typer.testing import CliRunner
@@ -9,7 +8,6 @@ from typer.testing import CliRunner
 from strictcall.backends.hardware import vllm_environment
 from strictcall.cli import app, parse_engine_args
 from strictcall.server.run import _bind
-from tests.support.models import template
 
 
 @pytest.fixture(autouse=True)
@@ -51,10 +49,9 @@ def test_a_path_that_holds_no_model_is_named(tmp_path):
     assert "is not a folder" in refusal(tmp_path / "missing")
 
 
-def test_an_unknown_tool_format_is_refused(tiny_folders, tmp_path):
-    folder = shutil.copytree(tiny_folders["smollm2"], tmp_path / "model")
-    (folder / "chat_template.jinja").write_text(template("gptoss"))
-    assert "format that is not supported" in refusal(folder)
+def test_the_template_and_format_flags_reach_the_model(tiny_folders, tmp_path):
+    assert "is not a tool format" in refusal(tiny_folders["smollm2"], "--tool-format=hermes")
+    assert "is unusable" in refusal(tiny_folders["smollm2"], f"--chat-template={tmp_path}")
 
 
 def test_an_untested_vllm_is_refused(tiny_folders, monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 
 from strictcall import Conversation, GenerationError, Message, Sampling, Tool
 from strictcall_grammars.formats.qwen import QWEN
+from strictcall_grammars.guard import numbers
 
 COUNT = {"properties": {"n": {"type": "integer", "maximum": 9}}, "required": ["n"]}
 ASK = Conversation([Message("user", "Go")], [Tool("count", None, COUNT)], sampling=Sampling(seed=1))
@@ -28,9 +29,21 @@ async def test_an_invalid_call_is_counted_and_resampled(replaying, caplog, call)
 
 async def test_resampling_is_bounded(replaying):
     engine = replaying(BAD, BAD, BAD, GOOD)
-    with pytest.raises(GenerationError, match="'count' failed validation: it breaks 'maximum'"):
+    with pytest.raises(GenerationError, match="the reply left its grammar"):
         await engine.complete(ASK)
     assert engine.validator_catches == 3
+
+
+@pytest.fixture
+def faulty_guard(monkeypatch):
+    for name in ("can_complete", "is_complete"):
+        monkeypatch.setattr(numbers, name, lambda node, text: True)
+
+
+async def test_the_validator_does_not_rely_on_the_guard(replaying, faulty_guard):
+    bad = QWEN.write([("count", '{"n": 8882}')])
+    with pytest.raises(GenerationError, match="'count' failed validation: it breaks 'maximum'"):
+        await replaying(bad, bad, bad).complete(ASK)
 
 
 async def test_a_reply_that_has_begun_is_not_resampled(replaying):
@@ -41,6 +54,6 @@ async def test_a_reply_that_has_begun_is_not_resampled(replaying):
     assert [event.arguments for event in events] == ['{"n": 3}']
 
 
-async def test_an_invalid_answer_is_an_error(replaying):
+async def test_an_invalid_answer_is_an_error(replaying, faulty_guard):
     with pytest.raises(GenerationError, match="the answer failed validation"):
-        await replaying('{"n": 10}').complete(Conversation(ASK.messages, answer_schema=COUNT))
+        await replaying('{"n": 9993}').complete(Conversation(ASK.messages, answer_schema=COUNT))

@@ -6,13 +6,14 @@ import pytest
 import xgrammar
 
 from strictcall.backends.vllm import _Grammar
-from strictcall_grammars.turn import Reasoning
-from tests.grammars.test_constraint import turn_of
+from strictcall_grammars.turn import Start
+from tests.support.replies import turn_of
+from tests.support.tools import VARIED
 
 
 @pytest.fixture
 def grammar(qwen):
-    plan = pickle.dumps((turn_of(qwen, required=True), Reasoning.OFF, ""))
+    plan = pickle.dumps((turn_of(qwen, VARIED, required=True), Start(), ""))
     return _Grammar(plan, [], qwen.vocabulary)
 
 

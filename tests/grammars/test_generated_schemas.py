@@ -172,7 +172,7 @@ def test_masks_match_acceptance_and_roll_back_exactly(schema, extra_keys):
             assert (mask == expected).all()
             if step < 12:
                 accepted = {t for t in range(AWKWARD.size) if constraint.valid_prefix([t])}
-                pending = getattr(getattr(constraint.phase, "state", None), "pending", b"")
+                pending = getattr(constraint.state, "pending", b"")
                 allowed = set(AWKWARD.ids(mask))
                 # Inside a \u escape, the mask may ask for shorter tokens.
                 assert allowed <= accepted if pending[1:2] == b"u" else allowed == accepted

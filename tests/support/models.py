@@ -27,9 +27,13 @@ def template(name):
     return distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja").read_text()
 
 
+def qwen_ranks():
+    return distribution("dashscope").locate_file("dashscope/resources/qwen.tiktoken")
+
+
 @cache
-def _qwen_backend():
-    ranks = distribution("dashscope").locate_file("dashscope/resources/qwen.tiktoken")
+def qwen_backend():
+    ranks = qwen_ranks()
     backend = TikTokenConverter(str(ranks), pattern=QWEN_SPLIT, extra_special_tokens=[]).converted()
     backend.normalizer = normalizers.NFC()
     backend.add_special_tokens(QWEN_SPECIAL)
@@ -39,7 +43,7 @@ def _qwen_backend():
 
 def qwen_tokenizer(template_name="qwen3"):
     return PreTrainedTokenizerFast(
-        tokenizer_object=_qwen_backend(),
+        tokenizer_object=qwen_backend(),
         eos_token="<|im_end|>",
         chat_template=template(template_name),
     )

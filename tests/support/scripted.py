@@ -27,7 +27,12 @@ def script_message(steps, afterwards=()):
 
 def read_script(tokenizer, prompt):
     found = re.findall(r"script\(([\w+/=]+)\)", tokenizer.decode(prompt))
-    return json.loads(base64.b64decode(found[-1])) if found else None
+    if not found:
+        return None
+    steps, afterwards = json.loads(base64.b64decode(found[-1]))
+    # After a misstep, the prompt ends in the start of the reply.
+    done = next((n for n in range(len(steps), 4, -1) if list(prompt[-n:]) == steps[:n]), 0)
+    return steps[done:], afterwards
 
 
 def steer(row, script, generated):
@@ -53,7 +58,7 @@ def script_transformers(backend, tokenizer, on_pass=trace):
     logits, current = network.logits, {}
 
     def scripted_passes(job):
-        prompt = job.prompt.ids
+        prompt = job.ids
         current.update(start=len(prompt), script=read_script(tokenizer, prompt), new=[prompt])
         yield from passes(job)
 

@@ -73,9 +73,8 @@ class Served:
     def wants(self, text, forever=None):
         """Messages that make the model want to write `text` and then repeat `forever`, or else
         end the reply as soon as it may, wherever a mask has turned it."""
-        endings = (
-            [forever] if forever else [self.model.tokenizer.eos_token, '"', "}", "]", "1", ":"]
-        )
+        eos = self.model.tokenizer.eos_token
+        endings = [forever] if forever else [eos, '"', "}", "]", "1", ":"]
         script = script_message(self.ids(text), [self.ids(ending)[0] for ending in endings])
         return [{"role": "user", "content": script}]
 

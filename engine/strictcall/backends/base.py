@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from strictcall.conversation import Sampling
 from strictcall.prompt import Prompt
-from strictcall_grammars.turn import Reasoning, Turn
+from strictcall_grammars.turn import Reasoning, Start, Turn
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,19 @@ class Job:
     stop: Sequence[str] = ()  # applied by the engine, since a backend's would cut a call
     top_logprobs: int | None = None
     constrain: bool = True
+    start: Start = field(default_factory=Start)
+
+    @property
+    def ids(self) -> list[int]:
+        """What the model goes on from."""
+        return [*self.prompt.ids, *self.start.written]
 
     @property
     def needs_masks(self) -> bool:
         """Plain chat has nothing to enforce."""
         turn = self.turn
-        has_rules = turn.knows_tools or turn.answer or self.prompt.reasoning is not Reasoning.OFF
+        has_markup = self.start.reasoning is not Reasoning.OFF or turn.format.preamble
+        has_rules = turn.knows_tools or turn.answer or has_markup
         return self.constrain and bool(has_rules)
 
     def reseeded(self, offset: int) -> Job:

@@ -23,7 +23,7 @@ from strictcall_grammars import DeadEndError
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts import Drafter
 from strictcall_grammars.grammar import compile_turn
-from strictcall_grammars.narrowing import narrower_of
+from strictcall_grammars.masks import masks_of
 from strictcall_grammars.vocabulary import Vocabulary
 
 # A long prompt is read in pieces, which bounds memory and lets an abort take effect.
@@ -35,19 +35,23 @@ class CachedNetwork:
 
     def __init__(self, network: Any) -> None:
         self._network = network
-        self._cache = DynamicCache()
+        # A recurrent layer, such as Qwen3.5's, can't forget its last tokens.
+        self.can_rewind = not getattr(network, "_is_stateful", False)
+        self._cache: Any = None
         self._tokens: list[int] = []
 
     def known(self, tokens: Sequence[int]) -> int:
         """How many of the first `tokens` are cached."""
-        return sum(takewhile(bool, map(eq, self._tokens, tokens)))
+        count = sum(takewhile(bool, map(eq, self._tokens, tokens)))
+        return count if self.can_rewind or count == len(self._tokens) < len(tokens) else 0
 
     @torch.inference_mode()
     def logits(self, tokens: Sequence[int], count: int) -> torch.Tensor:
         """After each of the last `count` tokens."""
         kept = min(self.known(tokens), len(tokens) - count)
         if not kept:
-            self._cache = DynamicCache()
+            # With no config, a sliding window keeps all its tokens, and so can be rewound.
+            self._cache = DynamicCache(config=None if self.can_rewind else self._network.config)
         elif kept < len(self._tokens):
             self._cache.crop(kept - len(self._tokens))
         self._tokens = []  # a failed pass leaves the cache half written
@@ -83,8 +87,10 @@ class TransformersBackend:
             raise StartupError(f"the weights did not load: {error}") from error
         fitting = free_memory() // 2 // kv_bytes_per_token(model.config, dtype)
         context = config.max_model_len or min(longest, fitting)
-        narrower_of(model.vocabulary)  # takes a second, which the first request should not pay
-        backend = cls(CachedNetwork(network), model.vocabulary, context, config.draft_tokens)
+        masks_of(model.vocabulary)
+        cached = CachedNetwork(network)
+        drafts = config.draft_tokens if cached.can_rewind else 0
+        backend = cls(cached, model.vocabulary, context, drafts)
         backend.description = f"transformers ({device}, {dtype_name(dtype)})"
         return backend
 
@@ -105,9 +111,9 @@ class TransformersBackend:
 
     def _passes(self, job: Job) -> Iterator[Output]:
         """One output for each forward pass."""
-        prompt, constraint, drafter = job.prompt.ids, None, None
+        prompt, constraint, drafter = job.ids, None, None
         if job.needs_masks:
-            constraint = Constraint(compile_turn(job.turn, self._vocabulary), job.prompt.reasoning)
+            constraint = Constraint(compile_turn(job.turn, self._vocabulary), job.start)
             drafter = Drafter(constraint, prompt, job.prompt.question)
         cached = min(self._network.known(prompt), len(prompt) - 1)
         for end in range(cached + _PREFILL_TOKENS, len(prompt), _PREFILL_TOKENS):

@@ -38,7 +38,7 @@ from strictcall.model import Model
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts import Drafter
 from strictcall_grammars.grammar import compile_turn
-from strictcall_grammars.narrowing import narrower_of
+from strictcall_grammars.masks import masks_of
 from strictcall_grammars.vocabulary import Vocabulary
 
 if current_platform.is_cpu():
@@ -55,7 +55,14 @@ _SHORTEST_DRAFT = 2
 _SHUTDOWN_SECONDS = 10
 # Arguments that would switch the masks off or cut the seam.
 _OURS = (
-    *("model", "tokenizer", "skip_tokenizer_init", "scheduler_cls", "async_scheduling"),
+    *(
+        "model",
+        "tokenizer",
+        "tokenizer_mode",
+        "skip_tokenizer_init",
+        "scheduler_cls",
+        "async_scheduling",
+    ),
     *("speculative_config", "structured_outputs_config", "reasoning_parser"),
 )
 
@@ -69,6 +76,7 @@ def _engine_arguments(model: Model, config: Config) -> AsyncEngineArgs:
     arguments: dict[str, Any] = vllm_arguments(model.config, config.dtype, config.max_model_len)
     arguments |= {
         "model": str(model.folder),
+        "tokenizer_mode": "hf",  # for a Mistral, vLLM would load another kind than ours
         "tensor_parallel_size": config.tensor_parallel_size,
         "enable_prefix_caching": True,
         "disable_log_stats": True,
@@ -126,7 +134,7 @@ class VllmBackend:
         if job.needs_masks:
             # A placeholder makes vLLM ask for masks, and keeps its checks away from our schemas.
             chosen["structured_outputs"] = StructuredOutputsParams(regex="!")
-            plan = (job.turn, job.prompt.reasoning, job.prompt.question)
+            plan = (job.turn, job.start, job.prompt.question)
             chosen["extra_args"] = {_KEY: pickle.dumps(plan)}
         return SamplingParams(
             **chosen,
@@ -138,7 +146,7 @@ class VllmBackend:
         )
 
     async def generate(self, job: Job) -> AsyncGenerator[Output]:
-        prompt = tokens_input(job.prompt.ids)
+        prompt = tokens_input(job.ids)
         results = self._llm.generate(prompt, self._parameters(job), secrets.token_hex(8))
         try:
             async with aclosing(results):
@@ -171,10 +179,10 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     and vLLM ends it at its next token."""
 
     def __init__(self, plan: bytes, prompt: Sequence[int], vocabulary: Vocabulary) -> None:
-        turn, reasoning, question = pickle.loads(plan)  # from our own server process
-        self._constraint = Constraint(compile_turn(turn, vocabulary), reasoning)
+        turn, start, question = pickle.loads(plan)  # from our own server process
+        self._constraint = Constraint(compile_turn(turn, vocabulary), start)
         self._drafter = Drafter(self._constraint, prompt, question)
-        self._is_broken = False
+        self._given, self._is_broken = len(start.written), False
 
     def _guarded(self, fallback: Any, action: Any, *arguments: Any) -> Any:
         try:
@@ -212,7 +220,7 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         return self._constraint.is_stopped
 
     def reset(self) -> None:
-        self.rollback(len(self._constraint.tokens))
+        self.rollback(len(self._constraint.tokens) - self._given)
 
 
 class Scheduler(StockScheduler):  # type: ignore[misc]
@@ -223,7 +231,7 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
             self.vllm_config.model_config.get_vocab_size(),
             self.vllm_config.additional_config[_KEY],
         )
-        narrower_of(self._vocabulary)  # takes a second, which the first request should not pay
+        masks_of(self._vocabulary)
         # Compiling here is several times faster than serialising a grammar to send it.
         self._compiler = ThreadPoolExecutor(2, "strictcall-grammar")
 

@@ -60,7 +60,7 @@ def create_app(engine: Engine, names: Sequence[str], api_keys: Sequence[str] = (
     async def chat_completions(request: Request) -> Response:
         chat = await asyncio.to_thread(ChatRequest.parse, await read_json(request))
         response = ChatResponse(chat, served(chat.model))
-        job = await engine.prepare(chat.to_conversation(engine.model.thinking_modes))
+        job = await engine.prepare(chat.to_conversation())
         jobs = [job.reseeded(index) for index in range(chat.n)]
         if chat.stream:
             return EventStream(_chunks(engine, jobs, response))

@@ -15,8 +15,13 @@ from strictcall.config import Config
 from strictcall.engine import Engine
 from strictcall.errors import StartupError
 from strictcall.server.app import create_app
+from strictcall_grammars.formats.plain import GENERIC
 
 _DRAIN_SECONDS = 30
+_GENERIC_CAVEAT = (
+    "\nThe chat template shows no tool training in a known format, so this model gets a generic "
+    "tool prompt and format. Its calls will be valid, but may be poorly chosen.\n"
+)
 _WEATHER = {
     "name": "get_weather",
     "parameters": {
@@ -48,8 +53,9 @@ def _ready_message(engine: Engine, name: str, host: str, port: int, has_key: boo
         "tools": [{"type": "function", "function": _WEATHER}],
     }
     key = ' -H "Authorization: Bearer $API_KEY"' if has_key else ""
+    caveat = _GENERIC_CAVEAT if engine.model.format is GENERIC else ""
     return (
-        f"\nstrictcall is ready at {url}\n"
+        f"{caveat}\nstrictcall is ready at {url}\n"
         f"{name} on {engine.backend.description}, {engine.model.format.name} format, "
         f"{engine.backend.context_length} tokens of context. Try:\n\n"
         f"curl {url}/chat/completions -H 'Content-Type: application/json'{key} "

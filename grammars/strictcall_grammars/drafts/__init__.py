@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts.clues import Clues
-from strictcall_grammars.drafts.values import next_piece
-from strictcall_grammars.phases import Between, Closing, InJson, Matched, Phase, Prose
+from strictcall_grammars.drafts.markup import next_symbol
+from strictcall_grammars.frames.threads import read
 
 _BYTES_PER_TOKEN = 5
 _RECENT_TOKENS = 256
@@ -20,7 +20,6 @@ class Drafter:
     def __init__(self, constraint: Constraint, prompt: Sequence[int], question: str) -> None:
         """`question` is the part of the prompt that the reply is likeliest to copy from."""
         self._constraint = constraint
-        self._phases = constraint.grammar.phases
         self._vocabulary = constraint.grammar.vocabulary
         self._clues = Clues(question.encode(), lambda: self._text(prompt))
 
@@ -30,57 +29,40 @@ class Drafter:
         tokens = self._constraint.tokens
         if limit <= 0 or not tokens:
             return []
-        guess = self._guess(self._constraint.phase, limit * _BYTES_PER_TOKEN)
-        return (
-            self._constraint.valid_prefix(self._encode(tokens[-1], guess)[:limit]) if guess else []
-        )
+        draft, previous = list[int](), tokens[-1]
+        for piece in self._guess(limit * _BYTES_PER_TOKEN):
+            draft += [piece] if isinstance(piece, int) else self._encode(previous, piece)
+            previous = draft[-1] if draft else previous
+        return self._constraint.valid_prefix(draft[:limit])
 
     def _text(self, tokens: Sequence[int]) -> bytes:
-        return b"".join(self._vocabulary.spellings[token] for token in tokens)
+        return b"".join(map(self._vocabulary.spellings.__getitem__, tokens))
 
-    def _guess(self, phase: Phase | None, size: int) -> bytes:
-        if not isinstance(phase, Prose | Matched):
-            return b""
-        written, guess = self._text(self._constraint.tokens[-_RECENT_TOKENS:]), b""
-        if isinstance(phase, Prose):
-            guess = self._rest_of_opener(phase, written)
-            phase = self._phases.block if guess else None
-        while isinstance(phase, Matched) and len(guess) < size:
-            piece = self._piece(phase, written + guess)
-            phase = self._phases.read(phase, piece) if piece else None
-            guess += piece if phase else b""
+    def _guess(self, size: int) -> list[bytes | int]:
+        """Runs of text, and reserved tokens."""
+        constraint, guess = self._constraint, list[bytes | int]()
+        threads, at = constraint.threads, constraint.at
+        written = self._text(constraint.tokens[-_RECENT_TOKENS:])
+        while size > 0 and (piece := next_symbol(threads, at, written, self._clues)) != b"":
+            if isinstance(piece, int):
+                text, size = self._vocabulary.spellings[piece], size - _BYTES_PER_TOKEN
+                threads = constraint.grammar.frames.step(threads, piece, at)
+            else:
+                text, size, threads = piece, size - len(piece), read(threads, piece, at)
+            if not threads:
+                break
+            if guess and isinstance(guess[-1], bytes) and isinstance(piece, bytes):
+                guess[-1] += piece
+            else:
+                guess.append(piece)
+            at, written = at + len(text), written + text
         return guess
-
-    def _rest_of_opener(self, phase: Prose, written: bytes) -> bytes:
-        markers, layout = self._phases.markers, self._phases.layout
-        if not layout.tools:
-            return b""
-        if phase.partial and markers.opener.startswith(phase.partial):
-            return markers.opener[len(phase.partial) :]
-        padding = layout.format.padding.encode()
-        after_reasoning = phase.is_blank and written.endswith(b"\n")
-        after_call = padding and written.endswith(markers.closer + padding)
-        return markers.opener if after_reasoning or after_call else b""
-
-    def _piece(self, phase: Matched, written: bytes) -> bytes:
-        markers, layout = self._phases.markers, self._phases.layout
-        padding = b"" if written[-1:].isspace() else layout.format.padding.encode()
-        if isinstance(phase, Closing):
-            return markers.closer[phase.closed :] if phase.closed else padding + markers.closer
-        if isinstance(phase, Between):
-            expects_call = layout.tools and (phase.opened or written[-1:].isspace())
-            return markers.opener[phase.opened :] if expects_call else b""
-        assert isinstance(phase, InJson)
-        if padding and phase == self._phases.block:
-            return padding
-        return next_piece(phase.state, written, self._clues)
 
     def _encode(self, previous: int, guess: bytes) -> list[int]:
         """Tokenises after the previous token, since a tokenizer splits text by its context."""
         vocabulary = self._vocabulary
-        before = vocabulary.spellings[previous]
-        ids = self._encode_bytes(before + guess)
-        return ids[1:] if ids[:1] == [previous] else self._encode_bytes(guess)
-
-    def _encode_bytes(self, text: bytes) -> list[int]:
-        return self._vocabulary.encode_marked(text.decode(errors="ignore"))
+        if previous not in vocabulary.reserved_ids:
+            ids = vocabulary.encode((vocabulary.texts[previous] + guess).decode(errors="ignore"))
+            if ids[:1] == [previous]:
+                return ids[1:]
+        return vocabulary.encode(guess.decode(errors="ignore"))

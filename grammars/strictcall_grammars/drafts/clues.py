@@ -61,13 +61,17 @@ class Clues:
         pool = unused + self._numbers if start else unused
         return next((number for number in pool if number.startswith(start)), None)
 
-    def rest_of_string(self, start: bytes, written: bytes) -> bytes:
-        """How a JSON string that has `start` so far goes on, with its closing quote if it ends."""
-        if not start:
-            return b""
-        earlier = written[: -len(start) - 1]
-        if (index := earlier.rfind(b'"' + start)) >= 0:
-            return _until_quote(earlier[index + 1 + len(start) :])
+    def rest_of_string(self, start: bytes, written: bytes, closers: bytes) -> tuple[bytes, bool]:
+        """How a string that has `start` so far goes on, and whether it then ends. In the reply
+        that is `written`, strings end at one of `closers`."""
+        if not start or (start.endswith(b"\n") and len(start) <= _SUFFIX_BYTES[0]):
+            return b"", False
+        opened = written[-len(start) - 1 :]
+        if (
+            len(start) <= _SUFFIX_BYTES[0]
+            and (index := written.rfind(opened, 0, -len(opened))) >= 0
+        ):
+            return re.split(b"[%s]" % closers, written[index + len(opened) :])[0], True
         for needle in (start, *(start[-n:] for n in _SUFFIX_BYTES if n < len(start))):
             for source in (self._question, self._prompt):
                 index = _find_word(source, needle) if needle is start else source.rfind(needle)
@@ -75,7 +79,7 @@ class Clues:
                     before = source[index - 1 : index] if needle is start else b""
                     rest = source[index + len(needle) :][:_COPY_BYTES]
                     return _copied(rest, before, is_long=len(start) > _SUFFIX_BYTES[0])
-        return b'"' if len(start) < _SUFFIX_BYTES[1] else b""
+        return b"", len(start) < _SUFFIX_BYTES[1]
 
 
 def _find_word(source: bytes, needle: bytes) -> int:
@@ -89,15 +93,10 @@ def _find_word(source: bytes, needle: bytes) -> int:
     return -1
 
 
-def _until_quote(text: bytes) -> bytes:
-    match = re.match(rb'(?:[^"\\]|\\.)*"?', text)
-    return match[0] if match else b""
-
-
-def _copied(rest: bytes, before: bytes, is_long: bool) -> bytes:
+def _copied(rest: bytes, before: bytes, is_long: bool) -> tuple[bytes, bool]:
     if is_long:
-        return rest.replace(b'"', b'\\"').replace(b"\n", b"\\n")
+        return rest, not rest
     if before in (b'"', b"'", b"`") and before in rest:
-        return rest[: rest.index(before)] + b'"'
+        return rest[: rest.index(before)], True
     end = _PHRASE_END.search(rest)
-    return rest[: end.start() if end else None] + b'"'
+    return rest[: end.start() if end else None], True

@@ -29,12 +29,6 @@ def next_piece(state: State, written: bytes, clues: Clues) -> bytes:
         return _start_of_value(state, written, clues)
     if isinstance(state, BeforeKey):
         return b'"' if state.step(ord('"')) else b"}"
-    if isinstance(state, InString) and state.opening.is_key:
-        parent = state.opening.parent
-        assert isinstance(parent, OpenObject)
-        required = parent.entries[0][0].required
-        keys = sorted(_unseen_keys(parent), key=lambda key: key not in required)
-        return next((rest for key in keys if (rest := _rest(key, state.raw))), b"")
     if isinstance(state, AfterKey):
         return b":"
     if isinstance(state, InString):
@@ -42,12 +36,14 @@ def next_piece(state: State, written: bytes, clues: Clues) -> bytes:
     if isinstance(state, InWord):
         return state.node.text[state.length :]
     if isinstance(state, InNumber):
-        number = clues.number(state.text, written) or state.text
         after = state.step(ord(" "))
-        if number != state.text:
-            return number[len(state.text) :]
-        return _after_value(after, clues) if isinstance(after, AfterValue) else b""
+        ending = _after_value(after, clues) if isinstance(after, AfterValue) else b""
+        return digits(state, written, clues) or ending
     return _after_value(state, clues) if isinstance(state, AfterValue) else b""
+
+
+def digits(state: InNumber, written: bytes, clues: Clues) -> bytes:
+    return (clues.number(state.text, written) or state.text)[len(state.text) :]
 
 
 def _unseen_keys(parent: OpenObject) -> Iterable[str]:
@@ -55,7 +51,7 @@ def _unseen_keys(parent: OpenObject) -> Iterable[str]:
     return state.fixed.values.values() if state and state.fixed else ()
 
 
-def _rest(value: str, raw: bytes) -> bytes:
+def rest(value: str, raw: bytes) -> bytes:
     forms = (form[1:].encode() for form in spellings(value))
     return next((form[len(raw) :] for form in forms if form.startswith(raw)), b"")
 
@@ -69,18 +65,35 @@ def _start_of_value(state: BeforeValue, written: bytes, clues: Clues) -> bytes:
     return b"{" if isinstance(node, Object) else b"[" if isinstance(node, Array) else b'"'
 
 
+def likeliest_fixed(state: InString, clues: Clues) -> str | None:
+    """The key or fixed string that has begun."""
+    if not state.fixed:
+        return None
+    options = (v for raw, v in state.fixed.values.items() if raw.startswith(state.raw))
+    parent = state.opening.parent
+    if not (state.opening.is_key and isinstance(parent, OpenObject)):
+        return clues.likeliest(options)
+    return min(options, key=lambda key: key not in parent.entries[0][0].required)
+
+
 def _rest_of_string(state: InString, written: bytes, clues: Clues) -> bytes:
-    if state.fixed:
-        values = (v for raw, v in state.fixed.values.items() if raw.startswith(state.raw))
-        return _rest(clues.likeliest(values) or "", state.raw)
-    start = written.rpartition(b'"')[2]
-    return clues.rest_of_string(start, written)
+    if (fixed := likeliest_fixed(state, clues)) is not None:
+        return rest(fixed, state.raw)
+    if state.opening.is_key:
+        return b""
+    text, ends = clues.rest_of_string(written.rpartition(b'"')[2], written, b'"')
+    return text.replace(b'"', b'\\"').replace(b"\n", b"\\n") + b'"' * ends
+
+
+def has_more(parent: OpenObject, clues: Clues) -> bool:
+    """Whether another key is likely."""
+    if not parent.complete_nodes():
+        return True
+    return bool(clues.mentions(clues.likeliest(_unseen_keys(parent)) or ""))
 
 
 def _after_value(state: AfterValue, clues: Clues) -> bytes:
     parent = state.parent
     if not isinstance(parent, OpenObject):
         return b"]" if parent.complete_nodes() else b","
-    if not parent.complete_nodes():
-        return b","
-    return b"," if clues.mentions(clues.likeliest(_unseen_keys(parent)) or "") else b"}"
+    return b"," if has_more(parent, clues) else b"}"

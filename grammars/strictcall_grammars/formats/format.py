@@ -1,47 +1,98 @@
+"""The declaration of a format. docs/families.md explains its patterns."""
+
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+# Splits a pattern into text and, at odd places, what is not text.
+SIGNS = re.compile(r"(\$[a-z]+|~\s*|!)")
+VALUE_SLOT = re.compile(r"\$(?:value|string|json)")
+PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
 
 
 @dataclass(frozen=True)
 class ToolPrompt:
-    """Wording for a family whose chat template knows nothing of tools."""
+    """Wording for what a chat template leaves out."""
 
-    system: str  # `{tools}` stands for their definitions
-    result: str  # `{name}` and `{content}` stand for one call's tool and result
-    after_results: str
+    system: str  # `{tools}` stands for their definitions, and `{example}` for a call
+    result: str = "Result of {name}: {content}"
+    # Without the first sentence, a small model repeats its calls for ever.
+    after_results: str = "The calls are done. Go on with my request, using these results."
+
+
+PLAIN_PROMPT = ToolPrompt(
+    "You can call the tools below. Each is given with the JSON Schema of its arguments.\n"
+    "{tools}\n\n"
+    "To call a tool, write exactly this, with its name and arguments:\n{example}\n\n"
+    "Its result will be sent to you. If no tool is needed, answer in plain text."
+)
 
 
 @dataclass(frozen=True)
 class Format:
-    """A family that writes each call as a JSON object, in blocks between two markers."""
+    """Each tuple of patterns lists the habitual spelling first."""
 
     name: str
-    template_has: tuple[str, ...]
-    template_lacks: tuple[str, ...]
-    opener: str
-    closer: str
-    end_of_turn: str
-    padding: str = ""  # the habitual spacing inside a block's markers, and between blocks
-    listed: bool = False  # a block holds a list of calls, and an empty list means "no call"
-    name_key: str = "name"
-    arguments_key: str = "arguments"
-    reasoning: tuple[str, str] | None = None  # two reserved tokens
-    tool_prompt: ToolPrompt | None = None
+    block: tuple[str, ...]  # around `$calls`
+    call: tuple[str, ...]  # `$name`, then `$arguments` as JSON or `$parameters` one by one
+    stops: tuple[str, ...]
+    parameter: tuple[str, ...] = ()  # `$key`, then a `$value`, or only a `$string` or `$json`
+    call_separator: str | None = None  # None: a block holds one call
+    block_separator: str | None = ""  # None: a block is the whole reply, after any reasoning
+    no_call: str | None = None  # how the model says that no tool fits
+    python_words: bool = False
+    keys: tuple[str, str] | None = None  # of the name and arguments, if a call is one JSON object
+    reasoning: tuple[str, str] = ("<think>\n", "\n</think>\n\n")
+    reasons_unasked: bool = False  # a template that holds the opener is a reasoning model's
+    efforts: tuple[str, ...] = ()  # levels of reasoning, if the template does not list them
+    text: tuple[str, ...] = ("$text",)
+    preamble: str | None = None  # `$text` before a call, where `text` would end the reply
+    call_id: str = "call{index:05}"  # in history. Mistral takes only nine letters and digits.
+    tool_prompt: ToolPrompt = PLAIN_PROMPT
+    template_has: str | None = None  # recognises a template that can't write calls
 
-    def matches(self, chat_template: str) -> bool:
-        return all(text in chat_template for text in self.template_has) and not any(
-            text in chat_template for text in self.template_lacks
-        )
+    @property
+    def opener(self) -> str:
+        """The habitual start of a block, up to where it is surely one."""
+        start = self.block[0].replace("$calls", self.call[0])
+        return _fill(re.split(r"!|\$", start)[0])
 
     def write(self, calls: Sequence[tuple[str, str]]) -> str:
         """Names and JSON arguments, as the model would have written them."""
-        objects = [
-            f'{{"{self.name_key}": "{name}", "{self.arguments_key}": {arguments}}}'
-            for name, arguments in calls
-        ]
-        bodies = [f"[{', '.join(objects)}]"] if self.listed else objects
-        return self.padding.join(
-            f"{self.opener}{self.padding}{body}{self.padding}{self.closer}" for body in bodies
+        written = [self._write_call(index, *call) for index, call in enumerate(calls)]
+        if self.call_separator is not None:
+            written = [_fill(self.call_separator).join(written)]
+        blocks = (_fill(self.block[0], calls=text) for text in written)
+        return (self.block_separator or "").join(blocks)
+
+    def _write_call(self, index: int, name: str, arguments: str) -> str:
+        members = json.loads(arguments).items() if self.parameter else ()
+        return _fill(
+            self.call[0],
+            name=name,
+            arguments=arguments,
+            parameters="".join(self._write_parameter(*member) for member in members),
+            id=self.call_id.format(index=index, name=name),
+            index=str(index),
         )
+
+    def _write_parameter(self, key: str, value: object) -> str:
+        if isinstance(value, str):
+            text, unfit = value, "$json"
+        else:
+            text, unfit = json.dumps(value, ensure_ascii=False), "$string"
+            text = PYTHON_WORDS.get(text, text) if self.python_words else text
+        pattern = next(pattern for pattern in self.parameter if unfit not in pattern)
+        return _fill(pattern, key=key, value=text, string=text, json=text)
+
+
+def _fill(pattern: str, **slots: str) -> str:
+    return SIGNS.sub(lambda sign: slots[sign[0][1:]] if "$" in sign[0] else sign[0][1:], pattern)
+
+
+def json_call(arguments_key: str = "arguments", before: str = "", after: str = "") -> str:
+    """The pattern of a call that is one JSON object, with any members around its two."""
+    return f'{{~{before}"name"~:~ "$name"~,~ "{arguments_key}"!~:~ $arguments~{after}}}'

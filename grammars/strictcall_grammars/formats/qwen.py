@@ -1,14 +1,27 @@
-"""Qwen2.5 and Qwen3. Qwen3-Coder and later write XML parameters, which is another format."""
+from dataclasses import replace
 
-from strictcall_grammars.formats.format import Format
+from strictcall_grammars.formats.format import Format, json_call
 
+# Qwen2.5 and Qwen3.
 QWEN = Format(
     name="qwen",
-    template_has=("<|im_start|>", "<tool_call>", "<tool_response>", "tool_calls"),
-    template_lacks=("<function=",),
-    opener="<tool_call>",
-    closer="</tool_call>",
-    end_of_turn="<|im_end|>",
-    padding="\n",
-    reasoning=("<think>", "</think>"),
+    block=("<tool_call>!~\n$calls~\n</tool_call>",),
+    call=(json_call(),),
+    keys=("name", "arguments"),
+    block_separator="\n",
+    stops=("<|im_end|>", "<|endoftext|>"),
 )
+
+# Qwen3-Coder-Next, Qwen3.6 and later.
+QWEN_XML = Format(
+    name="qwen-xml",
+    # The model sometimes leaves the wrapper out.
+    block=("<tool_call>!~\n$calls~\n</tool_call>", "$calls~\n</tool_call>", "$calls"),
+    call=("<function=$name>!~\n$parameters</function>!",),
+    parameter=("<parameter=$key>\n!$value\n</parameter>\n",),
+    block_separator="\n",
+    stops=QWEN.stops,
+)
+
+# Qwen3-Coder and Qwen3.5.
+QWEN_CODER = replace(QWEN_XML, name="qwen-coder", python_words=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from strictcall_grammars.guard.states import BeforeValue, End, InNumber, State, read
+from strictcall_grammars.guard.states import BeforeValue, InNumber, State, read
 from strictcall_grammars.schema.nodes import Value
 
 _POINT_ZERO = re.compile(rb"(?<=\d)\.0+(?![\deE])")
@@ -12,10 +12,6 @@ _POINT_ZERO = re.compile(rb"(?<=\d)\.0+(?![\deE])")
 
 def start(value: Value) -> State:
     return BeforeValue(None, value.options)
-
-
-def is_finished(state: State) -> bool:
-    return isinstance(state.step(ord(" ")), End)
 
 
 def respell_integers(value: Value, text: str) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 
 from strictcall_grammars.strings.syntax import EVERYTHING, LAST, Ranges
 
 _SHORT_ESCAPES = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
+_ESCAPE_START = re.compile(rb"\\(?:[^u]|u[0-9a-fA-F]{0,4}(?:(?<=\w{5})\\(?:u[0-9a-fA-F]{0,4})?)?)?")
 _UTF8 = {2: (0x80, 0x7FF), 3: (0x800, 0xFFFF), 4: (0x10000, LAST)}
 
 
@@ -14,10 +16,7 @@ _UTF8 = {2: (0x80, 0x7FF), 3: (0x800, 0xFFFF), 4: (0x10000, LAST)}
 def decode(raw: bytes) -> int | Ranges:
     """The code point that `raw` spells, or those that it could be the start of."""
     if raw[0] == ord("\\"):
-        try:
-            return _escape(raw)
-        except ValueError:
-            return ()
+        return _escape(raw) if _ESCAPE_START.fullmatch(raw) else ()
     if raw[0] < 0x80:
         return raw[0] if raw[0] >= 0x20 else ()
     size = 2 if raw[0] < 0xE0 else 3 if raw[0] < 0xF0 else 4

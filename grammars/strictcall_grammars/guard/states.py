@@ -1,7 +1,7 @@
 """A byte-by-byte reading of one JSON value, for what the grammar can't hold.
 
 States are immutable, so rolling back is keeping the old one, and masks are cached by state. They
-trust the grammar for syntax, and refuse a byte as soon as no valid value can follow it.
+refuse a byte as soon as no valid value can follow it.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ from strictcall_grammars.schema.spelling import Literals, literals
 WHITESPACE = b" \t\r\n"
 QUOTE, BACKSLASH, COMMA, COLON = b'"\\,:'
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
+NUMBER_BYTES = b"0123456789+-.eE"
 _PLAIN = re.compile(rb"[ !#-\[\]-~]+")
 _BYTES = [bytes([byte]) for byte in range(256)]
 # These functions run for every token that a mask examines, and their cost grows with the schema.
@@ -77,7 +78,8 @@ class AfterValue(NamedTuple):
         if byte in WHITESPACE:
             return self
         if byte != COMMA:
-            return _close(parent) if byte in b"]}" else None
+            closer = CLOSE_OBJECT if isinstance(parent, OpenObject) else CLOSE_ARRAY
+            return _close(parent) if byte == closer else None
         if isinstance(parent, OpenObject):
             return BeforeKey(parent) if open_key(parent) else None
         following = _before_value(parent)
@@ -181,6 +183,23 @@ class InString(NamedTuple):
             for node, _ in self.cursors
         )
 
+    def named(self) -> Iterable[object]:
+        """The strings that fare otherwise than the rest of their kind."""
+        yield from self.opening.avoid
+        yield from (text for node, _ in self.cursors for text in node.excluded)
+        yield from self.fixed.strings if self.fixed else ()
+        if (parent := self.opening.parent) and parent.rivals:
+            if self.opening.is_key and isinstance(parent, OpenObject):
+                yield from parent.rival_keys()
+            else:
+                yield from parent.rival_values()
+
+    def rests_of(self, strings: Iterable[object]) -> set[str]:
+        """What is missing of those that this string has begun."""
+        if (text := self.text) is None:
+            return set()
+        return {s[len(text) :] for s in strings if isinstance(s, str) and s.startswith(text)}
+
     def alike_within(self, characters: int) -> InString:
         """One state for all those that treat the next `characters` as this one does."""
         if not all(node.is_ample(self.length, characters) for node, _ in self.cursors):
@@ -208,7 +227,7 @@ class InNumber(NamedTuple):
     text: bytes
 
     def step(self, byte: int) -> State | None:
-        if byte in b"0123456789+-.eE":
+        if byte in NUMBER_BYTES:
             text = self.text + _BYTES[byte]
             nodes = tuple(pair for pair in self.nodes if numbers.can_complete(pair[1], text))
             return InNumber(self.parent, nodes, text) if nodes else None
@@ -221,15 +240,17 @@ State: TypeAlias = (
 )
 
 
-def read(state: State | None, text: bytes) -> tuple[State | None, bytes]:
-    """Up to the end of the value. Also returns the text that is left."""
+def read(state: State | None, text: bytes, is_member: bool = False) -> tuple[State | None, bytes]:
+    """Up to the end of the value, or of one of its members. Also returns the text that is left."""
     index = 0
     while state is not None and index < len(text):
         if isinstance(state, InString) and not state.pending and (run := _PLAIN.match(text, index)):
             state, index = state.extend(run[0], run[0].decode()), run.end()
         else:
             state, index = state.step(text[index]), index + 1
-            if isinstance(state, End):
+            if isinstance(state, End) or (
+                is_member and isinstance(state, AfterValue) and state.parent.parent is None
+            ):
                 break
     return state, text[index:]
 

@@ -105,16 +105,16 @@ class Rules:
             return fixed_string(*node.values)
         if isinstance(node, Array):
             items = [self.value(value) for value in node.values() if value.is_possible]
-            return self.sequence("[", items, "]")
+            return self._sequence("[", items, "]")
         keys: dict[str, dict[str, None]] = defaultdict(dict)
         for slot, value in node.members():
             if value.is_possible:
                 key = fixed_string(slot) if isinstance(slot, str) else "string"
                 keys[self.value(value)][key] = None
         members = [f'({" | ".join(names)}) ws ":" ws {rule}' for rule, names in keys.items()]
-        return self.sequence("{", members, "}")
+        return self._sequence("{", members, "}")
 
-    def sequence(self, opener: str, elements: Iterable[str], closer: str) -> str:
+    def _sequence(self, opener: str, elements: Iterable[str], closer: str) -> str:
         """Any number of `elements`, in any order, between brackets."""
         body = " | ".join(dict.fromkeys(elements))
         if not body:

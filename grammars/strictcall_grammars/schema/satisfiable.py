@@ -24,8 +24,6 @@ from strictcall_grammars.schema.nodes import (
 )
 
 UNSATISFIABLE = "can't be satisfied by any value"
-# The guard counts a call's wrapper, a list and an object, towards the depth.
-_MAX_ROOT_DEPTH = MAX_VALUE_DEPTH - 2
 _MAX_COUNTED = 10_000
 _MAX_COUNTED_ITEMS = 16
 _NARROWING = (
@@ -135,10 +133,10 @@ def blame(
     root: Value, sources: Mapping[Value, Sequence[Part]], document: Document
 ) -> SchemaError | None:
     """Why nothing satisfies `root`, found by following required members to the innermost cause."""
-    if root.depth <= _MAX_ROOT_DEPTH:
+    if root.depth <= MAX_VALUE_DEPTH:
         return None
     if root.is_possible:
-        return SchemaError("", "required", f"forces more than {_MAX_ROOT_DEPTH} levels of nesting")
+        return SchemaError("", "required", f"forces more than {MAX_VALUE_DEPTH} levels of nesting")
     value, visited = root, {root, NOTHING}
     while len(value.options) == 1:
         needs = _needs(value.options[0])

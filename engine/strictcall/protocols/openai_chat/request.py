@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from strictcall.conversation import Conversation, JsonSchema, Sampling, Tool, ToolChoice
+from strictcall.conversation import Conversation, Effort, JsonSchema, Sampling, Tool, ToolChoice
 from strictcall.errors import RequestError
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
 
@@ -77,6 +77,7 @@ class StreamOptions(BaseModel):
 
 class Thinking(BaseModel):
     type: Literal["enabled", "disabled"]
+    budget_tokens: int | None = Field(None, ge=0)
 
 
 class ChatRequest(BaseModel):
@@ -107,10 +108,9 @@ class ChatRequest(BaseModel):
     frequency_penalty: Penalty | None = None
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        None
-    )
+    reasoning_effort: Effort | None = None
     thinking: Thinking | None = None
+    thinking_token_budget: int | None = Field(None, ge=0)
     chat_template_kwargs: dict[str, Any] = {}
     constrain: bool = True
 
@@ -128,7 +128,7 @@ class ChatRequest(BaseModel):
         except ValidationError as error:
             raise _refusal(error) from None
 
-    def to_conversation(self, thinking_modes: frozenset[bool]) -> Conversation:
+    def to_conversation(self) -> Conversation:
         if self.tools and self.functions:
             raise RequestError("give either 'tools' or 'functions', not both", "functions")
         if self.top_logprobs and not self.logprobs:
@@ -137,6 +137,10 @@ class ChatRequest(BaseModel):
         sampling = {field.name: getattr(self, field.name) for field in fields(Sampling)}
         if self.top_p == 0:  # OpenAI reads it as the likeliest token alone
             sampling |= {"top_p": None, "temperature": 0.0}
+        budgets = [
+            self.thinking_token_budget,
+            self.thinking.budget_tokens if self.thinking else None,
+        ]
         return Conversation(
             to_messages(self.messages),
             [Tool(f.name, f.description, f.parameters) for f in functions],
@@ -146,8 +150,11 @@ class ChatRequest(BaseModel):
             self.max_completion_tokens or self.max_tokens,
             self.stop,
             self.top_logprobs if self.logprobs else None,
-            self._thinking_option(thinking_modes) | self.chat_template_kwargs,
+            self.chat_template_kwargs,
             self.constrain,
+            self.thinking.type == "enabled" if self.thinking else None,
+            self.reasoning_effort,
+            min((budget for budget in budgets if budget is not None), default=None),
         )
 
     def _legacy_choice(self) -> ToolChoice:
@@ -182,18 +189,6 @@ class ChatRequest(BaseModel):
             return {"description": named.description} | named.body
         schema: JsonSchema = named.body
         return schema
-
-    def _thinking_option(self, thinking_modes: frozenset[bool]) -> dict[str, Any]:
-        if self.thinking:
-            field, wanted = "thinking", self.thinking.type == "enabled"
-        elif self.reasoning_effort:
-            field, wanted = "reasoning_effort", self.reasoning_effort not in ("none", "minimal")
-        else:
-            return {}
-        if wanted not in thinking_modes:
-            habit = "does not reason" if wanted else "always reasons"
-            raise RequestError(f"'{field}' can't be honoured: this model {habit}", field)
-        return {"enable_thinking": wanted}
 
 
 def _refusal(error: ValidationError) -> RequestError:

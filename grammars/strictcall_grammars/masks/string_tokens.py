@@ -1,14 +1,14 @@
-"""A vocabulary as read inside a JSON string, laid out so that an automaton runs over all of it
-in a few array operations."""
+"""A vocabulary as read inside a string, laid out so that an automaton runs over all of it in
+a few array operations."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -23,6 +23,8 @@ _NOT_PLAIN = re.compile(r'["\\\x00-\x1f\udc80-\udcff]')
 BLANKS = re.compile(rb"[ \t\r\n]+")
 
 
+# A token, its whole characters, and then an unfinished one's range or the tail from a closer on.
+Row: TypeAlias = tuple[int, str, Ranges | bytes | None]
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -57,13 +59,20 @@ def _read(raw: bytes) -> tuple[str, Ranges | bytes | None] | None:
     return body, code if isinstance(code, tuple) else None
 
 
+def json_rows(vocabulary: Vocabulary, pending: bytes) -> Iterator[Row]:
+    """For a string that ends in `pending`, an unfinished escape."""
+    for token, raw in enumerate(vocabulary.texts):
+        if raw and (read := _read(pending + raw)):
+            body, rest = read
+            if isinstance(rest, bytes) and b'"' not in rest[1:-1]:
+                rest = BLANKS.sub(b" ", rest)  # all runs of spacing fare alike
+            yield token, body, rest
+
+
 class StringTokens:
-    def __init__(self, vocabulary: Vocabulary, pending: bytes) -> None:
-        """For a string that ends in `pending`, an unfinished escape."""
+    def __init__(self, vocabulary: Vocabulary, readings: Iterable[Row]) -> None:
         self._vocabulary = vocabulary
-        texts = enumerate(vocabulary.texts)
-        rows = [(token, *read) for token, raw in texts if raw and (read := _read(pending + raw))]
-        rows.sort(key=lambda row: -len(row[1]))
+        rows = sorted(readings, key=lambda row: -len(row[1]))
         self._tokens = np.array([token for token, _, _ in rows])
         self._lengths = np.array([len(body) for _, body, _ in rows])
         codes = np.frombuffer(
@@ -81,16 +90,20 @@ class StringTokens:
         closers = [(i, *row) for i, row in enumerate(rows) if isinstance(row[2], bytes)]
         self._closing = np.array([closer[0] for closer in closers], np.int64)
         self.closing_mask = vocabulary.mask_of(closer[1] for closer in closers)
-        # Each closing token's index, its body, and its tail with runs of spacing made alike.
         self.closers = {
-            token: (index, body, tail if b'"' in tail[1:-1] else BLANKS.sub(b" ", tail))
+            token: (index, body, tail)
             for index, (_, token, body, tail) in enumerate(closers)
             if isinstance(tail, bytes)
         }
-        self.bodies = {body for _, body, _ in self.closers.values()}
-        self.open_by_body = index_by(row[:2] for row in rows if not isinstance(row[2], bytes))
+        self.bodies = index_by((token, closer[1]) for token, closer in self.closers.items())
+        self._open_by_body = index_by(row[:2] for row in rows if not isinstance(row[2], bytes))
         self._shapes = lru_cache(64)(self._find_shapes)
         self._readings = lru_cache(1024)(self._find_reading)
+
+    def leading_to(self, rests: Iterable[str]) -> list[int]:
+        """The tokens that leave the string open and on the way to one of `rests`."""
+        bodies = {rest[:length] for rest in rests for length in range(len(rest) + 1)}
+        return [token for body in bodies for token in self._open_by_body.get(body, ())]
 
     def reading(self, node: String, state: int, length: int) -> Reading:
         automaton, need, room = node.automaton, max(0, node.min_length - length), node.room(length)

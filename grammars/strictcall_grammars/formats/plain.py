@@ -1,15 +1,26 @@
-"""SmolLM2. Its markers are plain text, and its template has neither tools nor a tool role."""
+"""For chat templates that know nothing of tools. The markers are plain text."""
 
-from strictcall_grammars.formats.format import Format, ToolPrompt
+from dataclasses import replace
+
+from strictcall_grammars.formats.format import Format, ToolPrompt, json_call
+from strictcall_grammars.formats.qwen import QWEN
+
+GENERIC = replace(
+    QWEN,
+    name="generic",
+    # Many a tokenizer names only the end of a document as its stop token.
+    stops=("<|im_end|>", "<|eot_id|>", "<|end|>", "<end_of_turn>"),
+)
 
 SMOLLM2 = Format(
     name="smollm2",
-    template_has=("<|im_start|>",),
-    template_lacks=("tool",),
-    opener="<tool_call>",
-    closer="</tool_call>",
-    end_of_turn="<|im_end|>",
-    listed=True,
+    block=("<tool_call>!~[~$calls~]~</tool_call>",),
+    call=(json_call(),),
+    keys=("name", "arguments"),
+    call_separator="~,~ ",
+    no_call="<tool_call>!~[~]~</tool_call>",
+    stops=("<|im_end|>",),
+    template_has="named SmolLM, trained by Hugging Face<|im_end|>",
     tool_prompt=ToolPrompt(
         # Wording matters: a shorter prompt made the 1.7B model call a tool even for "Hello!".
         system=(
@@ -24,8 +35,6 @@ SMOLLM2 = Format(
             '<tool_call>[\n{"name": "tool_name", "arguments": {"parameter": "value"}},\n'
             "... (further calls)\n]</tool_call>"
         ),
-        result="Result of {name}: {content}",
-        # Without the first sentence, the model repeats its calls for ever.
         after_results="The calls are done. Tell me the answer in plain words, from these results.",
     ),
 )

@@ -10,15 +10,22 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from strictcall_grammars.guard.containers import OpenObject
-from strictcall_grammars.guard.states import InString
-from strictcall_grammars.phases import InJson, Matched, Phase, Phases
+from strictcall_grammars.frames import threads
+from strictcall_grammars.frames.slots import Json, Role
+from strictcall_grammars.frames.threads import Thread
+from strictcall_grammars.guard.states import InString, State, read
+from strictcall_grammars.masks.string_tokens import (
+    BLANKS,
+    Reading,
+    StringTokens,
+    index_by,
+    json_rows,
+)
 from strictcall_grammars.schema.spelling import Literals
-from strictcall_grammars.string_tokens import BLANKS, Reading, StringTokens, index_by
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 # What comes before a string, its plain text, and what follows from its closing quote on.
@@ -54,11 +61,12 @@ class _Suspects(NamedTuple):
 
 
 class Narrower:
-    """One for each vocabulary."""
-
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._tables = {pending: StringTokens(vocabulary, pending) for pending in (b"", b"\\")}
+        self._tables = {
+            pending: StringTokens(vocabulary, json_rows(vocabulary, pending))
+            for pending in (b"", b"\\")
+        }
         self._ids = index_by(enumerate(vocabulary.texts))
         self._escape_only = vocabulary.mask_where(lambda text: bool(_ESCAPE_ONLY.fullmatch(text)))
         self._not_blank = ~vocabulary.blanks
@@ -67,22 +75,32 @@ class Narrower:
         self._inside = lru_cache(2048)(self._group_inside)
         self._by_length = lru_cache(512)(self._group_by_length)
 
-    def narrow(self, phases: Phases, phase: Matched, mask: Mask) -> None:
-        state = phase.state if isinstance(phase, InJson) else None
+    def narrow(self, thread: Thread, place: Json, mask: Mask) -> None:
+        state: State = thread.state
+        is_member = place.role is Role.MEMBER
         if isinstance(state, InString):
             groups = self._in_string(state, mask)
         else:
             # Outside a string, all whitespace is alike.
-            if phases.read(phase, b" ") is None:
+            if not place.feed(thread, ord(" "), 0):
                 mask &= self._not_blank
             groups = self._outside(_Suspects.of(mask & self._not_blank))
-        reached: dict[bytes, Phase | None] = {}
+        # The guard's state, or past the value's end a list of threads.
+        reached: dict[bytes, Any] = {b"": [thread] if place.is_bare(state) else state}
 
-        def after(pieces: Iterable[bytes]) -> Phase | None:
-            text, now = b"", reached.setdefault(b"", phase)
+        def advance(now: Any, piece: bytes) -> Any:
+            if not isinstance(now, list):
+                now, piece = read(now, piece, is_member)
+                if now is None or not place.is_past(now):
+                    return now
+                now = place.after(now, thread.mark, 0)
+            return list(threads.read(now, piece, 0)) or None
+
+        def after(pieces: Iterable[bytes]) -> Any:
+            text, now = b"", reached[b""]
             for piece in pieces:
                 if (text := text + piece) not in reached:
-                    reached[text] = phases.read(now, piece) if isinstance(now, Matched) else now
+                    reached[text] = None if now is None else advance(now, piece)
                 now = reached[text]
             return now
 
@@ -91,9 +109,7 @@ class Narrower:
             group = stack.pop()
             if group.head and (finer := self._finer(group, after(_PIECES.findall(group.head)))):
                 stack += finer
-            elif (
-                after(group.pieces) if state and group.pieces else phases.step(phase, group.token)
-            ) is None:
+            elif after(group.pieces) is None:
                 for word, bits in group.words:
                     words[word] &= ~bits
 
@@ -126,11 +142,10 @@ class Narrower:
             for group in self._groups(suspects.tokens(), kind)
         ]
 
-    def _finer(self, group: _Group, opened: Phase | None) -> list[_Group] | None:
+    def _finer(self, group: _Group, state: object) -> list[_Group] | None:
         """Splits `group`, unless any text would do in the string that it opens."""
-        if opened is None:
+        if state is None:
             return None
-        state = opened.state if isinstance(opened, InJson) else None
         if not isinstance(state, InString) or not all(
             n.automaton.takes_all for n, _ in state.cursors
         ):
@@ -152,28 +167,16 @@ class Narrower:
         return self._groups(tokens, kind)
 
     def _in_string(self, state: InString, mask: Mask) -> list[_Group]:
-        suspects, text = _Suspects.of(self._settle_text(state, mask)), state.text
+        suspects = _Suspects.of(self._settle_text(state, mask))
         if state.pending not in self._tables:
             return self._inside(suspects, None, (), frozenset(), False)
-        table, (parent, is_key, avoid, _) = self._tables[state.pending], state.opening
+        table, parent = self._tables[state.pending], state.opening.parent
         readings = tuple(table.reading(node, place, state.length) for node, place in state.cursors)
-        special: set[str] = set()
-        if text is not None:
-            named: list[Iterable[object]] = [avoid, *(node.excluded for node, _ in state.cursors)]
-            named.append(state.fixed.strings if state.fixed else ())
-            if parent and parent.rivals:
-                if is_key and isinstance(parent, OpenObject):
-                    named.append(parent.rival_keys())
-                else:
-                    named.append(parent.rival_values())
-            special = {
-                one[len(text) :]
-                for strings in named
-                for one in strings
-                if isinstance(one, str) and one.startswith(text)
-            }
+        special = state.rests_of(state.named())
         records = bool(parent and parent.records)
-        return self._inside(suspects, table, readings, frozenset(special & table.bodies), records)
+        return self._inside(
+            suspects, table, readings, frozenset(special & table.bodies.keys()), records
+        )
 
     def _settle_text(self, state: InString, mask: Mask) -> Mask:
         """Clears what it can, and returns the tokens that are still in doubt."""
@@ -189,9 +192,7 @@ class Narrower:
         allowed, doubtful = table.closing_mask | fixed, list[int]()
         for node, place in state.cursors:
             allowed |= table.reading(node, place, state.length).goes_on
-            rests = node.blocked(state.text, state.opening.avoid)
-            for body in {rest[:n] for rest in rests for n in range(len(rest) + 1)}:
-                doubtful += table.open_by_body.get(body, ())
+            doubtful += table.leading_to(node.blocked(state.text, state.opening.avoid))
         mask &= allowed
         return mask & (
             table.closing_mask | vocabulary.mask_of(doubtful) if doubtful else table.closing_mask
@@ -226,6 +227,3 @@ class Narrower:
             return (tail, ends) if any(ends) else None
 
         return self._groups(suspects.tokens(), kind)
-
-
-narrower_of = lru_cache(maxsize=8)(Narrower)

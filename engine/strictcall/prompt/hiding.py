@@ -1,0 +1,51 @@
+"""Keeps users' text from becoming a reserved token.
+
+While the template runs, each character that could start one is replaced by a lone surrogate, which
+well-formed text never holds.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BREAK = "\udbff"  # stands for nothing
+
+
+def well_formed(text: str) -> str:
+    """Clients that cut text inside an emoji send half a surrogate pair."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+class Hider:
+    def __init__(self, reserved: Collection[str]) -> None:
+        starts = sorted({spelling[0] for spelling in reserved})
+        self._stand_ins = {start: chr(0xD800 + index) for index, start in enumerate(starts)}
+        self._tags = {s[1:-1].removeprefix("/") for s in reserved if s[0] + s[-1] == "<>"}
+
+    def hide(self, value: Any, in_schema: bool = False) -> Any:
+        if isinstance(value, str):
+            value = well_formed(value)
+            for start, stand_in in self._stand_ins.items():
+                value = value.replace(start, stand_in)
+            return value
+        if isinstance(value, Mapping):
+            return {self._key(key, in_schema): self.hide(v, in_schema) for key, v in value.items()}
+        is_list = isinstance(value, list | tuple)
+        return [self.hide(item, in_schema) for item in value] if is_list else value
+
+    def hide_tool(self, tool: Mapping[str, Any]) -> dict[str, Any]:
+        function = {key: self.hide(value, True) for key, value in tool["function"].items()}
+        return {**tool, "function": function}
+
+    def _key(self, key: Any, in_schema: bool) -> Any:
+        """Qwen3-Coder's template writes a schema's unknown keyword between angle brackets."""
+        is_tag = in_schema and str(key).partition(">")[0].removeprefix("/") in self._tags
+        return _BREAK + self.hide(key) if is_tag else self.hide(key)
+
+    def restore(self, text: str) -> str:
+        for start, stand_in in self._stand_ins.items():
+            text = text.replace(stand_in, start)
+        return text.replace(_BREAK, "")

@@ -1,0 +1,122 @@
+"""The graph of one turn's whole reply."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from strictcall_grammars import guard
+from strictcall_grammars.frames.markup import END, Commit, Fork, Gate, Note, Space
+from strictcall_grammars.frames.patterns import Patterns, ban, noted, symbols
+from strictcall_grammars.frames.slots import Prose, Role, Thought
+from strictcall_grammars.frames.threads import Kind, Mark, Place, Threads, read, read_reserved
+from strictcall_grammars.turn import Reasoning, Turn
+from strictcall_grammars.vocabulary import Vocabulary
+
+
+class Frames:
+    """With `is_loose` it reads what a model wrote without masks, whatever the turn demanded."""
+
+    def __init__(self, turn: Turn, vocabulary: Vocabulary, is_loose: bool = False) -> None:
+        self.turn, self.vocabulary = turn, vocabulary
+        self.tools = {name: schema.value for name, schema in turn.tools}
+        self.patterns = Patterns(turn.format, vocabulary, self.tools, is_loose)
+        self._family, self._is_loose = turn.format, is_loose
+        self._required = turn.required and not is_loose
+        self.answer = turn.answer.value if turn.answer and not (turn.required or is_loose) else None
+        self._has_prose = not self._required and self.answer is None
+        self._is_bare = turn.format.text == ("$text",)
+
+        self._blocks, self._prose_exits = Fork([]), Fork([END])
+        self.prose = noted(Kind.TEXT, Prose, self._prose_exits)
+        if turn.knows_tools if is_loose else turn.tools:
+            self._blocks.options.append(self._block())
+        self._add_prose_exits()
+        body = self._body(b"")
+        thought = self._thought()
+        opener = self._family.reasoning[0].strip()
+        thinking = self._spaced(self.patterns.chain([opener], Commit(thought)), b"")
+        self._starts = {
+            Reasoning.OFF: body,
+            Reasoning.OPEN: thought,
+            Reasoning.OPTIONAL: Fork([thinking, body]),
+        }
+
+    def start(self, reasoning: Reasoning) -> Threads:
+        return self._starts[reasoning].enter((), Mark(Kind.MARKUP, 0, None), 0)
+
+    def step(self, threads: Threads, token: int, at: int) -> Threads:
+        """After any token but a stop token. `at` counts the bytes of the tokens before it."""
+        vocabulary = self.vocabulary
+        text = vocabulary.texts[token]
+        if token in vocabulary.reserved_ids:
+            return read_reserved(threads, token, text, at, at + len(vocabulary.spellings[token]))
+        return read(threads, text, at) if text else ()
+
+    def _spaced(self, place: Place, habit: bytes | None) -> Place:
+        """Where text has markup of its own, no spacing stands outside markup."""
+        return Space(place, habit) if self._is_bare else place
+
+    def _thought(self) -> Place:
+        opener, closer = self._family.reasoning
+        cue, marker, habit = closer.partition(closer.strip())
+        after = self.patterns.chain([marker], Commit(self._body(habit.encode())))
+        opener_id = self.vocabulary.reserved.get(opener.strip())
+        return noted(Kind.THOUGHT, lambda end: Thought(end, opener_id, cue.encode()), after)
+
+    def _body(self, habit: bytes) -> Place:
+        """All that follows reasoning."""
+        family, chain = self._family, self.patterns.chain
+        options = [self._spaced(self._blocks, habit)] if self._blocks.options else []
+        if self._has_prose:
+            options.append(chain(family.text, END, text=lambda _: self.prose))
+            if family.preamble:
+                text = partial(noted, Kind.TEXT, Prose)
+                options.append(chain([family.preamble], Fork([*options]), text=text))
+            if self.turn.has_declined:
+                first = symbols(family.opener, self.vocabulary)[:1]
+                options.append(Space(ban(first), is_watch=True))
+        elif (answer := self.answer) is not None:
+            value = noted(Kind.TEXT, partial(self.patterns.json, Role.ANSWER), Space(END))
+            start = Space(Gate(value, lambda _: guard.start(answer)), habit)
+            options.append(chain(family.text, END, text=lambda _: start))
+        return Fork(options)
+
+    def _block(self) -> Place:
+        family, chain = self._family, self.patterns.chain
+        is_parallel = self.turn.parallel or self._is_loose
+        after = Fork([Space(END)])
+        if is_parallel and family.block_separator is not None:
+            after.options.insert(0, Space(self._blocks, None))
+            # With no closing tag, a stray brace could not be told from text.
+            has_closer = family.write([("f", "{}")]).endswith(">")
+            after.options += [self.prose] if self._has_prose and has_closer else []
+        blocks, calls = list(family.block), family.call
+        if self._is_loose and family.keys:
+            blocks += [block.replace("[~$calls~]", "$calls") for block in blocks]
+            calls = ("$object",)
+
+        def several(after: Place) -> Place:
+            more = Fork([after])
+            call = chain(calls, Note(more, Kind.CALL_END))
+            if is_parallel and family.call_separator is not None:
+                more.options.append(chain([family.call_separator], call))
+            return call
+
+        if family.no_call and not self._required:
+            blocks.append(f"{family.no_call}$none")
+        return chain(blocks, after, calls=several, none=lambda after: Note(after, Kind.NO_CALL))
+
+    def _add_prose_exits(self) -> None:
+        family, exits = self._family, self._prose_exits.options
+        if family.block_separator is None:
+            return
+        exits.append(self._blocks)
+        if self._is_loose or not self.turn.knows_tools:
+            return
+        # Reserved tokens never stand in prose. These are for markers that are plain text.
+        closer = family.block[0].rpartition("~")[2].strip() if "~" in family.block[0] else ""
+        for marker in (closer, "" if self.turn.tools else family.opener):
+            spelled = symbols(marker, self.vocabulary)
+            if len(spelled) > 2 and all(isinstance(symbol, bytes) for symbol in spelled):
+                # Refusing only a marker's last byte would leave the rest of it in the reply.
+                exits.append(ban(spelled[: len(spelled) // 2 + 1]))

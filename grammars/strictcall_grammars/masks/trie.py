@@ -1,0 +1,77 @@
+"""Finds the tokens that fit markup, by trying only the bytes that can come next."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+
+from strictcall_grammars.frames.slots import Json
+from strictcall_grammars.frames.threads import BAN, Threads, alive, expanded, settled
+from strictcall_grammars.guard.states import BeforeValue
+
+_VALUE_STARTS = b'{["-0123456789tfn'
+_FEW = 8
+
+
+class Trie:
+    """Tokens in the order of their texts, so that those with one prefix are a range."""
+
+    def __init__(self, tokens: Iterable[tuple[bytes, int]]) -> None:
+        pairs = sorted(pair for pair in tokens if pair[0])
+        self._texts, self._ids = tuple(p[0] for p in pairs), tuple(p[1] for p in pairs)
+
+    def _range(self, prefix: bytes, low: int, high: int) -> tuple[int, int]:
+        low = bisect_left(self._texts, prefix, low, high)
+        return low, bisect_left(self._texts, prefix + b"\xff" * 256, low, high)
+
+    def prefixes_of(self, text: bytes) -> Iterator[int]:
+        low, high = 0, len(self._texts)
+        for length in range(1, len(text) + 1):
+            low, high = self._range(text[:length], low, high)
+            if low == high:
+                return
+            while low < high and len(self._texts[low]) == length:
+                yield self._ids[low]
+                low += 1
+
+    def _branches(
+        self, threads: Threads, prefix: bytes, low: int, high: int
+    ) -> Iterator[tuple[bytes, int, int]]:
+        wanted: set[int] = set()
+        for place, state, _, _ in threads if high - low > _FEW else ():
+            is_start = isinstance(place, Json) and isinstance(state, BeforeValue)
+            takes = _VALUE_STARTS if is_start and place.is_bare(state) else place.takes  # type: ignore[attr-defined]
+            if takes is None:
+                break
+            wanted.update(takes)
+        else:
+            if high - low > _FEW:
+                longer = (prefix + bytes([byte]) for byte in wanted)
+                yield from ((text, *self._range(text, low, high)) for text in longer)
+                return
+        while low < high:
+            text = self._texts[low][: len(prefix) + 1]
+            start, low = self._range(text, low, high)
+            yield text, start, low
+
+    def walk(self, threads: Threads, at: int, may_exit: bool = True) -> tuple[list[int], list[int]]:
+        """The tokens that `threads` can take, and those on which one commits or bans."""
+        allowed, decisive = list[int](), list[int]()
+        first = list(expanded(threads, at)) if may_exit else threads
+        stack = [(first, b"", 0, len(self._texts))]
+        while stack:
+            threads, prefix, low, high = stack.pop()
+            for text, start, end in self._branches(threads, prefix, low, high):
+                after = at + len(text)
+                moved = [n for t in threads for n in t.place.feed(t, text[-1], after)]
+                if start == end or not moved:
+                    continue
+                if any(thread.commits or thread.place is BAN for thread in moved):
+                    decisive += self._ids[start:end]
+                kept = settled(moved)
+                while start < end and len(self._texts[start]) == len(text):
+                    allowed += self._ids[start : start + 1] if alive(kept) else ()
+                    start += 1
+                if kept and start < end:
+                    stack.append((list(expanded(kept, after)), text, start, end))
+        return allowed, decisive

@@ -1,0 +1,68 @@
+"""A random-weight model of each family is recognised and served, and makes only valid calls."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.families import FAMILIES, tokenizer_of
+from tests.support.judge import assert_valid
+from tests.support.models import save_random_model
+from tests.support.replies import spell
+from tests.support.served import serve
+from tests.support.tools import NOW, SAVE, VARIED, schema_of, tool
+
+# By chance, a raw string would never end. These have bounds.
+TOOLS = [NOW, *VARIED[3:8], tool("note", {"text": {"type": "string", "maxLength": 20}})]
+# The served tests of the contract run Qwen's JSON and SmolLM2 on both backends.
+SERVERS = [
+    *(("transformers", name) for name in FAMILIES if name not in ("qwen", "smollm2")),
+    *(("vllm", name) for name in ("qwen-coder", "glm-4.7", "llama-3")),
+]
+
+
+def favour(text):
+    return 5 if '"' in text else 3 if text.strip()[:1] in ("]", "}", ",", "<") else 0
+
+
+def one_request(served, seed):
+    choose = random.Random(seed)
+    tools, is_auto = choose.sample(TOOLS, 2), seed % 3 == 0
+    start = served.model.format.write([(tools[0]["function"]["name"], "{}")]).partition("{}")[0]
+    if served.model.format.parameter:
+        start = served.model.format.opener
+    outcome = served.outcome(
+        served.wants(start) if is_auto else [{"role": "user", "content": f"Request {seed}."}],
+        stream=seed % 2,
+        tools=tools,
+        tool_choice="auto" if is_auto else "required",
+        reasoning_effort="none" if is_auto else None,
+        parallel_tool_calls=seed % 4 == 0,
+        max_tokens=choose.choice([20, 160, 160, 160]),
+        temperature=1,
+    )
+    for name, arguments in outcome.calls:
+        assert_valid(schema_of(tools, name), arguments)
+    assert outcome.finish == "length" or (outcome.finish == "tool_calls" and outcome.calls)
+    assert not any(marker in outcome.content for marker in served.model.vocabulary.reserved)
+    return len(outcome.calls)
+
+
+@pytest.mark.parametrize("count", [16, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("backend", "name"), SERVERS)
+def test_only_valid_calls_leave(backend, name, count, tmp_path):
+    folder = save_random_model(tmp_path / "model", tokenizer_of(FAMILIES[name]), favour)
+    with serve(folder, backend, tmp_path, "--dtype=float32") as served:
+        assert f", {name} format, " in served.log
+        assert ("gets a generic tool prompt" in served.log) == (name == "generic")
+        with ThreadPoolExecutor(16) as pool:
+            calls = sum(pool.map(lambda seed: one_request(served, seed), range(count)))
+        print(f"\n{backend}, {name}: {calls} calls in {count} replies")
+        assert calls >= count / 8
+
+        wanted = spell(served.model, ("save", {"text": "a\n<b>c", "invented": "y"}))
+        fields = {"tools": [SAVE], "reasoning_effort": "none", "parallel_tool_calls": False}
+        outcome = served.ask(served.wants(wanted), **fields)
+        assert outcome.values == [("save", {"text": "a\n<b>c"})]
+        assert "The validator caught" not in served.log
+        assert "Traceback" not in served.log

@@ -1,0 +1,122 @@
+"""Masks lead a model that wants an invalid call to a valid one, and leave a valid one alone."""
+
+import json
+
+import pytest
+
+from strictcall_grammars.formats import FORMATS
+from strictcall_grammars.formats.format import VALUE_SLOT
+from tests.support.families import model_of
+from tests.support.replies import constraint_of, mask_of, spell, turn_of, unbent
+from tests.support.tools import INTEGER, SAVE, STRING, tool
+from tests.support.wishes import reply_of
+
+TAGGED = [name for name, family in FORMATS.items() if family.parameter]
+WRITE = tool("write", {"text": STRING, "path": STRING})
+RIGHT = {"text": "a <b>\n</b>\n", "path": "x"}
+
+
+def calls_of(reply):
+    assert (reply.message.content, reply.finish_reason) == ("", "tool_calls")
+    return [(call.name, json.loads(call.arguments)) for call in reply.message.tool_calls]
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"txt": RIGHT["text"], "path": "x"},
+        {"text": RIGHT["text"], "pth": "x"},
+        {"text": RIGHT["text"]},
+        RIGHT | {"invented": "y"},
+    ],
+    ids=["first key", "key after a string", "missing key", "invented key"],
+)
+def test_a_wrong_key_never_spills_into_a_string(model, wrong):
+    wishes = [spell(model, ("write", values)) for values in (wrong, RIGHT)]
+    assert calls_of(reply_of(model, wishes, [WRITE], thinking=False)) == [("write", RIGHT)]
+    loose = reply_of(model, wishes, [WRITE], thinking=False, constrain=False)
+    assert calls_of(loose) == [("write", wrong)]
+
+
+def test_a_string_that_is_too_short_is_not_filled_with_markup(model):
+    tools = [tool("save", {"text": {"type": "string", "minLength": 12}})]
+    wishes = [spell(model, ("save", {"text": t})) for t in ("one", "one\ntwo three four")]
+    assert calls_of(reply_of(model, wishes, tools, thinking=False)) == [
+        ("save", {"text": "one\ntwo three four"})
+    ]
+
+
+def test_keys_come_in_any_order_and_drafts_change_nothing(model):
+    tools = [tool("set", {"id": INTEGER, "a": STRING, "b": STRING, "c": STRING}, ["id"])]
+    call = ("set", {"c": "one\ntwo\n\tthree\n", "a": "  y", "id": 7})
+    replies = [
+        reply_of(model, [spell(model, call)], tools, thinking=False, **mode)
+        for mode in ({}, {"draft_tokens": 0}, {"constrain": False})
+    ]
+    assert [calls_of(reply) for reply in replies] == [[call]] * 3
+    assert len({reply.usage.completion_tokens for reply in replies}) == 1
+    assert replies[0].usage.accepted_drafts > replies[1].usage.accepted_drafts == 0
+
+
+@pytest.mark.parametrize("blank", [" ", "\n"])
+def test_a_model_that_always_prefers_spacing_still_closes_its_call(model, blank):
+    vocabulary, tools = model.vocabulary, [tool("f", {"xs": {"const": [1]}})]
+    constraint = constraint_of(model, turn_of(model, tools, required=True, parallel=False))
+    (space,) = vocabulary.encode(blank)
+    for _ in range(1000):
+        allowed = mask_of(constraint).nonzero()[0].tolist()
+        visible = [token for token in allowed if not vocabulary.texts[token].isspace()]
+        token = space if space in allowed else (visible or allowed)[0]
+        assert constraint.accept(token)
+        if constraint.is_stopped:
+            return
+    pytest.fail(model.tokenizer.decode(constraint.tokens))
+
+
+@pytest.mark.parametrize("name", TAGGED)
+def test_raw_strings_keep_every_byte_and_their_type(name):
+    model = model_of(name)
+    head, tail = (
+        p.replace("~", "").replace("!", "") for p in VALUE_SLOT.split(model.format.parameter[0])
+    )
+    texts = ["\tpass\n", "  y", "", "\n", "1200", "true", "null", "None", "&amp;", '"q"', "[1]"]
+    texts += [
+        f"a{tail.strip()}b",
+        f"a{tail}b",
+        f"a{tail}",
+        f"a{tail}{head.replace('$key', 'text')}b",
+    ]
+    for text in texts:
+        call = ("save", {"text": text})
+        assert unbent(model, turn_of(model, [SAVE]), spell(model, call)) == [call]
+
+
+@pytest.mark.parametrize(
+    ("name", "wire", "value"),
+    [
+        *(("qwen-xml", json.dumps(value), value) for value in (5, None, True, {"x": 1})),
+        *(
+            ("qwen-xml", text, text)
+            for text in ("5.5", " 5", "5a", "True", "None", '{"y": 1}', "[]")
+        ),
+        ("qwen-coder", "True", True),
+        ("qwen-coder", "None", None),
+        ("qwen-coder", "false", False),
+        ("qwen-coder", "Nonesuch", "Nonesuch"),
+    ],
+)
+def test_under_a_union_text_is_a_string_unless_it_is_another_permitted_value(name, wire, value):
+    model, point = model_of(name), {"type": "object", "properties": {"x": INTEGER}}
+    union = {"anyOf": [{"type": ["string", "integer", "boolean", "null"]}, point]}
+    turn = turn_of(model, [tool("f", {"at": union})])
+    assert unbent(model, turn, spell(model, ("f", {"at": wire}))) == [("f", {"at": value})]
+
+
+def test_glm_must_open_a_value_after_its_key():
+    model = model_of("glm-4.7")
+    constraint = constraint_of(model, turn_of(model, [SAVE]))
+    constraint.accept_prefix(
+        model.vocabulary.encode_marked("<tool_call>save<arg_key>text</arg_key>")
+    )
+    allowed = {model.vocabulary.spellings[t].strip() for t in mask_of(constraint).nonzero()[0]}
+    assert allowed == {b"", b"<arg_value>"}

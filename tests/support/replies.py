@@ -1,0 +1,84 @@
+"""Takes a reply through the constraint and the parser, as the engine does, with no model."""
+
+import json
+from itertools import groupby
+
+import numpy as np
+
+from strictcall.turns import compiled
+from strictcall_grammars.constraint import Constraint
+from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.grammar import compile_turn
+from strictcall_grammars.parser import Call, Parser, Text, Thought
+from strictcall_grammars.turn import Reasoning, Start, Turn
+from tests.support.tools import schema_of
+
+
+def turn_of(model, tools, **mode):
+    names = [entry["function"]["name"] for entry in tools]
+    return Turn(
+        model.format, tuple((n, compiled(schema_of(tools, n), True)) for n in names), **mode
+    )
+
+
+def constraint_of(model, turn, reasoning=Reasoning.OFF, budget=None):
+    return Constraint(compile_turn(turn, model.vocabulary), Start(reasoning, budget))
+
+
+def mask_of(constraint):
+    mask = np.empty_like(constraint.grammar.vocabulary.stops)
+    constraint.fill_mask(mask)
+    return constraint.grammar.vocabulary.unpack(mask)
+
+
+def spell(model, *calls):
+    return model.format.write([(n, json.dumps(a, ensure_ascii=False)) for n, a in calls])
+
+
+def say(model, text):
+    """`text` as a family's answer."""
+    return model.format.text[0].replace("$text", text)
+
+
+def think(model, text):
+    opener, closer = model.format.reasoning
+    return opener + text + closer
+
+
+def parse(model, turn, tokens, reasoning=Reasoning.OFF, is_cut=False, is_loose=False):
+    """The pieces, with runs of text joined, and each call as its name and values."""
+    parser = Parser(turn, model.vocabulary, reasoning, is_loose)
+    found = [piece for token in tokens for piece in parser.feed(token)]
+    joined = []
+    for kind, group in groupby([*found, *parser.finish(is_cut=is_cut)], type):
+        if kind in (Text, Thought):
+            joined.append(kind("".join(piece.text for piece in group)))
+        else:
+            joined += [(p.name, json.loads(p.arguments)) if kind is Call else p for p in group]
+    return joined
+
+
+def unbent(model, turn, reply, reasoning=Reasoning.OFF):
+    """The pieces of a reply, given as text or tokens, that every mask lets through."""
+    tokens = model.vocabulary.encode_marked(reply) if isinstance(reply, str) else reply
+    constraint = constraint_of(model, turn, reasoning)
+    for token in [*tokens, min(model.vocabulary.stop_ids)]:
+        place = model.tokenizer.decode(constraint.tokens), model.vocabulary.spellings[token]
+        assert mask_of(constraint)[token], place
+        assert constraint.accept(token), place
+    return parse(model, turn, tokens, reasoning)
+
+
+def passes(model, turn, question, tokens, reasoning=Reasoning.OFF, prompt=()):
+    """The tokens that each forward pass yields, with drafts, for a model that writes `tokens`."""
+    constraint, rest = constraint_of(model, turn, reasoning), list(tokens)
+    drafter = Drafter(constraint, prompt, question)
+    while rest:
+        before = list(constraint.tokens)
+        draft = drafter.propose(16)
+        assert constraint.tokens == before
+        assert len(draft) <= 16
+        count = 1 + next((n for n, t in enumerate(draft) if [t] != rest[n : n + 1]), len(draft))
+        assert constraint.accept_prefix(rest[:count]) == len(rest[:count])
+        yield rest[:count]
+        rest = rest[count:]
