@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal, localcontext
@@ -29,6 +30,8 @@ class _Ecma:
 
 @lru_cache(maxsize=1024)
 def _regex(pattern: str) -> regress.Regex:
+    # Unicode mode forbids a needless escape, and the old mode does not know \p.
+    pattern = re.sub(r"\\([ -/:-@\[-`{-~])", lambda match: f"\\x{ord(match[1]):02x}", pattern)
     try:
         return regress.Regex(pattern, "u")
     except regress.RegressError:

@@ -10,6 +10,7 @@ from strictcall_grammars.grammar import Grammar
 from strictcall_grammars.guard import respell_integers
 from strictcall_grammars.schema import Schema, load_schema
 from strictcall_grammars.schema.errors import DeadEndError
+from strictcall_grammars.schema.nodes import Object, reachable
 from strictcall_grammars.turn import Turn
 from strictcall_grammars.vocabulary import Vocabulary, byte_vocabulary
 from strictcall_grammars.walks import MAX_TOKENS, walk
@@ -17,6 +18,7 @@ from strictcall_grammars.walks import MAX_TOKENS, walk
 _STOP = 256
 # Most walks that run long never end, so the first restarts come early.
 _WALK_LIMITS = [*[5000] * 18, *[MAX_TOKENS] * 2]
+_BYTES_PER_KEY = 100
 
 
 def value_grammar(schema: Schema, vocabulary: Vocabulary) -> Grammar:
@@ -27,6 +29,10 @@ def value_grammar(schema: Schema, vocabulary: Vocabulary) -> Grammar:
 class CompiledSchema:
     def __init__(self, schema: Schema) -> None:
         self._value = schema.value
+        nodes = (node for value in reachable(schema.value) for node in value.options)
+        self.most_required = max(
+            (len(n.required) for n in nodes if isinstance(n, Object)), default=0
+        )
         self._grammar = value_grammar(schema, byte_vocabulary())
 
     def accepts(self, text: str | bytes) -> bool:
@@ -37,10 +43,10 @@ class CompiledSchema:
     def sample(self, seed: int, tidy: bool = False) -> str:
         """The JSON text of a random walk through the decoder's masks. A `tidy` one prefers
         short words and small numbers."""
-        generator = random.Random(seed)
+        generator, more = random.Random(seed), self.most_required * _BYTES_PER_KEY
         for limit in _WALK_LIMITS:
             try:
-                text = walk(Constraint(self._grammar), generator, limit, tidy)
+                text = walk(Constraint(self._grammar), generator, limit + more, tidy)
             except DeadEndError:
                 continue
             return respell_integers(self._value, text)

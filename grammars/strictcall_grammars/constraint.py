@@ -39,6 +39,18 @@ def _is_structure(threads: Threads) -> bool:
     )
 
 
+def _firm(threads: Threads, at: int) -> Threads:
+    """After a misstep, the start of a closing tag is no longer data."""
+    for raw in threads:
+        if isinstance(raw.place, Raw) and raw.place.firm:
+            # One token may have opened an empty string and begun to close it.
+            closing = [t for t in threads if t is not raw and t.mark.at == raw.mark.at <= at - 2]
+            closing = [thread for thread in closing if not thread.place.is_free]
+            firm = raw._replace(place=raw.place.firm)
+            return closing or [firm if thread is raw else thread for thread in threads]
+    return threads
+
+
 class Constraint:
     def __init__(self, grammar: Grammar, start: Start = _FRESH) -> None:
         self.grammar = grammar
@@ -47,11 +59,7 @@ class Constraint:
         self._steps = [_Step(self._within_budget(grammar.frames.start(start.reasoning), 0))]
         if start.written:
             self.accept_prefix(start.written)
-            threads = [
-                t._replace(place=t.place.firm) if isinstance(t.place, Raw) and t.place.firm else t
-                for t in self.threads
-            ]
-            self._steps[-1] = self._steps[-1]._replace(threads=threads)
+            self._steps[-1] = self._steps[-1]._replace(threads=_firm(self.threads, self.at))
 
     @property
     def threads(self) -> Threads:

@@ -106,7 +106,7 @@ class Parser:
         self._threads = after
         if self._missteps:
             self._steps.append((token, at, before))
-            if count := self._missteps.check(before, token, after):
+            if count := self._missteps.check(token, after, self._reply):
                 _, at, self._threads = self._steps[-count]
                 del self._steps[-count:], self._reply[at:]
                 return [Misstep(tuple(step[0] for step in self._steps))]

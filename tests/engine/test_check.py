@@ -125,3 +125,28 @@ def test_a_file_that_cannot_be_read_says_why(check, content, name, cause):
     result = check(content, "--json", name=name)
     assert (result.exit_code, json.loads(result.stdout)["ok"]) == (2, False)
     assert cause in result.stderr
+
+
+IRREGULAR = {"type": "json_schema", "schema": {"type": "string", "format": "regex"}}
+
+
+@pytest.mark.parametrize(
+    ("content", "status", "message"),
+    [
+        ({"input": "", "tools": [OPENAI], "text": {"format": IRREGULAR}}, 1, "'regex'"),
+        ({"tools": [OPENAI], "output_config": {"format": IRREGULAR}}, 1, "'regex'"),
+        ([{"function": NAMED, "parameters": SCHEMA}], 1, "under 'parameters', is not where"),
+        (NAMED | {"parameters": {"city": {"type": "string"}}}, 0, "is it for 'properties'"),
+        (NAMED | {"type": "function"}, 0, "no parameters"),
+        ({"name": "app", "description": "", "version": "1", "dependencies": {}}, 2, "no schema"),
+        ({"properties": {"a": {"enum": [1], "type": "string"}}}, 0, "can never be written"),
+        ({"allOf": [SCHEMA], "nullable": True}, 0, "'nullable' has no effect"),
+        ({"required": [f"k{n}" for n in range(5000)]}, 0, "1 of 1"),
+        ("enum: [=]", 0, 'sample: "="'),
+        ("type: null", 0, "in quotes"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_nothing_passes_unread(check, content, status, message):
+    result = check(content, name="file")
+    assert (result.exit_code, message in result.output) == (status, True), result.output

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -65,7 +66,7 @@ arguments = st.fixed_dictionaries(
     {},
     optional={
         "text": texts,
-        "short": texts.map(lambda text: text[:40]),
+        "short": texts.map(lambda text: re.sub(r">\s*<", "> x <", text)[:40]),
         "code": st.sampled_from(["a.", "the."]),
         "unit": st.sampled_from(EVERY_TYPE["function"]["parameters"]["properties"]["unit"]["enum"]),
         "n": st.integers(-(10**20), 10**20),

@@ -78,6 +78,13 @@ HISTORIES = {
         Message("user", "TEXT3"),
     ],
     "a user after a result": [USER, *round_of(1), Message("user", "TEXT2")],
+    "messages before a result": [
+        USER,
+        round_of(1)[0],
+        Message("assistant", "TEXT2"),
+        Message("user", "TEXT3"),
+        round_of(1)[1],
+    ],
     "only a system message": [SYSTEM],
 }
 
@@ -123,6 +130,18 @@ def test_a_loop_keeps_its_prefix(model):
 def test_reasoning_returns_within_a_loop(name):
     messages = [USER, *round_of(1, reasoning="THOUGHT")]
     assert text_of(model_of(name), messages, thinking=True).count("THOUGHT") == 1
+
+
+def test_text_beside_a_call_does_not_end_gpt_osss_turn():
+    messages = [USER, *round_of(1, reasoning="ONE"), *round_of(2, content="ASIDE", reasoning="TWO")]
+    before, after = (text_of(model_of("gpt-oss"), part) for part in (messages[:3], messages))
+    assert after.startswith(before)
+    assert "TWO\n\nASIDE" in after
+
+
+def test_switching_thinking_off_adds_nothing_where_the_template_has_a_switch():
+    model, messages = model_of("deepseek-v3.1"), [USER, *round_of(1)]
+    assert ids_of(model, messages, thinking=False) == ids_of(model, messages)
 
 
 def test_kimi_sees_its_own_kind_of_id():

@@ -4,11 +4,13 @@ import json
 
 import pytest
 
+from strictcall import ToolChoice
 from strictcall_grammars.formats import FORMATS
 from strictcall_grammars.formats.format import VALUE_SLOT
+from strictcall_grammars.masks import masks_of
 from tests.support.families import model_of
-from tests.support.replies import constraint_of, mask_of, spell, turn_of, unbent
-from tests.support.tools import INTEGER, SAVE, STRING, tool
+from tests.support.replies import constraint_of, mask_of, say, spell, think, turn_of, unbent
+from tests.support.tools import INTEGER, NOW, SAVE, STRING, tool
 from tests.support.wishes import reply_of
 
 TAGGED = [name for name, family in FORMATS.items() if family.parameter]
@@ -38,12 +40,48 @@ def test_a_wrong_key_never_spills_into_a_string(model, wrong):
     assert calls_of(loose) == [("write", wrong)]
 
 
-def test_a_string_that_is_too_short_is_not_filled_with_markup(model):
-    tools = [tool("save", {"text": {"type": "string", "minLength": 12}})]
-    wishes = [spell(model, ("save", {"text": t})) for t in ("one", "one\ntwo three four")]
-    assert calls_of(reply_of(model, wishes, tools, thinking=False)) == [
-        ("save", {"text": "one\ntwo three four"})
-    ]
+@pytest.mark.parametrize(
+    ("rule", "wrong", "right"),
+    [
+        ({"minLength": 12}, {"a": "one", "b": 1}, "one\ntwo three four"),
+        ({"pattern": "^.{5,}$"}, {"a": "one", "b": 1}, "one two"),
+        ({"maxLength": 20}, {"a": "one"}, "one"),
+        ({"maxLength": 40}, {"a": "one", "z" * 30: 1}, "one"),
+        ({}, {"a": ""}, ""),
+    ],
+    ids=str,
+)
+def test_a_string_is_not_filled_with_markup(model, rule, wrong, right):
+    tools, call = [tool("f", {"a": STRING | rule, "b": INTEGER})], ("f", {"a": right, "b": 1})
+    wishes = [spell(model, ("f", wrong)), spell(model, call)]
+    assert calls_of(reply_of(model, wishes, tools, thinking=False)) == [call]
+
+
+@pytest.mark.parametrize("name", TAGGED)
+def test_an_undeclared_keys_mask_is_exact(name):
+    model = model_of(name)
+    vocabulary, turn = model.vocabulary, turn_of(model, [tool("f", {}, additionalProperties=True)])
+    constraint = constraint_of(model, turn)
+    start = spell(model, ("f", {"List@": 1})).partition("@")[0]
+    constraint.accept_prefix(vocabulary.encode_marked(start))
+    mask = mask_of(constraint)
+    for token in vocabulary.ids(vocabulary.mask_where(lambda text: set(text) & set(b'">'))):
+        assert mask[token] == bool(constraint.valid_prefix([token])), vocabulary.texts[token]
+
+
+def test_gpt_oss_is_not_led_from_a_wish_to_reason_into_a_call():
+    model = model_of("gpt-oss")
+    call = "<|channel|>analysis to=functions.now<|message|>{}"
+    wishes = [think(model, "Hm") + say(model, "Hi"), call, say(model, "Hi")]
+    message = reply_of(model, wishes, [NOW], thinking=False).message
+    assert (message.content, message.tool_calls) == ("Hi", ())
+
+
+def test_with_no_callable_tool_a_bare_call_stays_out_of_content():
+    model = model_of("qwen-xml")
+    wishes = ["Ok.\n<function=now>\n</function>", "Ok.\n<b>No</b>"]
+    reply = reply_of(model, wishes, [NOW], thinking=False, tool_choice=ToolChoice("none"))
+    assert reply.message.content == wishes[1]
 
 
 def test_keys_come_in_any_order_and_drafts_change_nothing(model):
@@ -120,3 +158,18 @@ def test_glm_must_open_a_value_after_its_key():
     )
     allowed = {model.vocabulary.spellings[t].strip() for t in mask_of(constraint).nonzero()[0]}
     assert allowed == {b"", b"<arg_value>"}
+
+
+@pytest.mark.parametrize("name", ["qwen", "qwen-xml"])
+def test_a_large_max_length_among_many_tools_needs_no_mask_for_each_length(name, monkeypatch):
+    model, text = model_of(name), {"type": "string", "maxLength": 65_536}
+    tools = [tool("f", {"text": text, "nested": {"properties": {"text": text}}})]
+    turn = turn_of(model, [*tools, *(tool(f"t{n}", {"a": STRING}) for n in range(29))])
+    masks, found = masks_of(model.vocabulary), []
+    find = masks._find
+    monkeypatch.setattr(masks, "_find", lambda *given: found.append(1) or find(*given))
+    call = ("f", {"text": "word " * 500, "nested": {"text": "word " * 500}})
+    assert unbent(model, turn, spell(model, call)) == [call]
+    assert len(found) < 150
+    tokens = model.vocabulary.encode_marked(spell(model, ("f", {"text": "word " * 13_108})))
+    assert constraint_of(model, turn).accept_prefix(tokens) < len(tokens) - 2

@@ -68,6 +68,10 @@ def _schemas(inner):
         **dict.fromkeys(["not", "if", "then", "else"], inner),
     }
 
+    tested = st.fixed_dictionaries(
+        {}, optional={"properties": st.dictionaries(keys, inner, max_size=2), "required": names}
+    )
+
     def some(keywords, **fixed):
         chosen = st.lists(st.sampled_from(list(keywords)), max_size=4, unique=True)
         return chosen.flatmap(
@@ -80,6 +84,7 @@ def _schemas(inner):
         some(objects | common),
         some(arrays, type=st.just("array")),
         some(objects, type=st.just("object")),
+        some(objects, **{"if": tested, "then": st.fixed_dictionaries({"required": names})}),
     )
 
 

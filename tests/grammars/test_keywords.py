@@ -252,6 +252,43 @@ CASES = {
         ['[1,"",""]'],
         ['[1,"",1]'],
     ),
+    "a property beside needless escapes": (
+        pattern(r"^[\p{L}\_\-\ ]+$"),
+        quoted("José a_-"),
+        quoted("p{L}"),
+    ),
+    "a length in a lookahead": (
+        pattern(r"^(?=.{3,253}$)[a-z]{1,63}(\.[a-z]{1,63})*$"),
+        quoted("a.b", "abc." * 63 + "a"),
+        quoted("ab", "abc." * 63 + "ab"),
+    ),
+    "a discriminator with a default": (
+        {
+            "oneOf": [shape(kind={"const": f"k{n}"}, **{f"a{n}": STRING}) for n in range(40)],
+            "discriminator": {"propertyName": "kind"},
+        },
+        ['{"a7":"","kind":"k7"}'],
+        ['{"a7":""}', '{"kind":"k7","a8":""}'],
+    ),
+    "many constants or null": (
+        {"oneOf": [*({"const": n} for n in range(300)), {"type": "null"}]},
+        ["299", "null"],
+        ["300"],
+    ),
+    "many conditions": (
+        shape(**{f"{key}{n}": {"type": "boolean"} for key in "fv" for n in range(12)})
+        | {
+            "allOf": [
+                {
+                    "if": {"properties": {f"f{n}": {"const": True}}, "required": [f"f{n}"]},
+                    "then": {"required": [f"v{n}"]},
+                }
+                for n in range(12)
+            ]
+        },
+        ["{}", '{"f11":false,"f0":true,"v0":true}', '{"f11":true,"v11":false}'],
+        ['{"f11":true}', '{"f0":true,"v11":true}'],
+    ),
     "a dependency evaluates nothing in an array": (
         {"dependentSchemas": {"a": {"items": True}}, "unevaluatedItems": False},
         ["[]"],
@@ -267,6 +304,12 @@ def test_a_schema_accepts_and_generates_its_values_and_no_others(schema, good, b
     assert [text for text in bad if compiled.accepts(text)] == []
     for seed in range(6):
         assert_valid(schema, compiled.sample(seed, tidy=seed == 0))
+
+
+@pytest.mark.parametrize("text", [r"^\pL+$", r"[\p{Han}]", "^[[:alpha:]]+$", r"^\d{,3}$"])
+def test_another_dialects_pattern_is_refused_and_not_misread(text):
+    with pytest.raises(SchemaError, match="not an ECMA-262"):
+        compile_schema(pattern(text))
 
 
 def test_nullable_adds_null_to_the_type():

@@ -13,6 +13,7 @@ from strictcall_grammars import CompiledSchema, DeadEndError, SchemaError
 
 _MANY_TOOLS = 20
 _SHOWN_CHARS = 300
+_MOST_SAMPLED_KEYS = 500  # a sample's time grows with their square
 
 
 @dataclass
@@ -78,9 +79,10 @@ def _verdict(entry: Entry, earlier: set[str]) -> Verdict:
         return Verdict(entry.name, reason=str(error))
     except SchemaError as error:
         return Verdict(entry.name, False, error.pointer, error.keyword, str(error))
-    verdict = Verdict(entry.name, enforced=True, advice=advise(entry))
+    verdict = Verdict(entry.name, enforced=True, advice=advise(entry, schema))
     try:
-        verdict.sample = CompiledSchema(schema).sample(0, tidy=True)
+        if (walkable := CompiledSchema(schema)).most_required <= _MOST_SAMPLED_KEYS:
+            verdict.sample = walkable.sample(0, tidy=True)
     except DeadEndError:
         verdict.advice.append("no sample was found at random, so a model may struggle too")
     return verdict

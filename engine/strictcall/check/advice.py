@@ -9,6 +9,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from strictcall.check.files import Entry
+from strictcall_grammars.schema import Schema
+from strictcall_grammars.schema.nodes import Object
 from strictcall_grammars.schema.reader import KEYWORDS, LISTS, MAPS, SINGLES
 from strictcall_grammars.schema.references import child
 from strictcall_grammars.strings.formats import FORMATS
@@ -27,8 +29,8 @@ _STRICT_FORMATS = (
 _STRICT = "OpenAI's strict mode would reject"
 
 
-def advise(entry: Entry) -> list[str]:
-    advice = []
+def advise(entry: Entry, compiled: Schema) -> list[str]:
+    advice = list(_unwritable(entry.schema, compiled))
     if entry.is_tool:
         if not entry.description:
             advice.append("the tool has no description, which is what a model chooses it by")
@@ -40,13 +42,26 @@ def advise(entry: Entry) -> list[str]:
     for pointer, schema in _subschemas(entry.schema):
         for note in (*_ignored(schema), *_strict_mode(schema, is_root=not pointer)):
             places[note].append(f"#{pointer}")
-        for name, member in (schema.get("properties") or {}).items() if not pointer else ():
+        for name, member in _properties(schema).items() if not pointer else ():
             if isinstance(member, dict) and not (member.get("description") or "$ref" in member):
                 places["no description"].append(f"#{child('', 'properties', name)}")
     for note, pointers in places.items():
         more = f" and {len(pointers) - _SHOWN} more" if len(pointers) > _SHOWN else ""
         advice.append(f"{note}, at {', '.join(pointers[:_SHOWN])}{more}")
     return advice
+
+
+def _properties(schema: Any) -> dict[str, Any]:
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    return properties if isinstance(properties, dict) else {}
+
+
+def _unwritable(schema: Any, compiled: Schema) -> Iterator[str]:
+    objects = [node for node in compiled.value.options if isinstance(node, Object)]
+    for key, rule in _properties(schema).items():
+        values = [node.properties[key] for node in objects if key in node.properties]
+        if rule is not False and values and not any(value.is_possible for value in values):
+            yield f"no value satisfies the property '{key}', so it can never be written"
 
 
 def _subschemas(root: Any) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -68,6 +83,12 @@ def _ignored(schema: dict[str, Any]) -> Iterator[str]:
     for keyword in sorted(schema.keys() - KEYWORDS):
         if meant := get_close_matches(keyword, KEYWORDS, 1, 0.8):
             yield f"'{keyword}' is no keyword and constrains nothing (is it '{meant[0]}'?)"
+        elif isinstance(schema[keyword], dict) and "type" in schema[keyword]:
+            yield f"'{keyword}' is no keyword and constrains nothing (is it for 'properties'?)"
+    if "type" in schema and schema["type"] is None:
+        yield "'type' is not set and constrains nothing (in YAML, write \"null\" in quotes)"
+    elif schema.get("nullable") is True and "type" not in schema:
+        yield "'nullable' has no effect without 'type'; use 'anyOf' with the type null"
     if isinstance(name := schema.get("format"), str) and name not in FORMATS:
         yield f"the format '{name}' is unknown and constrains nothing"
 

@@ -16,7 +16,8 @@ from strictcall_grammars.schema.reader import KEYWORDS
 
 MAX_BYTES = 32 << 20
 _PARAMETERS = ("parameters", "input_schema", "inputSchema")
-_REQUEST_FIELDS = ("tools", "functions", "messages", "response_format")
+_REQUEST_FIELDS = ("tools", "functions", "messages", "input", "response_format")
+_ANNOTATIONS = {"$schema", "$id", "$defs", "definitions", "title", "description", "dependencies"}
 
 
 class FileError(StrictcallError):
@@ -33,10 +34,11 @@ class Entry:
 
 
 class _Constructor(SafeConstructor):
-    """JSON has no dates: 2026-12-31 in an enum is a string."""
+    """JSON has no dates or operators: 2026-12-31 and = in an enum are strings."""
 
 
-_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+for _tag in ("timestamp", "value", "merge"):
+    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)
 
 
 def parse(raw: bytes, is_json: bool) -> Any:
@@ -77,12 +79,18 @@ def entries(document: Any) -> list[Entry]:
     elif isinstance(document, dict):
         if any(key in document for key in _REQUEST_FIELDS) and "properties" not in document:
             found = [*_tools(document.get("tools")), *_tools(document.get("functions"))]
-            found += _answer(document.get("response_format"))
+            found += _answer(document.get("response_format") or document.get("output_format"))
+            for key in ("text", "output_config"):  # Responses', and Anthropic's
+                found += (
+                    _answer(document[key].get("format"))
+                    if isinstance(document.get(key), dict)
+                    else []
+                )
         elif _is_tool(document):
             found = list(_tools([document]))
         elif "json_schema" in document or "schema" in document:
             found = _answer(document)
-        elif not KEYWORDS.isdisjoint(document):
+        elif not (KEYWORDS - _ANNOTATIONS).isdisjoint(document):
             found = [Entry("schema", document, is_tool=False)]
     if not found:
         raise FileError("it holds no schema, tool, list of tools or request with tools")
@@ -90,7 +98,7 @@ def entries(document: Any) -> list[Entry]:
 
 
 def _is_tool(document: dict[str, Any]) -> bool:
-    if any(key in document for key in ("function", *_PARAMETERS)):
+    if document.get("type") == "function" or any(k in document for k in ("function", *_PARAMETERS)):
         return True
     return "description" in document and document.keys() <= {"name", "description"}
 
@@ -109,7 +117,10 @@ def _tools(tools: Any) -> Iterator[Entry]:
             yield Entry(place, fault="it has no name")
         else:
             schema = next((function[key] for key in _PARAMETERS if key in function), None)
-            yield Entry(function["name"], schema, True, function.get("description"))
+            members = (tool | function).items() if schema is None else ()
+            stray = next((k for k, v in members if isinstance(v, dict) and "properties" in v), None)
+            fault = stray and f"its schema, under {stray!r}, is not where it would be read"
+            yield Entry(function["name"], schema, True, function.get("description"), fault)
 
 
 def _answer(response_format: Any) -> list[Entry]:

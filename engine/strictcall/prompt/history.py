@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count, groupby
+from itertools import groupby
 from typing import Any
 
 from strictcall.conversation import Message, ToolCall
@@ -35,7 +35,7 @@ def fitted(
     if system:
         systems[:1] = [Message("system", _joined([*(m.content for m in systems[:1]), system]))]
     if not template.keeps_text_beside_calls:
-        history = list(_text_apart(history))
+        history = list(_text_apart(history, template.format))
     if not template.keeps_parallel_calls:
         history = list(_one_call_each(history))
     is_greeting = history and history[0].role != "user" and not template.keeps_greeting
@@ -57,36 +57,32 @@ def _joined(texts: Iterable[str]) -> str:
 
 
 def _paired(messages: Sequence[Message], family: Format) -> Iterator[Message]:
-    """Puts results in the order of their calls, and gives calls the ids that the model knows."""
+    """Puts results right after their calls and in their order, and gives calls the ids that the
+    model knows."""
     # Some clients reuse an id. It then stands for its newest message's calls, in order.
     places: dict[str | None, list[tuple[int, int]]] = {}
     ids: dict[tuple[int, int], str] = {}
-    answered: set[tuple[int, int]] = set()
-    numbers = count()
-    for is_result, group in groupby(enumerate(messages), lambda pair: pair[1].role == "tool"):
-        run = []
-        for index, message in group:
-            place = (index, 0)
-            if is_result:
-                if not (calls := places.get(message.tool_call_id)):
-                    reason = f"answers '{message.tool_call_id}', which is no earlier tool call's id"
-                    field = f"messages[{index}].tool_call_id"
-                    raise RequestError(f"messages[{index}] {reason}", field)
-                place = calls.pop(0) if len(calls) > 1 else calls[0]
-                answered.add(place)
-            places |= {call.id: [] for call in message.tool_calls}
-            renamed = []
-            for position, call in enumerate(message.tool_calls):
-                places[call.id].append((index, position))
-                ids[index, position] = family.call_id.format(index=next(numbers), name=call.name)
-                renamed.append(replace(call, id=ids[index, position]))
-            answers = ids[place] if is_result else None
-            run.append((place, replace(message, tool_calls=renamed, tool_call_id=answers)))
-        for (index, position), message in sorted(run, key=lambda pair: pair[0]):
-            if position and (index, position - 1) not in answered:
-                field = f"messages[{index}].tool_calls[{position - 1}]"
-                raise RequestError(f"{field} has no result, though the next call has", field)
-            yield message
+    placed = []
+    for index, message in enumerate(messages):
+        place = (index, -1)
+        if message.role == "tool":
+            if not (calls := places.get(message.tool_call_id)):
+                reason = f"answers '{message.tool_call_id}', which is no earlier tool call's id"
+                raise RequestError(f"messages[{index}] {reason}", f"messages[{index}].tool_call_id")
+            place = calls.pop(0) if len(calls) > 1 else calls[0]
+        places |= {call.id: [] for call in message.tool_calls}
+        renamed = []
+        for position, call in enumerate(message.tool_calls):
+            places[call.id].append((index, position))
+            ids[index, position] = family.call_id.format(index=len(ids), name=call.name)
+            renamed.append(replace(call, id=ids[index, position]))
+        placed.append((place, replace(message, tool_calls=renamed, tool_call_id=ids.get(place))))
+    answered = {place for place, _ in placed}
+    for (index, position), message in sorted(placed, key=lambda pair: pair[0]):
+        if position > 0 and (index, position - 1) not in answered:
+            field = f"messages[{index}].tool_calls[{position - 1}]"
+            raise RequestError(f"{field} has no result, though the next call has", field)
+        yield message
 
 
 def _in_plain_roles(messages: list[Message], family: Format, hide: Hide) -> Iterator[Message]:
@@ -124,11 +120,18 @@ def _without_system(messages: list[Message]) -> list[Message]:
     return kept
 
 
-def _text_apart(messages: list[Message]) -> Iterator[Message]:
-    for message in messages:
-        if message.tool_calls and message.content.strip():
-            yield Message("assistant", message.content)
-        yield replace(message, content="") if message.tool_calls else message
+def _text_apart(messages: list[Message], family: Format) -> Iterator[Message]:
+    answers = (n for n, m in enumerate(messages) if m.role == "assistant" and not m.tool_calls)
+    last_answer = max(answers, default=-1)
+    for index, message in enumerate(messages):
+        if not (message.tool_calls and message.content.strip()):
+            yield replace(message, content="") if message.tool_calls else message
+        elif family.preamble and index > last_answer:
+            # A message of its own would be a final answer, which erases the loop's reasoning.
+            reasoning = _joined([message.reasoning, message.content])
+            yield replace(message, content="", reasoning=reasoning)
+        else:
+            yield from (Message("assistant", message.content), replace(message, content=""))
 
 
 def _one_call_each(messages: list[Message]) -> Iterator[Message]:

@@ -25,6 +25,7 @@ class Thinking:
             and template.attempt(reasoning_effort=level)
         ]
         on, off = (self._ending(template.attempt(**self._options(w, None))) for w in (True, False))
+        self._has_switch = off is Reasoning.OFF or "none" in self._levels
         is_known_for_it = family.reasons_unasked and family.reasoning[0] in template.source
         self.is_possible = on is Reasoning.OPEN or (
             on is Reasoning.OPTIONAL and (off is Reasoning.OFF or is_known_for_it)
@@ -73,5 +74,5 @@ class Thinking:
             return prompt, ending
         opener, closer = self._family.reasoning
         if ending is Reasoning.OPTIONAL:
-            closer = "" if "none" in self._levels else opener + closer
+            closer = "" if self._has_switch else opener + closer
         return prompt + closer, Reasoning.OFF

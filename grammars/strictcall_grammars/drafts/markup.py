@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from strictcall_grammars.drafts import values
 from strictcall_grammars.drafts.clues import Clues
-from strictcall_grammars.frames.markup import Byte, Filler, Space, Token
+from strictcall_grammars.frames.markup import Byte, Filler, Space, Token, leading_bytes
 from strictcall_grammars.frames.slots import Json, Name, Raw, Thought
 from strictcall_grammars.frames.threads import Thread, Threads
 from strictcall_grammars.guard.states import InNumber, InString
@@ -35,9 +35,7 @@ def _guess(thread: Thread, at: int, written: bytes, clues: Clues) -> bytes | int
     if isinstance(place, Token):
         return place.token
     if isinstance(place, Byte):
-        text = place.takes
-        while isinstance(place := place.next, Byte):
-            text += place.takes
+        text = leading_bytes(place)
     elif isinstance(place, Space):
         has_begun = written[-1:].isspace()
         text, may_end = b"" if has_begun else place.habit or b"", has_begun or place.habit == b""

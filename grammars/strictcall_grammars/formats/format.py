@@ -55,10 +55,14 @@ class Format:
     template_has: str | None = None  # recognises a template that can't write calls
 
     @property
+    def openers(self) -> list[str]:
+        """How a block may start, up to its first marker's end or its first slot."""
+        starts = (block.replace("$calls", self.call[0]) for block in self.block)
+        return list(dict.fromkeys(_fill(re.split(r"!|\$", start)[0]) for start in starts))
+
+    @property
     def opener(self) -> str:
-        """The habitual start of a block, up to where it is surely one."""
-        start = self.block[0].replace("$calls", self.call[0])
-        return _fill(re.split(r"!|\$", start)[0])
+        return self.openers[0]
 
     def write(self, calls: Sequence[tuple[str, str]]) -> str:
         """Names and JSON arguments, as the model would have written them."""

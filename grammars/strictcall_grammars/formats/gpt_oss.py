@@ -2,9 +2,13 @@ from strictcall_grammars.formats.format import Format
 
 _NEXT_MESSAGE = "<|end|><|start|>assistant"
 _RECIPIENT = " to=functions.$name"
-_CHANNELS = ("<|channel|>commentary", "<|channel|>analysis")
 _TYPES = ("~ json", "~ <|constrain|>json", "~")
-_HEADERS = [h for c in _CHANNELS for h in (_RECIPIENT + c, c + _RECIPIENT)]
+# The analysis channel never comes first: a model that meant to reason again would have to call.
+_HEADERS = (
+    f"{_RECIPIENT}<|channel|>commentary",
+    f"<|channel|>commentary{_RECIPIENT}",
+    f"{_RECIPIENT}<|channel|>analysis",
+)
 
 GPT_OSS = Format(
     name="gpt-oss",

@@ -138,8 +138,10 @@ def first_bytes(place: Place) -> Collection[int] | None:
 
 def leading_bytes(place: Place) -> bytes:
     """Of the habitual markup at `place`."""
-    stop = stops_after(place)[0]
-    return stop.takes + leading_bytes(stop.next) if isinstance(stop, Byte) else b""
+    text, place = b"", stops_after(place)[0]
+    while isinstance(place, Byte):
+        text, place = text + place.takes, place.next
+    return text
 
 
 def stems(place: Place) -> list[bytes]:

@@ -115,8 +115,8 @@ class Frames:
             return
         # Reserved tokens never stand in prose. These are for markers that are plain text.
         closer = family.block[0].rpartition("~")[2].strip() if "~" in family.block[0] else ""
-        for marker in (closer, "" if self.turn.tools else family.opener):
+        for marker in (closer, *(() if self.turn.tools else family.openers)):
             spelled = symbols(marker, self.vocabulary)
             if len(spelled) > 2 and all(isinstance(symbol, bytes) for symbol in spelled):
                 # Refusing only a marker's last byte would leave the rest of it in the reply.
-                exits.append(ban(spelled[: len(spelled) // 2 + 1]))
+                exits.append(ban(spelled[: len(spelled) // 2 + (marker == closer)]))

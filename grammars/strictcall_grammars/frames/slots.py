@@ -151,12 +151,15 @@ class Raw(Free):
     is_key: bool = False
     firm: Raw | None = None  # the same place, where what starts a closing tag is never data
 
+    def holds_end(self, text: bytes) -> bool:
+        return self._plain_length(text) < len(text)
+
     def _with(self, thread: Thread, text: bytes) -> Threads:
         state, _ = read(thread.state, b"".join([_ESCAPED[byte] for byte in text]))
         if not isinstance(state, InString):
             return ()
         # An undeclared key ends where it first can, so that a repeated one can't run on.
-        if self.is_key and not state.fixed and self._plain_length(text) < len(text):
+        if self.is_key and not state.fixed and self.holds_end(text):
             return ()
         return (Thread(self, state, thread.mark),)
 

@@ -84,18 +84,20 @@ class RawMasks:
         mask &= ~vocabulary.mask_of(token for token in doubtful if not fits(token))
         rests = state.rests_of(state.fixed.strings if state.fixed else ())
         along = (t for rest in rests for t in self._trie.prefixes_of(rest.encode()))
-        return mask | vocabulary.mask_of([*along, *self._closing(thread, table, at)])
+        return mask | vocabulary.mask_of([*along, *self._closing(thread, place, table, at)])
 
     def _fits(self, thread: Thread, at: int, token: int) -> bool:
         return bool(read([thread], self._vocabulary.texts[token], at))
 
-    def _closing(self, thread: Thread, table: StringTokens, at: int) -> Iterator[int]:
+    def _closing(self, thread: Thread, place: Raw, table: StringTokens, at: int) -> Iterator[int]:
         """Those fare alike that end the same branches and have the same tail."""
         state: InString = thread.state
         readings = [table.reading(node, position, state.length) for node, position in state.cursors]
         special = state.rests_of(state.named())
         groups: dict[object, list[int]] = defaultdict(list)
         for body in table.bodies if readings else table.bodies.keys() & special:
+            if body not in special and place.is_key and place.holds_end(body.encode()):
+                continue
             for token in table.bodies[body]:
                 index, _, tail = table.closers[token]
                 ends = tuple(reading.ends[index] for reading in readings)
@@ -104,5 +106,5 @@ class RawMasks:
         for tokens in groups.values():
             _, body, tail = table.closers[tokens[0]]
             inside = read([thread], body.encode(), at)
-            exits = [e for t in inside if t.place is thread.place for e in t.place.exits(t, at)]
+            exits = [e for t in inside if t.place is place for e in t.place.exits(t, at)]
             yield from tokens if read(exits, tail, at) else ()

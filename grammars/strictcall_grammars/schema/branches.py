@@ -141,6 +141,7 @@ class Branches:
         tests = [
             *self._document.family(part.get("if", True)),
             *filter(_only_requires, rules.values()),
+            *([part["then"]] if _is_rule_about_keys(part) else []),
         ]
         named = (
             key for one in tests for key in (*one.get("properties", ()), *one.get("required", ()))
@@ -155,7 +156,9 @@ class Branches:
             blends = [all_of("anyOf", *blend) for blend in self._blends(part["anyOf"])]
             yield _Fork(_UNION, part, [*part["anyOf"], *blends])
         if options := part.get("oneOf"):
-            if not self._is_exclusive(options):
+            also = part.get("$also")
+            tagged = also.get("required", ()) if isinstance(also, dict) else ()
+            if not self._is_exclusive(options, tagged):
                 self._document.spend(len(options) ** 2, (part,))
                 negated = [self.no(option) for option in options]
                 options = [
@@ -163,7 +166,15 @@ class Branches:
                     for index, option in enumerate(options)
                 ]
             yield _Fork(_UNION, part, options)
-        if "if" in part and ("then" in part or "else" in part):
+        if _is_rule_about_keys(part):
+            test = part["if"]
+            unmet: list[Condition] = [Absent(key) for key in test.get("required", ())]
+            unmet += [
+                Member(key, self.no(rule)) for key, rule in test.get("properties", {}).items()
+            ]
+            for needed in part["then"]["required"]:
+                yield _Fork(_CLAUSE, part, [*unmet, Member(needed, True)])
+        elif "if" in part and ("then" in part or "else" in part):
             passed = all_of("if", part["if"], part.get("then", True))
             failed = all_of("if", self.no(part["if"]), part.get("else", True))
             yield _Fork(_UNION, part, [passed, failed])
@@ -188,9 +199,13 @@ class Branches:
             for size in range(2, len(declaring) + 1):
                 yield from combinations(declaring, size)
 
-    def _is_exclusive(self, options: Sequence[Subschema]) -> bool:
+    def _is_exclusive(self, options: Sequence[Subschema], required: Sequence[str] = ()) -> bool:
         """A quick proof for the usual `oneOf`: of constants, or of objects that carry a tag."""
-        tags = [self._tags(option) for option in options]
+        types = [types_of(tuple(self._document.family(option))) for option in options]
+        tags = [self._tags(option, required) for option in options]
+        if types.count(["null"]) == 1:
+            index = types.index(["null"])
+            tags[index] = {key: [None] if key is None else [] for key in tags[index - 1]}
         for key in tags[0] if tags else ():
             if all(key in one for one in tags):
                 values = [value for one in tags for value in self._scalars.data(one[key])]
@@ -198,11 +213,11 @@ class Branches:
                     return True
         return False
 
-    def _tags(self, schema: Subschema) -> dict[str | None, list[Any]]:
+    def _tags(self, schema: Subschema, required: Sequence[str]) -> dict[str | None, list[Any]]:
         parts = tuple(self._document.family(schema))
         places: dict[str | None, list[Subschema]] = {None: [schema]}
         if types_of(parts) == ["object"]:
-            places |= {key: member_rules(parts, key) for key in required_keys(parts)}
+            places |= {key: member_rules(parts, key) for key in (*required_keys(parts), *required)}
         return {
             key: part["enum"]
             for key, rules in places.items()
@@ -258,6 +273,13 @@ class Branches:
 
 def _contradicts(taken: dict[int, Part]) -> bool:
     return any(id(part["not"]) in taken for part in taken.values() if "not" in part)
+
+
+def _is_rule_about_keys(part: Part) -> bool:
+    """An `if` that tests members and then only requires keys. Many such need no union."""
+    test = part.get("if")
+    is_plain = isinstance(test, dict) and test.keys() <= {"properties", "required", "$test"}
+    return is_plain and "else" not in part and _only_requires(part.get("then", True))
 
 
 def _only_requires(rule: Subschema) -> bool:

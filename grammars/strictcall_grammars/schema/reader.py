@@ -32,7 +32,7 @@ KEYWORDS = frozenset(
         *(*SINGLES, *LISTS, *MAPS, *REFERENCES, *ASSERTIONS),
         *("dependentRequired", "dependencies", "additionalItems", "$defs", "definitions"),
         *("$schema", "$id", "$anchor", "$dynamicAnchor", "$comment", "title", "description"),
-        *("default", "examples", "example", "deprecated", "readOnly", "writeOnly"),
+        *("default", "examples", "example", "deprecated", "readOnly", "writeOnly", "discriminator"),
     )
 )
 
@@ -92,6 +92,8 @@ class _Reader:
         if place.depth:  # the target of a reference has been entered already
             place = place._replace(resolver=self._references.enter(given, place.resolver, at))
         later = {key: given.pop(key) for key in _SINCE if key in given and _SINCE[key] > draft}
+        if "oneOf" in given and isinstance(rule := given.get("discriminator"), dict):
+            later |= {"required": [rule["propertyName"]]} if "propertyName" in rule else {}
         clean = self._clean(given, place)
         if later:
             # Its author meant it, and a validator ignores it. It is enforced, but never relied

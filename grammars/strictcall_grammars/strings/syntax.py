@@ -65,11 +65,26 @@ _TOKEN = re.compile(
 _COUNTS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 
-def _compile(pattern: str) -> regress.Regex:
-    """Schemas often escape punctuation that Unicode mode forbids to, so the old mode is next."""
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+# Other dialects' syntax, which ECMA-262 would read as plain characters.
+_FOREIGN = re.compile(r"\\.|(\[:\^?[a-z]+:\]|\{,\d+\})", re.DOTALL)
+
+
+def _plain_escape(match: re.Match[str]) -> str:
+    return match[0] if match[1].isascii() and match[1].isalnum() else _letter(ord(match[1]))
+
+
+def _compile(pattern: str, is_atom: bool = False) -> regress.Regex:
+    """Schemas often hold what Unicode mode forbids, such as [\\w-.], so the old mode is next."""
+    pattern = _ESCAPE.sub(_plain_escape, pattern)
     try:
         return regress.Regex(pattern, "u")
-    except regress.RegressError:
+    except regress.RegressError as error:
+        if is_atom and re.search(r"\\[pP]|\\u\{", pattern):  # the old mode reads \p as p
+            advice = r"A property is written as \p{L} or \p{Script=Han}."
+            raise PatternError(
+                f"is not an ECMA-262 regular expression: {error}. {advice}"
+            ) from None
         return regress.Regex(pattern)
 
 
@@ -81,6 +96,8 @@ def parse(pattern: str) -> Group:
     for letter in re.findall(r"\\(.)", pattern):
         if letter.isascii() and letter.isalpha() and letter not in "bBcdDfknpPrsStuvwWx":
             raise PatternError(f"is not an ECMA-262 regular expression: it has \\{letter}")
+    if foreign := next(filter(None, _FOREIGN.findall(pattern)), None):
+        raise PatternError(f"is not an ECMA-262 regular expression: it has {foreign}")
     try:
         _compile(pattern)
     except (regress.RegressError, UnicodeError) as error:
@@ -131,7 +148,7 @@ def characters(atom: str) -> Ranges:
     else:
         last = 0x10000 if atom == "." or re.search(r"\\[sSux0-7]|[^\x00-\x7f]", atom) else 0x80
     text, ranges = _code_points(last), []
-    for match in _compile(f"(?:{atom})+").find_iter(text.decode()) or ():
+    for match in _compile(f"(?:{atom})+", is_atom=True).find_iter(text.decode()) or ():
         run = text[match.range()].decode()
         ranges.append((ord(run[0]), LAST if ord(run[-1]) == last else ord(run[-1])))
     return tuple(ranges)
@@ -145,6 +162,10 @@ def split_lengths(term: Group) -> tuple[Group, int, int | None]:
             (Anchor("^") as start, Repeat(Characters() as item, least, most), Anchor("$") as end),
         ):
             return Group(((start, Repeat(item, 0, None), end),)), least, most
+        case ((Anchor("^") as start, Look(Group((inner,)), False, False), *rest),):
+            look, least, most = split_lengths(Group(((start, *inner),)))
+            if least or most is not None:  # as in ^(?=.{1,253}$)
+                return Group(((start, Look(look, False, False), *rest),)), least, most
     return term, 0, None
 
 
