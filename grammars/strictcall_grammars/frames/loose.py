@@ -42,8 +42,6 @@ class AnyName(Linked):
 class Braces(Linked):
     """From an opening brace to the one that matches it."""
 
-    takes = None
-
     def enter(self, state: Any, mark: Mark, at: int) -> Threads:
         return (Thread(self, (0, False, False), mark),)
 

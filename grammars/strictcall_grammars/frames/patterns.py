@@ -13,7 +13,7 @@ from strictcall_grammars.frames.loose import AnyName, Braces
 from strictcall_grammars.frames.markup import Byte, Commit, Filler, Fork, Gate, Note, Space, Token
 from strictcall_grammars.frames.slots import Json, Name, Raw, Role, closed
 from strictcall_grammars.frames.threads import BAN, Kind, Place
-from strictcall_grammars.guard.containers import OpenObject
+from strictcall_grammars.guard.containers import Container
 from strictcall_grammars.guard.states import (
     OPEN_OBJECT,
     QUOTE,
@@ -65,9 +65,9 @@ def _as_json(state: BeforeValue) -> State | None:
     return state._replace(nodes=nodes) if nodes else None
 
 
-def _as_word(word: str, state: BeforeValue) -> OpenObject | None:
+def _as_word(word: str, state: BeforeValue) -> Container | None:
     after, _ = read(state, word.encode())
-    return after.parent if isinstance(after, AfterValue) else None  # type: ignore[return-value]
+    return after.parent if isinstance(after, AfterValue) else None
 
 
 def _as_object(state: Any) -> Any:

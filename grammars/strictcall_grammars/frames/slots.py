@@ -12,6 +12,7 @@ from typing import Any
 from strictcall_grammars import guard
 from strictcall_grammars.frames.markup import Linked, first_bytes
 from strictcall_grammars.frames.threads import Mark, Thread, Threads
+from strictcall_grammars.guard.containers import Container
 from strictcall_grammars.guard.states import (
     NUMBER_BYTES,
     QUOTE,
@@ -177,7 +178,7 @@ class Raw(Free):
         return self.next.enter(thread.state, thread.mark, at)
 
 
-def closed(state: InString) -> Any:
+def closed(state: InString) -> BeforeValue | Container | None:
     """What the guard goes on from, if a raw key or string can end here."""
     after = None if state.pending else state.step(QUOTE)
     if isinstance(after, AfterKey):

@@ -13,6 +13,19 @@ _VALUE_STARTS = b'{["-0123456789tfn'
 _FEW = 8
 
 
+def _next_bytes(threads: Threads) -> set[int] | None:
+    """None where only trying each byte would tell."""
+    wanted: set[int] = set()
+    for place, state, _, _ in threads:
+        is_start = (
+            isinstance(place, Json) and isinstance(state, BeforeValue) and place.is_bare(state)
+        )
+        if (takes := _VALUE_STARTS if is_start else place.takes) is None:
+            return None
+        wanted.update(takes)
+    return wanted
+
+
 class Trie:
     """Tokens in the order of their texts, so that those with one prefix are a range."""
 
@@ -37,18 +50,10 @@ class Trie:
     def _branches(
         self, threads: Threads, prefix: bytes, low: int, high: int
     ) -> Iterator[tuple[bytes, int, int]]:
-        wanted: set[int] = set()
-        for place, state, _, _ in threads if high - low > _FEW else ():
-            is_start = isinstance(place, Json) and isinstance(state, BeforeValue)
-            takes = _VALUE_STARTS if is_start and place.is_bare(state) else place.takes  # type: ignore[attr-defined]
-            if takes is None:
-                break
-            wanted.update(takes)
-        else:
-            if high - low > _FEW:
-                longer = (prefix + bytes([byte]) for byte in wanted)
-                yield from ((text, *self._range(text, low, high)) for text in longer)
-                return
+        if high - low > _FEW and (wanted := _next_bytes(threads)) is not None:
+            longer = (prefix + bytes([byte]) for byte in wanted)
+            yield from ((text, *self._range(text, low, high)) for text in longer)
+            return
         while low < high:
             text = self._texts[low][: len(prefix) + 1]
             start, low = self._range(text, low, high)
