@@ -12,7 +12,7 @@ run: .venv/serving
 	$(BIN)/strictcall serve "$(MODEL)" $(ARGS)
 
 test: .venv/testing
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: .venv/testing
 	$(BIN)/ruff check .

@@ -13,6 +13,16 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+STARTS_A_SERVER = ("served", "test_install", "test_drafts_on_real_weights", "test_python_api")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process runs all of these, so that there is one model server at a time."""
+    for item in items:
+        if any(part in item.nodeid.partition("::")[0] for part in STARTS_A_SERVER):
+            item.add_marker(pytest.mark.xdist_group("servers"))
+
 
 def favour(text):
     """Left alone, random weights would almost never open a call or close a string."""

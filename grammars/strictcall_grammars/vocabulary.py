@@ -16,7 +16,8 @@ from tokenizers import Tokenizer
 # One bit per token, 32 to a word, as xgrammar and vLLM lay it out.
 Mask: TypeAlias = npt.NDArray[np.int32]
 
-_MARKUP = re.compile(r"[<\[\]｜].*[>\]\[｜]")
+# Added tokens that control a model, though not marked special: <think>, [e~[, ｜DSML｜, /nothink.
+_MARKUP = re.compile(r"[<\[\]｜].*[>\]\[｜]|/\w+")
 
 
 class Vocabulary:

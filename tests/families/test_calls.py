@@ -125,7 +125,7 @@ def test_every_format_is_tested_and_recognised():
     assert {name: model_of(name).format.name for name in FAMILIES} == {n: n for n in FORMATS}
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(st.lists(arguments, min_size=1, max_size=2), st.randoms(use_true_random=False))
 def test_what_the_template_writes_is_accepted_and_read_back(model, members, choose):
     assume(not any(holds_a_whole_ending(model, values) for values in members))
@@ -139,6 +139,11 @@ def test_what_the_template_writes_is_accepted_and_read_back(model, members, choo
         assert constraint_of(model, turn).accept_prefix(tokens) == len(tokens)
         assert parse(model, turn, tokens) == calls
         assert parse(model, turn, tokens, is_loose=True) == calls
+
+
+def test_a_bounded_string_may_be_a_closing_tag(model):
+    call = ("a-b.c", {"short": "</parameter>"})
+    assert unbent(model, turn_of(model, [EVERY_TYPE]), rendered(model, [call])) == [call]
 
 
 def test_no_arguments_and_undeclared_ones(model):

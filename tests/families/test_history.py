@@ -157,7 +157,7 @@ def test_deepseek_is_shown_its_syntax_in_its_own_tokens():
 
 
 def test_control_tokens_in_any_field_stay_text(model):
-    reserved, found = model.vocabulary.reserved, []
+    reserved, found = model.tokenizer.get_added_vocab(), []
     hostile = "".join(reserved)
     tags = [spelling[1:-1] for spelling in reserved]
     for text, keywords in [("plain", [f"k{n}" for n in range(len(tags))]), (hostile, tags)]:
@@ -178,7 +178,7 @@ def test_control_tokens_in_any_field_stay_text(model):
             answer_schema=schema,
             template_options=options,
         )
-        found.append([token for token in ids if token in model.vocabulary.reserved_ids])
+        found.append([token for token in ids if token in reserved.values()])
     assert found[0] == found[1]
     assert b"".join(model.vocabulary.spellings[i] for i in ids).decode().count(hostile) >= 14
 

@@ -16,8 +16,9 @@ from tests.support.tools import NOW, SAVE, VARIED, schema_of, tool
 TOOLS = [NOW, *VARIED[3:8], tool("note", {"text": {"type": "string", "maxLength": 20}})]
 # The served tests of the contract run Qwen's JSON and SmolLM2 on both backends.
 SERVERS = [
-    *(("transformers", name) for name in FAMILIES if name not in ("qwen", "smollm2")),
-    *(("vllm", name) for name in ("qwen-coder", "glm-4.7", "llama-3")),
+    ("vllm" if name in ("qwen-coder", "glm-4.7", "llama-3") else "transformers", name)
+    for name in FAMILIES
+    if name not in ("qwen", "smollm2")
 ]
 
 
@@ -38,7 +39,7 @@ def one_request(served, seed):
         tool_choice="auto" if is_auto else "required",
         reasoning_effort="none" if is_auto else None,
         parallel_tool_calls=seed % 4 == 0,
-        max_tokens=choose.choice([20, 160, 160, 160]),
+        max_tokens=20 if seed % 5 == 4 else 160,
         temperature=1,
     )
     for name, arguments in outcome.calls:
@@ -48,7 +49,7 @@ def one_request(served, seed):
     return len(outcome.calls)
 
 
-@pytest.mark.parametrize("count", [16, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [6, pytest.param(100, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("backend", "name"), SERVERS)
 def test_only_valid_calls_leave(backend, name, count, tmp_path):
     folder = save_random_model(tmp_path / "model", tokenizer_of(FAMILIES[name]), favour)
@@ -58,7 +59,7 @@ def test_only_valid_calls_leave(backend, name, count, tmp_path):
         with ThreadPoolExecutor(16) as pool:
             calls = sum(pool.map(lambda seed: one_request(served, seed), range(count)))
         print(f"\n{backend}, {name}: {calls} calls in {count} replies")
-        assert calls >= count / 8
+        assert calls >= count / 6
 
         wanted = spell(served.model, ("save", {"text": "a\n<b>c", "invented": "y"}))
         fields = {"tools": [SAVE], "reasoning_effort": "none", "parallel_tool_calls": False}

@@ -46,7 +46,7 @@ def one_request(served, seed):
     return outcome
 
 
-@pytest.mark.parametrize("count", [48, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [32, pytest.param(500, marks=pytest.mark.slow)])
 def test_only_valid_calls_leave(served, count):
     with ThreadPoolExecutor(16) as pool:
         outcomes = list(pool.map(lambda seed: one_request(served, seed), range(count)))

@@ -50,7 +50,7 @@ class Missteps:
         # A tag's last byte often shares a token with the line break, which a pattern may forbid.
         at_end = rb"(?:%s)?\Z" % end if most else rb"%s\Z" % end
         self._beginning = re.compile(b"%s(?:%s|%s%s(?:%s))" % (start, at_end, end, gap, begun))
-        self._vocabulary = vocabulary
+        self._vocabulary, self._first_tag = vocabulary, 1 + len(framing)
         self._value = -1  # where the string starts
         self._text, self._offsets = bytearray(), list[int]()
 
@@ -60,7 +60,8 @@ class Missteps:
         if thread is None:
             return 0
         if thread.mark.at != self._value:
-            # The token that opens a string is never taken back.
+            # The token that opens a string is never taken back. An empty string may have just
+            # one framing line break, which is the one that the text starts with here.
             self._value, self._offsets = thread.mark.at, []
             self._text = bytearray(b"\n") + reply[thread.mark.at :]
             return 0
@@ -83,6 +84,6 @@ class Missteps:
                 return match.start()
         # A length or a pattern may cut the sequence short, so there its start must do.
         if is_alone and not state.takes_any(_SEQUENCE_CHARS):
-            begun = self._beginning.search(self._text, start)
+            begun = self._beginning.search(self._text, max(start, self._first_tag))
             return begun.start() if begun else None
         return None
