@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 # One bit per token, 32 to a word, as xgrammar and vLLM lay it out.
 Mask: TypeAlias = npt.NDArray[np.int32]
 
-# Added tokens that control a model, though not marked special: <think>, [e~[, ｜DSML｜, /nothink.
+# Added tokens that control a model, though not marked special: <think>, [e~[, DSML, /nothink.
 _MARKUP = re.compile(r"[<\[\]｜].*[>\]\[｜]|/\w+")
 
 
