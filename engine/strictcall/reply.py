@@ -74,13 +74,14 @@ class ReplyReader:
         self._totals = output
         for index, token in enumerate(output.tokens):
             self._tokens += 1
-            was_content, was_reasoning = self._parser.in_content, self._parser.in_reasoning
+            has_logprob = bool(output.logprobs) and self._parser.in_content
+            was_reasoning = self._parser.in_reasoning
             pieces = self._parser.feed(token)
             self._reasoning_tokens += was_reasoning or self._parser.in_reasoning
-            if output.logprobs and was_content and self._vocabulary.texts[token]:
+            if has_logprob and self._vocabulary.texts[token]:
                 self._logprobs.append(self._logprob(token, output.logprobs[index]))
             yield from self._events(pieces)
-            if not self._parser.in_content and not self._held:
+            if self._logprobs and not self._held and not self._parser.in_content:
                 self._logprobs.clear()
             if self.finish_reason or self.declined or self.written:
                 return

@@ -90,7 +90,8 @@ class Template:
 
     @cached_property
     def shows_schemas(self) -> bool:
-        return all(word in self.attempt(tools=_TOOLS) for word in ("Pattern", "Title"))
+        text = self.attempt(tools=_TOOLS)
+        return "Pattern" in text and "Title" in text
 
     @cached_property
     def needs_every_field(self) -> bool:

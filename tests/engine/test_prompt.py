@@ -8,7 +8,8 @@ from strictcall import Conversation, Message, RequestError, StartupError, Tool, 
 from strictcall.model import load_model
 from strictcall.prompt import Prompter
 from strictcall_grammars.turn import Reasoning
-from tests.support.families import model_of, template_text
+from tests.support.families import model_of
+from tests.support.models import template_text
 
 SCHEMA = {"type": "object", "properties": {"cfg": {"properties": {"depth": {"type": "integer"}}}}}
 TOOL = {"name": "dig", "description": "Digs if a < b & c. 北京", "parameters": SCHEMA}

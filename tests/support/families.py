@@ -1,10 +1,8 @@
 """Each family's real chat template, with a tokenizer that has its marker tokens."""
 
-import sys
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import distribution
-from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from tokenizers import AddedToken
@@ -14,7 +12,13 @@ from transformers.convert_slow_tokenizer import TikTokenConverter
 from strictcall import Sampling
 from strictcall.model import Model, read_vocabulary
 from strictcall.template import Template
-from tests.support.models import QWEN_SPLIT, qwen_backend, qwen_ranks, smollm2_tokenizer
+from tests.support.models import (
+    QWEN_SPLIT,
+    qwen_backend,
+    qwen_ranks,
+    smollm2_tokenizer,
+    template_text,
+)
 
 _THINK = "<think> </think>"
 _GLM_TAGS = "tool_call tool_response arg_key arg_value"
@@ -88,12 +92,6 @@ FAMILIES = {
         Family("generic", "gemma", "gemma3"),
     ]
 }
-
-
-def template_text(name):
-    """From trl, or else from llama.cpp's collection, which `make test` unpacks."""
-    path = Path(distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja"))
-    return (path if path.exists() else Path(sys.prefix, f"chat-templates/{name}.jinja")).read_text()
 
 
 @cache

@@ -3,6 +3,7 @@
 import sys
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 
 import torch
 from tokenizers import AddedToken, normalizers
@@ -23,8 +24,10 @@ QWEN_MARKERS = [
 ]
 
 
-def template(name):
-    return distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja").read_text()
+def template_text(name):
+    """From trl, or else from llama.cpp's collection, which `make test` unpacks."""
+    path = Path(distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja"))
+    return (path if path.exists() else Path(sys.prefix, f"chat-templates/{name}.jinja")).read_text()
 
 
 def qwen_ranks():
@@ -41,11 +44,11 @@ def qwen_backend():
     return backend
 
 
-def qwen_tokenizer(template_name="qwen3"):
+def qwen_tokenizer():
     return PreTrainedTokenizerFast(
         tokenizer_object=qwen_backend(),
         eos_token="<|im_end|>",
-        chat_template=template(template_name),
+        chat_template=template_text("qwen3"),
     )
 
 

@@ -53,7 +53,7 @@ def ban(stem: Sequence[Symbol]) -> Place:
 
 
 def noted(kind: Kind, slot: Slot, after: Place) -> Place:
-    return Note(slot(Note(after, Kind.MARKUP)), kind)
+    return Note(slot(_ended(after)), kind)
 
 
 def _as_string(state: BeforeValue) -> State | None:

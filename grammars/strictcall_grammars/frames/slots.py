@@ -41,6 +41,9 @@ class Free(Linked):
     def leaves_on(self) -> Collection[int] | None:  # type: ignore[override]
         return first_bytes(self.next)
 
+    def exits(self, thread: Thread, at: int) -> Threads:
+        return self.next.enter(thread.state, thread.mark, at)
+
     def _plain_length(self, text: bytes) -> int:
         starts = text if self.leaves_on is None else self.leaves_on
         return min((index for byte in starts if (index := text.find(byte)) >= 0), default=len(text))
@@ -53,9 +56,6 @@ class Prose(Free):
     def skim(self, thread: Thread, text: bytes, at: int) -> tuple[Threads, bytes] | None:
         length = self._plain_length(text)
         return ((thread,), text[length:]) if length else None
-
-    def exits(self, thread: Thread, at: int) -> Threads:
-        return self.next.enter(thread.state, thread.mark, at)
 
 
 @dataclass(eq=False, repr=False)
@@ -173,9 +173,6 @@ class Raw(Free):
     def skim(self, thread: Thread, text: bytes, at: int) -> tuple[Threads, bytes] | None:
         length = self._plain_length(text)
         return (self._with(thread, text[:length]), text[length:]) if length else None
-
-    def exits(self, thread: Thread, at: int) -> Threads:
-        return self.next.enter(thread.state, thread.mark, at)
 
 
 def closed(state: InString) -> BeforeValue | Container | None:

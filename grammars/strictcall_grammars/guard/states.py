@@ -194,12 +194,6 @@ class InString(NamedTuple):
             else:
                 yield from parent.rival_values()
 
-    def rests_of(self, strings: Iterable[object]) -> set[str]:
-        """What is missing of those that this string has begun."""
-        if (text := self.text) is None:
-            return set()
-        return {s[len(text) :] for s in strings if isinstance(s, str) and s.startswith(text)}
-
     def alike_within(self, characters: int) -> InString:
         """One state for all those that treat the next `characters` as this one does."""
         if not all(node.is_ample(self.length, characters) for node, _ in self.cursors):

@@ -11,8 +11,8 @@ import xgrammar
 
 from strictcall_grammars.frames.markup import END, Filler, Space, Token, stems
 from strictcall_grammars.frames.slots import Json, Prose, Raw, Thought
-from strictcall_grammars.frames.threads import Place, Thread, read
-from strictcall_grammars.guard.states import BeforeValue, InString
+from strictcall_grammars.frames.threads import Place, Thread, expanded, read
+from strictcall_grammars.guard.states import WHITESPACE, BeforeValue, InString
 from strictcall_grammars.masks.narrowing import Narrower
 from strictcall_grammars.masks.raw import RawMasks
 from strictcall_grammars.masks.trie import Trie
@@ -38,7 +38,7 @@ class Masks:
         self._narrower = Narrower(vocabulary)
         ordinary = [(vocabulary.texts[token], token) for token in vocabulary.ids(vocabulary.prose)]
         self._trie = Trie(ordinary)
-        self._spaced = Trie((text.lstrip(b" \t\r\n"), t) for text, t in ordinary if text[0] <= 32)
+        self._spaced = Trie((text.lstrip(WHITESPACE), t) for text, t in ordinary if text[0] <= 32)
         self.raw = RawMasks(vocabulary, self._trie)
         self._matching = lru_cache(256)(self._find_matching)
 
@@ -71,10 +71,10 @@ class Masks:
             self._narrower.narrow(thread, place, mask)
             return Part(mask)
         if isinstance(place, Space):
-            allowed, decisive = self._spaced.walk(place.exits(thread, at), at)
+            allowed, decisive = self._spaced.walk(list(expanded(place.exits(thread, at), at)), at)
             allowed += [] if place.is_watch else vocabulary.ids(vocabulary.blanks)
         else:
-            allowed, decisive = self._trie.walk([thread], at, may_exit=False)
+            allowed, decisive = self._trie.walk([thread], at)
         return Part(vocabulary.mask_of(allowed), vocabulary.mask_of(decisive) if decisive else None)
 
     def _free_text(self, thread: Thread, place: Prose | Raw, at: int) -> Mask:

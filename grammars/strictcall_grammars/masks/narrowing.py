@@ -26,6 +26,7 @@ from strictcall_grammars.masks.string_tokens import (
     json_rows,
 )
 from strictcall_grammars.schema.spelling import Literals
+from strictcall_grammars.strings.language import rests_after
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 # What comes before a string, its plain text, and what follows from its closing quote on.
@@ -172,7 +173,7 @@ class Narrower:
             return self._inside(suspects, None, (), frozenset(), False)
         table, parent = self._tables[state.pending], state.opening.parent
         readings = tuple(table.reading(node, place, state.length) for node, place in state.cursors)
-        special = state.rests_of(state.named())
+        special = rests_after(state.text, state.named())
         records = bool(parent and parent.records)
         return self._inside(
             suspects, table, readings, frozenset(special & table.bodies.keys()), records

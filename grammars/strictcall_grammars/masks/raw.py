@@ -14,6 +14,7 @@ from strictcall_grammars.guard.characters import decode
 from strictcall_grammars.guard.states import InString
 from strictcall_grammars.masks.string_tokens import Row, StringTokens
 from strictcall_grammars.masks.trie import Trie
+from strictcall_grammars.strings.language import rests_after
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 
@@ -82,7 +83,7 @@ class RawMasks:
         if place.is_key:
             mask &= self._without(frozenset(place.leaves_on or ()))
         mask &= ~vocabulary.mask_of(token for token in doubtful if not fits(token))
-        rests = state.rests_of(state.fixed.strings if state.fixed else ())
+        rests = rests_after(state.text, state.fixed.strings if state.fixed else ())
         along = (t for rest in rests for t in self._trie.prefixes_of(rest.encode()))
         return mask | vocabulary.mask_of([*along, *self._closing(thread, place, table, at)])
 
@@ -93,7 +94,7 @@ class RawMasks:
         """Those fare alike that end the same branches and have the same tail."""
         state: InString = thread.state
         readings = [table.reading(node, position, state.length) for node, position in state.cursors]
-        special = state.rests_of(state.named())
+        special = rests_after(state.text, state.named())
         groups: dict[object, list[int]] = defaultdict(list)
         for body in table.bodies if readings else table.bodies.keys() & special:
             if body not in special and place.is_key and place.holds_end(body.encode()):

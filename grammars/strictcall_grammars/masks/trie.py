@@ -59,11 +59,10 @@ class Trie:
             start, low = self._range(text, low, high)
             yield text, start, low
 
-    def walk(self, threads: Threads, at: int, may_exit: bool = True) -> tuple[list[int], list[int]]:
+    def walk(self, threads: Threads, at: int) -> tuple[list[int], list[int]]:
         """The tokens that `threads` can take, and those on which one commits or bans."""
         allowed, decisive = list[int](), list[int]()
-        first = list(expanded(threads, at)) if may_exit else threads
-        stack = [(first, b"", 0, len(self._texts))]
+        stack = [(threads, b"", 0, len(self._texts))]
         while stack:
             threads, prefix, low, high = stack.pop()
             for text, start, end in self._branches(threads, prefix, low, high):

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from strictcall_grammars.strings.automaton import ANYTHING, NEVER, Automaton
 from strictcall_grammars.strings.syntax import Ranges
+
+
+def rests_after(text: str | None, strings: Iterable[object]) -> set[str]:
+    """What is missing of those `strings` that start with `text`."""
+    if text is None:
+        return set()
+    return {s[len(text) :] for s in strings if isinstance(s, str) and s.startswith(text)}
 
 
 @dataclass(eq=False)
@@ -55,10 +62,7 @@ class String:
 
     def blocked(self, text: str | None, avoid: Collection[object]) -> set[str]:
         """The ruled-out strings that could leave `text` with no way on, each without `text`."""
-        if text is None or self.is_endless:
-            return set()
-        ruled_out = chain(self.excluded, avoid)
-        return {s[len(text) :] for s in ruled_out if isinstance(s, str) and s.startswith(text)}
+        return set() if self.is_endless else rests_after(text, chain(self.excluded, avoid))
 
     def is_alive(
         self, state: int, length: int, text: str | None, avoid: Collection[object]
