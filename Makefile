@@ -6,7 +6,8 @@ GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 MODEL ?= $(if $(GPU),Qwen/Qwen3-4B-Instruct-2507,HuggingFaceTB/SmolLM2-1.7B-Instruct)
 DATA ?= ../shared/data
 
-.PHONY: run test lint soak test-model bench bench-schemas bench-drafts fuzz
+.PHONY: run test lint soak test-model bench bench-accuracy bench-scaling bench-schemas bench-drafts \
+	gpu-check fuzz
 
 run: .venv/serving
 	$(BIN)/strictcall serve "$(MODEL)" $(ARGS)
@@ -28,8 +29,18 @@ test-model: .venv/testing
 bench: .venv/testing
 	$(BIN)/strictcall bench speed "$(MODEL)" $(ARGS)
 
-bench-schemas: .venv/testing
-	$(BIN)/python -m tests.support.models .venv/qwen-vocabulary
+bench-accuracy: .venv/testing
+	$(BIN)/strictcall bench accuracy "$(MODEL)" --serve-args=--backend=vllm $(ARGS)
+
+bench-scaling: .venv/qwen-vocabulary
+	$(BIN)/strictcall bench scaling .venv/qwen-vocabulary $(ARGS)
+
+# Installs nothing, so that it runs where there is no network.
+gpu-check:
+	PYTHONPATH="engine:grammars:benchmarks:$$PYTHONPATH" \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m strictcall bench gpu-check $(ARGS)
+
+bench-schemas: .venv/qwen-vocabulary
 	$(BIN)/strictcall bench schemas "$(DATA)" --model .venv/qwen-vocabulary $(ARGS)
 
 bench-drafts: .venv/testing
@@ -37,6 +48,9 @@ bench-drafts: .venv/testing
 
 fuzz: .venv/testing
 	ulimit -v 8000000 && EXAMPLES_SCALE=20 $(BIN)/pytest tests/grammars/test_generated_schemas.py
+
+.venv/qwen-vocabulary: | .venv/testing
+	$(BIN)/python -m tests.support.models $@
 
 .venv/serving: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

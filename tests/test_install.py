@@ -48,7 +48,7 @@ def test_an_installed_copy_serves_a_call(source, tmp_path, tiny_folders):
     assert str(home) in run(python, "-I", "-c", "import strictcall; print(strictcall.__file__)")
 
     command = [home / "bin" / "strictcall", "serve", tiny_folders["smollm2"]]
-    with running([*command, "--backend=transformers"], tmp_path / "server.log") as url:
+    with running([*command, "--backend=transformers"], tmp_path / "server.log") as (url, _):
         client = OpenAI(base_url=f"{url}/v1", api_key="none")
         completion = client.chat.completions.create(
             model=client.models.list().data[0].id,

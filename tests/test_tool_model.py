@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     log = tmp_path_factory.mktemp("server") / "server.log"
-    with running(strictcall_command(TOOL_MODEL, "--backend=vllm"), log) as url:
+    with running(strictcall_command(TOOL_MODEL, "--backend=vllm"), log) as (url, _):
         yield openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
     assert "The validator caught" not in log.read_text()
     assert "Traceback" not in log.read_text()

@@ -1,16 +1,104 @@
-"""The `strictcall bench` commands."""
+"""The `strictcall bench` commands. Each imports what it needs, so that `--help` is quick."""
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from strictcall.config import parse_pairs
 from strictcall.errors import StrictcallError
+from strictcall_bench.choices import Contender, Mode
+from strictcall_bench.errors import BenchError
 
 app = typer.Typer(help="Measure strictcall against its peers.", no_args_is_help=True)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (StrictcallError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+@app.command()
+def accuracy(
+    model: Annotated[
+        str | None, typer.Argument(help="A model to start, or with --url the name it has there.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option(help="An OpenAI-compatible base URL, such as http://host:8000/v1.")
+    ] = None,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="STRICTCALL_BENCH_API_KEY", help="For --url.")
+    ] = None,
+    cases: Annotated[
+        list[str] | None,
+        typer.Option(help="bfcl, constraints or a JSONL file. Repeatable. By default, those two."),
+    ] = None,
+    bfcl: Annotated[
+        Path | None, typer.Option(exists=True, help="The bfcl-eval wheel or its data folder.")
+    ] = None,
+    mode: Annotated[list[Mode] | None, typer.Option(help="Repeatable. By default, all.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="A sample of each source.")] = None,
+    seed: Annotated[int, typer.Option(help="Of the sample.")] = 0,
+    concurrency: Annotated[int, typer.Option(min=1, help="Requests at a time.")] = 8,
+    max_tokens: Annotated[int, typer.Option(min=1, help="For each reply.")] = 2048,
+    field: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A field for every request. Repeatable."),
+    ] = None,
+    serve_args: Annotated[str, typer.Option(help="Options for the model that is started.")] = "",
+    out: Annotated[
+        Path, typer.Option(dir_okay=False, help="The results. If it exists, the run resumes.")
+    ] = Path("accuracy.jsonl"),
+) -> None:
+    """Score strict against unconstrained and ReAct tool calls, and write an HTML report."""
+    import httpx
+
+    from strictcall_bench import accuracy as benchmark
+    from strictcall_bench.accuracy.client import list_models
+    from strictcall_bench.accuracy.results import Header, Settings
+
+    with _plain_errors():
+        if not (model or url):
+            raise BenchError("give a model to start, or --url")
+        chosen = benchmark.gather(cases or ["bfcl", "constraints"], bfcl, limit, seed)
+        names = [entry["id"] for entry in list_models(url, api_key)] if url else []
+        if not model and len(names) != 1:
+            raise BenchError(
+                f"name one of the server's models: {', '.join(map(str, names))}"
+                if names
+                else "the server lists no models. Does --url end in /v1? If so, name the model."
+            )
+        settings = Settings(
+            model=model or names[0],
+            url=url and str(httpx.URL(url).copy_with(userinfo=b"", query=None)).rstrip("/"),
+            modes=[one for one in Mode if one in (mode or list(Mode))],
+            max_tokens=max_tokens,
+            request_fields=parse_pairs(field or ()),
+        )
+        header = Header(settings=settings, cases=chosen)
+        benchmark.run(header, out, url, api_key, shlex.split(serve_args), concurrency)
+    report(out)
+
+
+@app.command()
+def report(results: Annotated[Path, typer.Argument(help="A results file of accuracy.")]) -> None:
+    """Print the scores of a run, finished or not, and write its HTML report beside it."""
+    from strictcall_bench import accuracy as benchmark
+
+    with _plain_errors():
+        summary, page = benchmark.report(results)
+    typer.echo(f"{summary.as_text()}\nThe report is {page}")
+    raise typer.Exit(1 if summary.errors else 0)
 
 
 @app.command()
@@ -18,18 +106,53 @@ def speed(
     model: Annotated[
         str, typer.Argument(help="A Hugging Face name or a folder.")
     ] = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-    dtype: Annotated[str, typer.Option(help="For both servers.")] = "auto",
-    rounds: Annotated[int, typer.Option(min=1, help="Timed requests for each prompt.")] = 3,
+    dtype: Annotated[str, typer.Option(help="For all servers.")] = "auto",
+    concurrency: Annotated[
+        list[int] | None, typer.Option(min=1, help="Repeatable. By default 1, 8 and 32.")
+    ] = None,
+    only: Annotated[
+        list[Contender] | None, typer.Option(help="Repeatable. Stock unconstrained always runs.")
+    ] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Times to repeat each measurement.")] = 3,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first prompts.")] = None,
+    engine_arg: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A vLLM argument for all servers. Repeatable."),
+    ] = None,
 ) -> None:
-    """Time tool calls against stock vLLM unconstrained, one request at a time, prompts cached."""
+    """Time tool calls and plain chat against stock vLLM, on the same prompt ids."""
     from strictcall_bench import speed as benchmark
 
-    try:
-        typer.echo(benchmark.run(model, dtype, rounds, limit))
-    except StrictcallError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
+    with _plain_errors():
+        plan = benchmark.Plan(concurrency or [1, 8, 32], rounds, limit)
+        contenders = {Contender.STOCK, *(only or Contender)}
+        typer.echo(benchmark.run(model, dtype, parse_pairs(engine_arg or ()), contenders, plan))
+
+
+@app.command()
+def scaling(
+    model: Annotated[str, typer.Argument(help="A model whose vocabulary and format are used.")],
+    rounds: Annotated[int, typer.Option(min=1, help="Calls of each size.")] = 5,
+) -> None:
+    """Time strictcall's own work per token, for long arguments and prompts. Runs no model."""
+    from strictcall_bench import scaling as benchmark
+
+    with _plain_errors():
+        typer.echo(benchmark.run(model, rounds))
+
+
+@app.command()
+def gpu_check(
+    layers: Annotated[int, typer.Option(min=1, help="Qwen3-4B has 36.")] = 36,
+    requests: Annotated[int, typer.Option(min=1, help="Calls to check.")] = 10,
+    cpu: Annotated[bool, typer.Option("--cpu", help="Run even with no GPU.")] = False,
+) -> None:
+    """Check the contract on CUDA with random weights, and time masks and drafts. Works offline."""
+    from strictcall_bench import gpu_check as check
+
+    with _plain_errors():
+        for line in check.run(layers, requests, cpu):
+            typer.echo(line)
 
 
 class Part(StrEnum):
@@ -51,14 +174,11 @@ def schemas(
     walks: Annotated[int, typer.Option(min=1, help="Random walks for each schema.")] = 2,
 ) -> None:
     """Compare schema enforcement with xgrammar's converter and llguidance. Runs no model."""
-    try:
-        from strictcall_bench import schemas as benchmark
+    with _plain_errors():
+        try:
+            from strictcall_bench import schemas as benchmark
 
-        for section in benchmark.run(data, only or list(Part), model, limit, walks):
-            typer.echo(f"{section}\n")
-    except ModuleNotFoundError as error:
-        typer.echo(f"error: {error}. Install strictcall with its 'bench' extra.", err=True)
-        raise typer.Exit(1) from None
-    except StrictcallError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
+            for section in benchmark.run(data, only or list(Part), model, limit, walks):
+                typer.echo(f"{section}\n")
+        except ModuleNotFoundError as error:
+            raise BenchError(f"{error}. Install strictcall with its 'bench' extra.") from None

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -19,26 +22,50 @@ from strictcall.errors import StartupError
 
 _START_SECONDS = 1800
 _STOP_SECONDS = 60
+_PR_SET_PDEATHSIG = 1
+
+
+class Server(NamedTuple):
+    url: str
+    process: subprocess.Popen[bytes]
 
 
 def strictcall_command(model: str, *flags: str) -> list[str]:
-    return [sys.executable, "-m", "strictcall", "serve", model, *flags]
+    return [sys.executable, "-P", "-m", "strictcall", "serve", model, *flags]
 
 
 def stock_command(model: str, arguments: Mapping[str, Any]) -> list[str]:
     # The `vllm` launcher crashes in the CPU build.
-    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", model]
+    command = [sys.executable, "-P", "-m", "vllm.entrypoints.openai.api_server", "--model", model]
     for name, value in arguments.items():
         flag = "--" + name.replace("_", "-")
-        command.append(flag if value is True else f"{flag}={value}")
+        if isinstance(value, bool):
+            command.append(flag if value else f"--no-{flag[2:]}")
+        else:
+            command.append(f"{flag}={value if isinstance(value, str) else json.dumps(value)}")
     return command
 
 
 @contextmanager
+def started(
+    command: Sequence[str], environment: Mapping[str, str] | None = None
+) -> Iterator[Server]:
+    """For a benchmark, which shows the log only if the server does not start."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        running(command, Path(scratch, "server.log"), environment, Path.cwd()) as server,
+    ):
+        yield server
+
+
+@contextmanager
 def running(
-    command: Sequence[str], log: Path, environment: Mapping[str, str] | None = None
-) -> Iterator[str]:
-    """Yields the server's URL once it is healthy, and leaves none of its processes behind."""
+    command: Sequence[str],
+    log: Path,
+    environment: Mapping[str, str] | None = None,
+    folder: Path | None = None,
+) -> Iterator[Server]:
+    """Yields the server once it is healthy, and leaves none of its processes behind."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
@@ -47,9 +74,10 @@ def running(
             [*command, "--host", "127.0.0.1", "--port", str(port)],
             stdout=output,
             stderr=output,
-            cwd=log.parent,
+            cwd=folder or log.parent,
             env={**os.environ, **(environment or {})},
             start_new_session=True,
+            preexec_fn=_end_with_parent if sys.platform == "linux" else None,
         )
     try:
         deadline = time.monotonic() + _START_SECONDS
@@ -58,7 +86,7 @@ def running(
                 tail = log.read_text(errors="replace")[-4000:]
                 raise StartupError(f"a server did not start. Its log ends:\n{tail}")
             time.sleep(0.3)
-        yield url
+        yield Server(url, process)
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
@@ -66,6 +94,11 @@ def running(
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def _end_with_parent() -> None:
+    """A benchmark that is killed must not leave a model in memory."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def _is_healthy(url: str) -> bool:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
-
-import typer
 
 T = TypeVar("T")
 
@@ -20,6 +19,23 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     )
 
 
+class Progress:
+    """One line that changes on a terminal. In a log, a line for each twentieth of the work."""
+
+    def __init__(self, label: str, total: int) -> None:
+        self._label, self._total, self._done, self._start = label, total, 0, time.monotonic()
+
+    def advance(self) -> None:
+        self._done += 1
+        is_live = sys.stderr.isatty() and self._done < self._total
+        if is_live or self._done == self._total or not self._done % (self._total // 20 or 1):
+            line = f"{self._label}: {self._done}/{self._total}"
+            elapsed = time.monotonic() - self._start
+            print(f"{line} in {elapsed:.0f} s", end="\r" if is_live else "\n", file=sys.stderr)
+
+
 def progress(label: str, items: Iterable[T], length: int) -> Iterator[T]:
-    with typer.progressbar(items, length, label, file=sys.stderr) as bar:
-        yield from bar
+    shown = Progress(label, length)
+    for item in items:
+        yield item
+        shown.advance()

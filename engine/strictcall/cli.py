@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from strictcall.config import BackendName, Config
+from strictcall.config import BackendName, Config, parse_pairs
 from strictcall.errors import StartupError
 from strictcall_bench.cli import app as bench
 
@@ -21,19 +20,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, which hold users' text
 )
 app.add_typer(bench, name="bench")
-
-
-def parse_engine_args(pairs: Sequence[str]) -> dict[str, Any]:
-    """NAME=VALUE, where a value that is not JSON is a string, and NAME alone is true."""
-    arguments: dict[str, Any] = {}
-    for pair in pairs:
-        name, has_value, text = pair.partition("=")
-        try:
-            value = json.loads(text.lower() if text in ("True", "False") else text)
-        except ValueError:
-            value = text if has_value else True
-        arguments[name.lstrip("-").replace("-", "_")] = value
-    return arguments
 
 
 @app.command()
@@ -102,7 +88,7 @@ def serve(
     typer.echo(f"Loading {model} ...", err=True)
     from strictcall.server import run
 
-    engine_args = parse_engine_args(engine_arg or ())
+    engine_args = parse_pairs(engine_arg or ())
     config = Config(
         model,
         backend,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -21,3 +22,16 @@ class Config:
     engine_args: Mapping[str, Any] = field(default_factory=dict)  # vLLM's, by their Python names
     tool_format: str | None = None  # by default, recognised from the chat template
     chat_template: Path | None = None  # a Jinja file to use in place of the model's
+
+
+def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
+    """NAME=VALUE, where a value that is not JSON is a string, and NAME alone is true."""
+    arguments: dict[str, Any] = {}
+    for pair in pairs:
+        name, has_value, text = pair.partition("=")
+        try:
+            value = json.loads(text.lower() if text in ("True", "False") else text)
+        except ValueError:
+            value = text if has_value else True
+        arguments[name.lstrip("-").replace("-", "_")] = value
+    return arguments

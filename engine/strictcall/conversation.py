@@ -70,6 +70,7 @@ class Conversation:
     thinking: bool | None = None  # None leaves it to `reasoning_effort`, and then to the model
     reasoning_effort: Effort | None = None
     reasoning_budget: int | None = None  # in tokens
+    cache_salt: str | None = None  # cached prompts are shared only between equal salts
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,13 @@ FinishReason: TypeAlias = Literal["stop", "tool_calls", "length"]
 
 
 @dataclass(frozen=True)
+class Begin:
+    """The first token exists."""
+
+    usage: Usage  # of the prompt
+
+
+@dataclass(frozen=True)
 class Finish:
     reason: FinishReason
     usage: Usage
@@ -122,6 +130,8 @@ class Finish:
 
 # A `ToolCall` event is whole and valid. `Finish` comes last.
 Event: TypeAlias = ReasoningDelta | TextDelta | ToolCall | Finish
+# What a protocol hears besides.
+ServerEvent: TypeAlias = Event | Begin
 
 
 @dataclass(frozen=True)
@@ -132,7 +142,7 @@ class Reply:
     logprobs: Sequence[TokenLogprob] = ()
 
     @classmethod
-    def from_events(cls, events: Sequence[Event]) -> Reply:
+    def from_events(cls, events: Sequence[ServerEvent]) -> Reply:
         finish = events[-1]
         assert isinstance(finish, Finish)
         texts = [event for event in events if isinstance(event, TextDelta)]

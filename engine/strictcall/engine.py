@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import logging
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,12 +15,14 @@ from strictcall.backends import start_backend
 from strictcall.backends.base import Backend, Job
 from strictcall.config import Config
 from strictcall.conversation import (
+    Begin,
     Conversation,
     Event,
     Finish,
     ReasoningDelta,
     Reply,
     Sampling,
+    ServerEvent,
     Usage,
 )
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
@@ -77,7 +80,8 @@ class Engine:
         job = await self.prepare(conversation)
         async with aclosing(self._home.relay(self.run(job))) as events:
             async for event in events:
-                yield event
+                if isinstance(event, Event):
+                    yield event
 
     async def prepare(self, conversation: Conversation) -> Job:
         """All that can refuse a request, with a `RequestError`, happens here."""
@@ -108,6 +112,7 @@ class Engine:
             conversation.top_logprobs,
             conversation.constrain,
             Start(prompt.reasoning, _reasoning_budget(conversation, turn, max_tokens)),
+            _digest(conversation.cache_salt) if conversation.cache_salt else None,
         )
         self.backend.check(job)
         return job
@@ -131,16 +136,19 @@ class Engine:
         chosen = {name: value for name, value in asdict(sampling).items() if value is not None}
         return replace(self.model.sampling, **chosen)
 
-    async def run(self, job: Job) -> AsyncGenerator[Event]:
+    async def run(self, job: Job) -> AsyncGenerator[ServerEvent]:
         """For a server, whose one event loop lasts. Other callers use `stream`."""
         usage: Usage | None = None
-        resamples = 0
+        resamples, has_begun = 0, False
         while True:
             reader, has_sent = ReplyReader(job, self.model.vocabulary), False
             try:
                 async with aclosing(self._read(job, reader)) as events:
                     async for event in events:
-                        has_sent = has_sent or not isinstance(event, ReasoningDelta)
+                        if isinstance(event, Begin) and has_begun:
+                            continue
+                        has_sent = has_sent or not isinstance(event, Begin | ReasoningDelta)
+                        has_begun = True
                         yield event
             except InvalidOutputError as error:
                 self.validator_catches += 1
@@ -157,7 +165,7 @@ class Engine:
             # The model's way to say that no tool fits. The user still needs an answer.
             job = replace(job, turn=replace(job.turn, tools=(), has_declined=True), max_tokens=left)
 
-    async def _read(self, job: Job, reader: ReplyReader) -> AsyncGenerator[Event]:
+    async def _read(self, job: Job, reader: ReplyReader) -> AsyncGenerator[ServerEvent]:
         """One reply. After a misstep, generation starts again from the tokens that stand."""
         left = job.max_tokens
         while left:
@@ -173,6 +181,11 @@ class Engine:
                 else:
                     return
             left = job.max_tokens - reader.usage.completion_tokens
+
+
+def _digest(salt: str) -> str:
+    """vLLM limits a salt's length and characters."""
+    return hashlib.sha256(salt.encode(errors="surrogatepass")).hexdigest()
 
 
 def _reasoning_budget(conversation: Conversation, turn: Turn, max_tokens: int) -> int | None:

@@ -8,9 +8,11 @@ from itertools import dropwhile
 
 from strictcall.backends.base import Job, Output
 from strictcall.conversation import (
+    Begin,
     Event,
     FinishReason,
     ReasoningDelta,
+    ServerEvent,
     TextDelta,
     TokenLogprob,
     ToolCall,
@@ -70,8 +72,10 @@ class ReplyReader:
         self._totals = Output((), cached_tokens=usage.cached_tokens)
         return written
 
-    def read(self, output: Output) -> Iterator[Event]:
+    def read(self, output: Output) -> Iterator[ServerEvent]:
         self._totals = output
+        if not self._tokens and (output.tokens or output.finish):
+            yield Begin(self.usage)
         for index, token in enumerate(output.tokens):
             self._tokens += 1
             has_logprob = bool(output.logprobs) and self._parser.in_content

@@ -6,7 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from strictcall.backends.hardware import vllm_environment
-from strictcall.cli import app, parse_engine_args
+from strictcall.cli import app
+from strictcall.config import parse_pairs
 from strictcall.server.run import _bind
 
 
@@ -61,7 +62,7 @@ def test_an_untested_vllm_is_refused(tiny_folders, monkeypatch):
 
 def test_engine_arguments_are_read_as_people_write_them():
     pairs = ["--enforce-eager", "seed=3", "quantization=fp8", "a=False", 'b={"c": [0.5]}']
-    assert parse_engine_args(pairs) == {
+    assert parse_pairs(pairs) == {
         "enforce_eager": True,
         "seed": 3,
         "quantization": "fp8",

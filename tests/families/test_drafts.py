@@ -64,7 +64,7 @@ def test_one_draft_spans_the_end_of_reasoning(name):
 def test_bfcls_gold_calls_take_three_tokens_a_pass(name, reasons, step):
     """With reasoning, it counts from the marker that ends it."""
     model, lengths, replayed = model_of(name), [], []
-    cases = [case for one in bfcl.SETS for case in bfcl.cases(one)][::step]
+    cases = list(bfcl.gold_calls())[::step]
     thought = model.vocabulary.encode_marked("I see.\n" * reasons)
     closer = model.format.reasoning[1].lstrip() * reasons
     reasoning = Reasoning.OPEN if reasons else Reasoning.OFF

@@ -1,47 +1,36 @@
-"""Gold calls of the Berkeley Function Calling Leaderboard, from its makers' wheel."""
+"""The Berkeley Function Calling Leaderboard, from its makers' installed wheel."""
 
-import json
+from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 
-SETS = (
-    "simple_python",
-    "multiple",
-    "parallel",
-    "parallel_multiple",
-    "live_simple",
-    "live_multiple",
-)
-_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
+from strictcall_bench.accuracy import bfcl
+from strictcall_bench.accuracy.cases import options_of
+
+FOLDER = Path(distribution("bfcl_eval").locate_file("bfcl_eval"))
 
 
-def _rows(name):
-    text = distribution("bfcl_eval").locate_file(f"bfcl_eval/data/{name}").read_text()
-    return [json.loads(line) for line in text.splitlines()]
+@cache
+def cases():
+    return bfcl.load(FOLDER)
 
 
-def _standard(schema):
-    schema = {key: value for key, value in schema.items() if (key, value) != ("type", "any")}
-    if "type" in schema:
-        schema["type"] = _TYPES.get(schema["type"], schema["type"])
-    if "items" in schema:
-        schema["items"] = _standard(schema["items"])
-    if "properties" in schema:
-        schema["properties"] = {key: _standard(s) for key, s in schema["properties"].items()}
-    return schema
-
-
-def _chosen(value):
+def chosen(value, pick=lambda options: options[0]):
     """Each key has a list of right values, in which "" means that it may be left out."""
     if isinstance(value, dict):
-        options = {k: v if isinstance(v, list) else [v] for k, v in value.items()}
-        return {k: _chosen(v[0]) for k, v in options.items() if v and v[0] != ""}
-    return list(map(_chosen, value)) if isinstance(value, list) else value
+        picks = {k: pick(v) if isinstance(v, list) else v for k, v in value.items() if v != []}
+        return {key: chosen(one, pick) for key, one in picks.items() if one != ""}
+    return [chosen(item, pick) for item in value] if isinstance(value, list) else value
 
 
-def cases(name):
+def labels(expected):
+    return {key: options_of(value) for key, value in expected.arguments.items()}
+
+
+def gold_calls():
     """Each case's question, tools and calls."""
-    file = f"BFCL_v4_{name}.json"
-    for case, gold in zip(_rows(file), _rows(f"possible_answer/{file}"), strict=True):
-        functions = [f | {"parameters": _standard(f["parameters"])} for f in case["function"]]
-        calls = [(n, _chosen(a)) for call in gold["ground_truth"] for n, a in call.items()]
-        yield case["question"][0][-1]["content"], [{"function": f} for f in functions], calls
+    for case in cases():
+        if case.expected and not case.category.startswith("live_parallel"):
+            tools = [{"function": tool.model_dump()} for tool in case.tools]
+            calls = [(call.name, chosen(labels(call))) for call in case.expected]
+            yield case.messages[-1]["content"], tools, calls

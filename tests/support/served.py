@@ -131,5 +131,5 @@ def serve(model, backend, folder, *flags, environment=None):
     environment = (
         {TRACE: str(folder / "trace"), "PYTHONPATH": path} | V1_RUNNER | (environment or {})
     )
-    with running(command, folder / "server.log", environment) as url:
-        yield Served(url, backend, load_model(str(model)), folder)
+    with running(command, folder / "server.log", environment) as server:
+        yield Served(server.url, backend, load_model(str(model)), folder)

@@ -19,6 +19,9 @@ class Wishes(TransformersBackend):
         self._start = len(job.prompt.ids)
         return super()._passes(job)
 
+    def keep_for(self, salt):
+        pass
+
     def known(self, tokens):
         return len(tokens)
 

@@ -21,6 +21,7 @@ class Job:
     top_logprobs: int | None = None
     constrain: bool = True
     start: Start = field(default_factory=Start)
+    cache_salt: str | None = None
 
     @property
     def ids(self) -> list[int]:

@@ -39,6 +39,12 @@ class CachedNetwork:
         self.can_rewind = not getattr(network, "_is_stateful", False)
         self._cache: Any = None
         self._tokens: list[int] = []
+        self._salt: str | None = None
+
+    def keep_for(self, salt: str | None) -> None:
+        """Forgets what was read under another salt."""
+        if salt != self._salt:
+            self._salt, self._tokens = salt, []
 
     def known(self, tokens: Sequence[int]) -> int:
         """How many of the first `tokens` are cached."""
@@ -115,6 +121,7 @@ class TransformersBackend:
         if job.needs_masks:
             constraint = Constraint(compile_turn(job.turn, self._vocabulary), job.start)
             drafter = Drafter(constraint, prompt, job.prompt.question)
+        self._network.keep_for(job.cache_salt)
         cached = min(self._network.known(prompt), len(prompt) - 1)
         for end in range(cached + _PREFILL_TOKENS, len(prompt), _PREFILL_TOKENS):
             self._network.logits(prompt[:end], 1)

@@ -146,7 +146,7 @@ class VllmBackend:
         )
 
     async def generate(self, job: Job) -> AsyncGenerator[Output]:
-        prompt = tokens_input(job.ids)
+        prompt = tokens_input(job.ids, cache_salt=job.cache_salt)
         results = self._llm.generate(prompt, self._parameters(job), secrets.token_hex(8))
         try:
             async with aclosing(results):
@@ -156,6 +156,15 @@ class VllmBackend:
             raise GenerationError("vLLM failed; the server's log has the cause") from error
         except VLLMError as error:
             raise GenerationError(f"vLLM refused the request: {error}") from error
+
+
+def stock_structural_tag(family: str, functions: Sequence[dict[str, Any]]) -> str:
+    """What stock vLLM enforces in its strict mode, for the benchmark."""
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionToolsParam
+    from vllm.tool_parsers.structural_tag_registry import get_model_structural_tag
+
+    tools = [ChatCompletionToolsParam(function=f | {"strict": True}) for f in functions]
+    return str(get_model_structural_tag(family, tools, "auto", reasoning=False).model_dump_json())
 
 
 def _output(result: Any) -> Output:

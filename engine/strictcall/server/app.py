@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from strictcall.backends.base import Job
-from strictcall.conversation import Event, Reply
+from strictcall.conversation import Reply, ServerEvent
 from strictcall.engine import Engine
 from strictcall.errors import StrictcallError, UnknownModelError
 from strictcall.protocols.openai_chat.request import ChatRequest
@@ -94,7 +94,7 @@ async def _error_response(request: Request, error: Exception) -> Response:
 
 
 async def _replies(engine: Engine, jobs: Sequence[Job]) -> list[Reply]:
-    events: dict[int, list[Event]] = defaultdict(list)
+    events: dict[int, list[ServerEvent]] = defaultdict(list)
     async with aclosing(merged([engine.run(job) for job in jobs])) as entries:
         async for entry in entries:
             if entry:
@@ -108,7 +108,6 @@ async def _chunks(
     def data(body: Json) -> str:
         return f"data: {json.dumps(body)}\n\n"
 
-    yield "".join(map(data, response.first_chunks()))
     try:
         async with aclosing(merged([engine.run(job) for job in jobs])) as entries:
             async for entry in entries:

@@ -113,6 +113,7 @@ class ChatRequest(BaseModel):
     thinking_token_budget: int | None = Field(None, ge=0)
     chat_template_kwargs: dict[str, Any] = {}
     constrain: bool = True
+    cache_salt: str | None = Field(None, min_length=1, max_length=1024)
 
     @classmethod
     def parse(cls, body: Any) -> ChatRequest:
@@ -155,6 +156,7 @@ class ChatRequest(BaseModel):
             self.thinking.type == "enabled" if self.thinking else None,
             self.reasoning_effort,
             min((budget for budget in budgets if budget is not None), default=None),
+            self.cache_salt,
         )
 
     def _legacy_choice(self) -> ToolChoice:

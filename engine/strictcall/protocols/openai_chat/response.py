@@ -10,10 +10,11 @@ from functools import reduce
 from typing import Any, TypeAlias
 
 from strictcall.conversation import (
-    Event,
+    Begin,
     FinishReason,
     ReasoningDelta,
     Reply,
+    ServerEvent,
     TextDelta,
     TokenLogprob,
     ToolCall,
@@ -79,11 +80,9 @@ class ChatResponse:
         usage = _usage([reply.usage for reply in replies])
         return self._head | {"object": "chat.completion", "choices": choices, "usage": usage}
 
-    def first_chunks(self) -> Iterator[Json]:
-        for index in range(self._request.n):
-            yield self._delta(index, {"role": "assistant", "content": None})
-
-    def chunk(self, index: int, event: Event) -> Json:
+    def chunk(self, index: int, event: ServerEvent) -> Json:
+        if isinstance(event, Begin):
+            return self._delta(index, {"role": "assistant", "content": None})
         if isinstance(event, ReasoningDelta):
             return self._delta(index, {"reasoning_content": event.text})
         if isinstance(event, TextDelta | ToolCall):

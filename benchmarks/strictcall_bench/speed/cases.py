@@ -111,3 +111,10 @@ CASES = [
     ("I am borrowing 320000 at 4.5 percent for 25 years. What will I pay a month?", [LOAN]),
     ("Order 3 desk lamps for delivery to 12 Harbour Street in Bristol.", [ORDER]),
 ]
+
+CHATS = [
+    "Write a long story about a lighthouse keeper.",
+    "Explain in detail how bread rises, step by step.",
+    "Describe the four seasons in a mountain village, at length.",
+    "Write an essay on why cities are built near rivers.",
+]

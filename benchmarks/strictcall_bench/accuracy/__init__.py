@@ -1,0 +1,60 @@
+"""Scores strict against unconstrained tool calling. See docs/accuracy.md."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from strictcall_bench.accuracy import bfcl, suite
+from strictcall_bench.accuracy.cases import Case, read_cases, sample
+from strictcall_bench.accuracy.client import ask_all
+from strictcall_bench.accuracy.report import write_report
+from strictcall_bench.accuracy.results import Header, read_results, resumed
+from strictcall_bench.accuracy.summary import Summary
+from strictcall_bench.errors import BenchError
+from strictcall_bench.servers import started, strictcall_command
+
+
+def gather(
+    sources: Sequence[str], bfcl_path: Path | None, limit: int | None, seed: int
+) -> list[Case]:
+    def load(source: str) -> list[Case]:
+        if source == "bfcl":
+            return bfcl.load(bfcl_path or bfcl.fetch())
+        return suite.CASES if source == "constraints" else read_cases(Path(source))
+
+    cases = [case for one in dict.fromkeys(sources) for case in sample(load(one), limit, seed)]
+    ((commonest, count),) = Counter(case.id for case in cases).most_common(1)
+    if count > 1:
+        raise BenchError(f"two sources have a case with the id '{commonest}'")
+    return cases
+
+
+def run(
+    header: Header,
+    file: Path,
+    url: str | None,
+    key: str | None,
+    serve_flags: Sequence[str],
+    concurrency: int,
+) -> None:
+    with resumed(file, header) as (results, add):
+        modes = header.settings.modes
+        if all(results.is_done(case, mode) for case in header.cases for mode in modes):
+            return
+        if url:
+            asyncio.run(ask_all(url, key, results, add, concurrency))
+            return
+        print(f"Starting {header.settings.model} ...", file=sys.stderr)
+        with started(strictcall_command(header.settings.model, *serve_flags)) as server:
+            asyncio.run(ask_all(f"{server.url}/v1", key, results, add, concurrency))
+
+
+def report(file: Path) -> tuple[Summary, Path]:
+    summary = Summary(read_results(file))
+    page = file.with_name(f"{file.name.removesuffix('.jsonl')}.html")
+    write_report(summary, page)
+    return summary, page

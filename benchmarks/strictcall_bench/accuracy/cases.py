@@ -1,0 +1,157 @@
+"""A case, the user's file of them, and samples."""
+
+from __future__ import annotations
+
+import json
+import random
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.validators import validator_for
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+
+from strictcall.errors import RequestError
+from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
+from strictcall_bench.errors import BenchError
+
+Json = dict[str, Any]
+
+ANY_OF, OPTIONAL = "$any", "$optional"
+_SHOWN_FAULTS = 20
+
+
+def _unwrapped(entry: Any) -> Any:
+    """OpenAI wraps a tool or a call in `function`. People often leave that out."""
+    return entry.get("function", entry) if isinstance(entry, dict) else entry
+
+
+class Function(BaseModel):
+    name: str = Field(min_length=1)
+    description: str = ""
+    parameters: Json = {"type": "object", "properties": {}}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_protocol(cls, entry: Any) -> Any:
+        if not isinstance(entry := _unwrapped(entry), dict):
+            return entry
+        entry = {"parameters": entry.get("input_schema")} | entry
+        return {key: value for key, value in entry.items() if value is not None}
+
+
+class Expected(BaseModel):
+    name: str
+    arguments: Json = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_reply(cls, entry: Any) -> Any:
+        return _unwrapped(entry)
+
+    @field_validator("arguments", mode="before")
+    @classmethod
+    def _from_text(cls, arguments: Any) -> Any:
+        return json.loads(arguments) if isinstance(arguments, str) else arguments
+
+
+class Case(BaseModel, coerce_numbers_to_str=True):
+    id: str
+    category: str
+    messages: list[Json] = Field(min_length=1)
+    tools: list[Function]
+    expected: list[Expected]  # empty where no tool should be called
+    is_bfcl: bool = False
+
+    def schema_of(self, name: str) -> Json | None:
+        return next((tool.parameters for tool in self.tools if tool.name == name), None)
+
+
+def options_of(expected: Any) -> list[Any]:
+    """The right values that an expected one stands for."""
+    is_choice = isinstance(expected, dict) and expected.keys() in ({ANY_OF}, {OPTIONAL})
+    return next(iter(expected.values())) if is_choice else [expected]
+
+
+def is_optional(expected: Any) -> bool:
+    return isinstance(expected, dict) and expected.keys() == {OPTIONAL}
+
+
+def _check_choices(expected: Any) -> None:
+    if not isinstance(options := options_of(expected), list):
+        raise ValueError(f"{ANY_OF} and {OPTIONAL} take a list of values")
+    for option in options:
+        if isinstance(option, dict | list):
+            for member in option.values() if isinstance(option, dict) else option:
+                _check_choices(member)
+
+
+def _parsed(line: str, defaults: Json) -> Case:
+    if not isinstance(fields := json.loads(line), dict):
+        raise ValueError("it is not a JSON object")
+    json.dumps(fields, allow_nan=False, ensure_ascii=False).encode()  # as a request will be
+    case = Case.model_validate(defaults | {k: v for k, v in fields.items() if v is not None})
+    to_messages([ChatMessage.model_validate(message) for message in case.messages])
+    if len({tool.name for tool in case.tools}) < len(case.tools):
+        raise ValueError("two tools have one name")
+    for tool in case.tools:
+        try:
+            validator_for(tool.parameters, Draft202012Validator).check_schema(
+                tool.parameters, format_checker=None
+            )
+        except SchemaError as error:
+            raise ValueError(f"the schema of '{tool.name}' is bad: {error.message}") from None
+    for call in case.expected:
+        if case.schema_of(call.name) is None:
+            raise ValueError(f"it expects a call to '{call.name}', which is not in its tools")
+        _check_choices(call.arguments)
+    return case
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"it is not JSON: {error.msg} at column {error.colno}"
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return str(error)
+
+
+def read_cases(file: Path) -> list[Case]:
+    """Reports every bad line at once."""
+    try:
+        # Not splitlines, which would also split at a U+2028 in a string.
+        lines = file.read_text("utf-8-sig").split("\n")
+    except (OSError, UnicodeError) as error:
+        raise BenchError(f"can't read {file} as UTF-8 text: {error}") from None
+    cases: dict[str, Case] = {}
+    faults = []
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                case = _parsed(line, {"id": f"{file.stem}:{number}", "category": file.stem})
+                if cases.setdefault(case.id, case) is not case:
+                    raise ValueError(f"an earlier line has the id '{case.id}'")
+        except (ValueError, RequestError, RecursionError) as error:
+            faults.append(f"{file}, line {number}: {_cause(error)}")
+    if len(faults) > _SHOWN_FAULTS:
+        faults[_SHOWN_FAULTS:] = [f"and {len(faults) - _SHOWN_FAULTS} more bad lines"]
+    if faults or not cases:
+        raise BenchError("\n".join(faults) or f"{file} has no cases")
+    return list(cases.values())
+
+
+def sample(cases: Sequence[Case], limit: int | None, seed: int) -> list[Case]:
+    """As many of each category as it can give. A larger limit only adds cases."""
+    groups: dict[str, list[Case]] = {}
+    for case in cases:
+        groups.setdefault(case.category, []).append(case)
+
+    def shuffled(category: str) -> Iterator[Case]:
+        yield from sorted(
+            groups[category], key=lambda case: random.Random(f"{seed} {case.id}").random()
+        )
+
+    return [case for row in zip_longest(*map(shuffled, groups)) for case in row if case][:limit]

@@ -1,0 +1,123 @@
+"""Judges one reply: whether its calls are valid, and how it fails to be right."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from strictcall_bench.accuracy.cases import Case, Expected, Json, is_optional, options_of
+from strictcall_bench.accuracy.values import is_right, is_right_for_bfcl, json_type
+from strictcall_bench.judge import fault
+
+
+class Failure(StrEnum):
+    """A reply counts under the first that applies."""
+
+    UNPARSABLE = "unparsable"
+    UNKNOWN_TOOL = "unknown tool"
+    FALSE_TRIGGER = "false trigger"
+    MISSED_CALL = "missed call"
+    WRONG_TOOL = "wrong tool"
+    MISSING_ARGUMENT = "missing argument"
+    INVENTED_ARGUMENT = "invented argument"
+    WRONG_TYPE = "wrong type"
+    WRONG_VALUE = "wrong value"
+
+
+_RANKS = {failure: rank for rank, failure in enumerate(Failure)}
+
+
+class Call(BaseModel):
+    name: str
+    arguments: str
+
+    def values(self) -> Json | None:
+        try:
+            values = json.loads(self.arguments)
+        except (ValueError, RecursionError):
+            return None
+        return values if isinstance(values, dict) else None
+
+
+class Verdict(NamedTuple):
+    valid: bool | None  # None where the model tried no call
+    failure: Failure | None
+
+
+def judge(case: Case, calls: Sequence[Call], has_broken_call: bool) -> Verdict:
+    if has_broken_call or any(call.values() is None for call in calls):
+        # To BFCL, what does not parse is no call, which is right where none is expected.
+        is_forgiven = case.is_bfcl and not case.expected
+        return Verdict(False, None if is_forgiven else Failure.UNPARSABLE)
+    if any(case.schema_of(call.name) is None for call in calls):
+        return Verdict(False, Failure.UNKNOWN_TOOL)
+    valid = not any(fault(case.schema_of(call.name), call.arguments) for call in calls)
+    failure = _failure(case, calls)
+    if not (failure or valid or case.is_bfcl):  # some of BFCL's labels break their own schema
+        failure = Failure.WRONG_VALUE
+    return Verdict(valid if calls else None, failure)
+
+
+def _failure(case: Case, calls: Sequence[Call]) -> Failure | None:
+    if len(calls) != len(case.expected):
+        return Failure.FALSE_TRIGGER if len(calls) > len(case.expected) else Failure.MISSED_CALL
+    if sorted(call.name for call in calls) != sorted(call.name for call in case.expected):
+        return Failure.WRONG_TOOL
+    table = [[_difference(case, call, wanted) for call in calls] for wanted in case.expected]
+    owners: dict[int, int] = {}
+
+    def claim(row: int, tried: set[int]) -> bool:
+        for column, failure in enumerate(table[row]):
+            if failure is None and column not in tried:
+                tried.add(column)
+                # BFCL never takes back a call that an earlier label has claimed.
+                if column not in owners or (not case.is_bfcl and claim(owners[column], tried)):
+                    owners[column] = row
+                    return True
+        return False
+
+    nearest = [
+        max(
+            (found for column, found in enumerate(table[row]) if found and column not in owners),
+            key=_RANKS.__getitem__,
+            default=Failure.WRONG_VALUE,
+        )
+        for row in [row for row in range(len(table)) if not claim(row, set())]
+    ]
+    return min(nearest, key=_RANKS.__getitem__, default=None)
+
+
+def _difference(case: Case, call: Call, wanted: Expected) -> Failure | None:
+    if call.name != wanted.name:
+        return Failure.WRONG_TOOL
+    values, schema = call.values() or {}, case.schema_of(call.name) or {}
+    declared = {
+        k: s if isinstance(s, dict) else {} for k, s in schema.get("properties", {}).items()
+    }
+    needed = {key for key, value in wanted.arguments.items() if not is_optional(value)}
+    if not values.keys() >= needed.union(schema.get("required", ())):
+        return Failure.MISSING_ARGUMENT
+    if case.is_bfcl:
+        expected = {key: value for key, value in wanted.arguments.items() if key in declared}
+    else:
+        expected = {key: s["default"] for key, s in declared.items() if "default" in s}
+        expected |= wanted.arguments
+    if not values.keys() <= expected.keys():
+        return Failure.INVENTED_ARGUMENT
+    wrong = [
+        (value, options_of(expected[key]))
+        for key, value in values.items()
+        if not (
+            is_right_for_bfcl(value, options_of(expected[key]), declared[key])
+            if case.is_bfcl
+            else is_right(value, expected[key])
+        )
+    ]
+    for value, options in wrong:
+        if json_type(value) not in map(json_type, [o for o in options if o != ""] or options):
+            return Failure.WRONG_TYPE
+    return Failure.WRONG_VALUE if wrong else None

@@ -1,0 +1,5 @@
+from strictcall.errors import StrictcallError
+
+
+class BenchError(StrictcallError):
+    """A benchmark can't run as asked."""

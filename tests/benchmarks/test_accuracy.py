@@ -1,0 +1,180 @@
+"""`strictcall bench accuracy`, against a small server that the test runs."""
+
+import json
+import subprocess
+import sys
+import zipfile
+from html.parser import HTMLParser
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Event, Thread
+
+import pytest
+from typer.testing import CliRunner
+
+from strictcall.cli import app
+from strictcall_bench.accuracy import bfcl, client
+from strictcall_bench.accuracy.cases import read_cases
+from strictcall_bench.accuracy.results import read_results
+from tests.support.bfcl import FOLDER
+from tests.support.tools import WEATHER
+
+MARKUP = "<script>alert(1)</script><img src=x>\ud800"
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Strict gets every city right. The other modes write markup for the city named 0."""
+
+    def log_message(self, *arguments):
+        pass
+
+    def answer(self, body, status=200):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def do_GET(self):
+        has_key = self.headers["Authorization"] in (None, "Bearer secret")
+        self.answer({"data": [{"id": "m"}]}, 200 if has_key else 401)
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        city = request["messages"][-1]["content"]
+        self.server.cities.append(city)
+        if len(self.server.cities) == self.server.hangs_on:
+            return self.server.reached.set() or self.server.freed.wait()
+        if city == self.server.fails_on:
+            return self.answer({}, 503)
+        arguments = json.dumps({"city": city})
+        message = {"tool_calls": [{"function": {"name": "get_weather", "arguments": arguments}}]}
+        if "tools" not in request:
+            message = {"content": f"Action: get_weather\nAction Input: {arguments}"}
+        if city == "0" and "strict" not in json.dumps(request):
+            message = {"content": f"<tool_call>{MARKUP}"}
+        return self.answer({"choices": [{"message": message, "finish_reason": "stop"}]})
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(client, "PAUSES", (0,))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.cities, server.fails_on, server.hangs_on = [], None, None
+        server.reached, server.freed = Event(), Event()
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.freed.set()
+        server.shutdown()
+
+
+def line(city, **fields):
+    expected = [{"name": "get_weather", "arguments": {"city": city}}]
+    messages = [{"role": "user", "content": city}]
+    return json.dumps({"messages": messages, "tools": [WEATHER], "expected": expected} | fields)
+
+
+@pytest.fixture
+def command(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.jsonl").write_text("\n".join(line(str(n)) for n in range(6)))
+    url = f"http://127.0.0.1:{server.server_port}/v1"
+    return ["bench", "accuracy", "--url", url, "--cases", "mine.jsonl", "--concurrency=1"]
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, arguments)
+
+
+def test_a_run_scores_every_mode_and_keeps_model_text_as_text(command):
+    result = run(*command, "--api-key=secret")
+    assert result.exit_code == 0, result.output
+    assert "Against unconstrained, strict fixed 1 and broke 0" in result.stdout
+    assert "Against react, strict fixed 1 and broke 0" in result.stdout
+    assert "Requests: 18/18" in result.stderr
+    assert "secret" not in Path("accuracy.jsonl").read_text()
+    page, tags, texts = HTMLParser(), [], []
+    page.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
+    page.handle_data = texts.append
+    page.feed(Path("accuracy.html").read_text())
+    assert "svg" in tags
+    assert not {"script", "img", "link", "src", "href"}.intersection(tags)
+    assert MARKUP[:-1] in "".join(texts)
+
+
+def test_a_killed_run_resumes_with_nothing_lost_or_repeated(command, server):
+    server.hangs_on = 8
+    with subprocess.Popen([sys.executable, "-m", "strictcall", *command]) as process:
+        assert server.reached.wait(120)
+        assert "another run is writing" in run(*command).stderr
+        process.kill()
+    before, server.hangs_on = set(server.cities[:6]), None
+    with open("accuracy.jsonl", "a") as file:
+        file.write('{"case": "mine:4", "mo')
+    server.cities.clear()
+    assert "6 of 6 cases are scored" in run(*command).stdout
+    assert len(server.cities) == 18 - 7
+    assert before.isdisjoint(server.cities)
+    assert len(Path("accuracy.jsonl").read_text().splitlines()) == 1 + 18
+
+
+def test_server_errors_are_not_the_models_and_are_tried_again(command, server):
+    server.fails_on = "2"
+    first = run(*command)
+    assert first.exit_code == 1
+    assert "5 of 6 cases are scored.\n3 requests failed in the transport" in first.stdout
+    server.fails_on, server.cities = None, []
+    assert "6 of 6 cases are scored" in run(*command).stdout
+    assert server.cities == ["2"] * 3
+
+
+def test_no_file_is_disturbed_by_a_run_that_does_not_fit_it(command):
+    run(*command)
+    kept = {name: Path(name).read_bytes() for name in ("accuracy.jsonl", "mine.jsonl")}
+    assert "differs in: cases" in run(*command, "--limit=2").stderr
+    assert "is not a results file" in run(*command, "--out=mine.jsonl").stderr
+    assert "wants another key" in run(*command, "--api-key=wrong").stderr
+    assert kept == {name: Path(name).read_bytes() for name in kept}
+
+
+def test_bad_lines_are_reported_by_number_before_any_request(command, server):
+    lines = [
+        line("a", id=1),
+        "{",
+        "",
+        line("b", expected=[{"name": "other"}]),
+        line("c", messages=[{"role": "robot", "content": "Hi"}]),
+        line("d", id="1"),
+        line("e", tools=[{"name": "get_weather", "parameters": {"type": "dict"}}]),
+        line("f", expected=None),
+    ]
+    Path("mine.jsonl").write_text("\n".join(lines))
+    result = run(*command)
+    assert [int(row.split("line ")[1][0]) for row in result.stderr.splitlines()] == [
+        2,
+        *range(4, 9),
+    ]
+    assert (result.exit_code, server.cities, Path("accuracy.jsonl").exists()) == (1, [], False)
+
+
+def test_cases_read_alike_as_people_write_them(tmp_path):
+    function = WEATHER["function"]
+    call = {"id": "c", "function": {"name": "get_weather", "arguments": '{"city": "a"}'}}
+    tools = [{"name": function["name"], "input_schema": function["parameters"]}]
+    file = tmp_path / "cases.jsonl"
+    file.write_text(line("a"))
+    clean = read_cases(file)
+    file.write_text(f"{line('a', tools=tools, expected=[call])}\r\n\r\n", "utf-8-sig")
+    assert read_cases(file) == clean
+
+
+def test_bfcl_is_read_from_its_wheel(tmp_path):
+    with zipfile.ZipFile(tmp_path / "bfcl.whl", "w") as wheel:
+        for file in (FOLDER / "data").rglob("BFCL_v4_*.json"):
+            wheel.write(file, file.relative_to(FOLDER.parent))
+    cases = bfcl.load(tmp_path / "bfcl.whl")
+    assert (len(cases), len({case.category for case in cases})) == (3475, 10)
+
+
+def test_results_of_version_1_open():
+    results = read_results(Path(__file__).with_name("accuracy-v1.jsonl"))
+    assert len(results.outcomes) == 3 * len(results.header.cases) == 6
+    assert results.outcomes["mine:1", "unconstrained"].failure == "unparsable"
