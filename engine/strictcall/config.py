@@ -22,6 +22,7 @@ class Config:
     engine_args: Mapping[str, Any] = field(default_factory=dict)  # vLLM's, by their Python names
     tool_format: str | None = None  # by default, recognised from the chat template
     chat_template: Path | None = None  # a Jinja file to use in place of the model's
+    trust_remote_code: bool = False  # runs the Python files that come with the model
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:

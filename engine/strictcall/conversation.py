@@ -11,10 +11,19 @@ Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh",
 
 
 @dataclass(frozen=True)
+class InputGrammar:
+    syntax: Literal["regex", "lark"]
+    definition: str
+
+
+@dataclass(frozen=True)
 class Tool:
     name: str
     description: str | None = None
     parameters: JsonSchema | None = None
+    grammar: InputGrammar | None = None  # for a tool whose one argument is the string `input`
+    eager: bool = False  # a server streams its arguments as they are written
+    deferred: bool = False  # a server keeps it out of the prompt until a search finds it
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,7 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # JSON text
+    usage: Usage | None = field(default=None, compare=False, repr=False)  # when it was complete
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Message:
     tool_calls: Sequence[ToolCall] = ()
     reasoning: str = ""
     tool_call_id: str | None = None  # the call that a tool message answers
+    found_tools: Sequence[str] = ()  # the deferred tools that a search's result loads
 
 
 @dataclass(frozen=True)
@@ -123,15 +134,31 @@ class Begin:
 
 
 @dataclass(frozen=True)
+class CallBegin:
+    """Of an eager tool. Its deltas follow, and then the whole call, unless the reply is cut."""
+
+    id: str
+    name: str
+
+
+@dataclass(frozen=True)
+class ArgumentsDelta:
+    text: str
+
+
+@dataclass(frozen=True)
 class Finish:
     reason: FinishReason
     usage: Usage
+    stop_string: str | None = None
+    is_context_full: bool = False
+    has_cut_call: bool = False
 
 
 # A `ToolCall` event is whole and valid. `Finish` comes last.
 Event: TypeAlias = ReasoningDelta | TextDelta | ToolCall | Finish
 # What a protocol hears besides.
-ServerEvent: TypeAlias = Event | Begin
+ServerEvent: TypeAlias = Event | Begin | CallBegin | ArgumentsDelta
 
 
 @dataclass(frozen=True)

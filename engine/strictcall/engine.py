@@ -18,7 +18,6 @@ from strictcall.conversation import (
     Begin,
     Conversation,
     Event,
-    Finish,
     ReasoningDelta,
     Reply,
     Sampling,
@@ -46,6 +45,7 @@ class Engine:
         self.backend = backend
         self.validator_catches = 0
         self._prompter = Prompter(model)
+        self.can_reason = self._prompter.can_reason
         # Many, so that requests that wait for a slow schema leave room for the others.
         self._preparers = ThreadPoolExecutor(64, "strictcall-prepare")
         self._home = HomeLoop()
@@ -54,7 +54,9 @@ class Engine:
     @classmethod
     def load(cls, config: Config) -> Self:
         """Downloads the model if need be and starts a backend. Raises `StartupError`."""
-        model = load_model(config.model, config.tool_format, config.chat_template)
+        model = load_model(
+            config.model, config.tool_format, config.chat_template, config.trust_remote_code
+        )
         return cls(model, outside_any_loop(lambda: start_backend(model, config)))
 
     def close(self) -> None:
@@ -88,16 +90,19 @@ class Engine:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._preparers, self._prepare, conversation)
 
+    async def count_tokens(self, conversation: Conversation) -> int:
+        """Of the prompt, whether or not it fits."""
+
+        def count() -> int:
+            return len(self._prompter.encode(self._prompter.render(conversation), conversation).ids)
+
+        return await asyncio.get_running_loop().run_in_executor(self._preparers, count)
+
     def _prepare(self, conversation: Conversation) -> Job:
-        if not conversation.messages:
-            raise RequestError("there must be at least one message", "messages")
         if conversation.max_tokens is not None and conversation.max_tokens < 1:
             raise RequestError("max_tokens must be at least 1", "max_tokens")
         turn = plan_turn(conversation, self.model.format)
-        try:
-            text = self._prompter.render(conversation)
-        except RecursionError:
-            raise RequestError("a tool, a call or a template option nests too deeply") from None
+        text = self._prompter.render(conversation)
         # Far too long a text is refused without the cost of tokenising it.
         self._room_after(len(text) // self.model.vocabulary.longest, "at least ")
         prompt = self._prompter.encode(text, conversation)
@@ -120,11 +125,7 @@ class Engine:
     def _room_after(self, prompt_tokens: int, qualifier: str = "") -> int:
         context = self.backend.context_length
         if prompt_tokens >= context:
-            raise ContextLengthError(
-                f"This model's maximum context length is {context} tokens, but the prompt has "
-                f"{qualifier}{prompt_tokens}, which leaves no room for a reply.",
-                "messages",
-            )
+            raise ContextLengthError(prompt_tokens, context, qualifier)
         return context - prompt_tokens
 
     def _with_defaults(self, sampling: Sampling) -> Sampling:
@@ -136,14 +137,15 @@ class Engine:
         chosen = {name: value for name, value in asdict(sampling).items() if value is not None}
         return replace(self.model.sampling, **chosen)
 
-    async def run(self, job: Job) -> AsyncGenerator[ServerEvent]:
-        """For a server, whose one event loop lasts. Other callers use `stream`."""
+    async def run(self, job: Job, deadline: float | None = None) -> AsyncGenerator[ServerEvent]:
+        """For a server, whose one event loop lasts. Other callers use `stream`. At `deadline`, by
+        that loop's clock, the reply is cut."""
         usage: Usage | None = None
         resamples, has_begun = 0, False
         while True:
             reader, has_sent = ReplyReader(job, self.model.vocabulary), False
             try:
-                async with aclosing(self._read(job, reader)) as events:
+                async with aclosing(self._read(job, reader, deadline)) as events:
                     async for event in events:
                         if isinstance(event, Begin) and has_begun:
                             continue
@@ -160,26 +162,29 @@ class Engine:
             usage = usage.plus(reader.usage) if usage else reader.usage
             left = job.max_tokens - reader.usage.completion_tokens
             if not (reader.declined and job.turn.tools and left):
-                yield Finish(reader.finish_reason or ("stop" if left else "length"), usage)
+                yield reader.ending(usage, left > 0, self.backend.context_length)
                 return
             # The model's way to say that no tool fits. The user still needs an answer.
             job = replace(job, turn=replace(job.turn, tools=(), has_declined=True), max_tokens=left)
 
-    async def _read(self, job: Job, reader: ReplyReader) -> AsyncGenerator[ServerEvent]:
+    async def _read(
+        self, job: Job, reader: ReplyReader, deadline: float | None
+    ) -> AsyncGenerator[ServerEvent]:
         """One reply. After a misstep, generation starts again from the tokens that stand."""
         left = job.max_tokens
         while left:
             part = replace(job, start=replace(job.start, written=reader.resume()), max_tokens=left)
             async with aclosing(self.backend.generate(part)) as outputs:
-                async for output in outputs:
-                    for event in reader.read(output):
+                while not reader.written:
+                    try:
+                        async with asyncio.timeout_at(deadline):
+                            output = await anext(outputs, None)
+                    except TimeoutError:
+                        output = None
+                    for event in reader.read(output) if output else reader.cut():
                         yield event
                     if reader.finish_reason or reader.declined:
                         return
-                    if reader.written:
-                        break
-                else:
-                    return
             left = job.max_tokens - reader.usage.completion_tokens
 
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import traceback
+
 
 class StrictcallError(Exception):
-    pass
+    status = 500
+    code: str | None = None  # OpenAI's, where it has one
+    field: str | None = None
 
 
 class StartupError(StrictcallError):
@@ -14,22 +18,75 @@ class StartupError(StrictcallError):
 class RequestError(StrictcallError):
     """The request is refused, before any token is generated."""
 
+    status = 400
+
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)
         self.field = field
 
 
 class UnenforceableSchemaError(RequestError):
-    pass
+    code = "invalid_json_schema"
 
 
 class ContextLengthError(RequestError):
-    pass
+    code = "context_length_exceeded"
+
+    def __init__(self, prompt_tokens: int, context_length: int, qualifier: str = "") -> None:
+        super().__init__(
+            f"This model's maximum context length is {context_length} tokens, but the prompt has "
+            f"{qualifier}{prompt_tokens}, which leaves no room for a reply.",
+            "messages",
+        )
+        self.prompt_tokens, self.context_length = prompt_tokens, context_length
 
 
-class UnknownModelError(RequestError):
-    pass
+class UnknownResponseError(RequestError):
+    code = "previous_response_not_found"
+
+
+class UnknownKeyError(RequestError):
+    status, code = 401, "invalid_api_key"
+
+
+class ForbiddenError(RequestError):
+    status, code = 403, "forbidden"
+
+
+class NotFoundError(RequestError):
+    status, code = 404, "not_found"
+
+
+class UnknownModelError(NotFoundError):
+    code = "model_not_found"
+
+
+class WrongMethodError(RequestError):
+    status, code = 405, "method_not_allowed"
+
+
+class SlowRequestError(RequestError):
+    status, code = 408, "request_timeout"
+
+
+class TooLargeError(RequestError):
+    status, code = 413, "request_too_large"
+
+
+class OverloadedError(RequestError):
+    status, code = 429, "rate_limit_exceeded"
 
 
 class GenerationError(StrictcallError):
     """The request was sound, but no reply could be produced."""
+
+
+class EngineStoppedError(GenerationError):
+    status = 503
+
+
+def without_text(error: BaseException) -> str:
+    """An unforeseen error for the log: its kind and place. Its message might quote a user."""
+    return (
+        f"{type(error).__name__} at\n{''.join(traceback.format_tb(error.__traceback__))}".rstrip()
+    )

@@ -45,20 +45,29 @@ def _has_weights(folder: Path) -> bool:
     return all((folder / shard).exists() for shard in shards)
 
 
-def fetch(name: str) -> Path:
+def _names_code(folder: Path) -> bool:
+    return any(b'"auto_map"' in file.read_bytes() for file in folder.glob("*config.json"))
+
+
+def fetch(name: str, with_code: bool = False) -> Path:
     """The model's folder. The hub is contacted only when its files are not yet on disk."""
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser().resolve()
-    selection: dict[str, Any] = {"allow_patterns": _FILES, "ignore_patterns": _SUBFOLDERS}
+    wanted = [*_FILES, "*.py"] if with_code else _FILES
+    selection: dict[str, Any] = {"allow_patterns": wanted, "ignore_patterns": _SUBFOLDERS}
     with suppress(OSError, ValueError):
         folder = Path(snapshot_download(name, local_files_only=True, **selection))
-        if _has_weights(folder) and (folder / "tokenizer_config.json").exists():
+        has_code = not with_code or not _names_code(folder) or any(folder.glob("*.py"))
+        if _has_weights(folder) and (folder / "tokenizer_config.json").exists() and has_code:
             return folder
     try:
         return Path(snapshot_download(name, **selection))
     except (OSError, ValueError, httpx.HTTPError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise StartupError(f"'{name}' is not a folder, and did not download: {cause}") from error
+        cause = str(error).strip().splitlines()[0].rstrip(".") + "."
+        advice = "Check the name, or copy the model here and give its folder."
+        raise StartupError(
+            f"'{name}' is not a folder, and did not download: {cause} {advice}"
+        ) from error
 
 
 def _read_template(name: str, tokenizer: Any, file: Path | None, family: str | None) -> Template:
@@ -78,18 +87,27 @@ def _read_template(name: str, tokenizer: Any, file: Path | None, family: str | N
 
 
 def load_model(
-    name: str, tool_format: str | None = None, chat_template: Path | None = None
+    name: str,
+    tool_format: str | None = None,
+    chat_template: Path | None = None,
+    trust_remote_code: bool = False,
 ) -> Model:
-    folder = fetch(name)
+    folder = fetch(name, trust_remote_code)
     try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
+        whole = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        config = whole.get_text_config()
         tokenizer = AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False, mistral_format=False
+            folder, trust_remote_code=trust_remote_code, mistral_format=False
         )
         settings = folder / "generation_config.json"
         generation = json.loads(settings.read_bytes()) if settings.exists() else {}
     except (OSError, ValueError) as error:
+        if "trust_remote_code" in str(error):
+            advice = "If you trust it, give --trust-remote-code."
+            raise StartupError(f"'{name}' needs to run its own code. {advice}") from error
         raise StartupError(f"'{name}' is not a chat model that loads: {error}") from error
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise StartupError(f"'{name}' has no tokenizer.json. Use a copy of it that has one.")
     template = _read_template(name, tokenizer, chat_template, tool_format)
     listed = generation.get("eos_token_id")
     stop_ids = listed if isinstance(listed, list) else [listed]

@@ -8,8 +8,10 @@ from itertools import dropwhile
 
 from strictcall.backends.base import Job, Output
 from strictcall.conversation import (
+    ArgumentsDelta,
     Begin,
-    Event,
+    CallBegin,
+    Finish,
     FinishReason,
     ReasoningDelta,
     ServerEvent,
@@ -18,6 +20,7 @@ from strictcall.conversation import (
     ToolCall,
     Usage,
 )
+from strictcall_grammars.eager import Fragment, Opened
 from strictcall_grammars.guard import respell_integers
 from strictcall_grammars.parser import (
     Call,
@@ -48,6 +51,8 @@ class ReplyReader:
         self._text: list[str] = []
         self._logprobs: list[TokenLogprob] = []
         self._calls = 0
+        self._eager_id, self._fragments = "", list[str]()  # of the call that is being streamed
+        self._stop_string: str | None = None
         self._tokens = self._reasoning_tokens = 0
         self._totals = self._earlier = Output(())  # of this generation, and those before it
         self.written: tuple[int, ...] = ()  # after a misstep, the tokens to go on from
@@ -64,6 +69,16 @@ class ReplyReader:
             self._earlier.accepted_drafts + self._totals.accepted_drafts,
             self._earlier.rejected_drafts + self._totals.rejected_drafts,
         )
+
+    def ending(self, usage: Usage, has_room: bool, context_length: int) -> Finish:
+        reason = self.finish_reason or ("stop" if has_room else "length")
+        is_cut = reason == "length"
+        is_full = is_cut and usage.prompt_tokens + usage.completion_tokens >= context_length
+        return Finish(reason, usage, self._stop_string, is_full, is_cut and self._parser.in_call)
+
+    def cut(self) -> Iterator[ServerEvent]:
+        """Ends the reply where it stands."""
+        return self._finish(is_cut=True)
 
     def resume(self) -> tuple[int, ...]:
         """Starts a generation, and gives the tokens that come before it."""
@@ -92,7 +107,7 @@ class ReplyReader:
         if output.finish:
             yield from self._finish(is_cut=output.finish == "length")
 
-    def _finish(self, is_cut: bool) -> Iterator[Event]:
+    def _finish(self, is_cut: bool) -> Iterator[ServerEvent]:
         yield from self._events(self._parser.finish(is_cut=is_cut))
         if self.finish_reason:
             return
@@ -105,13 +120,20 @@ class ReplyReader:
     def _natural_reason(self) -> FinishReason:
         return "tool_calls" if self._calls else "stop"
 
-    def _events(self, pieces: Iterable[Piece]) -> Iterator[Event]:
+    def _events(self, pieces: Iterable[Piece]) -> Iterator[ServerEvent]:
         for piece in pieces:
             if isinstance(piece, Thought):
                 yield ReasoningDelta(piece.text)
             elif isinstance(piece, Call):
                 yield from self._release(len(self._held))
-                yield self._call(piece)
+                yield from self._call(piece)
+            elif isinstance(piece, Opened):
+                yield from self._release(len(self._held))
+                self._eager_id = _new_call_id()
+                yield CallBegin(self._eager_id, piece.name)
+            elif isinstance(piece, Fragment):
+                self._fragments.append(piece.text)
+                yield ArgumentsDelta(piece.text)
             elif isinstance(piece, Forbidden):
                 raise InvalidOutputError("the reply left its grammar")
             elif isinstance(piece, Misstep):
@@ -120,10 +142,11 @@ class ReplyReader:
                 self.declined = not (self._calls or self._text or self._held)
             elif isinstance(piece, Text):
                 self._held += piece.text
-                stops = [index for text in self._stop if (index := self._held.find(text)) >= 0]
+                stops = [(at, text) for text in self._stop if (at := self._held.find(text)) >= 0]
                 if stops:
-                    self._drop_logprobs_of(self._held[min(stops) :])
-                    yield from self._release(min(stops))
+                    at, self._stop_string = min(stops)
+                    self._drop_logprobs_of(self._held[at:])
+                    yield from self._release(at)
                     self.finish_reason = self._natural_reason()
                     return
                 yield from self._release(_start_of_partial(self._held, self._stop))
@@ -147,20 +170,29 @@ class ReplyReader:
         while self._logprobs and len(self._logprobs[-1].token) <= size:
             size -= len(self._logprobs.pop().token)
 
-    def _call(self, call: Call) -> ToolCall:
+    def _call(self, call: Call) -> Iterator[ServerEvent]:
         arguments = call.arguments
         if self._job.constrain:
             schema = dict(self._job.turn.tools)[call.name]
             arguments = respell_integers(schema.value, arguments)
             _check(f"a call to '{call.name}'", schema.validator.fault(arguments))
         self._calls += 1
-        return ToolCall(f"call_{secrets.token_hex(12)}", call.name, arguments)
+        if self._eager_id:
+            sent = "".join(self._fragments)
+            _check(f"a call to '{call.name}'", None if arguments.startswith(sent) else "it changed")
+            yield ArgumentsDelta(arguments[len(sent) :])
+        yield ToolCall(self._eager_id or _new_call_id(), call.name, arguments, self.usage)
+        self._eager_id, self._fragments = "", []
 
     def _logprob(self, token: int, logprobs: dict[int, float]) -> TokenLogprob:
         spellings = self._vocabulary.spellings
         likeliest = sorted(logprobs.items(), key=lambda pair: -pair[1])[: self._job.top_logprobs]
         top = [TokenLogprob(spellings[i], value) for i, value in likeliest if value > float("-inf")]
         return TokenLogprob(spellings[token], logprobs[token], top)
+
+
+def _new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
 
 
 def _start_of_partial(text: str, stops: Iterable[str]) -> int:

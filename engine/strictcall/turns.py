@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
-from strictcall.conversation import Conversation, JsonSchema
+from strictcall.conversation import Conversation, JsonSchema, Tool
 from strictcall.errors import RequestError, UnenforceableSchemaError
 from strictcall_grammars import SchemaError
 from strictcall_grammars.formats import Format
 from strictcall_grammars.schema import Schema
-from strictcall_grammars.schema.isolated import Compiler
+from strictcall_grammars.schema.isolated import Compiler, Kind
 from strictcall_grammars.turn import Turn
 
 MAX_TOOLS = 512
@@ -27,22 +27,7 @@ compiler = Compiler()
 
 def plan_turn(conversation: Conversation, family: Format) -> Turn:
     choice, tools = conversation.tool_choice, conversation.tools
-    if len(tools) > MAX_TOOLS:
-        raise RequestError(f"{len(tools)} tools are past the limit of {MAX_TOOLS}", "tools")
-    deadline = time.monotonic() + MAX_COMPILE_SECONDS
-    schemas: dict[str, Schema] = {}
-    for index, tool in enumerate(tools):
-        field = f"tools[{index}]"
-        check_name(tool.name, schemas, field)
-        if time.monotonic() > deadline:
-            reason = f"the tools did not compile within {MAX_COMPILE_SECONDS} seconds"
-            raise UnenforceableSchemaError(reason, field)
-        try:
-            schemas[tool.name] = _checked(tool.parameters, True, f"tool '{tool.name}'", field)
-        except UnenforceableSchemaError:
-            if conversation.constrain:
-                raise
-            schemas[tool.name] = compiled(True, True)  # without masks, it only types raw values
+    schemas = compile_tools(tools, conversation.constrain)
     if unknown := [name for name in choice.names or () if name not in schemas]:
         raise RequestError(
             f"tool_choice names '{unknown[0]}', which is not in tools", "tool_choice"
@@ -53,7 +38,10 @@ def plan_turn(conversation: Conversation, family: Format) -> Turn:
     answer = None
     if conversation.answer_schema is not None:
         schema = conversation.answer_schema if conversation.constrain else True
-        answer = _checked(schema, False, "response_format", "response_format")
+        try:
+            answer = compiled(schema, "answer")
+        except SchemaError as error:
+            raise _refusal(error, "response_format", "response_format") from error
     return Turn(
         family,
         tuple((name, schema) for name, schema in schemas.items() if name in names),
@@ -61,6 +49,7 @@ def plan_turn(conversation: Conversation, family: Format) -> Turn:
         parallel=choice.parallel,
         answer=answer,
         knows_tools=bool(tools) or any(message.tool_calls for message in conversation.messages),
+        eager=frozenset(tool.name for tool in tools if tool.eager),
     )
 
 
@@ -72,17 +61,40 @@ def check_name(name: str, earlier: Container[str], field: str | None = None) -> 
         raise RequestError(f"two tools are named '{name}'", field)
 
 
-def compiled(schema: JsonSchema | None, is_tool: bool) -> Schema:
+def compile_tools(tools: Sequence[Tool], constrain: bool = True) -> dict[str, Schema]:
+    if len(tools) > MAX_TOOLS:
+        raise RequestError(f"{len(tools)} tools are past the limit of {MAX_TOOLS}", "tools")
+    deadline = time.monotonic() + MAX_COMPILE_SECONDS
+    schemas: dict[str, Schema] = {}
+    for index, tool in enumerate(tools):
+        field = f"tools[{index}]"
+        check_name(tool.name, schemas, field)
+        if time.monotonic() > deadline:
+            reason = f"the tools did not compile within {MAX_COMPILE_SECONDS} seconds"
+            raise UnenforceableSchemaError(reason, field)
+        try:
+            schemas[tool.name] = _of_tool(tool)
+        except SchemaError as error:
+            if constrain:
+                raise _refusal(error, f"tool '{tool.name}'", field) from error
+            schemas[tool.name] = compiled(True, "tool")  # without masks, it only types raw values
+    return schemas
+
+
+def _of_tool(tool: Tool) -> Schema:
+    if tool.grammar:
+        return compiler.compile(tool.grammar.definition, tool.grammar.syntax)
+    return compiled(tool.parameters, "eager tool" if tool.eager else "tool")
+
+
+def compiled(schema: JsonSchema | None, kind: Kind) -> Schema:
     """Raises `SchemaError`."""
     try:
-        text = json.dumps(_NO_ARGUMENTS if is_tool and schema in (None, {}) else schema)
+        text = json.dumps(_NO_ARGUMENTS if kind != "answer" and schema in (None, {}) else schema)
     except RecursionError:
         raise SchemaError("", "$schema", "nests too deeply") from None
-    return compiler.compile(text, is_tool=is_tool)
+    return compiler.compile(text, kind)
 
 
-def _checked(schema: JsonSchema | None, is_tool: bool, owner: str, field: str) -> Schema:
-    try:
-        return compiled(schema, is_tool)
-    except SchemaError as error:
-        raise UnenforceableSchemaError(f"invalid schema for {owner}: {error}", field) from error
+def _refusal(error: SchemaError, owner: str, field: str) -> UnenforceableSchemaError:
+    return UnenforceableSchemaError(f"invalid schema for {owner}: {error}", field)

@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import TypeAlias
 
+from strictcall_grammars.eager import EagerCalls, Fragment, Opened
 from strictcall_grammars.formats.format import PYTHON_WORDS
 from strictcall_grammars.frames import slots
 from strictcall_grammars.frames.loose import is_json
@@ -55,7 +56,7 @@ class Forbidden:
     """The reply holds what the masks should have prevented."""
 
 
-Piece: TypeAlias = Thought | Text | Call | NoCall | Misstep | Forbidden
+Piece: TypeAlias = Thought | Text | Call | NoCall | Misstep | Forbidden | Opened | Fragment
 
 _SPACING = " \t\r\n"
 _JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
@@ -80,6 +81,10 @@ class Parser:
         self._held = ""  # whitespace that may be framing
         self._has_thought = self._has_text = self._has_block = False
         self._framing = _SPACING if turn.answer is not None else ""
+        self._words_as_json = _JSON_WORDS if family.python_words else {}
+        is_eager = turn.eager and not is_loose
+        self._eager = EagerCalls(turn.eager, self._words_as_json) if is_eager else None
+        self.in_call = False
 
     @property
     def in_content(self) -> bool:
@@ -104,6 +109,8 @@ class Parser:
         if not after:
             return list(self._unparsed())
         self._threads = after
+        if self._eager:
+            self._eager.note(text, at)
         if self._missteps:
             self._steps.append((token, at, before))
             if count := self._missteps.check(token, after, self._reply):
@@ -133,12 +140,14 @@ class Parser:
             shared.append(marks[0])
         self._depth = shared[-1].depth
         for mark, following in pairwise(shared):
-            yield from self._stream(mark, following.at)
+            yield from self._stream(mark, following.at, is_whole=True)
             yield from self._leave(mark, following)
         ends = (path[len(shared)].at for path in paths if len(path) > len(shared))
         yield from self._stream(shared[-1], min(ends, default=len(self._reply)))
 
-    def _stream(self, mark: Mark, end: int) -> Iterator[Piece]:
+    def _stream(self, mark: Mark, end: int, is_whole: bool = False) -> Iterator[Piece]:
+        if self._eager:
+            yield from self._eager.read(mark, self._reply, end, is_whole)
         if mark.kind in (Kind.TEXT, Kind.THOUGHT) and end > (start := max(self._sent, mark.at)):
             text, self._sent = self._decoder.decode(bytes(self._reply[start:end])), end
             yield from self._words(text, mark.kind is Kind.THOUGHT)
@@ -161,14 +170,14 @@ class Parser:
             self._held, self._framing, self._sent = "", self._framing or "\n", following.at
         if following.kind in (Kind.NAME, Kind.OBJECT, Kind.NO_CALL):
             self._decoder.reset()
-            self._has_block = True
+            self._has_block, self.in_call = True, following.kind is not Kind.NO_CALL
             # Spacing before a call still parts the text before it from any text after it.
             self._held, self._framing = (self._held, "") if self._has_text else ("", _SPACING)
         if following.kind is Kind.NO_CALL:
             self._sent = following.at
             yield NoCall()
         elif following.kind is Kind.CALL_END:
-            piece, self._sent = self._call(following), following.at
+            piece, self._sent, self.in_call = self._call(following), following.at, False
             yield piece
 
     def _text(self, start: int, end: int | None = None) -> str:
@@ -207,9 +216,9 @@ class Parser:
             return Text(self._text(marks[-1].at, end.at))
 
     def _members(self, name: str, parts: Sequence[tuple[Kind, str]]) -> str:
-        members, words = [], _JSON_WORDS if self._frames.turn.format.python_words else {}
+        members = []
         for (_, key), (kind, text) in zip(parts[::2], parts[1::2], strict=True):
-            value = words.get(text, text)
+            value = self._words_as_json.get(text, text)
             is_string = kind is Kind.STRING
             if self._is_loose and not is_string:
                 tool = self._frames.tools.get(name) if kind is Kind.UNTYPED else None

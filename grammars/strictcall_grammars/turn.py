@@ -26,6 +26,7 @@ class Turn:
     answer: Schema | None = None  # of a reply that is not a call
     knows_tools: bool = True  # if not, the call markers are ordinary text
     has_declined: bool = False  # the model just wrote an empty list of calls, and would again
+    eager: frozenset[str] = frozenset()  # tools whose arguments leave as they are written
 
 
 @dataclass(frozen=True)

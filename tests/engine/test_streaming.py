@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from strictcall.server.app import create_app
+from strictcall.server.settings import Settings
 from strictcall_grammars.formats.qwen import QWEN
 from tests.support.tools import SAVE
 
@@ -15,7 +16,7 @@ REQUEST = {"messages": [{"role": "user", "content": "Go"}], "tools": [SAVE]}
 
 
 async def post(engine, **fields):
-    transport = httpx.ASGITransport(create_app(engine, ["m"]))
+    transport = httpx.ASGITransport(create_app(engine, Settings(["m"])))
     async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
         return await client.post("/v1/chat/completions", json=REQUEST | fields)
 
@@ -67,6 +68,6 @@ async def test_content_keeps_its_own_spacing_whole_or_streamed(replaying, reply,
 async def test_health_fails_once_the_engine_has_stopped(replaying):
     engine = replaying()
     engine.backend.is_alive = False
-    transport = httpx.ASGITransport(create_app(engine, ["m"]))
+    transport = httpx.ASGITransport(create_app(engine, Settings(["m"])))
     async with httpx.AsyncClient(transport=transport) as client:
         assert (await client.get("http://127.0.0.1/health")).status_code == 503

@@ -22,8 +22,8 @@ def child_of(compiler):
 
 def test_adding_one_tool_to_fifty_compiles_one():
     compiler = Compiler()
-    first = [compiler.compile(text(n), is_tool=True) for n in range(50)]
-    second = [compiler.compile(text(n), is_tool=True) for n in range(51)]
+    first = [compiler.compile(text(n), "tool") for n in range(50)]
+    second = [compiler.compile(text(n), "tool") for n in range(51)]
     assert (compiler.compiles, second[:50]) == (51, first)
     assert CompiledSchema(second[50]).accepts('{"n": 50}')
     assert child_of(compiler).rlimit(resource.RLIMIT_AS)[0] == 1 << 30
@@ -33,7 +33,7 @@ def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(isolated, "CACHE_BYTES", 10_000)
     compiler = Compiler()
     for number in [*range(20), 0]:
-        compiler.compile(text(number), is_tool=True)
+        compiler.compile(text(number), "tool")
     assert compiler.compiles == 21
 
 
@@ -41,7 +41,7 @@ def test_a_refusal_is_cached_with_its_place():
     compiler = Compiler()
     for _ in range(2):
         with pytest.raises(SchemaError) as refusal:
-            compiler.compile('{"items": {"minimum": "a"}}', is_tool=False)
+            compiler.compile('{"items": {"minimum": "a"}}', "answer")
         assert (refusal.value.pointer, refusal.value.keyword) == ("/items", "minimum")
     assert compiler.compiles == 1
 
@@ -50,22 +50,22 @@ def test_a_schema_that_runs_out_of_time_is_refused_and_the_next_compiles():
     compiler = Compiler(seconds=0.001)
     large = {"properties": {f"k{n}": {"maxLength": n} for n in range(5000)}}
     with pytest.raises(SchemaError, match=r"did not compile within 0\.001 seconds"):
-        compiler.compile(json.dumps(large), is_tool=True)
+        compiler.compile(json.dumps(large), "tool")
     compiler._seconds = 60
-    assert CompiledSchema(compiler.compile(json.dumps(large), is_tool=True)).accepts('{"k1": "a"}')
+    assert CompiledSchema(compiler.compile(json.dumps(large), "tool")).accepts('{"k1": "a"}')
 
 
 def test_a_process_that_has_died_is_replaced():
     compiler = Compiler()
-    compiler.compile(text(1), is_tool=True)
+    compiler.compile(text(1), "tool")
     child = child_of(compiler)
     child.kill()
     child.wait()
-    assert CompiledSchema(compiler.compile(text(2), is_tool=True)).accepts('{"n": 2}')
+    assert CompiledSchema(compiler.compile(text(2), "tool")).accepts('{"n": 2}')
 
 
 def test_a_schema_that_arrives_again_is_loaded_once():
-    sent = pickle.dumps(Compiler().compile(text(7), is_tool=True))
+    sent = pickle.dumps(Compiler().compile(text(7), "tool"))
     assert pickle.loads(sent).value is pickle.loads(sent).value
 
 
@@ -74,5 +74,5 @@ def test_openais_limits_are_within_ours():
     for _ in range(10):
         deep = {"type": "object", "properties": {"a": deep}, "required": ["a"]}
     deep["properties"] |= {f"property_{n}": {"maxLength": 65536 + n} for n in range(5000)}
-    compiled = CompiledSchema(Compiler().compile(json.dumps(deep), is_tool=True))
+    compiled = CompiledSchema(Compiler().compile(json.dumps(deep), "tool"))
     assert compiled.accepts('{"property_4999": "", "a":' + '{"a":' * 9 + '"value 999"' + "}" * 10)

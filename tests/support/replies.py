@@ -17,7 +17,7 @@ from tests.support.tools import schema_of
 def turn_of(model, tools, **mode):
     names = [entry["function"]["name"] for entry in tools]
     return Turn(
-        model.format, tuple((n, compiled(schema_of(tools, n), True)) for n in names), **mode
+        model.format, tuple((n, compiled(schema_of(tools, n), "tool")) for n in names), **mode
     )
 
 

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator
 from jsonschema.validators import validator_for
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
@@ -97,12 +97,9 @@ def _parsed(line: str, defaults: Json) -> Case:
     if len({tool.name for tool in case.tools}) < len(case.tools):
         raise ValueError("two tools have one name")
     for tool in case.tools:
-        try:
-            validator_for(tool.parameters, Draft202012Validator).check_schema(
-                tool.parameters, format_checker=None
-            )
-        except SchemaError as error:
-            raise ValueError(f"the schema of '{tool.name}' is bad: {error.message}") from None
+        draft = validator_for(tool.parameters, Draft202012Validator)
+        if error := next(iter(draft(draft.META_SCHEMA).iter_errors(tool.parameters)), None):
+            raise ValueError(f"the schema of '{tool.name}' is bad: {error.message}")
     for call in case.expected:
         if case.schema_of(call.name) is None:
             raise ValueError(f"it expects a call to '{call.name}', which is not in its tools")

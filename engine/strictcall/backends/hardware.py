@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import socket
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -11,6 +13,7 @@ import torch
 
 from strictcall.errors import StartupError
 
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _DTYPES = {
     "bfloat16": torch.bfloat16,
     "float16": torch.float16,
@@ -46,7 +49,29 @@ def kv_bytes_per_token(config: Any, dtype: torch.dtype) -> int:
 def free_memory() -> int:
     if torch.cuda.is_available():
         return torch.cuda.mem_get_info()[0]
-    return psutil.virtual_memory().available
+    # A container's limit is not the machine's.
+    limit = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else "max"
+    available = psutil.virtual_memory().available
+    return min(available, int(limit)) if limit.isdigit() else available
+
+
+def check_room(folder: Path, config: Any, dtype: torch.dtype, devices: int) -> None:
+    """Refuses weights that can't fit, which would otherwise end in a kill or a long traceback."""
+    index = folder / "model.safetensors.index.json"
+    shards = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ()
+    files = [folder / name for name in set(shards) or ["model.safetensors"]]
+    needed = sum(file.stat().st_size for file in files if file.exists())
+    stored = getattr(config, "dtype", None)
+    if isinstance(stored, torch.dtype) and not hasattr(config, "quantization_config"):
+        needed = needed * dtype.itemsize // stored.itemsize
+    if torch.cuda.is_available():
+        room = torch.cuda.get_device_properties(0).total_memory * devices
+        advice = "Use a smaller or a quantised model, or more GPUs with --tensor-parallel-size."
+    else:
+        room, advice = free_memory(), "Use a smaller model, or a machine with more memory."
+    if needed > room:
+        sizes = f"{needed / 2**30:.1f} GiB, and there are {room / 2**30:.1f}"
+        raise StartupError(f"too little memory: the weights take {sizes}. {advice}")
 
 
 def vllm_environment() -> dict[str, str]:

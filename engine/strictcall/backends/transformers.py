@@ -14,7 +14,13 @@ import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
 from strictcall.backends.base import Job, Output
-from strictcall.backends.hardware import choose_dtype, dtype_name, free_memory, kv_bytes_per_token
+from strictcall.backends.hardware import (
+    check_room,
+    choose_dtype,
+    dtype_name,
+    free_memory,
+    kv_bytes_per_token,
+)
 from strictcall.backends.sampling import Sampler
 from strictcall.config import Config
 from strictcall.errors import GenerationError, StartupError
@@ -86,9 +92,12 @@ class TransformersBackend:
         dtype, longest = choose_dtype(config.dtype), model.config.max_position_embeddings
         if (config.max_model_len or 0) > longest:
             raise StartupError(f"--max-model-len is past this model's {longest} positions")
+        check_room(model.folder, model.config, dtype, devices=1)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         try:
-            network = AutoModelForCausalLM.from_pretrained(model.folder, dtype=dtype).to(device)
+            network = AutoModelForCausalLM.from_pretrained(
+                model.folder, dtype=dtype, trust_remote_code=config.trust_remote_code
+            ).to(device)
         except (OSError, torch.OutOfMemoryError) as error:
             raise StartupError(f"the weights did not load: {error}") from error
         fitting = free_memory() // 2 // kv_bytes_per_token(model.config, dtype)

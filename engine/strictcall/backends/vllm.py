@@ -31,9 +31,9 @@ from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from strictcall.backends.base import Job, Output
-from strictcall.backends.hardware import dtype_name, vllm_arguments
+from strictcall.backends.hardware import check_room, choose_dtype, dtype_name, vllm_arguments
 from strictcall.config import Config
-from strictcall.errors import GenerationError, RequestError, StartupError
+from strictcall.errors import GenerationError, RequestError, StartupError, without_text
 from strictcall.model import Model
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts import Drafter
@@ -53,6 +53,7 @@ _KEY = "strictcall"
 _DRAFT_BUDGET = 64 if current_platform.is_cpu() else 256
 _SHORTEST_DRAFT = 2
 _SHUTDOWN_SECONDS = 10
+_CHANGES_ROOM = ("quantization", "offload", "parallel", "dtype")
 # Arguments that would switch the masks off or cut the seam.
 _OURS = (
     *(
@@ -79,7 +80,7 @@ def _engine_arguments(model: Model, config: Config) -> AsyncEngineArgs:
         "tokenizer_mode": "hf",  # for a Mistral, vLLM would load another kind than ours
         "tensor_parallel_size": config.tensor_parallel_size,
         "enable_prefix_caching": True,
-        "disable_log_stats": True,
+        "trust_remote_code": config.trust_remote_code,
         "scheduler_cls": f"{__name__}.Scheduler",
         "worker_cls": f"{__name__}.Worker",
         "async_scheduling": False,
@@ -99,10 +100,14 @@ class VllmBackend:
     def __init__(self, model: Model, config: Config) -> None:
         self._stop_ids = sorted(model.vocabulary.stop_ids)
         self._has_drafts = config.draft_tokens > 0
+        if not any(part in name for name in config.engine_args for part in _CHANGES_ROOM):
+            dtype = choose_dtype(config.dtype)
+            check_room(model.folder, model.config, dtype, config.tensor_parallel_size)
         try:
             self._llm = AsyncLLM.from_engine_args(_engine_arguments(model, config))
         except (ValueError, RuntimeError, VLLMError) as error:
-            raise StartupError(f"vLLM did not start: {error}") from error
+            advice = "If it lacked memory, lower --max-model-len or free the GPU."
+            raise StartupError(f"vLLM did not start: {error} {advice}") from error
         loaded = self._llm.model_config
         self.context_length: int = loaded.max_model_len
         self.description = f"vllm ({current_platform.device_type}, {dtype_name(loaded.dtype)})"
@@ -196,8 +201,8 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     def _guarded(self, fallback: Any, action: Any, *arguments: Any) -> Any:
         try:
             return fallback if self._is_broken else action(*arguments)
-        except Exception:
-            logger.exception("The constraint failed")
+        except Exception as error:
+            logger.error("The constraint failed: %s", without_text(error))
             self._is_broken = True
             return fallback
 

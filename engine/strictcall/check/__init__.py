@@ -74,7 +74,7 @@ def _verdict(entry: Entry, earlier: set[str]) -> Verdict:
     try:
         if entry.is_tool:
             check_name(entry.name, earlier)
-        schema = compiled(entry.schema, entry.is_tool)
+        schema = compiled(entry.schema, "tool" if entry.is_tool else "answer")
     except RequestError as error:
         return Verdict(entry.name, reason=str(error))
     except SchemaError as error:

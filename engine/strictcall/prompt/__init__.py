@@ -30,11 +30,20 @@ class Prompter:
     def __init__(self, model: Model) -> None:
         self._vocabulary, self._template = model.vocabulary, model.template
         self._hider, self._thinking = Hider(model.vocabulary.reserved), Thinking(model.template)
+        self.can_reason = self._thinking.is_possible
         arguments = inspect.signature(model.tokenizer.apply_chat_template).parameters
         self._reserved_options = {*arguments, *model.tokenizer.special_tokens_map, "messages"}
 
     def render(self, conversation: Conversation) -> str:
         """The prompt's text, for `encode`."""
+        if not conversation.messages:
+            raise RequestError("there must be at least one message", "messages")
+        try:
+            return self._render(conversation)
+        except RecursionError:
+            raise RequestError("a tool, a call or a template option nests too deeply") from None
+
+    def _render(self, conversation: Conversation) -> str:
         template, hide = self._template, self._hider.hide
         if taken := self._reserved_options.intersection(conversation.template_options):
             raise RequestError(f"'{min(taken)}' is not a template option", "chat_template_kwargs")

@@ -14,6 +14,9 @@ _SHOWN = {"type", "description", "enum", "default", "title"}
 
 def definition(tool: Tool, template: Template) -> Fields:
     description, schema = tool.description, tool.parameters
+    if grammar := tool.grammar:
+        rule = f"All of the input follows this {grammar.syntax} grammar:\n{grammar.definition}"
+        description = f"{description or ''}\n{rule}".strip()
     if template.shows_tools and not template.shows_schemas and not _is_simple(schema):
         note = f"The arguments follow this JSON Schema: {json.dumps(schema, ensure_ascii=False)}"
         description, schema = f"{description or ''} {note}".lstrip(), _with_plain_defaults(schema)

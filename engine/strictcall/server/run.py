@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import json
+import logging
 import shlex
 import signal
 import socket
+import ssl
 import sys
-from collections.abc import Sequence
+import time
 
 import uvicorn
 
 from strictcall.config import Config
 from strictcall.engine import Engine
-from strictcall.errors import StartupError
+from strictcall.errors import EngineStoppedError, StartupError
+from strictcall.loop.config import read_config
+from strictcall.loop.executor import Executor
 from strictcall.server.app import create_app
+from strictcall.server.audit import AuditLog
+from strictcall.server.gate import is_loopback
+from strictcall.server.settings import Settings
 from strictcall_grammars.formats.plain import GENERIC
 
-_DRAIN_SECONDS = 30
+_LAST_SECONDS = 2  # for which a server whose engine has died still answers, with errors
+_BACKLOG = 2048
 _GENERIC_CAVEAT = (
     "\nThe chat template shows no tool training in a known format, so this model gets a generic "
     "tool prompt and format. Its calls will be valid, but may be poorly chosen.\n"
@@ -36,7 +44,7 @@ def _bind(host: str, port: int) -> socket.socket:
     """Claims the port before the model loads, so that a clash shows at once."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         advice = "Choose another --port or --host."
         raise StartupError(f"can't listen on {host}:{port}: {error.strerror}. {advice}") from error
@@ -44,15 +52,41 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _ready_message(engine: Engine, name: str, host: str, port: int, has_key: bool) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
+def _check_tls(settings: Settings) -> None:
+    if settings.ssl_keyfile and not settings.ssl_certfile:
+        raise StartupError("--ssl-keyfile needs --ssl-certfile")
+    try:
+        if settings.ssl_certfile:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, password="")
+    except OSError as error:
+        advice = "Give a PEM certificate and its key, without a passphrase."
+        raise StartupError(f"can't load the TLS certificate: {error}. {advice}") from error
+
+
+class _Server(uvicorn.Server):
+    """Stops when the engine has died, so that a supervisor can start it again."""
+
+    engine: Engine
+    died_at: float | None = None
+
+    async def on_tick(self, counter: int) -> bool:
+        if self.died_at is None and not self.engine.backend.is_alive:
+            self.died_at = time.monotonic()
+        is_over = self.died_at is not None and time.monotonic() > self.died_at + _LAST_SECONDS
+        return await super().on_tick(counter) or is_over
+
+
+def _ready_message(engine: Engine, settings: Settings, port: int) -> str:
+    name, scheme = settings.names[0], "https" if settings.ssl_certfile else "http"
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/v1"
     request = {
         "model": name,
         "messages": [{"role": "user", "content": "What is the weather in Paris?"}],
         "tools": [{"type": "function", "function": _WEATHER}],
     }
-    key = ' -H "Authorization: Bearer $API_KEY"' if has_key else ""
+    key = ' -H "Authorization: Bearer $API_KEY"' if settings.keys else ""
     caveat = _GENERIC_CAVEAT if engine.model.format is GENERIC else ""
     return (
         f"{caveat}\nstrictcall is ready at {url}\n"
@@ -63,16 +97,35 @@ def _ready_message(engine: Engine, name: str, host: str, port: int, has_key: boo
     )
 
 
-def serve(config: Config, host: str, port: int, names: Sequence[str], keys: Sequence[str]) -> None:
+def serve(config: Config, settings: Settings) -> None:
+    """All that can be checked is checked before the model loads."""
+    if not (settings.keys or is_loopback(settings.host)):
+        advice = "Give --api-key, --keys-file or STRICTCALL_API_KEY."
+        raise StartupError(
+            f"listening on '{settings.host}', beyond loopback, needs a key. {advice}"
+        )
+    _check_tls(settings)
+    executor = Executor(read_config(settings.mcp_config) if settings.mcp_config else None)
+    audit = AuditLog(settings.audit_log) if settings.audit_log else None
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.getLogger("strictcall").handlers = [handler]
     # uvicorn raises the signal again after draining; as an exception, it closes the engine.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with _bind(host, port) as listener, Engine.load(config) as engine:
-        app = create_app(engine, names, keys)
-        settings = uvicorn.Config(
-            app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS
+    with _bind(settings.host, settings.port) as listener, Engine.load(config) as engine:
+        server = _Server(
+            uvicorn.Config(
+                create_app(engine, settings, executor, audit),
+                log_level="warning",
+                timeout_graceful_shutdown=settings.drain_seconds,
+                ssl_certfile=settings.ssl_certfile,
+                ssl_keyfile=settings.ssl_keyfile,
+                server_header=False,
+                ws="none",
+            )
         )
-        print(
-            _ready_message(engine, names[0], host, listener.getsockname()[1], bool(keys)),
-            flush=True,
-        )
-        uvicorn.Server(settings).run([listener])
+        server.engine = engine
+        print(_ready_message(engine, settings, listener.getsockname()[1]), flush=True)
+        server.run([listener])
+    if server.died_at is not None:
+        raise EngineStoppedError("the engine died. Its log, above, may have the cause.")

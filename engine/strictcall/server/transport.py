@@ -8,14 +8,13 @@ from collections.abc import AsyncGenerator, Coroutine, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from strictcall.errors import RequestError
+from strictcall.errors import RequestError, SlowRequestError, TooLargeError
 
-MAX_BODY_BYTES = 32 << 20
+BODY_SECONDS = 120.0
 KEEP_ALIVE_SECONDS = 5.0
 
 T = TypeVar("T")
@@ -25,14 +24,18 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON number")
 
 
-async def read_json(request: Request) -> Any:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise HTTPException(
-                413, f"the request body is past the limit of {MAX_BODY_BYTES} bytes"
-            )
+async def read_json(request: Request, limit: int) -> Any:
+    body, size = bytearray(), int(request.headers.get("content-length", 0))
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            chunks = request.stream()
+            while size <= limit and (chunk := await anext(chunks, b"")):
+                body += chunk
+                size = max(size, len(body))
+    except TimeoutError:
+        raise SlowRequestError(f"the body did not arrive within {BODY_SECONDS:g} seconds") from None
+    if size > limit:
+        raise TooLargeError(f"the request body is past the limit of {limit} bytes")
     try:
         return json.loads(body, parse_constant=_refuse_constant)
     except ValueError as error:
@@ -96,9 +99,9 @@ async def merged(streams: Sequence[AsyncGenerator[T]]) -> AsyncGenerator[tuple[i
 class EventStream(StreamingResponse):
     """Server-sent events, whose source is closed as soon as the client leaves."""
 
-    def __init__(self, source: AsyncGenerator[str]) -> None:
+    def __init__(self, source: AsyncGenerator[str], media_type: str) -> None:
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        super().__init__(source, headers=headers, media_type="text/event-stream")
+        super().__init__(source, headers=headers, media_type=media_type)
         self._source = source
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -18,7 +18,7 @@ from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import InString
 from strictcall_grammars.vocabulary import Vocabulary
 
-_LONGEST_BYTES = 512
+LONGEST_BYTES = 512  # how far back one is looked for
 _SEQUENCE_CHARS = 100  # of a closing tag, and an opening one with a long key
 _SIGNS = {"!": b"", "$key": rb'([^\n"<>\xff]{1,128})'}
 
@@ -76,7 +76,7 @@ class Missteps:
         return count
 
     def _find(self, state: InString, is_alone: bool) -> int | None:
-        members, start = state.opening.parent, max(1, len(self._text) - _LONGEST_BYTES)
+        members, start = state.opening.parent, max(1, len(self._text) - LONGEST_BYTES)
         assert isinstance(members, OpenObject)
         for match in self._sequence.finditer(self._text, start):
             keys = {key.decode(errors="replace") for key in match.groups() if key}

@@ -67,7 +67,12 @@ def load_schema(
         normalize(document, extra_keys=True, point_zero=point_zero, is_tool=is_tool)
         advice = "with only the declared keys. Declare more, or set 'additionalProperties'."
         raise SchemaError(error.pointer, error.keyword, f"{UNSATISFIABLE} {advice}") from None
-    standard, values = standard_form(document), reachable(root)
+    return pack(root, standard_form(document))
+
+
+def pack(root: Value, standard: Any) -> Schema:
+    """`standard` is the same schema, for the validator."""
+    values = reachable(root)
     try:
         Validator(standard)
     except ValueError as error:

@@ -14,20 +14,26 @@ import resource
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from queue import LifoQueue
 from threading import Lock
+from typing import Literal
 
 from cachetools import LRUCache
 
 from strictcall_grammars.schema import CACHE_BYTES, Schema, load_schema
 from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.text_input import load_text_input
 
 MAX_SECONDS = 10.0
 MAX_MEMORY_BYTES = 1 << 30
 MAX_PACKED_BYTES = 16 << 20
 _PROCESSES = 4
 _ENTRY_BYTES = 1000
+
+# What a text is: the JSON of a tool's parameters or of an answer, or a free-form input's grammar.
+Kind = Literal["tool", "eager tool", "answer", "regex", "lark"]
 
 
 class _Process:
@@ -36,7 +42,23 @@ class _Process:
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
 
-    def compile(self, text: str, is_tool: bool, seconds: float) -> Schema | SchemaError:
+    def compile(self, text: str, kind: Kind, seconds: float) -> Schema | SchemaError:
+        for _ in range(2):
+            with suppress(EOFError, OSError, pickle.UnpicklingError):
+                return self._ask(text, kind, seconds)
+            assert self._child
+            status = self._child.wait()
+            if status not in (
+                -signal.SIGKILL,
+                -signal.SIGTERM,
+            ):  # else it is not the schema's doing
+                break
+        cap = (
+            f"{seconds:g} seconds" if status == -signal.SIGALRM else f"{MAX_MEMORY_BYTES >> 20} MiB"
+        )
+        raise SchemaError("", "$schema", f"did not compile within {cap}")
+
+    def _ask(self, text: str, kind: Kind, seconds: float) -> Schema | SchemaError:
         if self._child is None or self._child.poll() is not None:
             self.stop()
             self._child = subprocess.Popen(
@@ -47,15 +69,10 @@ class _Process:
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
             )
         assert self._child.stdin and self._child.stdout
-        try:
-            pickle.dump((text, is_tool, seconds), self._child.stdin)
-            self._child.stdin.flush()
-            result: Schema | SchemaError = pickle.load(self._child.stdout)
-            return result
-        except (EOFError, OSError, pickle.UnpicklingError):
-            is_late = self._child.wait() == -signal.SIGALRM
-            cap = f"{seconds:g} seconds" if is_late else f"{MAX_MEMORY_BYTES >> 20} MiB"
-            raise SchemaError("", "$schema", f"did not compile within {cap}") from None
+        pickle.dump((text, kind, seconds), self._child.stdin)
+        self._child.stdin.flush()
+        result: Schema | SchemaError = pickle.load(self._child.stdout)
+        return result
 
     def stop(self) -> None:
         if self._child:
@@ -65,7 +82,8 @@ class _Process:
 
 class Compiler:
     def __init__(self, seconds: float = MAX_SECONDS) -> None:
-        self.compiles = 0  # those that the cache did not spare
+        self.hits = self.compiles = 0  # those that the cache spared, and the others
+        self.compile_seconds = 0.0
         self._seconds, self._lock = seconds, Lock()
         self._cache: LRUCache[object, Schema | SchemaError] = LRUCache(CACHE_BYTES, _size)
         self._idle: LifoQueue[_Process] = LifoQueue()
@@ -73,19 +91,21 @@ class Compiler:
             self._idle.put(process)
             atexit.register(process.stop)
 
-    def compile(self, text: str, *, is_tool: bool) -> Schema:
-        """From the JSON of a tool's parameters, or else of an answer. Raises `SchemaError`."""
-        key = hashlib.sha256(text.encode()).digest(), is_tool
+    def compile(self, text: str, kind: Kind) -> Schema:
+        """Raises `SchemaError`."""
+        key = hashlib.sha256(text.encode(errors="surrogatepass")).digest(), kind
         with self._lock:
             result = self._cache.get(key)
+            self.hits += result is not None
         if result is None:
-            process = self._idle.get()
+            process, start = self._idle.get(), time.monotonic()
             try:
-                result = process.compile(text, is_tool, self._seconds)
+                result = process.compile(text, kind, self._seconds)
             finally:
                 self._idle.put(process)
             with self._lock:
                 self.compiles += 1
+                self.compile_seconds += time.monotonic() - start
                 self._cache[key] = result
         if isinstance(result, SchemaError):
             raise SchemaError(*result.args)  # a copy, since raising grows an error's traceback
@@ -96,10 +116,14 @@ def _size(result: Schema | SchemaError) -> int:
     return _ENTRY_BYTES + len(result.packed if isinstance(result, Schema) else str(result))
 
 
-def _compile(text: str, is_tool: bool) -> Schema | SchemaError:
+def _compile(text: str, kind: Kind) -> Schema | SchemaError:
     try:
-        # An answer streams as it is written, so an integer's 5.0 could not be respelled as 5.
-        schema = load_schema(json.loads(text), is_tool=is_tool, point_zero=is_tool)
+        if kind in ("regex", "lark"):
+            schema = load_text_input(kind, text)
+        else:
+            # In what streams as it is written, an integer's 5.0 could not be respelled as 5.
+            is_tool = kind != "answer"
+            schema = load_schema(json.loads(text), is_tool=is_tool, point_zero=kind == "tool")
     except SchemaError as error:
         return error
     except RecursionError:
@@ -115,9 +139,9 @@ def _serve() -> None:
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     with suppress(EOFError, MemoryError, BrokenPipeError):
         while True:
-            text, is_tool, seconds = pickle.load(sys.stdin.buffer)
+            text, kind, seconds = pickle.load(sys.stdin.buffer)
             signal.setitimer(signal.ITIMER_REAL, seconds)  # kills, even inside native code
-            result = _compile(text, is_tool)
+            result = _compile(text, kind)
             signal.setitimer(signal.ITIMER_REAL, 0)
             pickle.dump(result, sys.stdout.buffer)
             sys.stdout.buffer.flush()

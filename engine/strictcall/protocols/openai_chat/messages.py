@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -10,6 +9,8 @@ from pydantic import BaseModel
 
 from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
+from strictcall.protocols.history import History, Media, Parts
+from strictcall.protocols.wire import as_text
 
 
 class FunctionCall(BaseModel):
@@ -17,7 +18,7 @@ class FunctionCall(BaseModel):
     arguments: Any = None
 
     def to_call(self, call_id: str) -> ToolCall:
-        return ToolCall(call_id, self.name, _as_text(self.arguments))
+        return ToolCall(call_id, self.name, as_text(self.arguments))
 
 
 class ChatToolCall(BaseModel):
@@ -38,59 +39,53 @@ class ChatMessage(BaseModel):
     audio: Any = None
 
 
-def _as_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _content(message: ChatMessage, at: str) -> str:
+def _parts(message: ChatMessage, at: str) -> Parts:
     content = message.content
     if content is None and message.role in ("system", "developer", "user"):
         raise RequestError(f"{at}.content is required", f"{at}.content")
     if content is None or isinstance(content, str):
-        return content or message.refusal or ""
+        text = content or message.refusal or ""
+        return [*filter(None, [text]), Media("audio", f"{at}.audio")] if message.audio else [text]
     if not isinstance(content, list):
         raise RequestError(f"{at}.content must be a string or a list of parts", f"{at}.content")
-    texts = []
+    parts: list[str | Media] = []
     for index, part in enumerate(content):
         field = f"{at}.content[{index}]"
         kind = part.get("type") if isinstance(part, dict) else None
         if isinstance(kind, str) and kind not in ("text", "refusal"):
-            raise RequestError(
-                f"{field} is of type '{kind}', but this model reads only text", field
-            )
-        text = part.get(kind) if kind in ("text", "refusal") else part
-        if not isinstance(text, str):
+            parts.append(Media(kind, field))
+        elif isinstance(text := part.get(kind) if kind in ("text", "refusal") else part, str):
+            parts.append(text)
+        else:
             raise RequestError(f'{field} must be like {{"type": "text", "text": "..."}}', field)
-        texts.append(text)
-    return "\n".join(texts)
+    return parts
 
 
 def to_messages(chat: Sequence[ChatMessage]) -> list[Message]:
-    messages = []
+    history = History()
     function_call_id = None  # legacy calls have no ids; a result answers the latest
     for index, message in enumerate(chat):
         at = f"messages[{index}]"
-        for name in ("prefix", "audio"):
-            if getattr(message, name):
-                raise RequestError(f"{at}.{name} is not supported", f"{at}.{name}")
+        if message.prefix:
+            raise RequestError(f"{at}.prefix is not supported", f"{at}.prefix")
         if message.role != "assistant" and (message.tool_calls or message.function_call):
             raise RequestError(f"{at} has calls, but is not an assistant message", at)
-        content = _content(message, at)
+        parts = _parts(message, at)
         if message.role == "assistant":
             calls = [call.function.to_call(call.id) for call in message.tool_calls or ()]
             if message.function_call and not calls:
                 function_call_id = f"function_call_{index}"
                 calls = [message.function_call.to_call(function_call_id)]
             reasoning = message.reasoning_content or message.reasoning or ""
-            messages.append(Message("assistant", content, calls, reasoning))
+            history.assistant(parts, reasoning, calls, is_new=True)
         elif message.role in ("tool", "function"):
             answered = message.tool_call_id if message.role == "tool" else function_call_id
             if answered is None:
                 lacks = "tool_call_id" if message.role == "tool" else "function_call before it"
                 raise RequestError(f"{at} is a result with no {lacks}", at)
-            messages.append(Message("tool", content, tool_call_id=answered))
+            history.result(answered, parts, at)
+        elif message.role == "user":
+            history.user(parts)
         else:
-            messages.append(Message("user" if message.role == "user" else "system", content))
-    return messages
+            history.system(parts)
+    return history.messages()

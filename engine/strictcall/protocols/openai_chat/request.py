@@ -5,35 +5,45 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from strictcall.conversation import Conversation, Effort, JsonSchema, Sampling, Tool, ToolChoice
 from strictcall.errors import RequestError
+from strictcall.loop.plan import Plan
+from strictcall.protocols.base import Ask
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
-
-MAX_CHOICES = 128
+from strictcall.protocols.wire import (
+    MAX_CHOICES,
+    Penalty,
+    Seed,
+    Share,
+    StopStrings,
+    Temperature,
+    TopK,
+    likeliest_only,
+    parsed,
+)
 
 # Labels and hints, which could not change the reply.
-_HARMLESS = {
+HARMLESS = {
     *("user", "safety_identifier", "metadata", "store", "service_tier", "prediction"),
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
 }
 # Fields that we can honour only at their default.
 _DEFAULTS = {"modalities": ["text"], "verbosity": "medium"}
 
-Penalty = Annotated[float, Field(ge=-2, le=2)]
-StopString = Annotated[str, Field(max_length=1024)]
-
 
 class Function(BaseModel):
     name: str
     description: str | None = None
     parameters: Any = None
+    defer_loading: bool | None = None
 
 
 class ChatTool(BaseModel):
     type: Literal["function"] = "function"
     function: Function
+    defer_loading: bool | None = None
 
 
 class Named(BaseModel):
@@ -62,8 +72,9 @@ class ChatToolChoice(BaseModel):
 
 
 class NamedSchema(BaseModel):
+    name: str | None = None
     description: str | None = None
-    body: Any = Field(None, alias="schema")
+    body: Any = Field(default=None, alias="schema")
 
 
 class ResponseFormat(BaseModel):
@@ -96,58 +107,63 @@ class ChatRequest(BaseModel):
     n: int = Field(1, ge=1, le=MAX_CHOICES)
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
-    stop: list[StopString] = Field([], max_length=64)
+    stop: StopStrings = []
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, ge=0, le=1)
-    top_k: int | None = Field(None, ge=-1, lt=2**31)
-    min_p: float | None = Field(None, ge=0, le=1)
+    temperature: Temperature | None = None
+    top_p: Share | None = None
+    top_k: TopK | None = None
+    min_p: Share | None = None
     repetition_penalty: float | None = Field(None, ge=0.01, le=100)
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
-    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    seed: Seed | None = None
     reasoning_effort: Effort | None = None
     thinking: Thinking | None = None
     thinking_token_budget: int | None = Field(None, ge=0)
     chat_template_kwargs: dict[str, Any] = {}
     constrain: bool = True
-    cache_salt: str | None = Field(None, min_length=1, max_length=1024)
+    cache_salt: str | None = None
+    eager_input_streaming: bool = False
 
     @classmethod
     def parse(cls, body: Any) -> ChatRequest:
-        if not isinstance(body, dict):
-            raise RequestError("the request body must be a JSON object")
-        given = {
-            name: [value] if name == "stop" and isinstance(value, str) else value
-            for name, value in body.items()
-            if value is not None and name not in _HARMLESS and value != _DEFAULTS.get(name)
-        }
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            raise _refusal(error) from None
+        if isinstance(body, dict):
+            body = {
+                name: [value] if name == "stop" and isinstance(value, str) else value
+                for name, value in body.items()
+                if value is not None and name not in HARMLESS and value != _DEFAULTS.get(name)
+            }
+        return parsed(cls, body)
+
+    def translate(self) -> Ask:
+        conversation, plan = self.to_conversation(), Plan(keeps_names=True)
+        return Ask(conversation, self.model, self.stream, self.n, plan, insists_on_reasoning=True)
+
+    def _tools(self) -> list[Tool]:
+        is_eager = self.eager_input_streaming and self.stream
+        tools = self.tools or [ChatTool(function=function) for function in self.functions]
+        pairs = [(t.function, bool(t.defer_loading or t.function.defer_loading)) for t in tools]
+        return [Tool(f.name, f.description, f.parameters, None, is_eager, d) for f, d in pairs]
 
     def to_conversation(self) -> Conversation:
         if self.tools and self.functions:
             raise RequestError("give either 'tools' or 'functions', not both", "functions")
         if self.top_logprobs and not self.logprobs:
             raise RequestError("'top_logprobs' needs 'logprobs' to be true", "top_logprobs")
-        functions = self.functions or [tool.function for tool in self.tools]
+        answer = self.response_format or ResponseFormat(type="text")
         sampling = {field.name: getattr(self, field.name) for field in fields(Sampling)}
-        if self.top_p == 0:  # OpenAI reads it as the likeliest token alone
-            sampling |= {"top_p": None, "temperature": 0.0}
         budgets = [
             self.thinking_token_budget,
             self.thinking.budget_tokens if self.thinking else None,
         ]
         return Conversation(
             to_messages(self.messages),
-            [Tool(f.name, f.description, f.parameters) for f in functions],
+            self._tools(),
             self._legacy_choice() if self.functions or self.function_call else self._choice(),
-            self._answer_schema(),
-            Sampling(**sampling),
+            answer_schema(answer.type, answer.json_schema, "response_format.json_schema.schema"),
+            Sampling(**sampling | likeliest_only(self.top_p)),
             self.max_completion_tokens or self.max_tokens,
             self.stop,
             self.top_logprobs if self.logprobs else None,
@@ -178,28 +194,13 @@ class ChatRequest(BaseModel):
             return ToolChoice(choice.allowed_tools.mode, names, self.parallel_tool_calls)
         raise RequestError(f"tool_choice.{choice.type} is required", f"tool_choice.{choice.type}")
 
-    def _answer_schema(self) -> JsonSchema | None:
-        if self.response_format is None or self.response_format.type == "text":
-            return None
-        if self.response_format.type == "json_object":
-            return {"type": "object"}
-        named = self.response_format.json_schema
-        if named is None or named.body is None:
-            field = "response_format.json_schema.schema"
-            raise RequestError(f"{field} is required", field)
-        if named.description and isinstance(named.body, dict):
-            return {"description": named.description} | named.body
-        schema: JsonSchema = named.body
-        return schema
 
-
-def _refusal(error: ValidationError) -> RequestError:
-    """Names the field, and never quotes its value."""
-    first = error.errors(include_input=False)[0]
-    # Pydantic puts the name of a union's branch in the path.
-    path = [p for p in first["loc"] if isinstance(p, int) or "[" not in p]
-    field = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
-    if first["type"] == "extra_forbidden":
-        return RequestError(f"'{field}' is not supported", field)
-    reason = "Input should be an object" if first["type"] == "model_type" else first["msg"]
-    return RequestError(f"invalid '{field}': {reason}", field)
+def answer_schema(kind: str, named: NamedSchema | None, field: str) -> JsonSchema | None:
+    if kind != "json_schema":
+        return {"type": "object"} if kind == "json_object" else None
+    if named is None or named.body is None:
+        raise RequestError(f"{field} is required", field)
+    if named.description and isinstance(named.body, dict):
+        return {"description": named.description} | named.body
+    schema: JsonSchema = named.body
+    return schema

@@ -7,55 +7,38 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 from strictcall.conversation import (
+    ArgumentsDelta,
     Begin,
+    CallBegin,
+    Event,
+    Finish,
     FinishReason,
     ReasoningDelta,
     Reply,
-    ServerEvent,
     TextDelta,
     TokenLogprob,
     ToolCall,
     Usage,
 )
-from strictcall.errors import (
-    ContextLengthError,
-    RequestError,
-    StrictcallError,
-    UnenforceableSchemaError,
-    UnknownModelError,
-)
+from strictcall.errors import StrictcallError
+from strictcall.loop.plan import LoopEvent
+from strictcall.protocols.base import Json, Renderer
 from strictcall.protocols.openai_chat.request import ChatRequest
 
-Json: TypeAlias = dict[str, Any]
-
 _LEAST_LOGPROB = -9999.0
-_CODES: dict[type[StrictcallError], str] = {
-    UnenforceableSchemaError: "invalid_json_schema",
-    ContextLengthError: "context_length_exceeded",
-    UnknownModelError: "model_not_found",
-}
 
 
-def error_body(
-    status: int, message: str, field: str | None = None, code: str | None = None
-) -> Json:
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    return {"error": {"message": message, "type": kind, "param": field, "code": code}}
+def error_body(error: StrictcallError) -> Json:
+    kind = "invalid_request_error" if error.status < 500 else "server_error"
+    return {
+        "error": {"message": str(error), "type": kind, "param": error.field, "code": error.code}
+    }
 
 
-def render_error(error: StrictcallError) -> tuple[int, Json]:
-    if not isinstance(error, RequestError):
-        return 500, error_body(500, str(error))
-    status = 404 if isinstance(error, UnknownModelError) else 400
-    return status, error_body(status, str(error), error.field, _CODES.get(type(error)))
-
-
-class ChatResponse:
-    """Renders one request's reply, whole or as chunks."""
-
+class ChatRenderer(Renderer):
     def __init__(self, request: ChatRequest, model: str) -> None:
         self._request = request
         self._head = {
@@ -63,11 +46,13 @@ class ChatResponse:
             "created": int(time.time()),
             "model": model,
         }
+        self._events: list[list[Event]] = [[] for _ in range(request.n)]
         self._calls: Counter[int] = Counter()
         self._has_output: set[int] = set()
+        self._is_eager: set[int] = set()  # the choices whose newest call streams in pieces
         self._usages: list[Usage] = []
 
-    def completion(self, replies: Sequence[Reply]) -> Json:
+    def whole(self) -> Json:
         choices = [
             {
                 "index": index,
@@ -75,35 +60,55 @@ class ChatResponse:
                 "logprobs": self._logprobs(reply.logprobs),
                 "finish_reason": self._reason(reply.finish_reason),
             }
-            for index, reply in enumerate(replies)
+            for index, reply in enumerate(map(Reply.from_events, self._events))
         ]
-        usage = _usage([reply.usage for reply in replies])
+        usage = _usage(self._usages)
         return self._head | {"object": "chat.completion", "choices": choices, "usage": usage}
 
-    def chunk(self, index: int, event: ServerEvent) -> Json:
-        if isinstance(event, Begin):
-            return self._delta(index, {"role": "assistant", "content": None})
-        if isinstance(event, ReasoningDelta):
-            return self._delta(index, {"reasoning_content": event.text})
-        if isinstance(event, TextDelta | ToolCall):
-            self._has_output.add(index)
-        if isinstance(event, TextDelta):
-            return self._delta(
-                index, {"content": event.text}, logprobs=self._logprobs(event.logprobs)
-            )
-        if isinstance(event, ToolCall):
-            if self._request.functions:
-                return self._delta(index, {"function_call": _function(event)})
-            self._calls[index] += 1
-            call = {"index": self._calls[index] - 1} | _tool_call(event)
-            return self._delta(index, {"tool_calls": [call]})
-        self._usages.append(event.usage)
-        last = {} if index in self._has_output else {"content": ""}
-        return self._delta(index, last, finish_reason=self._reason(event.reason))
+    def feed(self, choice: int, event: LoopEvent) -> Iterator[Json]:
+        if isinstance(event, Event) and not self._request.stream:
+            self._events[choice].append(event)
+        match event:
+            case Begin():
+                yield self._delta(choice, {"role": "assistant", "content": None})
+            case ReasoningDelta():
+                yield self._delta(choice, {"reasoning_content": event.text})
+            case TextDelta():
+                self._has_output.add(choice)
+                logprobs = self._logprobs(event.logprobs)
+                yield self._delta(choice, {"content": event.text}, logprobs=logprobs)
+            case CallBegin():
+                self._is_eager.add(choice)
+                yield self._new_call(choice, ToolCall(event.id, event.name, ""))
+            case ArgumentsDelta():
+                yield self._call_delta(choice, {"function": {"arguments": event.text}})
+            case ToolCall() if choice in self._is_eager:
+                self._is_eager.remove(choice)
+            case ToolCall():
+                yield self._new_call(choice, event)
+            case Finish():
+                self._usages.append(event.usage)
+                last = {} if choice in self._has_output else {"content": ""}
+                yield self._delta(choice, last, finish_reason=self._reason(event.reason))
 
-    def last_chunks(self) -> Iterator[Json]:
-        if self._request.stream_options.include_usage:
-            yield self._chunk([]) | {"usage": _usage(self._usages)}
+    def ending(self) -> str:
+        done = "data: [DONE]\n\n"
+        if not self._request.stream_options.include_usage:
+            return done
+        return self.frame(self._chunk([]) | {"usage": _usage(self._usages)}) + done
+
+    def failure(self, error: StrictcallError) -> str:
+        return self.frame(error_body(error))
+
+    def _new_call(self, choice: int, call: ToolCall) -> Json:
+        self._has_output.add(choice)
+        self._calls[choice] += 1
+        return self._call_delta(choice, _tool_call(call))
+
+    def _call_delta(self, choice: int, call: Json) -> Json:
+        if self._request.functions:
+            return self._delta(choice, {"function_call": call["function"]})
+        return self._delta(choice, {"tool_calls": [{"index": self._calls[choice] - 1} | call]})
 
     def _chunk(self, choices: list[Json]) -> Json:
         usage = {"usage": None} if self._request.stream_options.include_usage else {}
@@ -131,8 +136,7 @@ class ChatResponse:
     def _logprobs(self, logprobs: Sequence[TokenLogprob]) -> Json | None:
         if not self._request.logprobs:
             return None
-        content = [_logprob(p) | {"top_logprobs": list(map(_logprob, p.top))} for p in logprobs]
-        return {"content": content, "refusal": None}
+        return {"content": list(map(logprob_entry, logprobs)), "refusal": None}
 
 
 def _function(call: ToolCall) -> Json:
@@ -141,6 +145,10 @@ def _function(call: ToolCall) -> Json:
 
 def _tool_call(call: ToolCall) -> Json:
     return {"id": call.id, "type": "function", "function": _function(call)}
+
+
+def logprob_entry(entry: TokenLogprob) -> Json:
+    return _logprob(entry) | {"top_logprobs": list(map(_logprob, entry.top))}
 
 
 def _logprob(entry: TokenLogprob) -> Json:

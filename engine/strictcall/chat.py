@@ -1,0 +1,136 @@
+"""`strictcall chat`: a terminal client for a server's tool loop."""
+
+from __future__ import annotations
+
+import json
+import ssl
+import time
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import httpx
+import typer
+
+Json = dict[str, Any]
+
+_SHOWN_CHARS = 2000
+
+
+class _ServerError(Exception):
+    pass
+
+
+def _plain(text: str) -> str:
+    """A model or a tool must not steer the terminal, and so disguise a call."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def _body(response: httpx.Response) -> Json:
+    try:
+        body: Json = json.loads(response.read())
+        if response.is_error:
+            raise _ServerError(body["error"]["message"])
+    except (ValueError, KeyError, TypeError):
+        raise _ServerError(f"the server answered {response.status_code}") from None
+    return body
+
+
+class _Chat:
+    """Keeps the conversation itself, so that the server stores none of it."""
+
+    def __init__(self, client: httpx.Client, settings: Json) -> None:
+        self._client, self._settings = client, settings
+        self._items: list[Json] = []
+
+    def say(self, text: str) -> None:
+        new = [{"role": "user", "content": text}]
+        while new:
+            new = [self._answer(request) for request in self._turn(new)]
+
+    def _events(self, items: list[Json]) -> Iterator[Json]:
+        request = self._settings | {"input": items, "stream": True, "store": False}
+        with self._client.stream("POST", "responses", json=request) as response:
+            if response.is_error:
+                _body(response)
+            for line in response.iter_lines():
+                if line.startswith("data: "):
+                    yield json.loads(line.removeprefix("data: "))
+
+    def _turn(self, new: list[Json]) -> list[Json]:
+        """Shows one response, and returns its requests for approval."""
+        start, asked = time.monotonic(), []
+        for event in self._events([*self._items, *new]):
+            self._items += new
+            new = []
+            if event["type"] == "response.output_text.delta":
+                typer.echo(_plain(event["delta"]), nl=False)
+            elif event["type"] == "response.output_item.done":
+                self._items.append(item := event["item"])
+                asked += [item] if item["type"] == "mcp_approval_request" else []
+                _show(item, time.monotonic() - start)
+            elif event["type"] == "response.incomplete":
+                typer.secho("[the reply was cut short]", dim=True)
+            elif event["type"] == "error":
+                raise _ServerError(event["message"])
+        return asked
+
+    def _answer(self, request: Json) -> Json:
+        call = f"{request['server_label']}: {request['name']} {request['arguments']}"
+        typer.secho(_plain(call), bold=True)
+        approve = typer.confirm("Run it?", default=False)
+        return {
+            "type": "mcp_approval_response",
+            "approval_request_id": request["id"],
+            "approve": approve,
+        }
+
+
+def _show(item: Json, seconds: float) -> None:
+    if item["type"] == "message":
+        typer.echo()
+    elif item["type"] == "mcp_list_tools" and item["error"]:
+        typer.secho(_plain(f"{item['server_label']}: {item['error']}"), fg="red")
+    elif item["type"] == "tool_search_output":
+        names = ", ".join(tool["name"] for tool in item["tools"]) or "nothing"
+        typer.secho(_plain(f"[a search found {names}]"), dim=True)
+    elif item["type"] == "mcp_call":
+        result = item["error"]["content"] if item.get("error") else item["output"]
+        typer.secho(_plain(f"[{item['name']} {item['status']} in {seconds:.2f} s]"), bold=True)
+        typer.secho(_plain(result[:_SHOWN_CHARS] + " ..." * (len(result) > _SHOWN_CHARS)), dim=True)
+
+
+def chat(
+    url: Annotated[str, typer.Option(help="The server.")] = "http://127.0.0.1:8000/v1",
+    api_key: Annotated[str | None, typer.Option(envvar="STRICTCALL_API_KEY")] = None,
+    server: Annotated[
+        list[str] | None, typer.Option(help="An MCP server's label. Repeatable. By default, all.")
+    ] = None,
+    search: Annotated[
+        bool, typer.Option("--search", help="Keep tools out of the prompt until they are found.")
+    ] = False,
+    system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
+    temperature: Annotated[float | None, typer.Option(min=0, max=2)] = None,
+) -> None:
+    """Chat with a running server and its MCP tools. Asks before each call. Ctrl-D ends it."""
+    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    options: Json = {"timeout": None, "trust_env": False, "verify": ssl.create_default_context()}
+    try:
+        with httpx.Client(base_url=url, headers=headers, **options) as client:
+            labels = server or [one["label"] for one in _body(client.get("mcp_servers"))["data"]]
+            tools = [
+                {"type": "mcp", "server_label": one, "defer_loading": search} for one in labels
+            ]
+            typer.secho(_plain(f"MCP servers: {', '.join(labels) or 'none'}"), dim=True)
+            talk = _Chat(
+                client, {"tools": tools, "instructions": system, "temperature": temperature}
+            )
+            while True:
+                try:
+                    talk.say(typer.prompt("you", prompt_suffix="> "))
+                except _ServerError as error:
+                    typer.secho(_plain(f"error: {error}"), fg="red", err=True)
+    except typer.Abort:
+        typer.echo()
+    except (httpx.HTTPError, httpx.InvalidURL, _ServerError) as error:
+        typer.echo(_plain(f"error: {url}: {error}"), err=True)
+        raise typer.Exit(1) from None

@@ -1,0 +1,1 @@
+"""Server-side tools and tool search, above the engine. See docs/mcp.md."""

@@ -1,0 +1,169 @@
+"""From content blocks to messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from strictcall.conversation import Message, ToolCall
+from strictcall.errors import RequestError
+from strictcall.loop.plan import SEARCH, qualified, search_result
+from strictcall.protocols.base import Json
+from strictcall.protocols.history import History, Media
+from strictcall.protocols.wire import Wire, as_text, parsed, unsealed
+
+# Claude Code's first system block differs in every request, and would defeat the prefix cache.
+_BILLING = "x-anthropic-billing-header:"
+
+
+def _as_blocks(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+Blocks = Annotated[list[Json], BeforeValidator(_as_blocks)]
+
+
+class Turn(Wire):
+    role: Literal["user", "assistant", "system"]
+    content: Blocks
+
+
+class Text(Wire):
+    text: str
+
+
+class Thinking(Wire):
+    thinking: str = ""
+    signature: str = ""
+
+
+class Use(Wire):
+    id: str
+    name: str
+    input: Any = {}
+    server_name: str | None = None
+
+
+class Result(Wire):
+    tool_use_id: str
+    content: Blocks = []
+    is_error: bool = False
+
+
+class Reference(Wire):
+    tool_name: str
+
+
+class Found(Wire):
+    tool_references: list[Reference] = []
+
+
+class SearchResult(Wire):
+    tool_use_id: str
+    content: Found
+
+
+class Source(Wire):
+    type: str = ""
+    data: str = ""
+    content: Blocks = []
+
+
+class Document(Wire):
+    """Also a search result."""
+
+    title: str = ""
+    context: str = ""
+    source: Source | str = ""
+    content: Blocks = []
+
+
+def _placed(blocks: Sequence[Json], at: str) -> Iterator[tuple[Any, Json, str]]:
+    return ((block.get("type"), block, f"{at}[{index}]") for index, block in enumerate(blocks))
+
+
+def _parts(kind: Any, block: Json, at: str) -> list[str | Media]:
+    if kind == "text":
+        return [parsed(Text, block, at).text]
+    if kind == "tool_reference":
+        return [search_result([parsed(Reference, block, at).tool_name])]
+    if not isinstance(kind, str):
+        raise RequestError(f"{at}.type is required", f"{at}.type")
+    if kind not in ("document", "search_result"):
+        return [Media(kind, at)]
+    document = parsed(Document, block, at)
+    source, head = document.source, list(filter(None, [document.title, document.context]))
+    if isinstance(source, str):
+        return [*head, source, *_all_parts(document.content, f"{at}.content")]
+    if source.type == "content":
+        return [*head, *_all_parts(source.content, f"{at}.source.content")]
+    return [*head, source.data if source.type == "text" else Media(kind, at)]
+
+
+def _all_parts(blocks: Sequence[Json], at: str) -> list[str | Media]:
+    return [part for placed in _placed(blocks, at) for part in _parts(*placed)]
+
+
+class BlockReader:
+    def __init__(self) -> None:
+        self._history = History()
+        self.omitted: list[str] = []
+
+    def read(self, system: Sequence[Json], turns: Sequence[Turn]) -> list[Message]:
+        parts = [
+            part.partition("\n")[2] if isinstance(part, str) and part.startswith(_BILLING) else part
+            for part in _all_parts(system, "system")
+        ]
+        if parts := list(filter(None, parts)):
+            self._history.system(parts)
+        for index, turn in enumerate(turns):
+            at = f"messages[{index}].content"
+            if turn.role == "system":
+                self._history.system(_all_parts(turn.content, at))
+            elif turn.role == "user":
+                self._read_user(turn.content, at)
+            else:
+                for placed in _placed(turn.content, at):
+                    self._read_assistant(*placed)
+        return self._history.messages()
+
+    def _read_user(self, blocks: Sequence[Json], at: str) -> None:
+        parts, has_results = list[str | Media](), False
+        for kind, block, place in _placed(blocks, at):
+            if kind == "tool_result":
+                self._read_result(block, place)
+                has_results = True
+            else:
+                parts += _parts(kind, block, place)
+        if parts or not has_results:
+            self._history.user(parts, has_results)
+
+    def _read_result(self, block: Json, at: str) -> None:
+        result = parsed(Result, block, at)
+        parts = _all_parts(result.content, f"{at}.content")
+        found = [one["tool_name"] for one in result.content if one["type"] == "tool_reference"]
+        self._history.result(result.tool_use_id, parts, at, result.is_error, found)
+
+    def _read_assistant(self, kind: Any, block: Json, at: str) -> None:
+        history = self._history
+        is_search = kind == "server_tool_use" and str(block.get("name")).startswith(SEARCH)
+        if kind == "text":
+            history.assistant(_parts(kind, block, at))
+        elif kind == "thinking":
+            thought = parsed(Thinking, block, at)
+            history.assistant(reasoning=thought.thinking or unsealed(thought.signature))
+        elif kind in ("tool_use", "mcp_tool_use") or is_search:
+            use = parsed(Use, block, at)
+            name = qualified(use.server_name, use.name) if use.server_name else use.name
+            call = ToolCall(use.id, SEARCH if is_search else name, as_text(use.input))
+            history.assistant(calls=[call])
+        elif kind == "mcp_tool_result":
+            self._read_result(block, at)
+        elif kind == "tool_search_tool_result":
+            search = parsed(SearchResult, block, at)
+            names = [reference.tool_name for reference in search.content.tool_references]
+            history.result(search.tool_use_id, [search_result(names)], at, found=names)
+        else:
+            self.omitted.append(str(kind))

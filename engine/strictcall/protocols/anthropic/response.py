@@ -1,0 +1,173 @@
+"""Messages, stream events and errors in Anthropic's shapes."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+from strictcall.conversation import (
+    ArgumentsDelta,
+    Begin,
+    CallBegin,
+    Finish,
+    ReasoningDelta,
+    TextDelta,
+    ToolCall,
+    Usage,
+)
+from strictcall.errors import ContextLengthError, StrictcallError
+from strictcall.loop.plan import Execution, LoopEvent, Pause, Search
+from strictcall.protocols.anthropic.request import MessagesRequest
+from strictcall.protocols.base import Json, NamedEvents
+from strictcall.protocols.wire import sealed
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+
+
+def error_body(error: StrictcallError) -> Json:
+    message = str(error)
+    if isinstance(error, ContextLengthError):  # agents look for these words
+        counts = f"{error.prompt_tokens} tokens > {error.context_length - 1} maximum"
+        message = f"prompt is too long: {counts} (the context is {error.context_length})"
+    default = "invalid_request_error" if error.status < 500 else "api_error"
+    kind = _ERROR_TYPES.get(error.status, default)
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+class MessagesRenderer(NamedEvents):
+    keep_alive = 'event: ping\ndata: {"type": "ping"}\n\n'
+
+    def __init__(self, request: MessagesRequest, model: str) -> None:
+        self._request = request
+        self._hides_thinking = bool(request.thinking and request.thinking.display == "omitted")
+        self._head: Json = {
+            "id": f"msg_{secrets.token_hex(12)}",
+            "type": "message",
+            "role": "assistant",
+            "model": model,
+            "stop_reason": None,
+            "stop_sequence": None,
+        }
+        self._content: list[Json] = []
+        self._open: Json | None = None
+        self._pieces: list[str] = []
+
+    def whole(self) -> Json:
+        return self._head | {"content": list(self._content)}
+
+    def failure(self, error: StrictcallError) -> str:
+        return self.frame(error_body(error))
+
+    def feed(self, choice: int, event: LoopEvent) -> Iterator[Json]:
+        match event:
+            case Begin():
+                self._head["usage"] = _usage(event.usage)
+                yield {"type": "message_start", "message": self.whole()}
+            case ReasoningDelta() if self._request.thinking:  # else the first block must be text
+                yield from self._start("thinking", thinking="", signature="")
+                self._pieces.append(event.text)
+                if not self._hides_thinking:
+                    yield self._delta("thinking_delta", thinking=event.text)
+            case TextDelta():
+                yield from self._start("text", text="")
+                self._pieces.append(event.text)
+                yield self._delta("text_delta", text=event.text)
+            case CallBegin():
+                yield from self._start("tool_use", id=event.id, name=event.name, input={})
+            case ArgumentsDelta():
+                yield self._input(event.text)
+            case ToolCall():
+                yield from self._use("tool_use", event, name=event.name)
+            case Execution():
+                yield from self._use(
+                    "mcp_tool_use", event.call, name=event.name, server_name=event.label
+                )
+                content = [{"type": "text", "text": event.result}]
+                yield from self._result(
+                    "mcp_tool_result", event.call, content, is_error=event.is_error
+                )
+            case Search():
+                yield from self._use("server_tool_use", event.call, name=self._request.search_name)
+                names = [{"type": "tool_reference", "tool_name": t.name} for t in event.found]
+                found = {"type": "tool_search_tool_search_result", "tool_references": names}
+                yield from self._result("tool_search_tool_result", event.call, found)
+            case Finish():
+                yield from self._finish(_stop_reason(event), event.usage, event.stop_string)
+            case Pause():
+                yield from self._finish("pause_turn", event.usage, None)
+
+    def _about(self, kind: str, **fields: Any) -> Json:
+        return {"type": f"content_block_{kind}", "index": len(self._content), **fields}
+
+    def _delta(self, kind: str, **fields: str) -> Json:
+        return self._about("delta", delta={"type": kind, **fields})
+
+    def _input(self, text: str) -> Json:
+        self._pieces.append(text)
+        return self._delta("input_json_delta", partial_json=text)
+
+    def _start(self, kind: str, **fields: Any) -> Iterator[Json]:
+        if not self._open or self._open["type"] != kind:
+            yield from self._close()
+            self._open, self._pieces = {"type": kind, **fields}, []
+            yield self._about("start", content_block=self._open)
+
+    def _close(self) -> Iterator[Json]:
+        if block := self._open:
+            text, self._open = "".join(self._pieces), None
+            if block["type"] == "thinking":
+                # Thinking that is not shown comes back to us in the signature.
+                shown, hidden = ("", text) if self._hides_thinking else (text, "")
+                block = block | {"thinking": shown, "signature": sealed(hidden)}
+                yield self._delta("signature_delta", signature=block["signature"])
+            elif block["type"] == "text":
+                block = block | {"text": text}
+            elif "input" in block:
+                block = block | {"input": json.loads(text)}
+            yield self._about("stop")
+            self._content.append(block)
+
+    def _use(self, kind: str, call: ToolCall, **fields: str) -> Iterator[Json]:
+        yield from self._start(kind, id=call.id, **fields, input={})
+        if not self._pieces:
+            yield self._input(call.arguments)
+        yield from self._close()
+
+    def _result(self, kind: str, call: ToolCall, content: Any, **fields: Any) -> Iterator[Json]:
+        yield from self._start(kind, tool_use_id=call.id, content=content, **fields)
+        yield from self._close()
+
+    def _finish(self, reason: str, usage: Usage, stop_string: str | None) -> Iterator[Json]:
+        # Agents run a call once its block stops, so that of a cut one never does.
+        if not (self._open and "input" in self._open):
+            yield from self._close()
+        sequence = stop_string if reason == "stop_sequence" else None
+        delta = {"stop_reason": reason, "stop_sequence": sequence}
+        self._head |= delta | {"usage": _usage(usage)}
+        yield {"type": "message_delta", "delta": delta, "usage": self._head["usage"]}
+        yield {"type": "message_stop"}
+
+
+def _stop_reason(finish: Finish) -> str:
+    if finish.reason == "length":
+        return "model_context_window_exceeded" if finish.is_context_full else "max_tokens"
+    if finish.reason == "tool_calls":
+        return "tool_use"
+    return "stop_sequence" if finish.stop_string else "end_turn"
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.prompt_tokens - usage.cached_tokens,
+        "cache_read_input_tokens": usage.cached_tokens,
+        "cache_creation_input_tokens": 0,
+        "output_tokens": usage.completion_tokens,
+    }

@@ -1,0 +1,174 @@
+"""Responses, stream chunks and errors in Gemini's shapes."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import groupby
+
+from strictcall.conversation import (
+    ArgumentsDelta,
+    CallBegin,
+    Finish,
+    ReasoningDelta,
+    TextDelta,
+    ToolCall,
+    Usage,
+)
+from strictcall.errors import ContextLengthError, StrictcallError
+from strictcall.loop.plan import LoopEvent
+from strictcall.protocols.base import Json, Renderer
+from strictcall.protocols.gemini.request import GenerateRequest
+from strictcall.protocols.leaves import Leaf, LeafStream
+from strictcall.protocols.wire import as_text, sealed
+
+_STATUSES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    408: "DEADLINE_EXCEEDED",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    503: "UNAVAILABLE",
+}
+_VALUE_FIELDS = {str: "stringValue", bool: "boolValue", int: "numberValue", float: "numberValue"}
+
+
+def error_body(error: StrictcallError) -> Json:
+    message = str(error)
+    if isinstance(error, ContextLengthError):  # agents look for these words
+        message = (
+            f"The input token count ({error.prompt_tokens}) exceeds the maximum number of tokens "
+            f"allowed ({error.context_length - 1}). The context is {error.context_length}."
+        )
+    status = _STATUSES.get(error.status, "INVALID_ARGUMENT")
+    return {"error": {"code": error.status, "message": message, "status": status}}
+
+
+@dataclass
+class _Candidate:
+    parts: list[Json] = field(default_factory=list)
+    held: list[str] = field(
+        default_factory=list
+    )  # an enum's text, which has yet to lose its quotes
+    unshown: list[str] = field(default_factory=list)  # thoughts
+    streamed: tuple[str, LeafStream] | None = None
+    finish: Finish | None = None
+
+
+class GenerateRenderer(Renderer):
+    # The Python SDK takes a comment for the start of an error.
+    keep_alive = "\n\n"
+
+    def __init__(self, request: GenerateRequest, model: str, is_sse: bool) -> None:
+        self._config, self._is_sse, self._has_sent = request.generation_config, is_sse, False
+        self._head = {"modelVersion": model, "responseId": secrets.token_hex(12)}
+        self._candidates = [_Candidate() for _ in range(self._config.candidate_count)]
+        if not is_sse:
+            self.media_type = "application/json"
+
+    def frame(self, chunk: Json) -> str:
+        """Without `alt=sse`, a stream is one JSON array."""
+        opener, self._has_sent = ",\n" if self._has_sent else "[", True
+        return super().frame(chunk) if self._is_sse else opener + json.dumps(chunk)
+
+    def ending(self) -> str:
+        return "" if self._is_sse else "]"
+
+    def failure(self, error: StrictcallError) -> str:
+        return self.frame(error_body(error)) + self.ending()
+
+    def whole(self) -> Json:
+        return self._body(
+            self._candidate(n, _joined(c.parts)) for n, c in enumerate(self._candidates)
+        )
+
+    def feed(self, choice: int, event: LoopEvent) -> Iterator[Json]:
+        candidate = self._candidates[choice]
+        parts = list(self._parts(candidate, event))
+        candidate.parts += parts
+        if isinstance(event, Finish):
+            candidate.finish = event
+        if parts or candidate.finish:
+            yield self._body([self._candidate(choice, parts)])
+
+    def _parts(self, candidate: _Candidate, event: LoopEvent) -> Iterator[Json]:
+        match event:
+            case ReasoningDelta() if self._config.thinking_config.include_thoughts:
+                yield {"text": event.text, "thought": True}
+            case ReasoningDelta():
+                candidate.unshown.append(event.text)
+            case TextDelta() if self._config.response_mime_type == "text/x.enum":
+                candidate.held.append(event.text)
+            case TextDelta():
+                yield {"text": event.text}
+            case CallBegin():
+                candidate.streamed = event.id, LeafStream()
+                yield {"functionCall": {"id": event.id, "name": event.name, "willContinue": True}}
+            case ArgumentsDelta() if candidate.streamed:
+                yield from _partial(candidate.streamed[0], candidate.streamed[1].feed(event.text))
+            case ToolCall():
+                call = {"id": event.id, "name": event.name, "args": json.loads(event.arguments)}
+                if candidate.streamed:
+                    yield from _partial(event.id, candidate.streamed[1].finish())
+                    del call["name"]  # which would start another call
+                thoughts, candidate.unshown, candidate.streamed = (
+                    "".join(candidate.unshown),
+                    [],
+                    None,
+                )
+                signature = {"thoughtSignature": sealed(thoughts)} if thoughts else {}
+                yield {"functionCall": call} | signature
+            case Finish() if candidate.held and event.reason != "length":
+                text = "".join(candidate.held)
+                yield {"text": as_text(json.loads(text)) if text.endswith('"') else text}
+
+    def _candidate(self, index: int, parts: list[Json]) -> Json:
+        candidate = {"index": index, "content": {"role": "model", "parts": parts or [{"text": ""}]}}
+        if finish := self._candidates[index].finish:
+            candidate["finishReason"] = "MAX_TOKENS" if finish.reason == "length" else "STOP"
+        return candidate
+
+    def _body(self, candidates: Iterable[Json]) -> Json:
+        body = {"candidates": list(candidates), **self._head}
+        if not (usages := [one.finish.usage for one in self._candidates if one.finish]):
+            return body
+        usage = reduce(Usage.plus, usages)
+        counts = {
+            "promptTokenCount": usage.prompt_tokens,
+            "cachedContentTokenCount": usage.cached_tokens,
+            "candidatesTokenCount": usage.completion_tokens - usage.reasoning_tokens,
+            "thoughtsTokenCount": usage.reasoning_tokens,
+            "totalTokenCount": usage.prompt_tokens + usage.completion_tokens,
+        }
+        return {**body, "usageMetadata": counts}
+
+
+def _joined(parts: Iterable[Json]) -> list[Json]:
+    joined: list[Json] = []
+    for keys, group in groupby(parts, tuple):
+        run = list(group)
+        joined += [run[0] | {"text": "".join(p["text"] for p in run)}] if "text" in keys else run
+    return joined
+
+
+def _partial(call_id: str, leaves: list[Leaf]) -> Iterator[Json]:
+    def step(key: str | int) -> str:
+        is_plain = isinstance(key, str) and key.isidentifier()
+        return f".{key}" if is_plain else f"[{json.dumps(key, ensure_ascii=False)}]"
+
+    arguments = [
+        {
+            "jsonPath": "$" + "".join(map(step, leaf.path)),
+            _VALUE_FIELDS.get(type(leaf.value), "nullValue"): (
+                "NULL_VALUE" if leaf.value is None else leaf.value
+            ),
+            "willContinue": leaf.goes_on,
+        }
+        for leaf in leaves
+    ]
+    if arguments:
+        yield {"functionCall": {"id": call_id, "partialArgs": arguments, "willContinue": True}}

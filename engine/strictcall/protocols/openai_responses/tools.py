@@ -1,0 +1,154 @@
+"""The tools of a request, wherever in it they stand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+from strictcall.conversation import InputGrammar, Tool
+from strictcall.errors import RequestError
+from strictcall.loop.plan import SEARCH, ServerChoice, ServerTool, Use
+from strictcall.protocols.wire import Wire, parsed
+from strictcall_grammars.schema.text_input import arguments_schema
+
+_DEFAULT_NAMESPACE = "functions"
+
+
+class Typed(Wire):
+    type: str
+
+
+class InputFormat(Wire):
+    type: Literal["text", "grammar"]
+    syntax: Literal["lark", "regex"] = "lark"
+    definition: str = ""
+
+
+class Function(Wire):
+    name: str
+    description: str | None = None
+    parameters: Any = None
+    format: InputFormat | None = None
+    defer_loading: bool = False
+
+
+class Namespace(Wire):
+    name: str
+    description: str = ""
+    tools: list[Any]
+
+
+class ToolSearch(Wire):
+    execution: Literal["server", "client"] = "server"
+    description: str | None = None
+    parameters: Any = None
+
+
+class Filter(Wire):
+    tool_names: list[str] | None = None
+    read_only: bool | None = None
+
+    def matches(self, tool: ServerTool) -> bool:
+        is_named = self.tool_names is None or tool.name in self.tool_names
+        return is_named and self.read_only in (None, tool.is_read_only)
+
+    def picks(self, tool: ServerTool) -> bool:
+        """For approvals, where a filter that says nothing must not waive them all."""
+        return bool(self.model_fields_set & {"tool_names", "read_only"}) and self.matches(tool)
+
+
+class Approvals(Wire):
+    always: Filter = Filter()
+    never: Filter = Filter()
+
+
+class Mcp(Wire):
+    server_label: str
+    allowed_tools: list[str] | Filter = Filter()
+    require_approval: Literal["always", "never"] | Approvals = "always"
+    defer_loading: bool = False
+
+    def use(self, tool: ServerTool) -> Use | None:
+        allowed, rule = self.allowed_tools, self.require_approval
+        if not (tool.name in allowed if isinstance(allowed, list) else allowed.matches(tool)):
+            return None
+        if isinstance(rule, str):
+            return Use(self.defer_loading, rule == "always")
+        return Use(self.defer_loading, rule.always.picks(tool) or not rule.never.picks(tool))
+
+
+class Declared(NamedTuple):
+    """How the client knows a tool."""
+
+    type: str
+    name: str
+    namespace: str | None = None
+
+
+def full_name(name: str, namespace: str | None) -> str:
+    return name if namespace in (None, "", _DEFAULT_NAMESPACE) else f"{namespace}.{name}"
+
+
+class Toolbox:
+    def __init__(self, is_eager: bool) -> None:
+        self._is_eager = is_eager
+        self.tools: list[Tool] = []
+        self.declared: dict[str, Declared] = {}
+        self.servers: list[ServerChoice] = []
+        self.hosted: list[str] = []
+        self.omitted: list[str] = []
+
+    def add(self, entries: Sequence[Any], at: str, may_repeat: bool = False) -> list[str]:
+        """Returns their names. `may_repeat` is for tools that the history brings up again."""
+        names = []
+        for index, entry in enumerate(entries):
+            for tool, declared in self._read(entry, f"{at}[{index}]", None):
+                names.append(tool.name)
+                if not (may_repeat and tool.name in self.declared):
+                    self.tools.append(tool)
+                    self.declared[tool.name] = declared
+        return names
+
+    def _read(self, entry: Any, at: str, space: str | None) -> list[tuple[Tool, Declared]]:
+        kind = parsed(Typed, entry, at).type
+        if kind in ("function", "custom"):
+            function = parsed(Function, entry, at)
+            return [(self._tool(function, kind, space, at), Declared(kind, function.name, space))]
+        if kind == "namespace" and space is None:
+            group = parsed(Namespace, entry, at)
+            found = [
+                pair
+                for index, member in enumerate(group.tools)
+                for pair in self._read(member, f"{at}.tools[{index}]", group.name)
+            ]
+            if found and group.description:
+                tool, declared = found[0]
+                text = f"{tool.description or ''}\n({group.name}: {group.description})".strip()
+                found[0] = replace(tool, description=text), declared
+            return found
+        if kind == "tool_search":
+            search = parsed(ToolSearch, entry, at)
+            tool = Tool(SEARCH, search.description, search.parameters)
+            return [(tool, Declared(kind, SEARCH))] if search.execution == "client" else []
+        if kind == "mcp":
+            mcp = parsed(Mcp, entry, at)
+            self.servers.append(ServerChoice(mcp.server_label, mcp.use))
+            self.omitted += mcp.unknown(harmless=("type", "server_description"))
+        else:
+            self.hosted.append(kind)
+        return []
+
+    def _tool(self, function: Function, kind: str, space: str | None, at: str) -> Tool:
+        schema, grammar = function.parameters, None
+        if kind == "custom":
+            schema = arguments_schema()
+            if (given := function.format) and given.type == "grammar":
+                if not given.definition:
+                    field = f"{at}.format.definition"
+                    raise RequestError(f"{field} is required", field)
+                grammar = InputGrammar(given.syntax, given.definition)
+        name = full_name(function.name, space)
+        return Tool(
+            name, function.description, schema, grammar, self._is_eager, function.defer_loading
+        )

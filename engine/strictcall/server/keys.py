@@ -1,0 +1,91 @@
+"""API keys, and what each may do."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from strictcall.errors import StartupError
+
+_VARIABLE = re.compile(r"STRICTCALL_API_KEY(?:_(\w+))?")
+_LISTS = ("tools", "mcp_servers")
+
+
+def digest(secret: str) -> bytes:
+    """Keys are looked up by it, so that timing tells nothing of them."""
+    return hashlib.sha256(secret.strip().encode(errors="replace")).digest()
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    digest: bytes = field(default=b"", repr=False)
+    tools: Sequence[str] | None = None  # patterns. None allows all.
+    mcp_servers: Sequence[str] | None = None
+
+    def may_call(self, tool: str) -> bool:
+        return _matches(tool, self.tools)
+
+    def may_use(self, server: str) -> bool:
+        return _matches(server, self.mcp_servers)
+
+
+ANONYMOUS = Key("anonymous")
+
+
+def _matches(name: str, patterns: Sequence[str] | None) -> bool:
+    return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _key(name: str, secret: Any, **limits: Any) -> Key:
+    if not isinstance(secret, str) or not secret.strip():
+        raise StartupError(f"the key '{name}' must be text, and must not be empty")
+    if not (secret.isascii() and secret.strip().isprintable()):
+        raise StartupError(f"the key '{name}' must be printable ASCII, to fit in a header")
+    return Key(name, digest(secret), **limits)
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise StartupError(f"can't read {file} as TOML: {error}") from None
+
+
+def _from_file(file: Path) -> Iterator[Key]:
+    if not (entries := read_toml(file)):
+        raise StartupError(f"{file} has no keys")
+    for name, entry in entries.items():
+        fields = entry if isinstance(entry, dict) else {"key": entry}
+        fields = {setting.replace("-", "_"): value for setting, value in fields.items()}
+        secret = fields.pop("key", None)
+        for setting, value in fields.items():
+            if setting not in _LISTS:
+                raise StartupError(f"{file}: '{setting}' of '{name}' is not a setting")
+            if not isinstance(value, list) or not all(isinstance(one, str) for one in value):
+                raise StartupError(f"{file}: '{setting}' of '{name}' must be a list of names")
+        yield _key(name, secret, **fields)
+
+
+def gather_keys(flags: Sequence[str], file: Path | None) -> list[Key]:
+    keys = [_key(f"key-{number}", secret) for number, secret in enumerate(flags, 1)]
+    for variable in sorted(os.environ):
+        if match := _VARIABLE.fullmatch(variable):
+            # Taken out, so that no child process inherits it.
+            keys.append(_key((match[1] or "default").lower(), os.environ.pop(variable)))
+    keys += _from_file(file) if file else ()
+    names, secrets = set[str](), dict[bytes, str]()
+    for key in keys:
+        if key.name in names:
+            raise StartupError(f"two keys are named '{key.name}'")
+        if secrets.setdefault(key.digest, key.name) != key.name:
+            raise StartupError(f"the keys '{secrets[key.digest]}' and '{key.name}' are the same")
+        names.add(key.name)
+    return keys

@@ -1,0 +1,77 @@
+"""Prometheus series. Every label's values are ours, and never a user's text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from prometheus_client import (
+    REGISTRY,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from strictcall.conversation import Usage
+from strictcall.engine import Engine
+from strictcall.turns import compiler
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
+
+
+class Metrics(Collector):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._registry = registry = CollectorRegistry()
+        registry.register(self)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"strictcall_{name}", meaning, labels, registry=registry)
+
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(f"strictcall_{name}", meaning, registry=registry)
+
+        def seconds(name: str, meaning: str) -> Histogram:
+            return Histogram(
+                f"strictcall_{name}_seconds", meaning, buckets=_SECONDS, registry=registry
+            )
+
+        self.requests = counter("requests", "POST requests.", "protocol", "status")
+        self.refusals = counter("refusals", "Requests refused with a 4xx.", "cause")
+        self.stream_errors = counter("stream_errors", "Streams that ended in an error.")
+        self.calls = counter("tool_calls", "Tool calls.", "outcome")
+        self.audit_failures = counter("audit_failures", "Writes to the audit log that failed.")
+        self._prompt = counter("prompt_tokens", "Prompt tokens, by the prefix cache.", "cache")
+        self._completion = counter("completion_tokens", "Generated tokens.")
+        self._drafts = counter("draft_tokens", "Drafted tokens.", "result")
+        self.open = gauge("open_requests", "Replies admitted and not yet ended.")
+        self.queued = gauge("queued_requests", "Replies that wait for their first token.")
+        self.first_token = seconds("first_token", "From a request's arrival to its first token.")
+        self.duration = seconds("request", "From a request's arrival to its end.")
+        self.execution = seconds("tool_execution", "Calls to MCP servers.")
+
+    def count(self, usage: Usage) -> None:
+        self._prompt.labels("hit").inc(usage.cached_tokens)
+        self._prompt.labels("miss").inc(usage.prompt_tokens - usage.cached_tokens)
+        self._completion.inc(usage.completion_tokens)
+        self._drafts.labels("accepted").inc(usage.accepted_drafts)
+        self._drafts.labels("rejected").inc(usage.rejected_drafts)
+
+    def collect(self) -> Iterator[Metric]:
+        """What the engine and the compiler count for themselves."""
+        catches = self._engine.validator_catches
+        yield CounterMetricFamily("strictcall_validator_catches", "Faults of the masks.", catches)
+        yield CounterMetricFamily("strictcall_schema_cache_hits", "Compiles spared.", compiler.hits)
+        yield SummaryMetricFamily(
+            "strictcall_schema_compile_seconds",
+            "Schemas compiled.",
+            compiler.compiles,
+            compiler.compile_seconds,
+        )
+
+    def text(self) -> bytes:
+        """vLLM's series are in the default registry."""
+        return generate_latest(REGISTRY) + generate_latest(self._registry)

@@ -1,0 +1,30 @@
+"""How the server runs. docs/serving.md explains each setting."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from strictcall.server.keys import Key
+
+
+@dataclass(frozen=True)
+class Settings:
+    names: Sequence[str]
+    aliases: Sequence[str] = ()  # patterns
+    host: str = "127.0.0.1"
+    port: int = 8000
+    keys: Sequence[Key] = ()
+    ssl_certfile: Path | None = None
+    ssl_keyfile: Path | None = None
+    cors_origins: Sequence[str] = ()
+    forbid_unconstrained: bool = False
+    max_body_mib: int = 32
+    max_requests: int = 256
+    request_seconds: float = 1800
+    drain_seconds: int = 60
+    store_seconds: int = 3600
+    store_mib: int = 256
+    audit_log: Path | None = None
+    mcp_config: Path | None = None

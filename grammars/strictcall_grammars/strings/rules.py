@@ -1,0 +1,175 @@
+"""From context-free rules to an automaton of their sentences.
+
+Repetition, and recursion at either end of a rule, are exact. A rule that holds itself in its
+middle, as brackets do, nests as deep as a bounded number of states allows.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+from strictcall_grammars.strings.automaton import Automaton, explore, partition
+from strictcall_grammars.strings.syntax import PatternError
+
+LEAST_NESTING = 3
+_DEPTHS = (LEAST_NESTING, 4, 5, 6, 8, 10, 12, 16, 24, 32)
+_ROOMY_STATES = 1500  # past this, the next depth would take seconds
+
+Symbols: TypeAlias = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Rules:
+    start: str
+    productions: Sequence[tuple[str, Symbols]]
+    terminals: Mapping[str, Automaton]
+    ignored: Sequence[str] = ()  # terminals that may stand between any two
+
+
+class _Frame(NamedTuple):
+    """A `head` that lacks only `rest`, on the way to a `goal` that it may be the start of."""
+
+    goal: str
+    head: str
+    rest: Symbols
+
+
+_Stack: TypeAlias = tuple[_Frame, ...]
+# The next terminal is a start of the goal. None stands for the end of the text.
+_Expecting: TypeAlias = tuple[_Stack, str] | None
+_Thread: TypeAlias = tuple[_Expecting, str, int]  # with a terminal, and its automaton's state
+_State: TypeAlias = tuple[frozenset[_Thread], bool]
+
+
+class _Recogniser:
+    """A left-corner one, whose stack grows only where a rule is inside another."""
+
+    def __init__(self, rules: Rules, depth: int) -> None:
+        self._rules, self._depth = rules, depth
+        self.is_exact = True
+        self._empty = {name for name, a in rules.terminals.items() if a.accepting[a.start]}
+        while more := {
+            head for head, body in rules.productions if self._empty.issuperset(body)
+        }.difference(self._empty):
+            self._empty |= more
+        self._started_by: dict[str, list[tuple[str, Symbols]]] = {}
+        self._firsts: dict[str, set[str]] = {}
+        for head, body in rules.productions:
+            for symbol, rest in self._next_symbols(body):
+                self._started_by.setdefault(symbol, []).append((head, rest))
+                self._firsts.setdefault(head, set()).add(symbol)
+        self._corners = cache(self._find_corners)
+        self._after = cache(self._find_after)
+
+    def _next_symbols(self, body: Symbols) -> Iterator[tuple[str, Symbols]]:
+        for index, symbol in enumerate(body):
+            yield symbol, body[index + 1 :]
+            if symbol not in self._empty:
+                return
+
+    def _find_corners(self, goal: str) -> set[str]:
+        found = [goal]
+        for symbol in found:  # grows
+            found += self._firsts.get(symbol, set()).difference(found)
+        return set(found)
+
+    def _is_left_recursive(self, goal: str) -> bool:
+        return any(head in self._corners(goal) for head, _ in self._started_by.get(goal, ()))
+
+    def _expecting(self, stack: _Stack, frame: _Frame) -> Iterator[_Expecting]:
+        for symbol, rest in self._next_symbols(frame.rest):
+            is_last = not rest and frame.head == frame.goal
+            if is_last and (symbol == frame.goal or not self._is_left_recursive(frame.goal)):
+                yield stack, symbol
+                continue
+            deeper = (*stack, frame._replace(rest=rest))
+            if max(Counter(deeper).values()) <= self._depth and len(deeper) <= 8 * self._depth + 64:
+                yield deeper, symbol
+            else:
+                self.is_exact = False
+
+    def _find_after(self, stack: _Stack, goal: str, terminal: str) -> _State:
+        expected: set[_Expecting] = set()
+        finished = [(stack, goal, terminal)]
+        for stack, goal, symbol in finished:  # grows
+            steps = [
+                (stack, _Frame(goal, head, rest))
+                for head, rest in self._started_by.get(symbol, ())
+                if head in self._corners(goal)
+            ]
+            if symbol == goal and stack:
+                steps.append((stack[:-1], stack[-1]))
+            elif symbol == goal:
+                expected.add(None)
+            for below, frame in steps:
+                expected.update(self._expecting(below, frame))
+                done = (below, frame.goal, frame.head)
+                if self._empty.issuperset(frame.rest) and done not in finished:
+                    finished.append(done)
+        return self._ready(expected)
+
+    def _ready(self, expected: set[_Expecting]) -> _State:
+        terminals = self._rules.terminals
+        threads = frozenset(
+            (one, name, terminals[name].start)
+            for one in expected
+            for name in (*self._rules.ignored, *(self._corners(one[1]) if one else ()))
+            if name in terminals
+        )
+        return threads, None in expected
+
+    def automaton(self) -> Automaton:
+        rules, automata = self._rules, self._rules.terminals.values()
+        starts, classes, examples = partition(
+            [start for automaton in automata for start in automaton.starts],
+            lambda code: tuple(automaton.class_of(code) for automaton in automata),
+        )
+        moves = {
+            name: [
+                [(column, target) for column, target in enumerate(row) if target]
+                for row in automaton.table[:, list(map(automaton.class_of, examples))].tolist()
+            ]
+            for name, automaton in rules.terminals.items()
+        }
+
+        @cache
+        def settled(threads: frozenset[_Thread]) -> _State:
+            reached = []
+            for expecting, name, state in threads:
+                if rules.terminals[name].accepting[state]:
+                    reached += [self._ready({expecting})] if name in rules.ignored else []
+                    reached += [self._after(*expecting, name)] if expecting else []
+            going = frozenset(thread for thread in threads if moves[thread[1]][thread[2]])
+            return going.union(*(new for new, _ in reached)), any(ends for _, ends in reached)
+
+        def successors(state: _State) -> Iterator[_State]:
+            moved: list[list[_Thread]] = [[] for _ in examples]
+            for expecting, name, place in state[0]:
+                for column, target in moves[name][place]:
+                    moved[column].append((expecting, name, target))
+            return map(settled, map(frozenset, moved))
+
+        first = self._ready({((), rules.start), *([None] if rules.start in self._empty else [])})
+        states, rows = explore(first, successors)
+        return Automaton(starts, classes, rows, [ends for _, ends in states])
+
+
+def automaton_of_rules(rules: Rules) -> Automaton:
+    """Raises `PatternError` if even `LEAST_NESTING` levels take too many states."""
+    deepest: Automaton | None = None
+    for depth in _DEPTHS:
+        recogniser = _Recogniser(rules, depth)
+        try:
+            deepest = recogniser.automaton()
+        except PatternError:
+            if deepest is None:
+                raise
+            break
+        if recogniser.is_exact or len(deepest.table) > _ROOMY_STATES:
+            break
+    assert deepest
+    return deepest
