@@ -13,7 +13,10 @@ class Wishes(TransformersBackend):
 
     def __init__(self, model, replies, draft_tokens):
         super().__init__(self, model.vocabulary, 1 << 20, draft_tokens)
-        self._replies = [(text.encode(), model.vocabulary.encode_marked(text)) for text in replies]
+        self.wish(replies)
+
+    def wish(self, replies):
+        self._replies = [(text.encode(), self._vocabulary.encode_marked(text)) for text in replies]
 
     def _passes(self, job):
         self._start = len(job.prompt.ids)
@@ -39,7 +42,7 @@ class Wishes(TransformersBackend):
                     )
                 else:
                     continue
-                row[rest[0] if rest else min(self._vocabulary.stop_ids)] = rank
+                row[rest[0] if rest else min(self._vocabulary.stop_ids)] = 100 * rank
         return rows
 
 

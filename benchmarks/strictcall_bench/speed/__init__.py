@@ -8,9 +8,13 @@ import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import httpx
+
 from strictcall.backends.hardware import vllm_arguments, vllm_environment
+from strictcall.errors import StrictcallError
 from strictcall.model import load_model
 from strictcall_bench.choices import Contender
+from strictcall_bench.errors import BenchError
 from strictcall_bench.machine import hardware, peak_memory
 from strictcall_bench.servers import started, stock_command, strictcall_command
 from strictcall_bench.speed.clients import NAME, Ours, Stock
@@ -57,13 +61,20 @@ def run(
         for contender in contenders
     }
     results: dict[Contender, Measurements] = {}
+    failures = []
     for command, served in _servers(str(model.folder), shared):
         if not (served := [contender for contender in served if contender in contenders]):
             continue
         print(f"Starting {served[0]} ...", file=sys.stderr)
-        with started(command, vllm_environment()) as server:
-            for contender in served:
-                with peak_memory(server.process.pid) as memory:
-                    loads = asyncio.run(measure(server.url, contender, clients[contender], plan))
-                results[contender] = Measurements(loads, memory)
-    return f"{name}, {shared['dtype']}, {hardware()}\n\n{report(results)}"
+        try:
+            with started(command, vllm_environment()) as (url, process):
+                for contender in served:
+                    with peak_memory(process.pid) as memory:
+                        loads = asyncio.run(measure(url, contender, clients[contender], plan))
+                    results[contender] = Measurements(loads, memory)
+        except (StrictcallError, httpx.HTTPError) as error:
+            if Contender.STOCK not in results:
+                raise BenchError(f"{served[0]} failed: {error}") from error
+            # What has been measured is still worth having.
+            failures.append(f"{next(one for one in served if one not in results)} failed: {error}")
+    return "\n\n".join([f"{name}, {shared['dtype']}, {hardware()}", report(results), *failures])

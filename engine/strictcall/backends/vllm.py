@@ -49,9 +49,9 @@ else:
 logger = logging.getLogger(__name__)
 
 _KEY = "strictcall"
-# A pass is nearly free up to about this many tokens. Past it, a rejected draft costs real time.
-_DRAFT_BUDGET = 64 if current_platform.is_cpu() else 256
-_SHORTEST_DRAFT = 2
+# In a batch of this many requests, a token that is as likely wrong as right just pays for itself.
+_EVEN_BATCH = 16 if current_platform.is_cpu() else 128
+_SEEDED_ODDS = 0.25
 _SHUTDOWN_SECONDS = 10
 _CHANGES_ROOM = ("quantization", "offload", "parallel", "dtype")
 # Arguments that would switch the masks off or cut the seam.
@@ -218,8 +218,8 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         return list(self._guarded([], self._constraint.valid_prefix, tokens))
 
-    def propose(self, limit: int) -> list[int]:
-        return list(self._guarded([], self._drafter.propose, limit))
+    def propose(self, limit: int, least_odds: float) -> list[int]:
+        return list(self._guarded([], self._drafter.propose, limit, least_odds))
 
     def rollback(self, num_tokens: int) -> None:
         self._guarded(None, self._constraint.rollback, num_tokens)
@@ -260,18 +260,18 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
         super().add_request(request)
 
     def update_draft_token_ids(self, draft_token_ids: DraftTokenIds) -> None:
-        share = max(_SHORTEST_DRAFT, _DRAFT_BUDGET // max(1, len(self.running)))
-        drafts = [self._draft(self.requests.get(id_), share) for id_ in draft_token_ids.req_ids]
+        odds = len(self.running) / (len(self.running) + _EVEN_BATCH)
+        drafts = [self._draft(self.requests.get(id_), odds) for id_ in draft_token_ids.req_ids]
         super().update_draft_token_ids(DraftTokenIds(draft_token_ids.req_ids, drafts))
 
-    def _draft(self, request: Any, share: int) -> list[int]:
+    def _draft(self, request: Any, least_odds: float) -> list[int]:
         if request is None or not request.use_structured_output or request.is_finished():
             return []
         limit = min(self.num_spec_tokens, request.max_tokens - request.num_output_tokens - 1)
         # Drafts use up random numbers, so a seeded request's must not depend on the load.
         is_seeded = request.sampling_params.seed is not None
         grammar: _Grammar = request.structured_output_request.grammar
-        return grammar.propose(limit if is_seeded else min(limit, share))
+        return grammar.propose(limit, _SEEDED_ODDS if is_seeded else least_odds)
 
 
 def _log_failure(grammar: Future[_Grammar]) -> None:

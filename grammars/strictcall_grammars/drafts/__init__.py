@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts.clues import Clues
 from strictcall_grammars.drafts.markup import next_symbol
-from strictcall_grammars.frames.threads import read
+from strictcall_grammars.drafts.odds import ODDS, kind_of
+from strictcall_grammars.frames.threads import Kind, read
 
 _BYTES_PER_TOKEN = 5
 _RECENT_TOKENS = 256
+_TRUST_STEP, _LOW_TRUST = 0.25, 0.4
 
 
 class Drafter:
@@ -22,28 +24,40 @@ class Drafter:
         self._constraint = constraint
         self._vocabulary = constraint.grammar.vocabulary
         self._clues = Clues(question.encode(), lambda: self._text(prompt))
+        self._trust = 1.0  # falls for a model whose habits are not those that `ODDS` assume
+        self._last: tuple[int, list[int]] = (0, [])  # where the last draft started, and its tokens
 
-    def propose(self, limit: int) -> list[int]:
-        """At most `limit` tokens that the constraint accepts. Never the stop token, which the
-        verifying pass yields anyway."""
+    def propose(self, limit: int, least_odds: float = 0) -> list[int]:
+        """At most `limit` tokens that the constraint accepts, up to where the odds that all are
+        right fall below `least_odds`. Never the stop token, which the pass yields anyway."""
         tokens = self._constraint.tokens
         if limit <= 0 or not tokens:
             return []
+        start, last = self._last
+        if last and len(tokens) > start:
+            self._trust += _TRUST_STEP * ((tokens[start] == last[0]) - self._trust)
+        if self._trust < min(least_odds, _LOW_TRUST):
+            limit = min(limit, 1)
         draft, previous = list[int](), tokens[-1]
-        for piece in self._guess(limit * _BYTES_PER_TOKEN):
+        for piece in self._guess(limit * _BYTES_PER_TOKEN, least_odds):
             draft += [piece] if isinstance(piece, int) else self._encode(previous, piece)
             previous = draft[-1] if draft else previous
-        return self._constraint.valid_prefix(draft[:limit])
+        self._last = len(tokens), self._constraint.valid_prefix(draft[:limit])
+        return list(self._last[1])
 
     def _text(self, tokens: Sequence[int]) -> bytes:
         return b"".join(map(self._vocabulary.spellings.__getitem__, tokens))
 
-    def _guess(self, size: int) -> list[bytes | int]:
+    def _guess(self, size: int, least_odds: float) -> list[bytes | int]:
         """Runs of text, and reserved tokens."""
         constraint, guess = self._constraint, list[bytes | int]()
-        threads, at = constraint.threads, constraint.at
+        threads, at, odds = constraint.threads, constraint.at, 1.0
         written = self._text(constraint.tokens[-_RECENT_TOKENS:])
         while size > 0 and (piece := next_symbol(threads, at, written, self._clues)) != b"":
+            ends_call = any(t.mark.kind is Kind.CALL_END and t.mark.at == at for t in threads)
+            odds *= ODDS[kind_of(threads, piece, ends_call)]
+            if odds < least_odds:
+                break
             if isinstance(piece, int):
                 text, size = self._vocabulary.spellings[piece], size - _BYTES_PER_TOKEN
                 threads = constraint.grammar.frames.step(threads, piece, at)

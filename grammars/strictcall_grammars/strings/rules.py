@@ -6,7 +6,6 @@ middle, as brackets do, nests as deep as a bounded number of states allows.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -87,7 +86,7 @@ class _Recogniser:
                 yield stack, symbol
                 continue
             deeper = (*stack, frame._replace(rest=rest))
-            if max(Counter(deeper).values()) <= self._depth and len(deeper) <= 8 * self._depth + 64:
+            if sum(one.head == frame.head for one in deeper) <= self._depth:
                 yield deeper, symbol
             else:
                 self.is_exact = False

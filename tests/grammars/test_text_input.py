@@ -1,0 +1,94 @@
+"""Free-form inputs under a Lark grammar or a regex, judged by Lark's parser and by `re`."""
+
+import json
+import re
+from itertools import product
+
+import pytest
+from lark import Lark, LarkError
+
+from strictcall_grammars import SchemaError
+from strictcall_grammars.compiled import CompiledSchema
+from strictcall_grammars.schema.text_input import load_text_input
+
+# Each with the letters that matter to it.
+GRAMMARS = [
+    ('start: "a" start | "b"', "ab"),
+    ('start: start "a" | "b"', "ab"),
+    ('start: start "+" start | "(" start ")" | "a"', "a+()"),
+    ('start: x\nx: "a" y | "c"\ny: "b" x | x "c"', "abc"),
+    ('start: item*\nitem: "(" item* ")" | "[" start "]"', "()[]"),
+    ('start: x y "c"?\nx: "a"?\ny: x "b"*', "abc"),
+    ('start: WORD ("," WORD)~1..2\nWORD: /a+/i\n%ignore " "', "aA, "),
+    ('start: "ab"i | ESCAPED_STRING "b"\n%import common.ESCAPED_STRING', 'Ab"'),
+]
+PATCH = r"""
+start: "*** Begin" LF hunk+ "*** End" LF?
+hunk: "*** File: " /(.+)/ LF line+
+line: ("+" | "-") /(.*)/ LF -> change
+%import common.LF
+"""
+
+
+def language(syntax, definition):
+    (arguments,) = load_text_input(syntax, definition).value.options
+    return arguments.properties["input"].options[0].has
+
+
+def parses(parser, text):
+    try:
+        parser.parse(text)
+    except LarkError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(("definition", "letters"), GRAMMARS)
+def test_every_short_text_fares_as_with_larks_parser(definition, letters):
+    has, parser = language("lark", definition), Lark(definition, lexer="dynamic_complete")
+    texts = ["".join(one) for size in range(6) for one in product(letters, repeat=size)]
+    accepted = list(filter(has, texts))
+    assert accepted == [text for text in texts if parses(parser, text)]
+    assert 1 < len(accepted) < len(texts)
+
+
+def test_lists_have_no_bound_and_brackets_nest_deep():
+    assert language("lark", GRAMMARS[0][0])("a" * 500 + "b")
+    assert language("lark", GRAMMARS[1][0])("b" + "a" * 500)
+    sums = language("lark", GRAMMARS[2][0])
+    assert sums("+".join(["(a+a)"] * 200))
+    assert sums("(" * 16 + "a" + ")" * 16)
+    assert not sums("(" * 16 + "a" + ")" * 15)
+
+
+def test_the_masks_follow_the_grammar():
+    schema = CompiledSchema(load_text_input("lark", PATCH))
+    good = '*** Begin\n*** File: a "b".py\n+\n-北\n*** End'
+    assert schema.accepts(json.dumps({"input": good}))
+    assert not schema.accepts(json.dumps({"input": good.replace("+", "?")}))
+    sums, parser = CompiledSchema(load_text_input("lark", GRAMMARS[2][0])), Lark(GRAMMARS[2][0])
+    assert all(parses(parser, json.loads(sums.sample(seed))["input"]) for seed in range(10))
+
+
+@pytest.mark.parametrize("regex", [r"a|ab", r"(?i)[a-b]a", r"(?P<n>a)+?.", r"(?s)a.\Z", r"(?i:a)b"])
+def test_a_regex_matches_the_whole_text(regex):
+    has = language("regex", regex)
+    for text in ("".join(one) for size in range(4) for one in product("abAB\n", repeat=size)):
+        assert has(text) == bool(re.fullmatch(regex, text)), text
+
+
+@pytest.mark.parametrize(
+    ("definition", "cause"),
+    [
+        ("start: missing", "not a Lark grammar"),
+        ('other: "a"', "start"),
+        ("start: X\n%import .secrets.X", "other than 'common'"),
+        ("start: X\n%declare X", "does not define X"),
+        ("start: /a*?/", "lazy"),
+        ("start: /a(?=b)/", "lookaround"),
+        ('start: start "a"', "admits no text"),
+    ],
+)
+def test_what_cannot_be_enforced_is_refused(definition, cause):
+    with pytest.raises(SchemaError, match=cause):
+        load_text_input("lark", definition)

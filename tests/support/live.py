@@ -1,0 +1,116 @@
+"""The real app on a loopback port in this process, around a network that follows wishes."""
+
+import json
+import socket
+import time
+from collections import deque
+from contextlib import contextmanager
+from dataclasses import dataclass
+from threading import Event, Thread
+
+import httpx
+import uvicorn
+
+from strictcall import Engine
+from strictcall.backends.transformers import CachedNetwork
+from strictcall.loop.executor import Executor
+from strictcall.server.app import create_app
+from strictcall.server.audit import AuditLog
+from strictcall.server.keys import Key, digest
+from strictcall.server.settings import Settings
+from tests.support.served import KEY, NAME
+from tests.support.wishes import Wishes
+
+
+class Script(Wishes):
+    """Each generation follows the next of `script`. It caches prompts as the real network does."""
+
+    known, keep_for, can_rewind = CachedNetwork.known, CachedNetwork.keep_for, True
+
+    def __init__(self, model, context_length):
+        super().__init__(model, [], draft_tokens=16)
+        self.context_length, self.script, self.jobs = context_length, deque(), []
+        self._tokens, self._salt = [], None
+        self.running = Event()
+        self.running.set()
+
+    def _passes(self, job):
+        if not job.start.written:
+            self.jobs.append(job)
+            self.wish(self.script.popleft() if self.script else ["Done."])
+        yield from super()._passes(job)
+
+    def logits(self, tokens, count):
+        self.running.wait()
+        self._tokens = list(tokens)
+        return super().logits(tokens, count)
+
+
+def key(name, **limits):
+    return Key(name, digest(KEY if name == "test" else name), **limits)
+
+
+@dataclass
+class Live:
+    url: str
+    engine: Engine
+    app: object
+
+    def __post_init__(self):
+        self.model, self.backend = self.engine.model, self.engine.backend
+        headers = {"Authorization": f"Bearer {KEY}"}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120)
+
+    def spell(self, *calls):
+        return self.model.format.write(
+            [(n, a if isinstance(a, str) else json.dumps(a, ensure_ascii=False)) for n, a in calls]
+        )
+
+    def wants(self, *replies):
+        """One for each generation: a text, a call, a list of calls, or a set of texts to try."""
+        self.backend.script.clear()
+        for reply in replies:
+            if isinstance(reply, tuple | list):
+                reply = self.spell(*(reply if isinstance(reply, list) else [reply]))
+            self.backend.script.append(list(reply) if isinstance(reply, dict) else [reply])
+
+    def prompt(self, index=-1):
+        return self.model.tokenizer.decode(self.backend.jobs[index].prompt.ids)
+
+    def chat(self, secret=KEY, **fields):
+        body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 200} | fields
+        headers = {"Authorization": f"Bearer {secret}"}
+        return self.http.post("/v1/chat/completions", content=json.dumps(body), headers=headers)
+
+    def metric(self, series):
+        lines = self.http.get("/metrics").text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(series))
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@contextmanager
+def live(model, context_length=4096, mcp=None, **fields):
+    settings = Settings(**{"names": [NAME], "keys": [key("test"), key("other")]} | fields)
+    audit = settings.audit_log and AuditLog(settings.audit_log)
+    with (
+        Engine(model, Script(model, context_length)) as engine,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+    ):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        app = create_app(engine, settings, Executor(mcp), audit)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+        thread = Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        try:
+            yield Live(f"http://127.0.0.1:{listener.getsockname()[1]}", engine, app)
+        finally:
+            engine.backend.running.set()
+            server.should_exit = True
+            thread.join()
+        assert not engine.validator_catches
