@@ -6,7 +6,8 @@ GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 MODEL ?= $(if $(GPU),Qwen/Qwen3-4B-Instruct-2507,HuggingFaceTB/SmolLM2-1.7B-Instruct)
 DATA ?= ../shared/data
 
-.PHONY: run test lint soak test-model bench bench-accuracy bench-scaling bench-schemas bench-drafts \
+.PHONY: run test lint soak test-model test-clients test-production test-vllm-next \
+	bench bench-accuracy bench-scaling bench-schemas bench-drafts \
 	gpu-check fuzz
 
 run: .venv/serving
@@ -23,8 +24,14 @@ lint: .venv/testing
 soak: .venv/testing
 	$(BIN)/pytest -m slow -s tests/served/test_random_weights.py tests/families/test_served.py $(ARGS)
 
-test-model: .venv/testing
+test-model: .venv/tools/ready
 	$(BIN)/pytest -m slow -s tests/test_tool_model.py
+
+test-clients: .venv/tools/ready
+	$(BIN)/pytest -m slow tests/clients $(ARGS)
+
+test-production: .venv/tools/ready
+	$(BIN)/pytest -m slow -s tests/production $(ARGS)
 
 bench: .venv/testing
 	$(BIN)/strictcall bench speed "$(MODEL)" $(ARGS)
@@ -47,10 +54,21 @@ bench-drafts: .venv/testing
 	$(BIN)/pytest -m slow -s tests/families/test_drafts.py
 
 fuzz: .venv/testing
-	ulimit -v 8000000 && EXAMPLES_SCALE=20 $(BIN)/pytest tests/grammars/test_generated_schemas.py
+	ulimit -v 8000000 && EXAMPLES_SCALE=20 $(BIN)/pytest tests/grammars/test_generated_schemas.py \
+		tests/server/test_fuzz.py
 
 .venv/qwen-vocabulary: | .venv/testing
 	$(BIN)/python -m tests.support.models $@
+
+# Other people's programs, which some slow tests drive. They stay out of our own environment.
+.venv/tools/ready: | .venv/testing
+	$(PYTHON) -m venv .venv/tools
+	.venv/tools/bin/pip install langchain langchain-openai langchain-anthropic \
+		langchain-google-genai openai-agents 'pydantic-ai-slim[openai,anthropic,google]' \
+		schemathesis vllm-router
+	npm install --prefix .venv/tools --no-audit --no-fund @openai/codex \
+		@anthropic-ai/claude-code @google/gemini-cli @modelcontextprotocol/server-filesystem
+	touch $@
 
 .venv/serving: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""The 1.7B model through vLLM and the official SDK: `make test-model`."""
+"""The 1.7B model through vLLM and the official SDKs: `make test-model`."""
 
 import json
 from typing import Literal
@@ -9,19 +9,58 @@ from pydantic import BaseModel, Field
 
 from examples.weather import GET_WEATHER, QUESTIONS, ask
 from strictcall_bench.servers import running, strictcall_command
+from tests.support.docs import run_snippet, snippets
 from tests.support.judge import assert_valid
 from tests.support.models import TOOL_MODEL
+from tests.support.sdks import SDKS
+from tests.support.served import ROOT
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    log = tmp_path_factory.mktemp("server") / "server.log"
-    with running(strictcall_command(TOOL_MODEL, "--backend=vllm"), log) as (url, _):
-        yield openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
+def notes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("notes")
+    (folder / "door.txt").write_text("The door code is 7351.\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory, notes):
+    folder = tmp_path_factory.mktemp("server")
+    (text,) = snippets("mcp.md", "json")
+    config = json.loads(text.replace("/srv/notes", str(notes)))
+    config["mcpServers"]["files"]["cwd"] = str(ROOT / ".venv/tools")  # where npx finds it installed
+    (folder / "mcp.json").write_text(json.dumps(config))
+    names = [f"--served-model-name={name}" for name in (TOOL_MODEL, "local")]
+    command = strictcall_command(TOOL_MODEL, "--backend=vllm", "--mcp-config=mcp.json", *names)
+    with running(command, log := folder / "server.log") as server:
+        yield server.url
     assert "The validator caught" not in log.read_text()
     assert "Traceback" not in log.read_text()
+
+
+@pytest.fixture
+def client(url):
+    return openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
+
+
+@pytest.mark.parametrize("kind", SDKS)
+def test_each_protocol_runs_a_loop(url, kind):
+    sdk = kind(url, stream=True, model="local").user("What is the weather in Lisbon?")
+    turn = sdk.ask([GET_WEATHER])
+    assert [values["city"] for _, values in turn.values] == ["Lisbon"]
+    sdk.results(turn, "It is 21 degrees and sunny.")
+    answer = sdk.ask([GET_WEATHER])
+    assert "21" in answer.text
+    assert answer.cached_tokens > turn.prompt_tokens - 64
+
+
+def test_the_docs_mcp_example_reads_a_file_and_answers_from_it(url, notes):
+    (code,) = snippets("mcp.md")
+    response = run_snippet(code.replace("/srv/notes", str(notes)), url)["response"]
+    assert "mcp_call" in [item.type for item in response.output]
+    assert "7351" in response.output_text
 
 
 @pytest.mark.parametrize("question", QUESTIONS, ids=["english", "chinese"])

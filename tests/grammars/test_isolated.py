@@ -3,6 +3,7 @@
 import json
 import pickle
 import resource
+from threading import Timer
 
 import psutil
 import pytest
@@ -53,6 +54,15 @@ def test_a_schema_that_runs_out_of_time_is_refused_and_the_next_compiles():
         compiler.compile(json.dumps(large), "tool")
     compiler._seconds = 60
     assert CompiledSchema(compiler.compile(json.dumps(large), "tool")).accepts('{"k1": "a"}')
+
+
+def test_a_process_that_is_killed_at_work_costs_no_request():
+    compiler = Compiler()
+    compiler.compile(text(1), "tool")
+    child = child_of(compiler)
+    child.suspend()
+    Timer(0.2, child.kill).start()
+    assert CompiledSchema(compiler.compile(text(2), "tool")).accepts('{"n": 2}')
 
 
 def test_a_process_that_has_died_is_replaced():

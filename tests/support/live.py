@@ -55,6 +55,7 @@ class Live:
     url: str
     engine: Engine
     app: object
+    settings: Settings
 
     def __post_init__(self):
         self.model, self.backend = self.engine.model, self.engine.backend
@@ -95,22 +96,31 @@ def until(condition):
 
 
 @contextmanager
-def live(model, context_length=4096, mcp=None, **fields):
-    settings = Settings(**{"names": [NAME], "keys": [key("test"), key("other")]} | fields)
-    audit = settings.audit_log and AuditLog(settings.audit_log)
-    with (
-        Engine(model, Script(model, context_length)) as engine,
-        socket.create_server(("127.0.0.1", 0)) as listener,
-    ):
+def in_thread(create):
+    """Serves the app that `create` makes for a URL, and yields that URL."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        app = create_app(engine, settings, Executor(mcp), audit)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        settings = uvicorn.Config(create(url), log_config=None, timeout_graceful_shutdown=1)
+        server = uvicorn.Server(settings)
         thread = Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
         try:
-            yield Live(f"http://127.0.0.1:{listener.getsockname()[1]}", engine, app)
+            yield url
         finally:
-            engine.backend.running.set()
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def live(model, context_length=4096, mcp=None, **fields):
+    settings = Settings(**{"names": [NAME], "keys": [key("test"), key("other")]} | fields)
+    audit = settings.audit_log and AuditLog(settings.audit_log)
+    with Engine(model, Script(model, context_length)) as engine:
+        app = create_app(engine, settings, Executor(mcp), audit)
+        with in_thread(lambda _: app) as url:
+            try:
+                yield Live(url, engine, app, settings)
+            finally:
+                engine.backend.running.set()
         assert not engine.validator_catches

@@ -1,0 +1,60 @@
+"""More than one engine: vLLM's own parallelism, and replicas behind its router."""
+
+import os
+import signal
+import socket
+
+import httpx
+import pytest
+
+from strictcall_bench.servers import running
+from tests.production.conftest import SWITCH, loop_in_every_protocol
+from tests.production.test_soak import metric
+from tests.support.sdks import Chat
+from tests.support.served import ROOT
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("kind", ["tensor", "data", "pipeline"])
+def test_parallelism_of_size_2(start, kind):
+    with start("vllm", f"--engine-arg={kind}-parallel-size=2", "--max-model-len=1024") as (url, _):
+        loop_in_every_protocol(url)
+        assert metric(url, 'strictcall_draft_tokens_total{result="accepted"}')
+        assert metric(url, "strictcall_validator_catches_total") == 0
+
+
+def test_service_goes_on_when_a_replica_is_killed(start, tmp_path):
+    """The replicas are of the embedded backend, so that two fit a small machine."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        spare = probe.getsockname()[1]
+    with start("transformers", name="a") as one, start("transformers", name="b") as other:
+        router = [ROOT / ".venv/tools/bin/vllm-router", "--worker-urls", one.url, other.url]
+        router += [
+            "--policy=consistent_hash",
+            "--prometheus-host=127.0.0.1",
+            f"--prometheus-port={spare}",
+        ]
+        with running(router, tmp_path / "router.log") as (url, _):
+
+            def call(session):
+                sdk = Chat(url).user("Lights on")
+                return sdk.ask(
+                    [SWITCH], "switch", extra_headers={"X-Session-ID": str(session)}
+                ).calls
+
+            def served():
+                return [
+                    metric(replica.url, "strictcall_tool_calls_total") for replica in (one, other)
+                ]
+
+            assert all(call("same") for _ in range(4))
+            assert sorted(served()) == [0, 4]
+            assert all(map(call, range(12)))
+            assert min(served()) > 0
+            assert (
+                httpx.post(f"{url}/v1/chat/completions", json={"messages": []}).status_code == 401
+            )
+            loop_in_every_protocol(url)
+            os.killpg(one.process.pid, signal.SIGKILL)
+            assert all(map(call, range(12)))

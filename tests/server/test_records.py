@@ -1,0 +1,100 @@
+"""Metrics and the audit log."""
+
+import json
+import stat
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.live import live
+from tests.support.tools import SAVE, STRING, tool
+
+TEXT = 'two\nlines \u2028 "北" \x1b[2J'
+CALL = ("save", {"text": TEXT})
+
+
+@pytest.fixture
+def server(smollm2, tmp_path):
+    with live(smollm2, audit_log=tmp_path / "audit.jsonl") as running:
+        yield running
+
+
+def call(server, **fields):
+    server.wants([CALL, CALL])
+    return server.chat(tools=[SAVE], **fields)
+
+
+def test_each_call_is_one_line_of_version_1(server):
+    reply = call(server)
+    file, calls = server.settings.audit_log, reply.json()["choices"][0]["message"]["tool_calls"]
+    first, second = map(json.loads, file.read_text().splitlines())
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert first.pop("time").endswith("Z")
+    assert first.pop("seconds") >= 0
+    assert 0 < first.pop("completion_tokens") < second["completion_tokens"]
+    assert first == {
+        "version": 1,
+        "request_id": reply.headers["x-request-id"],
+        "key": "test",
+        "protocol": "chat",
+        "call_id": calls[0]["id"],
+        "tool": "save",
+        "arguments": calls[0]["function"]["arguments"],
+        "status": "valid",
+        "prompt_tokens": reply.json()["usage"]["prompt_tokens"],
+    }
+
+
+def test_it_survives_rotation_and_a_torn_line(server):
+    file = server.settings.audit_log
+    call(server)
+    moved = file.rename(file.with_suffix(".1"))
+    file.write_text('{"version": 1, "ti')
+    file.chmod(0o644)
+    call(server, stream=True)
+    _, *lines = file.read_text().splitlines()
+    assert [json.loads(line)["tool"] for line in [*lines, *moved.read_text().splitlines()]] == [
+        "save"
+    ] * 4
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+
+def test_with_a_full_disk_no_call_leaves_unrecorded(server, caplog):
+    file = server.settings.audit_log
+    file.unlink()
+    file.symlink_to(Path("/dev/full"))
+    whole, streamed = call(server), call(server, stream=True)
+    assert whole.status_code == 503
+    for reply in (whole, streamed):
+        assert "No space left" in reply.text
+        assert "tool_calls" not in reply.text
+    assert "No space left" in caplog.text
+    assert server.metric("strictcall_audit_failures_total") == 2
+    file.unlink()
+    assert call(server).status_code == 200
+
+
+def test_metrics_count_what_happened_and_hold_no_users_text(server):
+    usages = [call(server).json()["usage"] for _ in range(2)]
+    server.chat(tools=[tool("hush", {"hush": STRING | {"pattern": "("}})])
+    server.chat(model="hush")
+    server.http.post("/hush")
+    text = server.http.get("/metrics").text
+    assert "hush" not in text
+    assert len(list(text_string_to_metric_families(text))) > 10
+    accepted = sum(u["completion_tokens_details"]["accepted_prediction_tokens"] for u in usages)
+    expected = {
+        'tool_calls_total{outcome="valid"}': 4,
+        'refusals_total{cause="invalid_json_schema"}': 1,
+        'requests_total{protocol="chat",status="200"}': 2,
+        'draft_tokens_total{result="accepted"}': accepted,
+        'prompt_tokens_total{cache="hit"}': usages[1]["prompt_tokens"] - 1,
+        "first_token_seconds_count": 2,
+        "validator_catches_total": 0,
+    }
+    assert {name: server.metric(f"strictcall_{name}") for name in expected} == expected
+    assert accepted
+    assert all(
+        server.metric(f"strictcall_schema_{name}") for name in ("cache_hits", "compile_seconds_sum")
+    )

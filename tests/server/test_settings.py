@@ -1,0 +1,132 @@
+"""Flags, the file that can hold them, and keys."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from strictcall.cli import app
+from strictcall.server.keys import digest
+
+
+@pytest.fixture(autouse=True)
+def own_process_state(monkeypatch, tmp_path):
+    monkeypatch.setattr("os.environ", dict(os.environ))
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def started(monkeypatch):
+    def start(*arguments):
+        seen = []
+        monkeypatch.setattr("strictcall.server.run.serve", lambda *given: seen.extend(given))
+        result = CliRunner().invoke(app, ["serve", *map(str, arguments)])
+        assert result.exit_code == 0, result.output
+        return seen
+
+    return start
+
+
+def refusal(*arguments):
+    result = CliRunner().invoke(app, ["serve", "--port=0", *map(str, arguments)])
+    assert result.exit_code == 1, result.output
+    (line,) = [line for line in result.stderr.splitlines() if not line.startswith("Loading")]
+    return line
+
+
+def test_the_file_holds_every_flag_and_the_command_line_wins(started):
+    file = Path(__file__).with_name("every-flag.toml")
+    written = {line.split(" ")[0].strip("[]") for line in file.read_text().splitlines()}
+    flags = {flag.name.replace("_", "-") for flag in get_command(app).commands["serve"].params}
+    assert flags - written <= {"config", "help"}
+    config, settings = started("--config", file, "--port=1")
+    assert (config.model, config.draft_tokens, config.trust_remote_code) == ("org/model", 4, True)
+    assert config.engine_args == {"gpu_memory_utilization": 0.8, "quantization": "fp8"}
+    assert (settings.port, settings.names, settings.request_seconds) == (1, ["a"], 9.5)
+    assert settings.audit_log == file.with_name("audit.jsonl")
+    limits = {key.name: (key.tools, key.mcp_servers) for key in settings.keys}
+    assert limits == {"key-1": (None, None), "ops": (None, None), "bot": (["get_*"], [])}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("max-request = 1", "'max-request' is not a setting. Is 'max-requests' meant?"),
+        ("[server]\nport = 1", "'server' is not a setting"),
+        ("port = [1]", "'port' takes"),
+        ('api-key = "hush', "line 1|end of document"),
+    ],
+)
+def test_a_bad_file_is_named(text, cause):
+    Path("a.toml").write_text(text)
+    line = refusal("m", "--config=a.toml")
+    assert any(one in line for one in cause.split("|"))
+    assert "hush" not in line
+
+
+def test_keys_come_from_the_environment_and_leave_it(started):
+    os.environ |= {"STRICTCALL_API_KEY": "one", "STRICTCALL_API_KEY_TEAM_A": "two\n"}
+    _, settings = started("m")
+    assert {k.name: k.digest for k in settings.keys} == {
+        "default": digest("one"),
+        "team_a": digest("two"),
+    }
+    assert not any(name.startswith("STRICTCALL_API_KEY") for name in os.environ)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "has no keys"),
+        ('a = "hush"\nb = "hush"', "'a' and 'b' are the same"),
+        ('[a]\nkey = "hush"\ntool = ["x"]', "'tool' of 'a' is not a setting"),
+        ('[a]\nkey = "hush"\ntools = "x"', "must be a list"),
+        ("[a]\ntools = []", "must not be empty"),
+    ],
+)
+def test_a_bad_keys_file_is_named_without_its_secrets(text, cause):
+    Path("keys.toml").write_text(text)
+    line = refusal("m", "--keys-file=keys.toml")
+    assert cause in line
+    assert "hush" not in line
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--host=0.0.0.0", "needs a key"),
+        ("--host=", "needs a key"),
+        ("--ssl-certfile=none.pem", "can't load the TLS certificate"),
+        ("--audit-log=none/audit.jsonl", "can't write the audit log"),
+        ("--mcp-config=none.json", "can't read none.json"),
+    ],
+)
+def test_what_can_be_checked_is_refused_before_the_model_loads(flag, cause):
+    assert cause in refusal("no-such-model/", flag)
+
+
+@pytest.fixture
+def model(tiny_folders):
+    return Path(shutil.copytree(tiny_folders["smollm2"], "model"))
+
+
+def test_weights_that_cannot_fit_get_one_line(model):
+    os.truncate(model / "model.safetensors", 1 << 42)  # sparse
+    assert "too little memory: the weights take" in refusal(model, "--backend=transformers")
+
+
+def test_a_models_own_code_runs_only_if_the_operator_asks(model, monkeypatch, tmp_path):
+    monkeypatch.setattr(
+        "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code")
+    )
+    (model / "own.py").write_text("open('ran', 'w').close()\nraise ValueError('its own error')")
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
+    (model / "config.json").write_text(json.dumps(own))
+    assert "give --trust-remote-code" in refusal(model)
+    assert not Path("ran").exists()
+    assert "its own error" in refusal(model, "--trust-remote-code")
