@@ -13,7 +13,5 @@ USER 10001
 ENV HOME=/data HF_HOME=/data/huggingface
 WORKDIR /data
 EXPOSE 8000
-HEALTHCHECK --start-period=30m \
-    CMD ["python3", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
 # It refuses to start without a key, such as STRICTCALL_API_KEY.
 ENTRYPOINT ["strictcall", "serve", "--host", "0.0.0.0"]

@@ -10,6 +10,9 @@ services:
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["data:/data"]
     shm_size: 8gb
+    healthcheck:
+      test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+      start_period: 30m
     init: true
     restart: unless-stopped
     stop_grace_period: 90s

@@ -54,7 +54,7 @@ spec:
             - {name: data, mountPath: /data}
             - {name: shm, mountPath: /dev/shm}
       volumes:
-        - {name: models, persistentVolumeClaim: {claimName: models}}
+        - {name: models, persistentVolumeClaim: {claimName: models, readOnly: true}}
         - {name: secrets, secret: {secretName: strictcall, defaultMode: 288}}
         - {name: data, emptyDir: {}}
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: 8Gi}}

@@ -71,7 +71,8 @@ def accuracy(
         if not (model or url):
             raise BenchError("give a model to start, or --url")
         chosen = benchmark.gather(cases or ["bfcl", "constraints"], bfcl, limit, seed)
-        names = [entry["id"] for entry in list_models(url, api_key)] if url else []
+        listed = list_models(url, api_key) if url else []
+        names = [entry["id"] for entry in listed]
         if not model and len(names) != 1:
             raise BenchError(
                 f"name one of the server's models: {', '.join(map(str, names))}"
@@ -84,9 +85,11 @@ def accuracy(
             modes=[one for one in Mode if one in (mode or list(Mode))],
             max_tokens=max_tokens,
             request_fields=parse_pairs(field or ()),
+            serve_args=shlex.split(serve_args),
+            is_strictcall=not url or any(one.get("owned_by") == "strictcall" for one in listed),
         )
         header = Header(settings=settings, cases=chosen)
-        benchmark.run(header, out, url, api_key, shlex.split(serve_args), concurrency)
+        benchmark.run(header, out, url, api_key, concurrency)
     report(out)
 
 
@@ -113,6 +116,7 @@ def speed(
     only: Annotated[
         list[Contender] | None, typer.Option(help="Repeatable. Stock unconstrained always runs.")
     ] = None,
+    chat_only: Annotated[bool, typer.Option("--chat-only", help="Leave tool calls out.")] = False,
     rounds: Annotated[int, typer.Option(min=1, help="Times to repeat each measurement.")] = 3,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first prompts.")] = None,
     engine_arg: Annotated[
@@ -124,8 +128,8 @@ def speed(
     from strictcall_bench import speed as benchmark
 
     with _plain_errors():
-        plan = benchmark.Plan(concurrency or [1, 8, 32], rounds, limit)
-        contenders = {Contender.STOCK, *(only or Contender)}
+        plan = benchmark.Plan(concurrency or [1, 8, 32], rounds, limit, chat_only)
+        contenders = {Contender.STOCK, *([Contender.OURS] if chat_only else only or Contender)}
         typer.echo(benchmark.run(model, dtype, parse_pairs(engine_arg or ()), contenders, plan))
 
 

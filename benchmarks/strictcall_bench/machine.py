@@ -40,7 +40,10 @@ def peak_memory(pid: int) -> Iterator[Memory]:
     def sample() -> None:
         now = {"host": host_memory(pid)}
         if torch.cuda.is_available():
-            now["GPU"] = sum(map(torch.cuda.device_memory_used, range(torch.cuda.device_count())))
+            with suppress(Exception):  # NVML may be missing, or refuse under MIG
+                now["GPU"] = sum(
+                    map(torch.cuda.device_memory_used, range(torch.cuda.device_count()))
+                )
         peaks.update({place: max(used, peaks.get(place, 0)) for place, used in now.items()})
 
     def watch() -> None:

@@ -30,6 +30,11 @@ class Server(NamedTuple):
     process: subprocess.Popen[bytes]
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 def strictcall_command(model: str, *flags: str) -> list[str]:
     return [sys.executable, "-P", "-m", "strictcall", "serve", model, *flags]
 
@@ -66,8 +71,7 @@ def running(
     folder: Path | None = None,
 ) -> Iterator[Server]:
     """Yields the server once it is healthy, and leaves none of its processes behind."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     with log.open("wb") as output:
         process = subprocess.Popen(

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import logging
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import asdict, replace
-from typing import Self
+from itertools import accumulate
+from typing import Self, TypeVar
 
 from strictcall.backends import start_backend
 from strictcall.backends.base import Backend, Job
@@ -26,8 +27,8 @@ from strictcall.conversation import (
 )
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
 from strictcall.home_loop import HomeLoop, outside_any_loop
-from strictcall.model import Model, load_model
-from strictcall.prompt import Prompter
+from strictcall.model import Model, load_configured
+from strictcall.prompt import LONG_TEXT, Prompter
 from strictcall.reply import InvalidOutputError, ReplyReader
 from strictcall.turns import plan_turn
 from strictcall_grammars.turn import Start, Turn
@@ -35,6 +36,8 @@ from strictcall_grammars.turn import Start, Turn
 MAX_RESAMPLES = 2
 # A reply that must be a call or JSON keeps a quarter of its tokens for it, within these bounds.
 KEPT_FROM_REASONING = (128, 1024)
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -47,16 +50,14 @@ class Engine:
         self._prompter = Prompter(model)
         self.can_reason = self._prompter.can_reason
         # Many, so that requests that wait for a slow schema leave room for the others.
-        self._preparers = ThreadPoolExecutor(64, "strictcall-prepare")
+        self._preparers = ThreadPoolExecutor(256, "strictcall-prepare")
         self._home = HomeLoop()
         self._is_closed = False
 
     @classmethod
     def load(cls, config: Config) -> Self:
         """Downloads the model if need be and starts a backend. Raises `StartupError`."""
-        model = load_model(
-            config.model, config.tool_format, config.chat_template, config.trust_remote_code
-        )
+        model = load_configured(config)
         return cls(model, outside_any_loop(lambda: start_backend(model, config)))
 
     def close(self) -> None:
@@ -87,24 +88,30 @@ class Engine:
 
     async def prepare(self, conversation: Conversation) -> Job:
         """All that can refuse a request, with a `RequestError`, happens here."""
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._preparers, self._prepare, conversation)
+        return await self.in_thread(lambda: self._prepare(conversation))
 
     async def count_tokens(self, conversation: Conversation) -> int:
         """Of the prompt, whether or not it fits."""
 
         def count() -> int:
-            return len(self._prompter.encode(self._prompter.render(conversation), conversation).ids)
+            if len(text := self._prompter.render(conversation)) > LONG_TEXT:
+                return sum(self._prompter.counts(text))
+            return len(self._prompter.encode(text, conversation).ids)
 
-        return await asyncio.get_running_loop().run_in_executor(self._preparers, count)
+        return await self.in_thread(count)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """For work that may wait for a schema to compile."""
+        return await asyncio.get_running_loop().run_in_executor(self._preparers, work)
 
     def _prepare(self, conversation: Conversation) -> Job:
         if conversation.max_tokens is not None and conversation.max_tokens < 1:
             raise RequestError("max_tokens must be at least 1", "max_tokens")
         turn = plan_turn(conversation, self.model.format)
         text = self._prompter.render(conversation)
-        # Far too long a text is refused without the cost of tokenising it.
-        self._room_after(len(text) // self.model.vocabulary.longest, "at least ")
+        # Far too long a text is refused without the cost of tokenising all of it.
+        for count in accumulate(self._prompter.counts(text) if len(text) > LONG_TEXT else ()):
+            self._room_after(count, "at least ")
         prompt = self._prompter.encode(text, conversation)
         room = self._room_after(len(prompt.ids))
         max_tokens = min(conversation.max_tokens or room, room)

@@ -13,6 +13,7 @@ import httpx
 from huggingface_hub import snapshot_download
 from transformers import AutoConfig, AutoTokenizer
 
+from strictcall.config import Config
 from strictcall.conversation import Sampling
 from strictcall.errors import StartupError
 from strictcall.template import TEMPLATE_ERRORS, Template
@@ -114,6 +115,12 @@ def load_model(
     vocabulary = read_vocabulary(tokenizer, template.format, config.vocab_size, stop_ids)
     recommended = {f.name: generation[f.name] for f in fields(Sampling) if f.name in generation}
     return Model(folder, config, tokenizer, vocabulary, template, Sampling(**recommended))
+
+
+def load_configured(config: Config) -> Model:
+    return load_model(
+        config.model, config.tool_format, config.chat_template, config.trust_remote_code
+    )
 
 
 def read_vocabulary(

@@ -8,11 +8,11 @@ import time
 from collections.abc import Container, Sequence
 
 from strictcall.conversation import Conversation, JsonSchema, Tool
-from strictcall.errors import RequestError, UnenforceableSchemaError
+from strictcall.errors import OverloadedError, RequestError, UnenforceableSchemaError
 from strictcall_grammars import SchemaError
 from strictcall_grammars.formats import Format
 from strictcall_grammars.schema import Schema
-from strictcall_grammars.schema.isolated import Compiler, Kind
+from strictcall_grammars.schema.isolated import Compiler, CompilerBusyError, Kind
 from strictcall_grammars.turn import Turn
 
 MAX_TOOLS = 512
@@ -83,7 +83,7 @@ def compile_tools(tools: Sequence[Tool], constrain: bool = True) -> dict[str, Sc
 
 def _of_tool(tool: Tool) -> Schema:
     if tool.grammar:
-        return compiler.compile(tool.grammar.definition, tool.grammar.syntax)
+        return _compile(tool.grammar.definition, tool.grammar.syntax)
     return compiled(tool.parameters, "eager tool" if tool.eager else "tool")
 
 
@@ -93,7 +93,14 @@ def compiled(schema: JsonSchema | None, kind: Kind) -> Schema:
         text = json.dumps(_NO_ARGUMENTS if kind != "answer" and schema in (None, {}) else schema)
     except RecursionError:
         raise SchemaError("", "$schema", "nests too deeply") from None
-    return compiler.compile(text, kind)
+    return _compile(text, kind)
+
+
+def _compile(text: str, kind: Kind) -> Schema:
+    try:
+        return compiler.compile(text, kind)
+    except CompilerBusyError:
+        raise OverloadedError("the server is busy compiling other schemas") from None
 
 
 def _refusal(error: SchemaError, owner: str, field: str) -> UnenforceableSchemaError:

@@ -144,13 +144,14 @@ def test_bad_lines_are_reported_by_number_before_any_request(command, server):
         line("c", messages=[{"role": "robot", "content": "Hi"}]),
         line("d", id="1"),
         line("e", tools=[{"name": "get_weather", "parameters": {"type": "dict"}}]),
-        line("f", expected=None),
+        line("f", tools=[{"name": "get_weather", "parameters": {"$ref": "#/$defs/gone"}}]),
+        line("g", expected=[{"name": "get_weather", "values": {"city": "g"}}]),
     ]
     Path("mine.jsonl").write_text("\n".join(lines))
     result = run(*command)
     assert [int(row.split("line ")[1][0]) for row in result.stderr.splitlines()] == [
         2,
-        *range(4, 9),
+        *range(4, 10),
     ]
     assert (result.exit_code, server.cities, Path("accuracy.jsonl").exists()) == (1, [], False)
 
@@ -163,6 +164,8 @@ def test_cases_read_alike_as_people_write_them(tmp_path):
     file.write_text(line("a"))
     clean = read_cases(file)
     file.write_text(f"{line('a', tools=tools, expected=[call])}\r\n\r\n", "utf-8-sig")
+    assert read_cases(file) == clean
+    file.write_text(line("a", expected=[{"name": "get_weather", "args": {"city": "a"}}]))
     assert read_cases(file) == clean
 
 

@@ -78,6 +78,7 @@ def test_calls_match_in_any_order_even_where_labels_overlap():
         ("react", "Action: None\nAction Input: None\nFinal Answer: no", "", False),
         ("unconstrained", "<tool_call>[{", "", True),
         ("unconstrained", '{"name": "a", "arguments": {k}}', "", True),
+        ("unconstrained", "<think>I could write <tool_call></think>No.", "", False),
         ("unconstrained", "No tool call fits.", "", False),
     ],
 )  # fmt: skip
@@ -85,6 +86,12 @@ def test_calls_are_read_from_text(mode, text, names, is_broken):
     calls, broken = calls_in({"content": text}, Mode(mode))
     assert ("".join(call.name for call in calls), broken) == (names, is_broken)
     assert all(call.values() is not None for call in calls)
+
+
+def test_other_servers_shapes_are_read():
+    calls = [{"function": {"name": "a", "arguments": given}} for given in ({"k": 1}, "", None)]
+    message = {"content": [{"type": "text", "text": "Hi"}], "tool_calls": calls}
+    assert [call.values() for call in calls_in(message, Mode.STRICT)[0]] == [{"k": 1}, {}, {}]
 
 
 def test_only_strictcall_is_sent_its_own_field():

@@ -6,9 +6,10 @@ import pytest
 import xgrammar
 
 from strictcall.backends.vllm import _Grammar
+from strictcall_bench.speed.stock_grammar import structural_tag
 from strictcall_grammars.turn import Start
-from tests.support.replies import turn_of
-from tests.support.tools import VARIED
+from tests.support.replies import spell, turn_of
+from tests.support.tools import VARIED, WEATHER
 
 
 @pytest.fixture
@@ -32,3 +33,10 @@ def test_refused_tokens_leave_the_state_as_it_was(qwen, grammar):
     good, bad = (qwen.vocabulary.encode_marked(f"<tool_call>\n{text}") for text in ("{", "no"))
     assert not grammar.accept_tokens("request", bad)
     assert grammar.accept_tokens("request", good)
+
+
+def test_the_benchmarks_peer_grammar_is_vllms_own_and_takes_a_valid_call(qwen):
+    tag = structural_tag(qwen.format, [WEATHER["function"]])
+    compiled = qwen.vocabulary.compiler.compile_structural_tag(tag)
+    texts = [spell(qwen, ("get_weather", {"city": city})) for city in ("Oslo", 5)]
+    assert [xgrammar.GrammarMatcher(compiled).accept_string(t) for t in texts] == [True, False]

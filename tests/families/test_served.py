@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.families import FAMILIES, tokenizer_of
 from tests.support.judge import assert_valid
+from tests.support.live import serve_here
 from tests.support.models import save_random_model
 from tests.support.replies import spell
 from tests.support.served import serve
@@ -15,11 +16,9 @@ from tests.support.tools import NOW, SAVE, VARIED, schema_of, tool
 # By chance, a raw string would never end. These have bounds.
 TOOLS = [NOW, *VARIED[3:8], tool("note", {"text": {"type": "string", "maxLength": 20}})]
 # The served tests of the contract run Qwen's JSON and SmolLM2 on both backends.
-SERVERS = [
-    ("vllm" if name in ("qwen-coder", "glm-4.7", "llama-3") else "transformers", name)
-    for name in FAMILIES
-    if name not in ("qwen", "smollm2")
-]
+NAMES = [name for name in FAMILIES if name not in ("qwen", "smollm2")]
+SHORT, LONG = 6, 100
+ON_VLLM = {SHORT: ["qwen-coder"], LONG: ["qwen-coder", "glm-4.7", "llama-3"]}
 
 
 def favour(text):
@@ -49,16 +48,17 @@ def one_request(served, seed):
     return len(outcome.calls)
 
 
-@pytest.mark.parametrize("count", [6, pytest.param(100, marks=pytest.mark.slow)])
-@pytest.mark.parametrize(("backend", "name"), SERVERS)
-def test_only_valid_calls_leave(backend, name, count, tmp_path):
+@pytest.mark.parametrize("count", [SHORT, pytest.param(LONG, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", NAMES)
+def test_only_valid_calls_leave(name, count, tmp_path):
     folder = save_random_model(tmp_path / "model", tokenizer_of(FAMILIES[name]), favour)
-    with serve(folder, backend, tmp_path, "--dtype=float32") as served:
+    on_vllm = serve(folder, "vllm", tmp_path, "--dtype=float32")
+    with on_vllm if name in ON_VLLM[count] else serve_here(folder, tmp_path) as served:
         assert f", {name} format, " in served.log
         assert ("gets a generic tool prompt" in served.log) == (name == "generic")
         with ThreadPoolExecutor(16) as pool:
             calls = sum(pool.map(lambda seed: one_request(served, seed), range(count)))
-        print(f"\n{backend}, {name}: {calls} calls in {count} replies")
+        print(f"\n{served.backend}, {name}: {calls} calls in {count} replies")
         assert calls >= count / 6
 
         wanted = spell(served.model, ("save", {"text": "a\n<b>c", "invented": "y"}))

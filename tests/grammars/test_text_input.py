@@ -70,10 +70,16 @@ def test_the_masks_follow_the_grammar():
     assert all(parses(parser, json.loads(sums.sample(seed))["input"]) for seed in range(10))
 
 
-@pytest.mark.parametrize("regex", [r"a|ab", r"(?i)[a-b]a", r"(?P<n>a)+?.", r"(?s)a.\Z", r"(?i:a)b"])
+@pytest.mark.parametrize(
+    "regex",
+    [
+        *(r"a|ab", r"(?i)[a-b]a", r"(?P<n>a)+?.", r"(?s)a.\Z", r"(?i:a)b", r"[^]]*\]", r"[]a]+"),
+        *(r"(?i)\u00e9\x61", r"(?i)[^é\x41]", r"\w+\W", r"(?i)[a-]", r"\U000000e9"),
+    ],
+)
 def test_a_regex_matches_the_whole_text(regex):
     has = language("regex", regex)
-    for text in ("".join(one) for size in range(4) for one in product("abAB\n", repeat=size)):
+    for text in ("".join(one) for size in range(4) for one in product("abAB\n]éÉ-", repeat=size)):
         assert has(text) == bool(re.fullmatch(regex, text)), text
 
 
@@ -85,6 +91,7 @@ def test_a_regex_matches_the_whole_text(regex):
         ("start: X\n%import .secrets.X", "other than 'common'"),
         ("start: X\n%declare X", "does not define X"),
         ("start: /a*?/", "lazy"),
+        (r"start: /(a)\1/", "backreference"),
         ("start: /a(?=b)/", "lookaround"),
         ('start: start "a"', "admits no text"),
     ],

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import uvicorn
 
 from strictcall.loop.config import McpConfig
 from tests.support import mcp_server
@@ -49,9 +50,10 @@ def whole_site(qwen, tmp_path_factory):
     }
 
     def remote(url):
-        return mcp_server.guarded(mcp_server.create(log).streamable_http_app(), url)
+        app = mcp_server.guarded(mcp_server.create(log).streamable_http_app(), url)
+        return uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
 
-    with in_thread(remote) as url:
+    with in_thread(remote) as (url, _):
         http = {"url": f"{url}/mcp", "allow": ["*"]}
         oauth = {"issuer": url, "clientId": "client", "clientSecret": "hush"}
         servers = {
@@ -60,7 +62,8 @@ def whole_site(qwen, tmp_path_factory):
             "remote": http | {"headers": {"Authorization": "Bearer token"}},
             "oauth": http | {"oauth": oauth},
             "locked": http | {"oauth": oauth | {"clientSecret": "wrong"}},
-            "missing": {"command": "no-such-program", "allow": ["*"]},
+            "missing": {"command": "false", "allow": ["*"]},
+            "misspelt": http | {"oauth": oauth, "requireApproval": ["wype"]},
         }
         config = McpConfig(mcpServers=servers, limits={"maxRounds": 3, "maxResultChars": 1000})
         keys = [key("test"), key("other"), key("narrow", mcp_servers=["local"], tools=["*__echo"])]

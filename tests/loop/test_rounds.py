@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from strictcall.cli import app
 from tests.support.live import until
+from tests.support.sdks import Responses
 from tests.support.served import KEY
 from tests.support.tools import WEATHER
 
@@ -102,21 +103,40 @@ def test_no_call_runs_after_the_client_has_left(site):
     assert site.ran() == ["hang"]
 
 
-def test_a_failure_after_an_execution_tells_sdks_not_to_retry(site):
+def test_with_a_full_disk_one_result_is_kept_and_no_more_calls_run(site):
     file = site.server.settings.audit_log
     kept = file.rename(file.with_suffix(".kept"))
     file.symlink_to("/dev/full")
-    for retry in ("false", None):
-        site.server.wants(ECHO)
-        with pytest.raises(openai.InternalServerError, match="audit log") as caught:
-            site.respond()
-        assert caught.value.response.headers.get("x-should-retry") == retry
+    site.server.wants(ECHO, "Finished.", ECHO)
+    assert site.respond().output[1].output == "ping"
+    with pytest.raises(openai.InternalServerError, match="audit log"):
+        site.respond()
     assert site.ran() == ["echo"]
     file.unlink()
     site.server.wants(ECHO)
     site.respond()
     assert len(file.read_text().splitlines()) == 2  # with the line that was owed
-    kept.unlink()
+    kept.replace(file)
+
+
+def test_an_sdks_retry_does_not_run_a_call_again(site):
+    client = Responses(site.server.url).client.with_options(max_retries=1, timeout=1.5)
+    mcp = {"type": "mcp", "server_label": "remote", "require_approval": "never"}
+    site.server.wants(*[("remote__hang", {})] * 2)
+    with pytest.raises(openai.BadRequestError, match="not repeated"):
+        client.responses.create(model="test-model", input="Retry.", tools=[mcp])
+    assert site.ran() == ["hang"]
+
+
+def test_a_cut_client_call_beside_a_servers_is_not_delivered(site):
+    site.server.wants([ECHO, ("get_weather", {"city": "la " * 100})])
+    fields = {
+        "stream": True,
+        "max_output_tokens": 60,
+        "extra_body": {"eager_input_streaming": True},
+    }
+    *_, last = site.respond(tools=[CLIENTS], **fields)
+    assert (last.response.status, kinds(last.response.output)[1:]) == ("incomplete", ["mcp_call"])
 
 
 def test_the_terminal_client_asks_before_each_call(site):

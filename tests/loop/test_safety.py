@@ -42,8 +42,7 @@ def test_nor_does_it_skip_the_operators_approval(site):
     assert done.output[1].approval_request_id == response.output[-1].id
     assert (done.output_text, site.ran()) == ("Finished.", ["echo", "wipe"])
     site.respond("guarded", input="Thanks.", previous_response_id=done.id)
-    with pytest.raises(openai.BadRequestError, match="used already"):
-        site.respond("guarded", **approval(response))
+    assert "not run again" in site.respond("guarded", **approval(response)).output[1].error.content
     assert site.ran() == ["echo", "wipe"]
 
 

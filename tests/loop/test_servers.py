@@ -33,7 +33,7 @@ def test_a_changed_list_is_followed(site):
     assert results(site, "remote", ("fresh", "new")) == ["new"]
 
 
-@pytest.mark.parametrize("label", ["locked", "missing"])
+@pytest.mark.parametrize("label", ["locked", "missing", "misspelt"])
 def test_an_unreachable_server_is_reported_and_the_reply_goes_on(site, label):
     response = site.respond(label)
     assert "unreachable" in response.output[0].error
@@ -62,6 +62,25 @@ def test_a_server_that_misbehaves_harms_only_its_own_call(
     assert (second, site.ran()) == ("well", [name, "echo"])
 
 
+@pytest.mark.parametrize("label", ["local", "remote"])
+def test_a_call_that_hangs_does_not_disturb_one_beside_it(site, limits, label):
+    limits.call_seconds = 2
+    site.server.wants([(f"{label}__{name}", {"text": "well"}) for name in ("hang", "big", "echo")])
+    done = [item.status for item in site.respond(label).output if item.type == "mcp_call"]
+    assert done == ["failed", "completed", "completed"]
+
+
+def test_a_file_that_other_clients_use_too_is_read(tmp_path):
+    server = {"command": "x", "allow": ["a"], "autoApprove": [], "env": {"ON": True}, "cwd": None}
+    servers = {"a": server, "off": {"disabled": True, "url": "${UNSET_NAME}"}}
+    (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}), "utf-8-sig")
+    assert {label: one.env for label, one in read_config(file).mcp_servers.items()} == {
+        "a": {"ON": "true"}
+    }
+    with pytest.raises(StartupError, match="the command 'x'"):
+        Executor(read_config(file))
+
+
 def test_the_executor_checks_name_and_arguments_itself(site, whole_site):
     async def attempt():
         executor = Executor(whole_site[1])
@@ -73,7 +92,10 @@ def test_the_executor_checks_name_and_arguments_itself(site, whole_site):
         finally:
             await executor.close()
 
-    assert [is_error for _, is_error in asyncio.run(attempt())] == [True, True]
+    assert asyncio.run(attempt()) == [
+        ("the server no longer has this tool", True),
+        ("the arguments were refused: it breaks 'type'", True),
+    ]
     assert not site.ran()
 
 
@@ -91,6 +113,7 @@ def test_the_executor_checks_name_and_arguments_itself(site, whole_site):
             {"a": {"allow": [], "command": "x", "env": {"K": "hush${UNSET_NAME}"}}},
             "has no UNSET_NAME",
         ),
+        ({"a": {"allow": ["w"], "command": "x", "requireApproval": ["a__w"]}}, "not in"),
         ({"a__b": {"allow": [], "command": "x"}}, "the server name 'a__b'"),
     ],
 )

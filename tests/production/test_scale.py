@@ -2,14 +2,16 @@
 
 import os
 import signal
-import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
-from strictcall_bench.servers import running
-from tests.production.conftest import SWITCH, loop_in_every_protocol
+from strictcall_bench.servers import free_port, running
+from tests.production.conftest import SWITCH, command, loop_in_every_protocol
 from tests.production.test_soak import metric
+from tests.support.live import until
 from tests.support.sdks import Chat
 from tests.support.served import ROOT
 
@@ -20,20 +22,40 @@ pytestmark = pytest.mark.slow
 def test_parallelism_of_size_2(start, kind):
     with start("vllm", f"--engine-arg={kind}-parallel-size=2", "--max-model-len=1024") as (url, _):
         loop_in_every_protocol(url)
-        assert metric(url, 'strictcall_draft_tokens_total{result="accepted"}')
+        drafted = metric(url, 'strictcall_draft_tokens_total{result="accepted"}')
+        assert bool(drafted) == (kind != "pipeline")
         assert metric(url, "strictcall_validator_catches_total") == 0
+
+
+def test_two_nodes(start, tiny_folders, monkeypatch):
+    """Both are processes on loopback."""
+    monkeypatch.setenv("VLLM_HOST_IP", "127.0.0.1")
+    shared = [
+        "data-parallel-size=2",
+        "data-parallel-size-local=1",
+        "data-parallel-address=127.0.0.1",
+    ]
+    flags = [f"--engine-arg={pair}" for pair in [*shared, f"data-parallel-rpc-port={free_port()}"]]
+    flags.append("--max-model-len=1024")
+    second = ["--headless", "--engine-arg=data-parallel-start-rank=1"]
+    with subprocess.Popen(command(tiny_folders["smollm2"], "vllm", *flags, *second)) as node:
+        try:
+            with start("vllm", *flags) as (url, _), ThreadPoolExecutor() as pool:
+                list(pool.map(loop_in_every_protocol, [url] * 4))
+                served = (f'vllm:generation_tokens_total{{engine="{rank}"' for rank in (0, 1))
+                until(lambda series=list(served): all(metric(url, one) for one in series))
+        finally:
+            node.terminate()
 
 
 def test_service_goes_on_when_a_replica_is_killed(start, tmp_path):
     """The replicas are of the embedded backend, so that two fit a small machine."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        spare = probe.getsockname()[1]
     with start("transformers", name="a") as one, start("transformers", name="b") as other:
         router = [ROOT / ".venv/tools/bin/vllm-router", "--worker-urls", one.url, other.url]
         router += [
             "--policy=consistent_hash",
             "--prometheus-host=127.0.0.1",
-            f"--prometheus-port={spare}",
+            f"--prometheus-port={free_port()}",
         ]
         with running(router, tmp_path / "router.log") as (url, _):
 

@@ -136,8 +136,12 @@ def test_ten_times_each_limit_is_refused_quickly_under_a_memory_cap(server):
         "context": json.dumps(
             request_for(SWITCH, messages=[{"role": "user", "content": "a " * 10240}])
         ),
+        "text": json.dumps(
+            request_for(SWITCH, messages=[{"role": "user", "content": "a " * 15_000_000}])
+        ),
         "nesting": schema(a="N").replace('"N"', '{"items": ' * 640 + "{}" + "}" * 640),
         "subschemas": schema(**{f"k{n}": {"const": n} for n in range(500_000)}),
+        "values": '{"messages": [' + "0," * 10_000_000 + "0]}",
         "enum": schema(a={"enum": list(range(200_000))}),
         "pattern": schema(a={"pattern": "a" * 100_000}),
     }
@@ -153,7 +157,9 @@ def test_ten_times_each_limit_is_refused_quickly_under_a_memory_cap(server):
             start = time.monotonic()
             reply = httpx.post(server.url + CHAT, content=body, headers=HEADERS, timeout=60)
             print(f"\n{name}: {reply.status_code} in {time.monotonic() - start:.2f} s", end="")
-            assert reply.status_code == (413 if name == "body" else 400), reply.text
+            assert reply.status_code == (
+                413 if name in ("body", "subschemas", "values") else 400
+            ), reply.text
     finally:
         resource.prlimit(server.process.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
 

@@ -100,7 +100,7 @@ def test_codex(any_server):
         ("message", None, None),
     ]
     lacks = set() if any_server.engine.can_reason else {"reasoning"}
-    assert omitted == {"web_search", "verbosity"} | lacks
+    assert omitted == {"web_search", "verbosity", "reasoning.summary"} | lacks
     assert all(
         t in any_server.prompt()
         for t in ("You are an agent.", "Permissions.", "Helpers.", "[input_image left out")
@@ -174,6 +174,35 @@ def test_claude_code(any_server):
     )
     assert "billing" not in any_server.prompt()
     assert "tool_search" not in any_server.prompt()
+
+
+def test_anthropics_tools_change_in_the_middle_of_a_conversation(server):
+    changes = [
+        {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "old"}},
+        {
+            "type": "tool_addition",
+            "tool": {
+                "type": "tool_definition",
+                "definition": {"name": "new", "input_schema": SCHEMA},
+            },
+        },
+    ]
+    messages = [{"role": "user", "content": "Hi"}, {"role": "system", "content": changes}]
+    server.wants(dict.fromkeys(server.spell((name, {"cmd": "ls"})) for name in ("old", "new")))
+    body = {"messages": messages, "tools": [{"name": "old", "input_schema": SCHEMA}]}
+    assert server.http.post("/v1/messages", json=body).json()["content"][0]["name"] == "new"
+
+
+def test_a_tools_screenshot_in_the_message_after_its_result_is_a_placeholder(server):
+    call = {"id": "1", "function": {"name": "look", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "Look."},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "See the picture."},
+        {"role": "user"} | pictured("chat")[2],
+    ]
+    assert server.chat(messages=messages).status_code == 200
+    assert "[image_url left out" in server.prompt()
 
 
 def test_gemini_cli(any_server):

@@ -111,6 +111,11 @@ def test_leaves_add_up_to_the_value_however_it_is_split(value, is_ascii, size):
         leaf for piece in pieces for leaf in leaves.feed(piece)
     ] + leaves.finish():
         found[path] = found[path] + part if path in found else part
-    whole = LeafStream()
-    whole._pieces = [text]
-    assert found == {leaf.path: leaf.value for leaf in whole.finish()}
+    assert found == dict(scalars(value))
+
+
+def scalars(value, *path):
+    if not isinstance(value, dict | list):
+        return [(path, value)]
+    keys = value if isinstance(value, dict) else range(len(value))
+    return [pair for key in keys for pair in scalars(value[key], *path, key)]

@@ -61,12 +61,13 @@ def test_stored_responses_are_private_and_can_be_deleted(server, create):
 
 def test_the_store_is_bounded_for_each_key_and_expires():
     store = Store(max_bytes=1000, seconds=3600)
-    store.put("a", [], {"id": "kept"})
+    store.put("a", [], {"id": "kept", "output": []})
     for number in range(100):
-        store.put("b", [], {"id": str(number), "text": "x" * 100})
+        store.put("b", [], {"id": str(number), "text": "x" * 100, "output": []})
     assert store.get("a", "kept") and store.get("b", "99")
+    assert not store.put("b", [{"text": "x" * 1000}], {"id": "large", "output": []})
     brief = Store(1000, seconds=0)
-    brief.put("b", [], {"id": "0"})
+    brief.put("b", [], {"id": "0", "output": []})
     for one in (store, brief):
         with pytest.raises(NotFoundError):
             one.get("b", "0")

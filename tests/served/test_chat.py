@@ -247,6 +247,10 @@ def test_the_next_turn_reuses_the_prompt_and_usage_says_so(served):
     usage = served.create(messages, tools=[WEATHER], max_tokens=1).usage
     assert usage.prompt_tokens_details.cached_tokens >= first.usage.prompt_tokens - 32
     assert usage.total_tokens == usage.prompt_tokens + 1
+    salted = served.create(
+        messages, tools=[WEATHER], max_tokens=1, extra_body={"cache_salt": "a/b"}
+    )
+    assert salted.usage.prompt_tokens_details.cached_tokens == 0
 
 
 def test_history_as_clients_send_it_loses_no_text(served):

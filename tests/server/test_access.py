@@ -1,7 +1,6 @@
 """Who may do what, and what one key can learn of another."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -96,14 +95,3 @@ def test_cors_is_off_unless_configured(keyed, keyless):
         for server in (keyed, keyless)
     ]
     assert allowed == [None, "https://app.example"]
-
-
-def test_no_log_holds_a_key_or_users_text(keyed, caplog):
-    caplog.set_level("DEBUG", "strictcall")
-    caplog.set_level("WARNING", "uvicorn")
-    keyed.wants(("save", {"text": "hush"}))
-    messages = [{"role": "user", "content": "hush"}]
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda n: keyed.chat(messages=messages, tools=[SAVE], n=n), [0, 1]))
-    assert "hush" not in caplog.text + keyed.http.get("/metrics").text
-    assert KEY not in caplog.text

@@ -1,5 +1,7 @@
 import http.client
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -77,3 +79,18 @@ def test_a_dead_engine_gives_503(smollm2):
     with live(smollm2) as server:
         server.backend.is_alive = False
         assert (server.http.get("/health").status_code, server.chat().status_code) == (503, 503)
+
+
+def test_a_silent_connection_is_closed_and_the_drain_ends_with_an_error(smollm2, monkeypatch):
+    monkeypatch.setattr("strictcall.server.http.HEADER_SECONDS", 0.1)
+    with live(smollm2, drain_seconds=0) as server, ThreadPoolExecutor() as pool:
+        with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), 60) as silent:
+            silent.sendall(b"GET /heal")
+            with suppress(ConnectionResetError):
+                assert silent.recv(1) == b""
+        server.backend.running.clear()
+        held = [pool.submit(server.chat, stream=stream) for stream in (False, True)]
+        until(lambda: server.metric("strictcall_queued_requests") == 2)
+        server.process.should_exit = True
+        assert [one.result().status_code for one in held] == [503, 200]
+        assert all("shut down before" in one.result().text for one in held)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.live import live
+from tests.support.live import live, until
 from tests.support.tools import SAVE, STRING, tool
 
 TEXT = 'two\nlines \u2028 "北" \x1b[2J'
@@ -98,3 +98,10 @@ def test_metrics_count_what_happened_and_hold_no_users_text(server):
     assert all(
         server.metric(f"strictcall_schema_{name}") for name in ("cache_hits", "compile_seconds_sum")
     )
+
+
+def test_an_eager_call_that_was_cut_is_recorded_as_far_as_it_left(server):
+    call(server, stream=True, eager_input_streaming=True, max_tokens=22)
+    until(server.settings.audit_log.read_text)
+    record = json.loads(server.settings.audit_log.read_text())
+    assert (record["status"], record["arguments"][:13]) == ("cut", '{"text": "two')

@@ -9,16 +9,18 @@ from dataclasses import dataclass
 from threading import Event, Thread
 
 import httpx
-import uvicorn
 
-from strictcall import Engine
+from strictcall import Config, Engine
 from strictcall.backends.transformers import CachedNetwork
 from strictcall.loop.executor import Executor
 from strictcall.server.app import create_app
 from strictcall.server.audit import AuditLog
+from strictcall.server.http import HttpServer
 from strictcall.server.keys import Key, digest
+from strictcall.server.run import ready_message
 from strictcall.server.settings import Settings
-from tests.support.served import KEY, NAME
+from tests.support.scripted import script_transformers
+from tests.support.served import KEY, NAME, Served
 from tests.support.wishes import Wishes
 
 
@@ -56,6 +58,7 @@ class Live:
     engine: Engine
     app: object
     settings: Settings
+    process: HttpServer
 
     def __post_init__(self):
         self.model, self.backend = self.engine.model, self.engine.backend
@@ -97,16 +100,15 @@ def until(condition):
 
 @contextmanager
 def in_thread(create):
-    """Serves the app that `create` makes for a URL, and yields that URL."""
+    """Runs the server that `create` makes for a URL, and yields both."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        settings = uvicorn.Config(create(url), log_config=None, timeout_graceful_shutdown=1)
-        server = uvicorn.Server(settings)
+        server = create(url)
         thread = Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
         try:
-            yield url
+            yield url, server
         finally:
             server.should_exit = True
             thread.join()
@@ -114,13 +116,28 @@ def in_thread(create):
 
 @contextmanager
 def live(model, context_length=4096, mcp=None, **fields):
-    settings = Settings(**{"names": [NAME], "keys": [key("test"), key("other")]} | fields)
+    settings = Settings(
+        **{"names": [NAME], "keys": [key("test"), key("other")], "drain_seconds": 1} | fields
+    )
     audit = settings.audit_log and AuditLog(settings.audit_log)
     with Engine(model, Script(model, context_length)) as engine:
         app = create_app(engine, settings, Executor(mcp), audit)
-        with in_thread(lambda _: app) as url:
+        with in_thread(lambda _: HttpServer(app, engine.backend, settings)) as (url, server):
             try:
-                yield Live(url, engine, app, settings)
+                yield Live(url, engine, app, settings, server)
             finally:
                 engine.backend.running.set()
+        assert not engine.validator_catches
+
+
+@contextmanager
+def serve_here(model, folder):
+    """The embedded backend in this process, which spares a server's start."""
+    settings = Settings([NAME], keys=[key("test")])
+    with Engine.load(Config(str(model), "transformers", "float32")) as engine:
+        script_transformers(engine.backend, engine.model.tokenizer, on_pass=lambda prompts: None)
+        app = create_app(engine, settings)
+        with in_thread(lambda _: HttpServer(app, engine.backend, settings)) as (url, _):
+            (folder / "server.log").write_text(ready_message(engine, settings, 0))
+            yield Served(url, "transformers", engine.model, folder)
         assert not engine.validator_catches

@@ -38,18 +38,24 @@ def run(
     file: Path,
     url: str | None,
     key: str | None,
-    serve_flags: Sequence[str],
     concurrency: int,
 ) -> None:
     with resumed(file, header) as (results, add):
         modes = header.settings.modes
-        if all(results.is_done(case, mode) for case in header.cases for mode in modes):
+        done = [results.is_done(case, mode) for case in header.cases for mode in modes]
+        if any(done):
+            print(
+                f"Resuming {file}: {sum(done)} of {len(done)} requests are done.", file=sys.stderr
+            )
+        if all(done):
             return
         if url:
             asyncio.run(ask_all(url, key, results, add, concurrency))
             return
         print(f"Starting {header.settings.model} ...", file=sys.stderr)
-        with started(strictcall_command(header.settings.model, *serve_flags)) as server:
+        with started(
+            strictcall_command(header.settings.model, *header.settings.serve_args)
+        ) as server:
             asyncio.run(ask_all(f"{server.url}/v1", key, results, add, concurrency))
 
 

@@ -9,23 +9,30 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from jsonschema import Draft202012Validator
-from jsonschema.validators import validator_for
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
 from strictcall.errors import RequestError
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
 from strictcall_bench.errors import BenchError
+from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.reader import read
 
 Json = dict[str, Any]
 
 ANY_OF, OPTIONAL = "$any", "$optional"
 _SHOWN_FAULTS = 20
+_ARGUMENTS = ("arguments", "args", "input", "parameters")
+# Fields of a request, which would be lost. Any other is the user's own note.
+_NOT_SENT = ("system", "tool_choice", "response_format", "functions", "is_bfcl")
 
 
 def _unwrapped(entry: Any) -> Any:
     """OpenAI wraps a tool or a call in `function`. People often leave that out."""
     return entry.get("function", entry) if isinstance(entry, dict) else entry
+
+
+def _renamed(entry: Json, name: str, *synonyms: str) -> Json:
+    return {name if k in synonyms else k: v for k, v in entry.items() if v is not None}
 
 
 class Function(BaseModel):
@@ -38,8 +45,7 @@ class Function(BaseModel):
     def _from_any_protocol(cls, entry: Any) -> Any:
         if not isinstance(entry := _unwrapped(entry), dict):
             return entry
-        entry = {"parameters": entry.get("input_schema")} | entry
-        return {key: value for key, value in entry.items() if value is not None}
+        return _renamed(entry, "parameters", "input_schema", "inputSchema", "parametersJsonSchema")
 
 
 class Expected(BaseModel):
@@ -49,7 +55,11 @@ class Expected(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_a_reply(cls, entry: Any) -> Any:
-        return _unwrapped(entry)
+        if not isinstance(entry := _unwrapped(entry), dict):
+            return entry
+        if unknown := entry.keys() - {"name", "id", "type", "call_id", *_ARGUMENTS}:
+            raise ValueError(f"'{min(unknown)}' is not a field of a call")
+        return _renamed(entry, *_ARGUMENTS)
 
     @field_validator("arguments", mode="before")
     @classmethod
@@ -91,19 +101,26 @@ def _check_choices(expected: Any) -> None:
 def _parsed(line: str, defaults: Json) -> Case:
     if not isinstance(fields := json.loads(line), dict):
         raise ValueError("it is not a JSON object")
+    if lost := [name for name in _NOT_SENT if fields.get(name) not in (None, "auto")]:
+        raise ValueError(f"'{lost[0]}' is not a field of a case")
     json.dumps(fields, allow_nan=False, ensure_ascii=False).encode()  # as a request will be
     case = Case.model_validate(defaults | {k: v for k, v in fields.items() if v is not None})
     to_messages([ChatMessage.model_validate(message) for message in case.messages])
     if len({tool.name for tool in case.tools}) < len(case.tools):
         raise ValueError("two tools have one name")
     for tool in case.tools:
-        draft = validator_for(tool.parameters, Draft202012Validator)
-        if error := next(iter(draft(draft.META_SCHEMA).iter_errors(tool.parameters)), None):
-            raise ValueError(f"the schema of '{tool.name}' is bad: {error.message}")
+        try:
+            read(tool.parameters)
+        except SchemaError as error:
+            # What strictcall only can't enforce may still be put to another server.
+            if "can't be enforced" not in error.reason:
+                raise ValueError(f"the schema of '{tool.name}' is bad: {error}") from None
     for call in case.expected:
-        if case.schema_of(call.name) is None:
+        if (schema := case.schema_of(call.name)) is None:
             raise ValueError(f"it expects a call to '{call.name}', which is not in its tools")
         _check_choices(call.arguments)
+        if missing := set(schema.get("required", ())) - call.arguments.keys():
+            raise ValueError(f"its call to '{call.name}' lacks the required '{min(missing)}'")
     return case
 
 

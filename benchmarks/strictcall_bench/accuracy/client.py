@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 
 from strictcall_bench.accuracy.cases import Case, Json
-from strictcall_bench.accuracy.modes import calls_in, request_for
+from strictcall_bench.accuracy.modes import calls_in, request_for, text_of
 from strictcall_bench.accuracy.results import Outcome, Results, Settings
 from strictcall_bench.accuracy.scoring import judge
 from strictcall_bench.choices import Mode
@@ -41,6 +41,8 @@ def list_models(url: str, key: str | None) -> list[Json]:
         raise BenchError(f"can't reach the server: {error or type(error).__name__}") from None
     if response.status_code in (401, 403):
         raise BenchError("the server wants another key. Give --api-key.")
+    if response.status_code == 429 or response.is_server_error:
+        raise BenchError(f"the server answered {response.status_code}. Try again when it is well.")
     try:
         return [model for model in response.json()["data"] if "id" in model]
     except (ValueError, KeyError, TypeError):
@@ -60,10 +62,10 @@ async def _post(client: httpx.AsyncClient, request: Json) -> httpx.Response:
 
 
 async def _outcome(
-    client: httpx.AsyncClient, settings: Settings, case: Case, mode: Mode, is_strictcall: bool
+    client: httpx.AsyncClient, settings: Settings, case: Case, mode: Mode
 ) -> Outcome:
     request = {"model": settings.model, "temperature": 0, "max_tokens": settings.max_tokens}
-    request |= request_for(case, mode, is_strictcall) | settings.request_fields
+    request |= request_for(case, mode, settings.is_strictcall) | settings.request_fields
     try:
         response = await _post(client, {k: v for k, v in request.items() if v is not None})
         if not response.is_success:
@@ -71,13 +73,13 @@ async def _outcome(
             return Outcome(case=case.id, mode=mode, error=error)
         choice = response.json()["choices"][0]
         calls, has_broken_call = calls_in(choice["message"], mode)
-    except (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError) as error:
+        valid, failure = judge(case, calls, has_broken_call)
+    except Exception as error:  # one odd reply or schema must not end a long run
         return Outcome(case=case.id, mode=mode, error=f"{type(error).__name__}: {error}"[:500])
-    valid, failure = judge(case, calls, has_broken_call)
     return Outcome(
         case=case.id,
         mode=mode,
-        text=choice["message"].get("content") or "",
+        text=text_of(choice["message"]),
         calls=calls,
         finish=choice.get("finish_reason"),
         valid=valid,
@@ -89,7 +91,6 @@ async def ask_all(
     url: str, key: str | None, results: Results, add: Callable[[Outcome], None], concurrency: int
 ) -> None:
     settings, cases = results.header.settings, results.header.cases
-    is_strictcall = any(model.get("owned_by") == "strictcall" for model in list_models(url, key))
     left = sum(not results.is_done(case, mode) for case in cases for mode in settings.modes)
     queue, progress = iter(cases), Progress("Requests", left)
 
@@ -98,7 +99,7 @@ async def ask_all(
             # One after the other, so that the second finds its prompt cached.
             for mode in settings.modes:
                 if not results.is_done(case, mode):
-                    add(await _outcome(client, settings, case, mode, is_strictcall))
+                    add(await _outcome(client, settings, case, mode))
                     progress.advance()
 
     limits = httpx.Limits(max_connections=concurrency)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
+from strictcall.protocols.wire import as_text
 from strictcall_bench.accuracy.cases import Case, Json
 from strictcall_bench.accuracy.scoring import Call
 from strictcall_bench.choices import Mode
@@ -21,7 +22,12 @@ Action: the tool's name
 Action Input: its arguments, as one JSON object
 
 If no tool fits, write instead:
-Final Answer: your reply"""
+Final Answer: your reply
+
+For example, with a tool named add_numbers, you would answer "What is 2 plus 5?" with:
+Thought: I will add the two numbers.
+Action: add_numbers
+Action Input: {{"first": 2, "second": 5}}"""
 _ACTION = re.compile(
     r"^\W*Action\W*:[\s*`]*([^\n*`]*?)[\s*`]*\n\W*Action Input\W*?:(?:[\s*]|```\w*)*", re.MULTILINE
 )
@@ -60,11 +66,19 @@ def _react_messages(case: Case) -> Iterator[Json]:
             yield {"role": message.role, "content": (message.content + "".join(actions)).strip()}
 
 
+def text_of(message: Json) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+
+
 def calls_in(message: Json, mode: Mode) -> tuple[list[Call], bool]:
     """A reply's calls, and whether its text holds one that could not be read."""
-    text = message.get("content") or ""
+    text = text_of(message).rpartition("</think>")[2]  # some servers leave reasoning in it
     if mode is not Mode.REACT:
-        calls = [Call.model_validate(call["function"]) for call in message.get("tool_calls") or ()]
+        functions = [call["function"] for call in message.get("tool_calls") or ()]
+        calls = [
+            Call(name=f["name"], arguments=as_text(f.get("arguments")) or "{}") for f in functions
+        ]
         return calls, bool(_MARKUP.search(text))
     calls = []
     for action in _ACTION.finditer(text):

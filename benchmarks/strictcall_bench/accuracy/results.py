@@ -28,6 +28,8 @@ class Settings(BaseModel):
     modes: list[Mode]
     max_tokens: int
     request_fields: dict[str, Any] = {}
+    serve_args: list[str] = []
+    is_strictcall: bool = True  # else no request says "constrain": false
 
 
 class Header(BaseModel):

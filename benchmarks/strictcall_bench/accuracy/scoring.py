@@ -51,7 +51,9 @@ class Verdict(NamedTuple):
 def judge(case: Case, calls: Sequence[Call], has_broken_call: bool) -> Verdict:
     if has_broken_call or any(call.values() is None for call in calls):
         # To BFCL, what does not parse is no call, which is right where none is expected.
-        is_forgiven = case.is_bfcl and not case.expected
+        is_forgiven = case.is_bfcl and not (
+            case.expected or any(c.values() is not None for c in calls)
+        )
         return Verdict(False, None if is_forgiven else Failure.UNPARSABLE)
     if any(case.schema_of(call.name) is None for call in calls):
         return Verdict(False, Failure.UNKNOWN_TOOL)

@@ -84,6 +84,9 @@ class Summary:
     def failures(self, mode: Mode, kind: Failure) -> int:
         return sum(self.outcome(case, mode).failure is kind for case in self.cases)
 
+    def cut(self, mode: Mode) -> int:
+        return sum(self.outcome(case, mode).finish == "length" for case in self.cases)
+
     def comparisons(self) -> list[Comparison]:
         def only(right: Mode, wrong: Mode) -> list[Case]:
             failed = (case for case in self.cases if self.outcome(case, wrong).failure)
@@ -111,6 +114,10 @@ class Summary:
             f"(p = {one.p_value:.3g})."
             for one in self.comparisons()
         ]
+        cuts = ", ".join(f"{self.cut(mode)} {mode}" for mode in self.modes)
+        lines.append(f"Replies cut at --max-tokens, whose last call may have been dropped: {cuts}.")
+        if not self.header.settings.is_strictcall:
+            lines.append("The server is not strictcall, so only the flag 'strict' parts its modes.")
         lines.append(f"{len(self.cases)} of {len(self.header.cases)} cases are scored.")
         if self.errors:
             lines.append(

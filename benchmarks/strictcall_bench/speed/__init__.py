@@ -10,7 +10,12 @@ from typing import Any
 
 import httpx
 
-from strictcall.backends.hardware import vllm_arguments, vllm_environment
+from strictcall.backends.hardware import (
+    choose_dtype,
+    kv_bytes_per_token,
+    vllm_arguments,
+    vllm_environment,
+)
 from strictcall.errors import StrictcallError
 from strictcall.model import load_model
 from strictcall_bench.choices import Contender
@@ -24,6 +29,7 @@ from strictcall_bench.speed.report import report
 __all__ = ["Plan", "run"]
 
 _CONTEXT = 2048
+_REQUEST_TOKENS, _LEAST_CACHED = 512, 16384
 _NGRAM = {
     "method": "ngram",
     "num_speculative_tokens": 8,
@@ -53,7 +59,11 @@ def run(
 ) -> str:
     model = load_model(name)
     # All servers get the engine arguments that strictcall chooses for this machine.
-    shared = vllm_arguments(model.config, dtype, _CONTEXT) | dict(engine_args)
+    shared = vllm_arguments(model.config, dtype, _CONTEXT)
+    # It holds every prompt of a round. Left to fill the GPU, it would hide any other use of memory.
+    cached = max(_LEAST_CACHED, _REQUEST_TOKENS * max(plan.concurrencies))
+    size = cached * kv_bytes_per_token(model.config, choose_dtype(dtype))
+    shared |= {"kv_cache_memory_bytes": size, **engine_args}
     clients = {
         contender: Ours()
         if contender in (Contender.OURS, Contender.OURS_NO_DRAFTS)

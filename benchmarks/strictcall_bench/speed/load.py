@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     concurrencies: Sequence[int]
     rounds: int
     limit: int | None
+    is_chat_only: bool
 
 
 class Work(StrEnum):
@@ -99,8 +100,8 @@ async def measure(
             asked = list(islice(cycle(calls), whole_waves))
             for _ in range(plan.rounds):
                 salt = secrets.token_hex(8)
-                await timed(Work.COLD, concurrency, asked, salt)
-                await timed(Work.CACHED, concurrency, asked, salt)
+                for work in () if plan.is_chat_only else (Work.COLD, Work.CACHED):
+                    await timed(work, concurrency, asked, salt)
                 if contender in (Contender.OURS, Contender.STOCK):
                     talk = list(islice(cycle(chats), max(concurrency, 2)))
                     await timed(Work.CHAT, concurrency, talk, salt)

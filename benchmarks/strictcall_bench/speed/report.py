@@ -55,7 +55,7 @@ def report(results: Mapping[Contender, Measurements]) -> str:
     if chat_rows:
         sections.append(table(["Plain chat, tokens/s", "ours", "stock", "ratio"], chat_rows))
     for place, base_peak in stock.memory.items():
-        peaks = {contender: results[contender].memory[place] for contender in contenders}
+        peaks = {contender: results[contender].memory.get(place, 0) for contender in contenders}
         rows = ([name, f"{p / 2**30:.2f}", f"{p / base_peak:.2f}"] for name, p in peaks.items())
         sections.append(table([f"Peak {place} memory", "GiB", "ratio"], rows))
     return "\n\n".join(sections)

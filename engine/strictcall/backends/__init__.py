@@ -27,13 +27,29 @@ def start_backend(model: Model, config: Config) -> Backend:
         from strictcall.backends.transformers import TransformersBackend
 
         return TransformersBackend.load(model, config)
-    if not has_vllm:
+    _prepare_vllm(config)
+    from strictcall.backends.vllm import VllmBackend
+
+    return VllmBackend(model, config)
+
+
+def lend_devices(model: Model, config: Config) -> None:
+    """Works for a server on another node, until that or a signal ends it."""
+    _prepare_vllm(config)
+    from strictcall.backends.vllm import run_headless
+
+    run_headless(model, config)
+
+
+def _prepare_vllm(config: Config) -> None:
+    if not find_spec("vllm"):
         raise StartupError("vLLM is not installed. Install strictcall with its 'vllm' extra.")
+    arguments = config.engine_args
+    has_peers = arguments.get("nnodes", 1) != 1 or "data_parallel_address" in arguments
+    if (has_peers or "ray" in arguments.values()) and "VLLM_HOST_IP" not in os.environ:
+        raise StartupError("on several nodes, set VLLM_HOST_IP to each node's private address")
     os.environ.update(vllm_environment())  # vLLM reads some of it on import
     from vllm.version import __version__
 
     if __version__.partition("+")[0] not in TESTED_RELEASES:
         raise StartupError(f"vLLM {__version__} is untested. Install vllm=={TESTED_RELEASES[-1]}.")
-    from strictcall.backends.vllm import VllmBackend
-
-    return VllmBackend(model, config)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import socket
 from pathlib import Path
 from typing import Any
 
@@ -76,11 +75,17 @@ def check_room(folder: Path, config: Any, dtype: torch.dtype, devices: int) -> N
 
 def vllm_environment() -> dict[str, str]:
     """What to add to the environment of a vLLM process. Only telemetry overrides the operator."""
-    loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
+    # Without an address, vLLM probes an outside one to learn its own.
+    address, interfaces = os.environ.get("VLLM_HOST_IP", "127.0.0.1"), psutil.net_if_addrs()
+    holders = (name for name, held in interfaces.items() if address in [a.address for a in held])
+    interface = os.environ.get("GLOO_SOCKET_IFNAME") or next(holders, None)
+    if interface is None:
+        advice = "Correct it, or name the interface in GLOO_SOCKET_IFNAME."
+        raise StartupError(f"no interface has the address {address} of VLLM_HOST_IP. {advice}")
     defaults = {
-        # Otherwise vLLM probes an outside address to learn its own.
-        "VLLM_HOST_IP": "127.0.0.1",
-        "GLOO_SOCKET_IFNAME": loopback,
+        "VLLM_HOST_IP": address,
+        "GLOO_SOCKET_IFNAME": interface,
+        "NCCL_SOCKET_IFNAME": interface,
         # Forking is unsafe once CUDA or a thread pool has started.
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         # The n-gram proposer's default thread pool halves a CPU model's speed.

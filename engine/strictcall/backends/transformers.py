@@ -121,7 +121,8 @@ class TransformersBackend:
             try:
                 while output := await loop.run_in_executor(self._thread, next, passes, None):
                     yield output
-            except (DeadEndError, torch.OutOfMemoryError) as error:
+            except (DeadEndError, torch.OutOfMemoryError, torch.AcceleratorError) as error:
+                self.is_alive = self.is_alive and not isinstance(error, torch.AcceleratorError)
                 raise GenerationError(f"generation failed: {error}") from error
 
     def _passes(self, job: Job) -> Iterator[Output]:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import logging
 import pickle
 import secrets
+import weakref
+from argparse import Namespace
 from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import aclosing
@@ -33,7 +35,13 @@ from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from strictcall.backends.base import Job, Output
 from strictcall.backends.hardware import check_room, choose_dtype, dtype_name, vllm_arguments
 from strictcall.config import Config
-from strictcall.errors import GenerationError, RequestError, StartupError, without_text
+from strictcall.errors import (
+    EngineStoppedError,
+    GenerationError,
+    RequestError,
+    StartupError,
+    without_text,
+)
 from strictcall.model import Model
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts import Drafter
@@ -68,6 +76,11 @@ _OURS = (
 )
 
 
+def _has_drafts(config: Config) -> bool:
+    # In a pipeline, vLLM asks for drafts before the last token has been sampled.
+    return config.draft_tokens > 0 and config.engine_args.get("pipeline_parallel_size", 1) == 1
+
+
 def _engine_arguments(model: Model, config: Config) -> AsyncEngineArgs:
     known = {field.name for field in fields(AsyncEngineArgs)}
     for name in config.engine_args:
@@ -86,7 +99,7 @@ def _engine_arguments(model: Model, config: Config) -> AsyncEngineArgs:
         "async_scheduling": False,
         "structured_outputs_config": StructuredOutputsConfig(backend="xgrammar"),
     }
-    if config.draft_tokens:
+    if _has_drafts(config):
         # The n-gram method only switches verification on: `Scheduler` replaces its proposals.
         drafts = {"method": "ngram", "num_speculative_tokens": config.draft_tokens}
         arguments |= {"speculative_config": drafts, "per_request_spec_decode_metrics": "summary"}
@@ -96,10 +109,21 @@ def _engine_arguments(model: Model, config: Config) -> AsyncEngineArgs:
     return AsyncEngineArgs(**arguments)
 
 
+def run_headless(model: Model, config: Config) -> None:
+    from vllm.entrypoints.cli import serve
+
+    arguments = vars(_engine_arguments(model, config))
+    try:
+        serve.run_headless(Namespace(**arguments, api_server_count=0))
+    except (ValueError, RuntimeError, VLLMError) as error:
+        raise StartupError(f"vLLM did not start: {error}") from error
+    raise EngineStoppedError("the engine died. Its log, above, may have the cause.")
+
+
 class VllmBackend:
     def __init__(self, model: Model, config: Config) -> None:
         self._stop_ids = sorted(model.vocabulary.stop_ids)
-        self._has_drafts = config.draft_tokens > 0
+        self._has_drafts = _has_drafts(config)
         if not any(part in name for name in config.engine_args for part in _CHANGES_ROOM):
             dtype = choose_dtype(config.dtype)
             check_room(model.folder, model.config, dtype, config.tensor_parallel_size)
@@ -246,6 +270,9 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
             self.vllm_config.additional_config[_KEY],
         )
         masks_of(self._vocabulary)
+        # On a failure these would log tokens, which spell users' text.
+        logging.getLogger("vllm.logging_utils.dump_input").disabled = True
+        logging.getLogger(StockScheduler.__module__).addFilter(_without_tokens)
         # Compiling here is several times faster than serialising a grammar to send it.
         self._compiler = ThreadPoolExecutor(2, "strictcall-grammar")
 
@@ -256,6 +283,7 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
                 _Grammar, plan, request.prompt_token_ids, self._vocabulary
             )
             grammar.add_done_callback(_log_failure)
+            weakref.finalize(request, grammar.cancel)  # if it is aborted while it waits
             request.structured_output_request.grammar = grammar
         super().add_request(request)
 
@@ -274,13 +302,21 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
         return grammar.propose(limit, _SEEDED_ODDS if is_seeded else least_odds)
 
 
+def _without_tokens(record: logging.LogRecord) -> bool:
+    if "rejected tokens" in str(record.msg):
+        record.msg, record.args = "A request ended, because its grammar rejected a token.", ()
+    return True
+
+
 def _log_failure(grammar: Future[_Grammar]) -> None:
-    if error := grammar.exception():
+    if not grammar.cancelled() and (error := grammar.exception()):
         logger.error("A grammar did not compile: %s", type(error).__name__)
 
 
 class Worker(StockWorker):  # type: ignore[misc]
     def init_device(self) -> None:
+        if not self.use_v2_model_runner:
+            _silence_ngrams()
         super().init_device()
         if current_platform.is_cpu():
             _repair_cpu_build()
@@ -302,6 +338,16 @@ class Worker(StockWorker):  # type: ignore[misc]
         }
         if rows:
             states.draft_tokens[list(rows)] = states.draft_tokens.new_tensor(list(rows.values()))
+
+
+def _silence_ngrams() -> None:
+    """Its proposals would be replaced anyway, and it scans every context at every step."""
+    from vllm.v1.spec_decode.ngram_proposer import NgramProposer
+
+    def propose(_: Any, most: int, sampled: list[Any], *more: Any, **named: Any) -> list[list[int]]:
+        return [[] for _ in sampled]
+
+    NgramProposer.propose = propose
 
 
 class _CpuGenerator(torch.Generator):

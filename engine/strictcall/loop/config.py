@@ -8,12 +8,29 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from strictcall.errors import StartupError
 
 _LABEL = re.compile(r"(?!.*__)[A-Za-z0-9][\w.-]{0,63}(?<!_)", re.ASCII)
+
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+# Other clients' settings, which the same file may hold.
+_FOREIGN = {
+    *("autoApprove", "alwaysAllow", "timeout", "transport", "transportType", "description"),
+    *("disabled", "trust", "globalShortcut", "preferences", "$schema"),
+}
 
 
 def _expanded(text: str) -> str:
@@ -23,16 +40,29 @@ def _expanded(text: str) -> str:
             raise ValueError(f"the environment has no {match[1]}")
         return found
 
-    return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", value, text)
+    if "${" in _VARIABLE.sub("", text):
+        raise ValueError("only ${NAME} and ${NAME:-default} can be filled in")
+    return _VARIABLE.sub(value, text)
 
 
-Text = Annotated[str, AfterValidator(_expanded)]
+Text = Annotated[
+    str,
+    BeforeValidator(lambda value: json.dumps(value) if isinstance(value, bool) else value),
+    AfterValidator(_expanded),
+]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", alias_generator=to_camel, populate_by_name=True, coerce_numbers_to_str=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_ours(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        return {k: v for k, v in fields.items() if v is not None and k not in _FOREIGN}
 
 
 class OAuth(Section):
@@ -46,8 +76,6 @@ class ServerConfig(Section):
     allow: list[str]
     require_approval: list[str] = Field(default_factory=list)
     type: Literal["stdio", "http", "streamable-http", "streamableHttp"] | None = None
-    description: str = ""
-    disabled: bool = False
     command: Text | None = None
     args: list[Text] = Field(default_factory=list)
     env: dict[str, Text] = Field(default_factory=dict)
@@ -72,6 +100,8 @@ class ServerConfig(Section):
             raise ValueError('"url" must start with http:// or https://')
         if any("*" in name and name != "*" for name in (*self.allow, *self.require_approval)):
             raise ValueError('tools are listed by their whole names, or all of them as "*"')
+        if stray := [n for n in self.require_approval if n != "*" and not self.allows(n)]:
+            raise ValueError(f'"requireApproval" names {stray[0]}, which is not in "allow"')
         return self
 
     def allows(self, name: str) -> bool:
@@ -91,7 +121,13 @@ class Limits(Section):
 class McpConfig(Section):
     mcp_servers: dict[str, ServerConfig]
     limits: Limits = Limits()
-    editor_schema: str = Field("", alias="$schema")
+
+    @field_validator("mcp_servers", mode="before")
+    @classmethod
+    def _only_enabled(cls, servers: Any) -> Any:
+        if not isinstance(servers, dict):
+            return servers
+        return {k: v for k, v in servers.items() if not (isinstance(v, dict) and v.get("disabled"))}
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

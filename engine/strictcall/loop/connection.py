@@ -8,6 +8,7 @@ import logging
 import os
 import shutil
 import ssl
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
@@ -23,11 +24,14 @@ from strictcall.loop.plan import ServerTool
 
 CONNECT_SECONDS = 60.0
 LIST_SECONDS = 10.0
+_CLOSE_SECONDS = 15
+_REST_SECONDS = 30  # after a start that hung, before the next
 _MAX_PAGES = 1000
 _MAX_EVENT_BYTES = 32 << 20
 
 logger = logging.getLogger(__name__)
-logging.getLogger("mcp").setLevel(logging.CRITICAL)  # its errors quote calls and results
+for _name in ("mcp", "client"):  # the SDK's errors quote calls and results
+    logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 
 class UnreachableError(Exception):
@@ -48,7 +52,10 @@ async def _transport(config: ServerConfig, stack: AsyncExitStack) -> Any:
         )
         client = await stack.enter_async_context(_http_client(headers=config.headers, auth=auth))
         return streamable_http_client(
-            config.url, http_client=client, max_sse_event_size=_MAX_EVENT_BYTES
+            config.url,
+            http_client=client,
+            max_sse_event_size=_MAX_EVENT_BYTES,
+            keep_open_on_network_error=True,
         )
     # The SDK adds some of our environment, which `env` takes out again.
     given = {"PATH", *config.env}
@@ -77,6 +84,8 @@ class _Session:
         self._failure = "closed"
         self._ready, self._unwanted = asyncio.Event(), asyncio.Event()
         self._users, self._is_retired = 0, False
+        self.linked = 0  # users that are past the listing
+        self.tools: list[ServerTool] = []
         self.task = asyncio.create_task(self._hold(config))
 
     async def _hold(self, config: ServerConfig) -> None:
@@ -88,6 +97,7 @@ class _Session:
                 limit.reschedule(None)
                 self._ready.set()
                 await self._unwanted.wait()
+                limit.reschedule(asyncio.get_running_loop().time() + _CLOSE_SECONDS)
         except Exception as error:
             self._failure = _kind(error)
         finally:
@@ -155,6 +165,7 @@ class Connection:
         self._label, self._config = label, config
         self._session: _Session | None = None
         self._tasks: set[asyncio.Task[None]] = set()
+        self._resting_until = 0.0
 
     def _current(self) -> _Session:
         if self._session is None or self._session.task.done():
@@ -167,30 +178,46 @@ class Connection:
     async def link(self) -> AsyncIterator[Link]:
         """Listing the tools each time follows their changes, and shows that the server is well
         before a call is entrusted to it."""
+        if time.monotonic() < self._resting_until:
+            raise UnreachableError("the server is unreachable (TimeoutError)")
         for is_last in (False, True):
             session = self._current()
             was_connected = session.is_connected
             with session.in_use():
                 try:
                     client = await session.client()
-                    async with asyncio.timeout(LIST_SECONDS):
-                        tools = await self._tools(client)
+                    await self._refresh(session, client)
                 except Exception as error:
                     cause = str(error) if isinstance(error, UnreachableError) else _kind(error)
                     session.retire()
                     self._session = None if self._session is session else self._session
                     if was_connected and not is_last:
                         continue
+                    if cause == "TimeoutError":
+                        self._resting_until = time.monotonic() + _REST_SECONDS
                     logger.warning("The MCP server '%s' is unreachable: %s", self._label, cause)
                     raise UnreachableError(f"the server is unreachable ({cause})") from None
-                yield Link(client, tools)
+                session.linked += 1
+                try:
+                    yield Link(client, session.tools)
+                finally:
+                    session.linked -= 1
                 return
+
+    async def _refresh(self, session: _Session, client: Client) -> None:
+        try:
+            async with asyncio.timeout(LIST_SECONDS):
+                session.tools = await self._tools(client)
+        except TimeoutError:
+            if not session.linked:  # else it may only be busy with that call
+                raise
 
     async def _tools(self, client: Client) -> list[ServerTool]:
         found: dict[str, ServerTool] = {}
-        cursor = None
+        cursor, names = None, {"*"}
         for _ in range(_MAX_PAGES):
             page = await client.list_tools(cursor=cursor)
+            names.update(tool.name for tool in page.tools)
             for tool in page.tools:
                 if self._config.allows(tool.name):
                     is_read_only = bool(tool.annotations and tool.annotations.read_only_hint)
@@ -203,13 +230,19 @@ class Connection:
                         self._config.needs_approval(tool.name),
                     )
             if not (cursor := page.next_cursor):
-                return list(found.values())
-        raise UnreachableError("its list of tools does not end")
+                break
+        else:
+            raise UnreachableError("its list of tools does not end")
+        # A misspelt name would leave its tool running unapproved.
+        if unknown := set(self._config.require_approval) - names - set(self._config.allow):
+            raise UnreachableError(f"it has no tool '{min(unknown)}', which requireApproval names")
+        return list(found.values())
 
     async def close(self) -> None:
-        if self._session and self._session.is_connected:
+        if self._session:
             self._session.retire()
-            await asyncio.wait([self._session.task], timeout=LIST_SECONDS)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_CLOSE_SECONDS)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
+import os
+import shutil
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -25,10 +27,10 @@ _MAX_APPROVALS = 100_000
 
 
 class Approvals:
-    """The calls that wait for one. Each is kept as a digest, and can be taken only once."""
+    """The calls that one was asked for, as digests, with whether each has run."""
 
     def __init__(self) -> None:
-        self._open: TTLCache[bytes, None] = TTLCache(_MAX_APPROVALS, APPROVAL_SECONDS)
+        self._open: TTLCache[bytes, bool] = TTLCache(_MAX_APPROVALS, APPROVAL_SECONDS)
 
     def _digest(self, owner: str, call: ToolCall) -> bytes:
         return hashlib.sha256(
@@ -36,16 +38,19 @@ class Approvals:
         ).digest()
 
     def offer(self, owner: str, call: ToolCall) -> None:
-        self._open[self._digest(owner, call)] = None
+        self._open[self._digest(owner, call)] = False
 
     def check(self, owner: str, call: ToolCall) -> None:
         if self._digest(owner, call) not in self._open:
-            reason = "was used already, has expired, or is not as this server issued it"
+            reason = "has expired, or is not as this server issued it"
             raise RequestError(f"the approval request '{call.id}' {reason}", "input")
 
-    def take(self, owner: str, call: ToolCall) -> None:
+    def take(self, owner: str, call: ToolCall) -> bool:
+        """True only the first time."""
         self.check(owner, call)
-        del self._open[self._digest(owner, call)]
+        digest = self._digest(owner, call)
+        has_run, self._open[digest] = self._open[digest], True
+        return not has_run
 
 
 class Executor:
@@ -60,8 +65,13 @@ class Executor:
         from strictcall.loop import connection
 
         for label, server in config.mcp_servers.items():
-            if not server.disabled:
-                self._connections[label] = connection.Connection(label, server)
+            program = server.command or ""
+            program = os.path.join(server.cwd or "", program) if "/" in program else program
+            if program and not shutil.which(program, path=server.env.get("PATH")):
+                raise StartupError(
+                    f"the command '{program}' of the MCP server '{label}' is not found"
+                )
+            self._connections[label] = connection.Connection(label, server)
 
     @property
     def labels(self) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from strictcall.conversation import Conversation, Message, Tool, ToolChoice
-from strictcall.errors import RequestError
+from strictcall.errors import OverloadedError, RequestError
 from strictcall.loop.plan import SEARCH, Plan, ServerTool, ToolsListed, qualified
 from strictcall.loop.search import Index, search_tool
 from strictcall.turns import compile_tools
@@ -37,7 +37,9 @@ class Offer:
         listings: Sequence[ToolsListed],
         caller: Caller,
     ) -> None:
-        self._tools = list(conversation.tools)
+        # The results of a turn's own calls would fall into the middle of an eager one.
+        has_own_calls = bool(plan.servers) or _needs_our_search(conversation.tools)
+        self._tools = [replace(t, eager=t.eager and not has_own_calls) for t in conversation.tools]
         self.served: dict[str, Offered] = {}
         self.listings: list[ToolsListed] = []
         self.omitted = [listing.label for listing in listings if listing.error]
@@ -62,9 +64,7 @@ class Offer:
         names = None if choice.names is None else [*choice.names, *whole]
         self.choice = replace(choice, names=names)
         self._deferred = [tool for tool in self._tools if tool.deferred]
-        # An agent with a search of its own loads tools by naming them in a result.
-        own_search = any(tool.name.replace("_", "").lower() == "toolsearch" for tool in self._tools)
-        self.has_search = bool(self._deferred) and not own_search
+        self.has_search = _needs_our_search(self._tools)
         self.index = Index(self._deferred)
 
     def shown(self, messages: Sequence[Message], choice: ToolChoice) -> list[Tool]:
@@ -89,10 +89,18 @@ class Offer:
         return name in self.served or (self.has_search and name == SEARCH)
 
 
+def _needs_our_search(tools: Sequence[Tool]) -> bool:
+    """An agent with a search of its own loads tools by naming them in a result."""
+    has_own = any(tool.name.replace("_", "").lower() == "toolsearch" for tool in tools)
+    return not has_own and any(tool.deferred for tool in tools)
+
+
 def _is_enforceable(tool: Tool) -> bool:
     """The client can't mend a server's tool, so one bad schema must not refuse its request."""
     try:
         compile_tools([tool])
+    except OverloadedError:
+        raise
     except RequestError:
         return False
     return True

@@ -37,6 +37,8 @@ from strictcall.loop.plan import (
     search_result,
 )
 
+_REPEATED = "an earlier request ran this call, so it is not run again. Its result was not kept."
+
 
 class Witness(Protocol):
     def before_execution(self) -> None:
@@ -94,8 +96,6 @@ class Rounds:
         for listing in self._offer.listings:
             yield listing
         if plan.approved:
-            for call in plan.approved:
-                prepared.executor.approvals.take(prepared.owner, call)
             async with aclosing(self._run_all(plan.approved, are_approved=True)) as results:
                 async for result in results:
                     yield result
@@ -177,8 +177,13 @@ class Rounds:
             return Search(call, await asyncio.to_thread(self._offer.index.find, query))
         tool, start, status = self._offer.served[call.name].tool, time.monotonic(), "cancelled"
         self._witness.before_execution()
+        is_repeat = is_approved and not self._prepared.executor.approvals.take(
+            self._prepared.owner, call
+        )
         try:
-            if (seconds := self._tools_until - self._clock()) > 0 and self._has_calls_left:
+            if is_repeat:
+                text, is_error, status = _REPEATED, True, "skipped"
+            elif (seconds := self._tools_until - self._clock()) > 0 and self._has_calls_left:
                 self._calls += 1
                 text, is_error = await self._prepared.executor.execute(
                     tool, call.arguments, seconds

@@ -73,4 +73,4 @@ class Runner:
         if len(set(labels)) < len(labels):
             raise RequestError("an MCP server is listed twice", "tools")
         listings = await asyncio.gather(*map(self._executor.list_tools, labels))
-        return await asyncio.to_thread(Offer, conversation, plan, listings, caller)
+        return await self._engine.in_thread(lambda: Offer(conversation, plan, listings, caller))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import snowballstemmer
@@ -41,16 +41,20 @@ def _texts(tool: Tool) -> Iterator[str]:
         yield f"{key} {values or ''}"
 
 
+@lru_cache(maxsize=1 << 15)
+def _stem(word: str) -> str:
+    return str(snowballstemmer.stemmer("english").stemWord(word))  # one is not for two threads
+
+
 class Index:
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._tools = tools
-        self._stemmer = snowballstemmer.stemmer("english")
 
     def _words(self, text: str) -> list[str]:
         from bm25s.stopwords import STOPWORDS_EN
 
         words = (word.lower() for word in _WORD.findall(text[:_MAX_CHARS]))
-        return list(self._stemmer.stemWords([w for w in words if w not in STOPWORDS_EN]))
+        return [_stem(word) for word in words if word not in STOPWORDS_EN]
 
     @cached_property
     def _scorer(self) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from strictcall.conversation import Conversation
@@ -16,6 +17,9 @@ from strictcall.prompt.tools import definition
 from strictcall.template import TEMPLATE_ERRORS, Fields
 from strictcall_grammars.turn import Reasoning
 
+LONG_TEXT = 1 << 19  # in characters. A tokenizer takes about a hundred bytes for each.
+_PIECE = 1 << 17
+_SEAM_TOKENS = 8  # that a cut through a word or a marker could add
 _EXAMPLE = ("tool_name", '{"parameter": "value"}')
 
 
@@ -71,6 +75,12 @@ class Prompter:
             wording = family.tool_prompt.system.replace("{example}", family.write([_EXAMPLE]))
             parts.append(wording.replace("{tools}", _json(tools)))
         return "\n\n".join(parts)
+
+    def counts(self, text: str) -> Iterator[int]:
+        """The tokens of a long text, piece by piece. Their sum is at most a few too low."""
+        for start in range(0, len(text), _PIECE):
+            ids = self._vocabulary.encode_marked(text[start : start + _PIECE], self._hider.restore)
+            yield max(0, len(ids) - _SEAM_TOKENS)
 
     def encode(self, text: str, conversation: Conversation) -> Prompt:
         text, reasoning = self._thinking.finish(text, conversation)

@@ -41,12 +41,14 @@ class History:
         self._joint = joint
         self._unread: Media | None = None  # in a user's message that nothing has followed
         self._call_ids: set[str] = set()
+        self._is_after_result = False  # the model has said nothing since
 
-    def system(self, parts: Parts) -> None:
-        self._entries.append(Message("system", _text(parts)))
+    def system(self, parts: Parts, found: Sequence[str] = ()) -> None:
+        self._entries.append(Message("system", _text(parts), found_tools=found))
 
-    def user(self, parts: Parts, is_beside_results: bool = False) -> None:
-        media = (part for part in parts if isinstance(part, Media) and not is_beside_results)
+    def user(self, parts: Parts) -> None:
+        # Where a result can hold only text, clients put a tool's screenshot in the next message.
+        media = (part for part in parts if isinstance(part, Media) and not self._is_after_result)
         self._unread = next(media, None)
         self._entries.append(Message("user", _text(parts)))
 
@@ -66,12 +68,14 @@ class History:
         for call in calls:
             turn.calls.append(call)
             self._call_ids.add(call.id)
+        self._is_after_result = self._is_after_result and not (turn.texts or turn.calls)
 
     def result(
         self, call_id: str, parts: Parts, at: str, is_error: bool = False, found: Sequence[str] = ()
     ) -> None:
         if call_id not in self._call_ids:
             raise RequestError(f"{at} answers '{call_id}', which is no earlier tool call's id", at)
+        self._is_after_result = True
         text = f"Error: {_text(parts)}" if is_error else _text(parts)
         self._entries.append(Message("tool", text, tool_call_id=call_id, found_tools=found))
 

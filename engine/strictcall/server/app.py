@@ -43,6 +43,8 @@ def create_app(
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             store.expire()
+            if audit:
+                audit.catch_up()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -50,6 +52,8 @@ def create_app(
         yield
         sweeper.cancel()
         await executor.close()
+        if audit:
+            audit.catch_up()
 
     # No documentation pages: they load their scripts from a CDN.
     app = FastAPI(
@@ -59,6 +63,8 @@ def create_app(
         redirect_slashes=False,
         lifespan=lifespan,
     )
+
+    app.state.stopping = service.stopping
 
     @app.get("/health")
     async def health() -> Response:

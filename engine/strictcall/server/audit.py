@@ -7,6 +7,7 @@ import logging
 import os
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -35,12 +36,18 @@ class AuditLog:
             raise StartupError(f"can't write the audit log {file}: {error.strerror}") from None
 
     def write(self, record: dict[str, Any], has_happened: bool) -> None:
-        """Raises `AuditError`. The line of a call that has happened is then kept for later."""
+        """Raises `AuditError`, unless the call has happened. Its line is then kept for later."""
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         line = json.dumps({"version": VERSION, "time": now} | record).encode() + b"\n"
         if has_happened:
-            self._owed, line = self._owed + line, b""
-        self._flush(line)
+            self._owed += line
+            self.catch_up()
+        else:
+            self._flush(line)
+
+    def catch_up(self) -> None:
+        with suppress(AuditError):
+            self.settle()
 
     def settle(self) -> None:
         """Raises `AuditError` while lines are owed."""
@@ -53,7 +60,9 @@ class AuditLog:
         except OSError as error:
             self.on_failure()
             logger.error("Can't write the audit log %s: %s", self._file, error.strerror)
-            reason = f"the audit log can't be written ({error.strerror}), so no call is made"
+            reason = (
+                f"the audit log can't be written ({error.strerror}), so no further call is made"
+            )
             raise AuditError(reason) from None
         self._owed = b""
 

@@ -103,6 +103,9 @@ def serve(
         list[str] | None,
         _option("Model", "Any other vLLM engine argument. Repeatable.", metavar="NAME=VALUE"),
     ] = None,
+    headless: Annotated[
+        bool, _option("Model", "Lend this node's GPUs to a server on another.", "--headless")
+    ] = False,
     host: Annotated[str, _option("Access", "Beyond loopback, it needs a key.")] = Settings.host,
     port: Annotated[
         int, _option("Access", "0 picks a free one.", min=0, max=65535)
@@ -175,4 +178,7 @@ def serve(
         typer.echo(f"Loading {model} ...", err=True)
         from strictcall.server import run
 
-        run.serve(loading, settings)
+        if headless:
+            run.headless(loading)
+        else:
+            run.serve(loading, settings)

@@ -18,6 +18,7 @@ from strictcall.errors import (
     ForbiddenError,
     GenerationError,
     OverloadedError,
+    SlowRequestError,
     StrictcallError,
     UnknownKeyError,
     without_text,
@@ -71,6 +72,8 @@ def foreseen(error: Exception, request_id: str) -> StrictcallError:
     """What the client is told of `error`."""
     if isinstance(error, StrictcallError):
         return error
+    if isinstance(error, TimeoutError):
+        return SlowRequestError("the request is past the server's limit on time")
     logger.error("Request %s failed: %s", request_id, without_text(error))
     return GenerationError("internal error; the server's log has the cause")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from asyncio import to_thread
 from datetime import UTC, datetime
 from typing import Any
 
@@ -22,7 +21,7 @@ from strictcall.protocols.wire import parsed
 from strictcall.server.openapi import takes
 from strictcall.server.service import Exchange, Service
 from strictcall.server.store import Store
-from strictcall.server.transport import json_response
+from strictcall.server.transport import json_response, off_loop
 
 
 def model_routes(service: Service) -> APIRouter:
@@ -67,24 +66,24 @@ def openai_routes(service: Service, store: Store) -> APIRouter:
             renderer = ChatRenderer(chat, service.served(chat.model))
             return Exchange(chat.translate(), renderer)
 
-        return service.reply(lambda body: to_thread(translate, body))
+        return service.reply(lambda body: off_loop(translate, body))
 
     @router.post("/responses", openapi_extra=takes(ResponsesRequest))
     async def responses(request: Request) -> Response:
         owner = request.state.key.name
 
         async def translate(body: Any) -> Exchange:
-            given = await to_thread(parsed, ResponsesRequest, body)
+            given = await off_loop(parsed, ResponsesRequest, body)
             name = service.served(given.model)
-            given.input = store.resolved(owner, given.input)
+            given.input = store.resolved(owner, given.input, service.settings.max_body_mib << 20)
             given.store = given.store and service.settings.store_seconds > 0
             earlier = store.history(owner, given.previous_response_id)
-            ask, toolbox = await to_thread(given.translate, earlier)
+            ask, toolbox = await off_loop(given.translate, earlier)
             renderer = ResponsesRenderer(given, toolbox, name)
 
             def keep() -> None:
-                if given.store:
-                    store.put(owner, [*earlier, *given.input], renderer.whole())
+                if given.store and not store.put(owner, [*earlier, *given.input], renderer.whole()):
+                    renderer.mark_unstored()
 
             return Exchange(ask, renderer, keep)
 
@@ -92,7 +91,7 @@ def openai_routes(service: Service, store: Store) -> APIRouter:
 
     @router.get("/responses/{response_id}")
     async def stored_response(response_id: str, request: Request) -> Response:
-        return json_response(store.get(request.state.key.name, response_id).response)
+        return json_response(store.get(request.state.key.name, response_id))
 
     @router.delete("/responses/{response_id}")
     async def delete_response(response_id: str, request: Request) -> Response:
@@ -112,7 +111,7 @@ def anthropic_routes(service: Service) -> APIRouter:
             renderer = MessagesRenderer(given, service.served(given.model))
             return Exchange(given.translate(), renderer)
 
-        return service.reply(lambda body: to_thread(translate, body))
+        return service.reply(lambda body: off_loop(translate, body))
 
     @router.post("/messages/count_tokens", openapi_extra=takes(MessagesRequest))
     async def count_tokens(request: Request) -> Response:
@@ -133,7 +132,7 @@ def gemini_routes(service: Service) -> APIRouter:
             renderer = GenerateRenderer(given, service.served(name), is_sse)
             return Exchange(given.translate(name, stream), renderer)
 
-        return service.reply(lambda body: to_thread(translate, body))
+        return service.reply(lambda body: off_loop(translate, body))
 
     @router.post("/models/{name:path}:generateContent", openapi_extra=takes(GenerateRequest))
     async def generate_content(name: str) -> Response:

@@ -9,22 +9,21 @@ import signal
 import socket
 import ssl
 import sys
-import time
 
-import uvicorn
-
+from strictcall.backends import lend_devices
 from strictcall.config import Config
 from strictcall.engine import Engine
 from strictcall.errors import EngineStoppedError, StartupError
 from strictcall.loop.config import read_config
 from strictcall.loop.executor import Executor
+from strictcall.model import load_configured
 from strictcall.server.app import create_app
 from strictcall.server.audit import AuditLog
 from strictcall.server.gate import is_loopback
+from strictcall.server.http import HttpServer
 from strictcall.server.settings import Settings
 from strictcall_grammars.formats.plain import GENERIC
 
-_LAST_SECONDS = 2  # for which a server whose engine has died still answers, with errors
 _BACKLOG = 2048
 _GENERIC_CAVEAT = (
     "\nThe chat template shows no tool training in a known format, so this model gets a generic "
@@ -64,20 +63,7 @@ def _check_tls(settings: Settings) -> None:
         raise StartupError(f"can't load the TLS certificate: {error}. {advice}") from error
 
 
-class _Server(uvicorn.Server):
-    """Stops when the engine has died, so that a supervisor can start it again."""
-
-    engine: Engine
-    died_at: float | None = None
-
-    async def on_tick(self, counter: int) -> bool:
-        if self.died_at is None and not self.engine.backend.is_alive:
-            self.died_at = time.monotonic()
-        is_over = self.died_at is not None and time.monotonic() > self.died_at + _LAST_SECONDS
-        return await super().on_tick(counter) or is_over
-
-
-def _ready_message(engine: Engine, settings: Settings, port: int) -> str:
+def ready_message(engine: Engine, settings: Settings, port: int) -> str:
     name, scheme = settings.names[0], "https" if settings.ssl_certfile else "http"
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/v1"
@@ -97,6 +83,10 @@ def _ready_message(engine: Engine, settings: Settings, port: int) -> str:
     )
 
 
+def headless(config: Config) -> None:
+    lend_devices(load_configured(config), config)
+
+
 def serve(config: Config, settings: Settings) -> None:
     """All that can be checked is checked before the model loads."""
     if not (settings.keys or is_loopback(settings.host)):
@@ -113,19 +103,8 @@ def serve(config: Config, settings: Settings) -> None:
     # uvicorn raises the signal again after draining; as an exception, it closes the engine.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _bind(settings.host, settings.port) as listener, Engine.load(config) as engine:
-        server = _Server(
-            uvicorn.Config(
-                create_app(engine, settings, executor, audit),
-                log_level="warning",
-                timeout_graceful_shutdown=settings.drain_seconds,
-                ssl_certfile=settings.ssl_certfile,
-                ssl_keyfile=settings.ssl_keyfile,
-                server_header=False,
-                ws="none",
-            )
-        )
-        server.engine = engine
-        print(_ready_message(engine, settings, listener.getsockname()[1]), flush=True)
+        server = HttpServer(create_app(engine, settings, executor, audit), engine.backend, settings)
+        print(ready_message(engine, settings, listener.getsockname()[1]), flush=True)
         server.run([listener])
     if server.died_at is not None:
         raise EngineStoppedError("the engine died. Its log, above, may have the cause.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
@@ -11,6 +12,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from cachetools import TTLCache
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -36,6 +38,7 @@ from strictcall.server.transport import (
     EventStream,
     json_response,
     merged,
+    off_loop,
     read_json,
     unless_client_leaves,
 )
@@ -69,6 +72,8 @@ class Service:
         self.engine, self.settings, self.metrics = engine, settings, Metrics(engine)
         self._runner, self._audit = Runner(engine, executor), audit
         self._open = 0
+        self.stopping = asyncio.Event()  # ends every open reply with an error
+        self._executed: TTLCache[bytes, None] = TTLCache(100_000, settings.request_seconds + 600)
         self.metrics.open.set_function(lambda: self._open)
         if audit:
             audit.on_failure = self.metrics.audit_failures.inc
@@ -102,15 +107,18 @@ class Service:
             watch = Watch(self.metrics, self._audit, state.id, state.key.name, state.protocol)
             deadline = clock() + self.settings.request_seconds
             with self._slots(1):
-                exchange = await translate(await self._body(request))
+                body = await self._body(request)
+                exchange = await translate(body)
                 ask = exchange.ask
+                if ask.plan.servers:
+                    watch.on_execution = self._guard_against_retry(request, body)
                 conversation, omitted = self._permitted(ask, state.key)
                 if ask.choices > (most := self.settings.max_requests):
                     raise RequestError(f"this server makes at most {most} choices at a time")
                 watch.is_constrained = conversation.constrain
                 with self._slots(ask.choices - 1), self.metrics.duration.time():
-                    prepare = self._runner.prepare(conversation, ask.plan, state.key)
-                    run = await unless_client_leaves(request, prepare)
+                    # Not cancelled if the client leaves: the slot stands for its thread too.
+                    run = await self._runner.prepare(conversation, ask.plan, state.key)
                     _name_omitted(request, [*omitted, *run.omitted])
                     frames = self._frames(exchange, run, watch, deadline)
                     if ask.stream:
@@ -121,9 +129,18 @@ class Service:
 
         return Deferred(act)
 
+    def _guard_against_retry(self, request: Request, body: Any) -> Callable[[], None]:
+        """The official SDKs repeat a request that timed out, and say so."""
+        digest = hashlib.sha256(json.dumps([request.state.key.name, body]).encode()).digest()
+        if request.headers.get("x-stainless-retry-count", "0") != "0" and digest in self._executed:
+            raise RequestError(
+                "an earlier attempt at this request ran tools, so it is not repeated"
+            )
+        return lambda: self._executed.update({digest: None})
+
     async def count_tokens(self, request: Request, translate: Callable[[Any], Ask]) -> int:
         with self._slots(1):
-            ask = await asyncio.to_thread(translate, await self._body(request))
+            ask = await off_loop(translate, await self._body(request))
             self.served(ask.model)
             conversation, omitted = self._permitted(ask, request.state.key)
             _name_omitted(request, omitted)
@@ -149,7 +166,7 @@ class Service:
         ask, renderer, on_finish = exchange
         streams = [watch.over(run.events(n, watch, deadline)) for n in range(ask.choices)]
         try:
-            async with aclosing(merged(streams)) as entries:
+            async with aclosing(merged(streams, self.stopping)) as entries:
                 async for entry in entries:
                     chunks = list(renderer.feed(*entry)) if entry else []
                     if entry and isinstance(entry[1], Finish):

@@ -5,40 +5,44 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from typing import Any
 
 from cachetools import TTLCache
 
-from strictcall.errors import NotFoundError, RequestError, UnknownResponseError
+from strictcall.errors import NotFoundError, RequestError, TooLargeError, UnknownResponseError
 from strictcall.protocols.base import Json
-from strictcall.protocols.openai_responses.response import response_of
-
-
-class Stored(NamedTuple):
-    items: list[Json]  # all that came before its output
-    response: Json
 
 
 class Store:
+    """A response, its history and each output item are kept apart, so that reading one of them
+    costs only its own size."""
+
     def __init__(self, max_bytes: int, seconds: float) -> None:
-        self._caches: defaultdict[str, TTLCache[str, str]] = defaultdict(
+        self._max_bytes = max_bytes
+        self._caches: defaultdict[str, TTLCache[tuple[str, str], str]] = defaultdict(
             lambda: TTLCache(max_bytes, seconds, getsizeof=len)
         )
 
-    def put(self, owner: str, items: Sequence[Json], response: Json) -> None:
-        with suppress(ValueError):  # larger than the whole store
-            self._caches[owner][response["id"]] = json.dumps([items, response])
+    def put(self, owner: str, before: Sequence[Json], response: Json) -> bool:
+        """False if it is larger than the whole store."""
+        parts: dict[tuple[str, str], Any] = {("item", one["id"]): one for one in response["output"]}
+        parts["response", response["id"]] = response
+        parts["history", response["id"]] = [*before, *response["output"]]
+        texts = {key: json.dumps(part) for key, part in parts.items()}
+        if fits := sum(map(len, texts.values())) <= self._max_bytes:
+            self._caches[owner].update(texts)
+        return fits
 
-    def get(self, owner: str, response_id: str) -> Stored:
-        if (text := self._caches[owner].get(response_id)) is None:
+    def get(self, owner: str, response_id: str, part: str = "response") -> Any:
+        if (text := self._caches[owner].get((part, response_id))) is None:
             reason = "it was not stored, has expired, or is another key's"
-            raise NotFoundError(f"no response has the id '{response_id}': {reason}")
-        return Stored(*json.loads(text))
+            raise NotFoundError(f"no response has the id '{response_id[:200]}': {reason}")
+        return json.loads(text)
 
     def delete(self, owner: str, response_id: str) -> None:
-        self.get(owner, response_id)
-        del self._caches[owner][response_id]
+        items = [("item", item["id"]) for item in self.get(owner, response_id)["output"]]
+        for key in [*items, ("response", response_id), ("history", response_id)]:
+            self._caches[owner].pop(key, None)
 
     def expire(self) -> None:
         """Otherwise an idle key's responses would stay in memory past their time."""
@@ -47,24 +51,19 @@ class Store:
 
     def history(self, owner: str, previous_id: str | None) -> list[Json]:
         try:
-            stored = self.get(owner, previous_id) if previous_id else None
+            return list(self.get(owner, previous_id, "history")) if previous_id else []
         except NotFoundError as error:
             raise UnknownResponseError(str(error), "previous_response_id") from None
-        return [*stored.items, *stored.response["output"]] if stored else []
 
-    def resolved(self, owner: str, items: Sequence[Json]) -> list[Json]:
-        """With each reference replaced by the output item that it names."""
-        outputs: dict[str, Json] = {}
-
-        def resolve(index: int, item: Json) -> Json:
-            if item.get("type") != "item_reference" and item.keys() != {"id"}:
-                return item
-            if (wanted := str(item.get("id"))) not in outputs:
-                with suppress(NotFoundError):
-                    found = self.get(owner, response_of(wanted)).response["output"]
-                    outputs.update((one["id"], one) for one in found)
-            if wanted not in outputs:
-                raise RequestError(f"no stored item has the id '{wanted}'", f"input[{index}].id")
-            return outputs[wanted]
-
-        return [resolve(index, item) for index, item in enumerate(items)]
+    def resolved(self, owner: str, items: Sequence[Json], room: int) -> list[Json]:
+        """With each reference replaced by the output item that it names, up to `room` bytes."""
+        found = list(items)
+        for index, item in enumerate(items):
+            if item.get("type") == "item_reference" or item.keys() == {"id"}:
+                if (text := self._caches[owner].get(("item", str(item.get("id"))))) is None:
+                    field = f"input[{index}].id"
+                    raise RequestError(f"{field} is the id of no stored item", field)
+                if (room := room - len(text)) < 0:
+                    raise TooLargeError("with its referenced items, the request is too large")
+                found[index] = json.loads(text)
+        return found

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Coroutine, Sequence
+import re
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from contextlib import aclosing, suppress
+from itertools import islice
 from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from strictcall.errors import RequestError, SlowRequestError, TooLargeError
+from strictcall.errors import EngineStoppedError, RequestError, SlowRequestError, TooLargeError
 
 BODY_SECONDS = 120.0
 KEEP_ALIVE_SECONDS = 5.0
+# A body of tiny values would take a hundred times its size to parse and check.
+MAX_PIECES = 1_000_000
+_PIECE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[,\[{]', re.DOTALL)
 
 T = TypeVar("T")
 
@@ -36,10 +41,19 @@ async def read_json(request: Request, limit: int) -> Any:
         raise SlowRequestError(f"the body did not arrive within {BODY_SECONDS:g} seconds") from None
     if size > limit:
         raise TooLargeError(f"the request body is past the limit of {limit} bytes")
+    if len(body) > MAX_PIECES and next(islice(_PIECE.finditer(body), MAX_PIECES, None), None):
+        raise TooLargeError(f"the request body has more than {MAX_PIECES // 2} JSON values")
     try:
         return json.loads(body, parse_constant=_refuse_constant)
     except ValueError as error:
         raise RequestError(f"the request body is not valid JSON: {error}") from None
+    except RecursionError:
+        raise RequestError("the request body nests too deeply") from None
+
+
+async def off_loop(translate: Callable[..., T], *arguments: Any) -> T:
+    try:
+        return await asyncio.to_thread(translate, *arguments)
     except RecursionError:
         raise RequestError("the request body nests too deeply") from None
 
@@ -65,7 +79,9 @@ async def unless_client_leaves(request: Request, work: Coroutine[Any, Any, T]) -
         watcher.cancel()
 
 
-async def merged(streams: Sequence[AsyncGenerator[T]]) -> AsyncGenerator[tuple[int, T] | None]:
+async def merged(
+    streams: Sequence[AsyncGenerator[T]], stopping: asyncio.Event
+) -> AsyncGenerator[tuple[int, T] | None]:
     """Each stream's items with its index, and None whenever all have been silent for a while."""
     # Unbounded, so that a slow client never holds the model up. `max_tokens` bounds it.
     queue: asyncio.Queue[tuple[int, T] | asyncio.Task[None]] = asyncio.Queue()
@@ -75,11 +91,15 @@ async def merged(streams: Sequence[AsyncGenerator[T]]) -> AsyncGenerator[tuple[i
             async for item in items:
                 queue.put_nowait((index, item))
 
-    tasks = {asyncio.create_task(pump(index)) for index in range(len(streams))}
+    async def stop() -> None:
+        await stopping.wait()
+        raise EngineStoppedError("the server shut down before the reply was complete")
+
+    tasks = {*map(asyncio.create_task, [stop(), *map(pump, range(len(streams)))])}
     for task in tasks:
         task.add_done_callback(queue.put_nowait)
     try:
-        while tasks:
+        while len(tasks) > 1:
             try:
                 async with asyncio.timeout(KEEP_ALIVE_SECONDS):
                     entry = await queue.get()

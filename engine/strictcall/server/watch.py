@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from strictcall.conversation import Begin, Finish, ToolCall
+from strictcall.conversation import ArgumentsDelta, Begin, CallBegin, Finish, ToolCall
 from strictcall.errors import OverloadedError
-from strictcall.loop.plan import ApprovalRequest, LoopEvent, Pause, Search, ToolsListed
+from strictcall.loop.plan import ApprovalRequest, LoopEvent, Pause, Search
 from strictcall.server.audit import AuditLog
 from strictcall.server.metrics import Metrics
 
@@ -24,10 +24,11 @@ class Watch:
     start: float = field(default_factory=time.monotonic)
     is_constrained: bool = True
     has_executed: bool = False
+    on_execution: Callable[[], None] = lambda: None
 
     async def over(self, source: AsyncGenerator[LoopEvent]) -> AsyncGenerator[LoopEvent]:
         """A call is recorded before it leaves."""
-        is_queued = True
+        is_queued, begun, pieces = True, None, list[str]()
         self.metrics.queued.inc()
         try:
             async with aclosing(source):
@@ -38,13 +39,18 @@ class Watch:
                         self.metrics.first_token.observe(time.monotonic() - self.start)
                     if is_queued and isinstance(event, Finish) and not self.has_executed:
                         raise OverloadedError("the request's time ran out while it was queued")
-                    if not isinstance(event, ToolsListed):
-                        self._note(event)
+                    if isinstance(event, CallBegin | ToolCall):
+                        begun, pieces = event if isinstance(event, CallBegin) else None, []
+                    pieces += [event.text] if isinstance(event, ArgumentsDelta) else []
+                    self._note(event, is_streaming_a_call=begun is not None)
                     yield event
         finally:
+            if begun:  # part of it has left
+                call = ToolCall(begun.id, begun.name, "".join(pieces))
+                self._record(call, "cut", time.monotonic() - self.start, has_happened=True)
             self.metrics.queued.dec(is_queued)
 
-    def _note(self, event: LoopEvent) -> None:
+    def _note(self, event: LoopEvent, is_streaming_a_call: bool) -> None:
         seconds = time.monotonic() - self.start
         if isinstance(event, ToolCall):
             self._record(event, "valid" if self.is_constrained else "unconstrained", seconds)
@@ -54,13 +60,14 @@ class Watch:
             self._record(event.call, "search", seconds)
         elif isinstance(event, Finish | Pause):
             self.metrics.count(event.usage)
-            if isinstance(event, Finish) and event.has_cut_call:
+            if isinstance(event, Finish) and event.has_cut_call and not is_streaming_a_call:
                 self.metrics.calls.labels("cut").inc()
 
     def before_execution(self) -> None:
         if self.audit:
             self.audit.settle()
         self.has_executed = True
+        self.on_execution()
 
     def executed(self, call: ToolCall, status: str, seconds: float) -> None:
         self.metrics.execution.observe(seconds)

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from queue import LifoQueue
+from queue import Empty, LifoQueue
 from threading import Lock
 from typing import Literal
 
@@ -34,6 +34,10 @@ _ENTRY_BYTES = 1000
 
 # What a text is: the JSON of a tool's parameters or of an answer, or a free-form input's grammar.
 Kind = Literal["tool", "eager tool", "answer", "regex", "lark"]
+
+
+class CompilerBusyError(Exception):
+    """No process came free in time."""
 
 
 class _Process:
@@ -92,23 +96,37 @@ class Compiler:
             atexit.register(process.stop)
 
     def compile(self, text: str, kind: Kind) -> Schema:
-        """Raises `SchemaError`."""
+        """Raises `SchemaError` or `CompilerBusyError`."""
         key = hashlib.sha256(text.encode(errors="surrogatepass")).digest(), kind
+        if (result := self._cached(key)) is None:
+            try:
+                process = self._idle.get(timeout=2 * MAX_SECONDS)
+            except Empty:
+                raise CompilerBusyError from None
+            try:
+                # Many clients may bring the same new tools at once.
+                result = self._cached(key) or self._compile(process, key, text, kind)
+            finally:
+                self._idle.put(process)
+        if isinstance(result, SchemaError):
+            raise SchemaError(*result.args)  # a copy, since raising grows an error's traceback
+        return result
+
+    def _cached(self, key: object) -> Schema | SchemaError | None:
         with self._lock:
             result = self._cache.get(key)
             self.hits += result is not None
-        if result is None:
-            process, start = self._idle.get(), time.monotonic()
-            try:
-                result = process.compile(text, kind, self._seconds)
-            finally:
-                self._idle.put(process)
-            with self._lock:
-                self.compiles += 1
-                self.compile_seconds += time.monotonic() - start
-                self._cache[key] = result
-        if isinstance(result, SchemaError):
-            raise SchemaError(*result.args)  # a copy, since raising grows an error's traceback
+            return result
+
+    def _compile(
+        self, process: _Process, key: object, text: str, kind: Kind
+    ) -> Schema | SchemaError:
+        start = time.monotonic()
+        result = process.compile(text, kind, self._seconds)
+        with self._lock:
+            self.compiles += 1
+            self.compile_seconds += time.monotonic() - start
+            self._cache[key] = result
         return result
 
 

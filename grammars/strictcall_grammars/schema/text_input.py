@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -12,14 +13,17 @@ from strictcall_grammars.schema.nodes import Object, String, Value
 from strictcall_grammars.strings.automaton import Automaton
 from strictcall_grammars.strings.patterns import automaton_of
 from strictcall_grammars.strings.rules import Rules, automaton_of_rules
-from strictcall_grammars.strings.syntax import PatternError, parse
+from strictcall_grammars.strings.syntax import PatternError, characters, parse
 
 INPUT = "input"
 
 # Lark's own is lazy, so that it ends at a quote only in a lexer.
 _QUOTED = r'%override ESCAPED_STRING: /"(?:[^"\\\n]|\\[^\n])*"/'
-_PIECE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?P<\w+>|\(\?|[*+?}]\?|.", re.DOTALL)
+_ESCAPE = r"\\(?:[pPxu]\{[^}]*\}|x\w\w|u\w{4}|U\w{8}|.)"
+_PIECE = re.compile(rf"{_ESCAPE}|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?P<\w+>|\(\?|[*+?}}]\?|.", re.DOTALL)
 _RESPELLED = {r"\A": "^", r"\z": "$", r"\Z": "$", ".": r"[^\n]"}
+# In these dialects, unlike in ECMA-262, they are not only ASCII.
+_MEMBERS = {r"\d": r"\p{Nd}", r"\D": r"\P{Nd}", r"\w": r"\p{L}\p{N}_"}
 
 
 def arguments_schema(**keywords: Any) -> dict[str, Any]:
@@ -71,17 +75,39 @@ def _under_flags(piece: str, flags: str) -> str:
         raise PatternError(f"has the flag '{min(unknown)}', which can't be enforced")
     if piece == "." and "s" in flags:
         return r"[\s\S]"
-    if "i" in flags and piece.isalpha() and len(piece.swapcase()) == 1:
-        return f"[{piece}{piece.swapcase()}]"
-    if "i" in flags and piece[0] == "[":
-        spans = re.findall(
-            r"\\[pPxu]\{[^}]*\}|\\[xu]\w+|\\.|([a-z]-[a-z]|[A-Z]-[A-Z]|[a-zA-Z])", piece
+    if (
+        piece in _RESPELLED
+        or not (piece[0] in "[\\" or piece.isalpha())
+        or piece in ("[", r"\b", r"\B")
+    ):
+        return _RESPELLED.get(piece, piece)
+    piece = r"[^\w]" if piece == r"\W" else piece
+    negation, members = ("^", piece[2:-1]) if piece[:2] == "[^" else ("", piece)
+    members = members[1:-1] if members[:1] == "[" and not negation else members
+    members = re.sub(rf"^\]|{_ESCAPE}", _member, members)
+    if "i" in flags:
+        ranges = characters(f"[{members}]")
+        cased = (c for c in _cased() if any(low <= ord(c) <= high for low, high in ranges))
+        others = {other for c in cased for other in (c.lower(), c.upper()) if len(other) == 1}
+        members = (
+            members.removesuffix("-") + "\\-" * members.endswith("-")
+            if members[-2:] != r"\-"
+            else members
         )
-        other = "".join(spans).swapcase()
-        return (
-            f"{piece[:-2]}{other}-]" if re.search(r"[^\\]-\]$", piece) else f"{piece[:-1]}{other}]"
-        )
-    return _RESPELLED.get(piece, piece)
+        members += "".join(sorted(others))
+    return f"[{negation}{members}]"
+
+
+def _member(match: re.Match[str]) -> str:
+    text = match[0]
+    if text[:2] == r"\U" or text[:3] == r"\x{":
+        return rf"\u{{{text[2:].strip('{}')}}}"
+    return r"\]" if text == "]" else _MEMBERS.get(text, text)
+
+
+@cache
+def _cased() -> list[str]:
+    return [c for c in map(chr, range(0x20000)) if c.lower() != c.upper()]
 
 
 def _terminal(name: str, regex: str) -> Automaton:

@@ -65,6 +65,16 @@ class SearchResult(Wire):
     content: Found
 
 
+class ChangedTool(Wire):
+    type: Literal["tool_reference", "tool_definition"]
+    name: str = ""
+    definition: Json = {}
+
+
+class ToolChange(Wire):
+    tool: ChangedTool
+
+
 class Source(Wire):
     type: str = ""
     data: str = ""
@@ -110,6 +120,8 @@ class BlockReader:
     def __init__(self) -> None:
         self._history = History()
         self.omitted: list[str] = []
+        self.defined: dict[str, Json] = {}  # tools that the history adds
+        self.removed: set[str] = set()
 
     def read(self, system: Sequence[Json], turns: Sequence[Turn]) -> list[Message]:
         parts = [
@@ -120,14 +132,34 @@ class BlockReader:
             self._history.system(parts)
         for index, turn in enumerate(turns):
             at = f"messages[{index}].content"
+            self.omitted += [f"messages.{name}" for name in turn.unknown()]
             if turn.role == "system":
-                self._history.system(_all_parts(turn.content, at))
+                self._read_system(turn.content, at)
             elif turn.role == "user":
                 self._read_user(turn.content, at)
             else:
                 for placed in _placed(turn.content, at):
                     self._read_assistant(*placed)
         return self._history.messages()
+
+    def _read_system(self, blocks: Sequence[Json], at: str) -> None:
+        parts, added = list[str | Media](), []
+        for kind, block, place in _placed(blocks, at):
+            if kind not in ("tool_addition", "tool_removal"):
+                parts += _parts(kind, block, place)
+                continue
+            tool = parsed(ToolChange, block, place).tool
+            name = str(tool.definition.get("name")) if tool.definition else tool.name
+            if tool.definition:
+                self.defined[name] = tool.definition
+            if kind == "tool_removal":
+                self.removed.add(name)
+                parts.append(f"The tool {name} is no longer available.")
+            else:
+                self.removed.discard(name)
+                added.append(name)
+        parts += [search_result(added)] if added else []
+        self._history.system(parts, added)
 
     def _read_user(self, blocks: Sequence[Json], at: str) -> None:
         parts, has_results = list[str | Media](), False
@@ -138,7 +170,7 @@ class BlockReader:
             else:
                 parts += _parts(kind, block, place)
         if parts or not has_results:
-            self._history.user(parts, has_results)
+            self._history.user(parts)
 
     def _read_result(self, block: Json, at: str) -> None:
         result = parsed(Result, block, at)
@@ -151,6 +183,8 @@ class BlockReader:
         is_search = kind == "server_tool_use" and str(block.get("name")).startswith(SEARCH)
         if kind == "text":
             history.assistant(_parts(kind, block, at))
+        elif kind == "compaction":
+            history.assistant([as_text(block.get("content"))])
         elif kind == "thinking":
             thought = parsed(Thinking, block, at)
             history.assistant(reasoning=thought.thinking or unsealed(thought.signature))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import Field
@@ -125,7 +126,11 @@ class MessagesRequest(Wire):
         if messages and messages[-1].role == "assistant" and not is_count:
             reason = "the last message is the assistant's, and prefilling is not supported"
             raise RequestError(reason, "messages")
-        tools, toolsets, hosted = self._tools()
+        entries = [tool for tool in self.tools if str(tool.get("name")) not in reader.defined]
+        entries += reader.defined.values()
+        tools, toolsets, hosted = self._tools(
+            e for e in entries if str(e.get("name")) not in reader.removed
+        )
         allowances = {server.name: server.tool_configuration for server in self.mcp_servers}
         servers = [
             _server_choice(label, allowances.get(label, Allowance()), toolsets.get(label))
@@ -152,18 +157,20 @@ class MessagesRequest(Wire):
             template_options=self.chat_template_kwargs,
             constrain=self.constrain,
             thinking=thinks,
-            reasoning_effort=self.output_config.effort if thinks else None,
+            reasoning_effort=None if thinks is False else self.output_config.effort,
             reasoning_budget=budget,
             cache_salt=self.cache_salt,
         )
-        omitted += [*hosted, *reader.omitted]
+        omitted += [*hosted, *reader.omitted, *self.output_config.unknown()]
         return Ask(conversation, self.model, self.stream, plan=plan, omitted=omitted)
 
-    def _tools(self) -> tuple[list[Tool], dict[str, Toolset], list[str]]:
+    def _tools(self, entries: Iterable[Json]) -> tuple[list[Tool], dict[str, Toolset], list[str]]:
         tools, toolsets, hosted = [], {}, []
-        for index, entry in enumerate(self.tools):
+        for index, entry in enumerate(entries):
             kind, at = str(entry.get("type") or "custom"), f"tools[{index}]"
-            if kind == "custom":
+            if "direct" not in as_text(entry.get("allowed_callers", "direct")):
+                hosted.append(str(entry.get("name")))  # only hosted code may call it
+            elif kind == "custom":
                 tools.append(self._tool(parsed(Function, entry, at)))
             elif kind == "mcp_toolset":
                 toolset = parsed(Toolset, entry, at)

@@ -67,10 +67,10 @@ class MessagesRenderer(NamedEvents):
         return self.frame(error_body(error))
 
     def feed(self, choice: int, event: LoopEvent) -> Iterator[Json]:
+        if isinstance(event, Begin | Finish) and "usage" not in self._head:
+            self._head["usage"] = _usage(event.usage)
+            yield {"type": "message_start", "message": self.whole()}
         match event:
-            case Begin():
-                self._head["usage"] = _usage(event.usage)
-                yield {"type": "message_start", "message": self.whole()}
             case ReasoningDelta() if self._request.thinking:  # else the first block must be text
                 yield from self._start("thinking", thinking="", signature="")
                 self._pieces.append(event.text)

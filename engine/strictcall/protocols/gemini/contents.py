@@ -75,6 +75,7 @@ class ContentReader:
         self._history = History(joint="")  # clients keep a stream's chunks as they came
         self._unanswered: dict[str, str] = {}  # each id's name
         self._streamed: dict[str, str] = {}  # the same, of calls whose arguments came in pieces
+        self._has_thoughts = False
 
     def read(self, system: Content | None, contents: Sequence[Content]) -> list[Message]:
         if system and system.parts:
@@ -85,6 +86,7 @@ class ContentReader:
             if content.role in ("model", "assistant"):
                 if not is_models_turn:
                     self._unanswered.clear()
+                    self._has_thoughts = False
                 self._read_model(content.parts, at)
             elif content.role == "system":
                 self._history.system(_content(content.parts, at))
@@ -96,11 +98,16 @@ class ContentReader:
     def _read_model(self, parts: Sequence[Part], at: str) -> None:
         for index, part in enumerate(parts):
             place = f"{at}.parts[{index}]"
-            self._history.assistant(reasoning=unsealed(part.thought_signature))
+            # A client sends back the thoughts, or their signature, or both.
+            signed = "" if self._has_thoughts else unsealed(part.thought_signature)
+            self._history.assistant(reasoning=signed)
+            self._has_thoughts = self._has_thoughts or bool(part.thought and part.text)
             if (call := part.function_call) and call.will_continue:
                 self._streamed.setdefault(call.id, call.name)
             elif call:
                 call_id, name = call.id or place, call.name or self._streamed.get(call.id, "")
+                if not name:
+                    raise RequestError(f"{place}.functionCall.name is required", place)
                 self._unanswered[call_id] = name
                 self._history.assistant(calls=[ToolCall(call_id, name, as_text(call.args))])
             elif part.thought:
@@ -121,4 +128,4 @@ class ContentReader:
             text, is_error = _result(result.response)
             self._history.result(call_id, [text, *_content(result.parts, place)], place, is_error)
         if (rest := _content(parts, at)) or not results:
-            self._history.user(rest, is_beside_results=bool(results))
+            self._history.user(rest)

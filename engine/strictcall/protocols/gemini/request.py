@@ -102,7 +102,7 @@ class GenerateRequest(Proto):
 
     def translate(self, model: str, stream: bool) -> Ask:
         config, calling = self.generation_config, self.tool_config.function_calling_config
-        omitted = self.unknown(_HARMLESS, _REFUSED) + config.unknown()
+        omitted = self.unknown(_HARMLESS, _REFUSED) + config.unknown() + self.tool_config.unknown()
         hosted = [name for entry in self.tools for name in entry.model_extra or ()]
         tools = [
             Tool(

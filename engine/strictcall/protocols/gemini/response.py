@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import secrets
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import groupby
@@ -54,7 +55,7 @@ class _Candidate:
     held: list[str] = field(
         default_factory=list
     )  # an enum's text, which has yet to lose its quotes
-    unshown: list[str] = field(default_factory=list)  # thoughts
+    unsigned: list[str] = field(default_factory=list)  # thoughts
     streamed: tuple[str, LeafStream] | None = None
     finish: Finish | None = None
 
@@ -79,7 +80,9 @@ class GenerateRenderer(Renderer):
         return "" if self._is_sse else "]"
 
     def failure(self, error: StrictcallError) -> str:
-        return self.frame(error_body(error)) + self.ending()
+        # Google's JavaScript SDK sees an error only as bare JSON.
+        body = error_body(error)
+        return f"{json.dumps(body)}\n" if self._is_sse else self.frame(body) + self.ending()
 
     def whole(self) -> Json:
         return self._body(
@@ -97,10 +100,10 @@ class GenerateRenderer(Renderer):
 
     def _parts(self, candidate: _Candidate, event: LoopEvent) -> Iterator[Json]:
         match event:
-            case ReasoningDelta() if self._config.thinking_config.include_thoughts:
-                yield {"text": event.text, "thought": True}
             case ReasoningDelta():
-                candidate.unshown.append(event.text)
+                candidate.unsigned.append(event.text)
+                if self._config.thinking_config.include_thoughts:
+                    yield {"text": event.text, "thought": True}
             case TextDelta() if self._config.response_mime_type == "text/x.enum":
                 candidate.held.append(event.text)
             case TextDelta():
@@ -115,8 +118,8 @@ class GenerateRenderer(Renderer):
                 if candidate.streamed:
                     yield from _partial(event.id, candidate.streamed[1].finish())
                     del call["name"]  # which would start another call
-                thoughts, candidate.unshown, candidate.streamed = (
-                    "".join(candidate.unshown),
+                thoughts, candidate.unsigned, candidate.streamed = (
+                    "".join(candidate.unsigned),
                     [],
                     None,
                 )
@@ -124,7 +127,9 @@ class GenerateRenderer(Renderer):
                 yield {"functionCall": call} | signature
             case Finish() if candidate.held and event.reason != "length":
                 text = "".join(candidate.held)
-                yield {"text": as_text(json.loads(text)) if text.endswith('"') else text}
+                with suppress(ValueError):  # without masks, it may be any text
+                    text = as_text(json.loads(text))
+                yield {"text": text}
 
     def _candidate(self, index: int, parts: list[Json]) -> Json:
         candidate = {"index": index, "content": {"role": "model", "parts": parts or [{"text": ""}]}}

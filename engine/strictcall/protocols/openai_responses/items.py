@@ -14,7 +14,8 @@ from strictcall.protocols.openai_responses.tools import Toolbox, full_name
 from strictcall.protocols.wire import Wire, as_text, parsed, unsealed
 from strictcall_grammars.schema.text_input import INPUT
 
-_NOT_APPROVED = "The user did not approve this call, so it did not run."
+_DENIED = "The user did not approve this call, so it did not run."
+_UNANSWERED = "The conversation holds neither an approval nor a result for this call."
 
 
 class Part(Wire):
@@ -113,7 +114,7 @@ class ItemReader:
             if answer and answer.approve:
                 self.approved.append(call)
             else:
-                text = f"{_NOT_APPROVED} {answer.reason if answer else ''}".strip()
+                text = f"{_DENIED} {answer.reason}".strip() if answer else _UNANSWERED
                 self._history.result(call.id, [text], "input", is_error=True)
         return self._history.messages()
 
@@ -156,6 +157,11 @@ class ItemReader:
                 self._answers[answer.approval_request_id] = answer
             case "mcp_call":
                 self._read_execution(parsed(McpCall, item, at), at)
+            case "configuration_update" if item.get("tools") or item.get("text"):
+                advice = "Give the request's own 'tools' and 'text' instead."
+                raise RequestError(
+                    f"{at} changes tools or the format, which is unsupported. {advice}", at
+                )
             case "mcp_list_tools":
                 pass  # each request lists them afresh
             case other:

@@ -98,6 +98,7 @@ class ResponsesRequest(Wire):
     def translate(self, earlier: Sequence[Json]) -> tuple[Ask, Toolbox]:
         """`earlier` are the items up to the end of the previous response."""
         omitted = self.unknown(_HARMLESS, _REFUSED) + self.text.unknown()
+        omitted += [f"reasoning.{name}" for name in self.reasoning.unknown()]
         omitted += ["truncation"] if self.truncation == "auto" else []
         toolbox = Toolbox(self.eager_input_streaming and self.stream)
         toolbox.add(self.tools, "tools")

@@ -44,11 +44,6 @@ _GROWING = {
 }
 
 
-def response_of(item_id: str) -> str:
-    """The id of the response that an item of ours is from."""
-    return f"resp_{item_id.partition('_')[2].partition('_')[0]}"
-
-
 class ResponsesRenderer(NamedEvents):
     def __init__(self, request: ResponsesRequest, toolbox: Toolbox, model: str) -> None:
         self._request, self._declared, self._key = request, toolbox.declared, secrets.token_hex(16)
@@ -69,6 +64,7 @@ class ResponsesRenderer(NamedEvents):
             **echoed,
         }
         self._output: list[Json] = []
+        self._last: Json = {}  # the response in the last event, until that is sent
         self._numbers, self._has_begun = count(), False
         self._open: Json | None = None  # the item that is growing
         self._pieces: list[str] = []
@@ -77,6 +73,9 @@ class ResponsesRenderer(NamedEvents):
 
     def whole(self) -> Json:
         return self._head | {"output": list(self._output)}
+
+    def mark_unstored(self) -> None:
+        self._head["store"] = self._last["store"] = False
 
     def feed(self, choice: int, event: LoopEvent) -> Iterator[Json]:
         yield from self._begin()
@@ -141,7 +140,12 @@ class ResponsesRenderer(NamedEvents):
     def _part(self, item: Json, text: str) -> Json:
         if item["type"] == "reasoning":
             return {"type": "reasoning_text", "text": text}
-        return {"type": "output_text", "text": text, "annotations": [], "logprobs": self._logprobs}
+        return {
+            "type": "output_text",
+            "text": text,
+            "annotations": [],
+            "logprobs": [*self._logprobs],
+        }
 
     def _start(self, kind: str, **fields: Any) -> Iterator[Json]:
         if self._open and self._open["type"] == kind:
@@ -252,7 +256,8 @@ class ResponsesRenderer(NamedEvents):
             self._head["incomplete_details"] = {"reason": "max_output_tokens"}
         else:
             self._head["completed_at"] = int(time.time())
-        yield self._event(status, response=self.whole())
+        self._last = self.whole()
+        yield self._event(status, response=self._last)
 
 
 def _definition(tool: Tool) -> Json:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from strictcall.conversation import InputGrammar, Tool
 from strictcall.errors import RequestError
 from strictcall.loop.plan import SEARCH, ServerChoice, ServerTool, Use
-from strictcall.protocols.wire import Wire, parsed
+from strictcall.protocols.wire import Wire, as_text, parsed
 from strictcall_grammars.schema.text_input import arguments_schema
 
 _DEFAULT_NAMESPACE = "functions"
@@ -100,18 +100,23 @@ class Toolbox:
         self.omitted: list[str] = []
 
     def add(self, entries: Sequence[Any], at: str, may_repeat: bool = False) -> list[str]:
-        """Returns their names. `may_repeat` is for tools that the history brings up again."""
+        """Returns their names. With `may_repeat`, a tool replaces an earlier one of its name."""
         names = []
         for index, entry in enumerate(entries):
             for tool, declared in self._read(entry, f"{at}[{index}]", None):
                 names.append(tool.name)
-                if not (may_repeat and tool.name in self.declared):
+                if may_repeat and tool.name in self.declared:
+                    self.tools = [tool if old.name == tool.name else old for old in self.tools]
+                else:
                     self.tools.append(tool)
-                    self.declared[tool.name] = declared
+                self.declared[tool.name] = declared
         return names
 
     def _read(self, entry: Any, at: str, space: str | None) -> list[tuple[Tool, Declared]]:
         kind = parsed(Typed, entry, at).type
+        if "direct" not in as_text(entry.get("allowed_callers") or "direct"):
+            self.hosted.append(str(entry.get("name") or kind))  # only hosted code may call it
+            return []
         if kind in ("function", "custom"):
             function = parsed(Function, entry, at)
             return [(self._tool(function, kind, space, at), Declared(kind, function.name, space))]

@@ -1,0 +1,62 @@
+"""uvicorn, with what it lacks for a model server."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import time
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+
+from strictcall.backends.base import Backend
+from strictcall.server.settings import Settings
+
+HEADER_SECONDS = 30.0
+_LAST_SECONDS = 2  # for which a server that must stop still answers, with errors
+_TICKS_A_SECOND = 10
+
+
+class HttpServer(uvicorn.Server):
+    """Stops when the engine has died, so that a supervisor can start it again."""
+
+    def __init__(self, app: FastAPI, backend: Backend, settings: Settings) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                log_level="warning",
+                timeout_graceful_shutdown=settings.drain_seconds + _LAST_SECONDS,
+                ssl_certfile=settings.ssl_certfile,
+                ssl_keyfile=settings.ssl_keyfile,
+                server_header=False,
+                ws="none",
+            )
+        )
+        self._backend, self._drain_seconds = backend, settings.drain_seconds
+        self._stopping: asyncio.Event = app.state.stopping
+        self._idle_since: dict[tuple[Any, Any], float] = {}
+        self.died_at: float | None = None
+
+    async def on_tick(self, counter: int) -> bool:
+        now = time.monotonic()
+        if self.died_at is None and not self._backend.is_alive:
+            self.died_at = now
+        if counter % _TICKS_A_SECOND == 0:
+            self._close_silent_connections(now)
+        is_over = self.died_at is not None and now > self.died_at + _LAST_SECONDS
+        return await super().on_tick(counter) or is_over
+
+    def _close_silent_connections(self, now: float) -> None:
+        """uvicorn would wait for ever for a request's headers, and no key has been shown yet."""
+        connections: set[Any] = self.server_state.connections
+        idle = [(c, c.cycle) for c in connections if c.cycle is None or c.cycle.response_complete]
+        self._idle_since = {one: self._idle_since.get(one, now) for one in idle}
+        for (connection, _), since in self._idle_since.items():
+            if now - since > HEADER_SECONDS:
+                connection.transport.abort()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        drain = self._drain_seconds if self.died_at is None else 0
+        asyncio.get_running_loop().call_later(drain, self._stopping.set)
+        await super().shutdown(sockets)
