@@ -31,7 +31,7 @@ class EagerCalls:
         self._is_open, self._members = False, 0
         self._sent = 0  # bytes of the reply
         self._begun: Mark | None = None  # the string whose opening quote has left
-        self._decoder = codecs.getincrementaldecoder("utf-8")()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._tags: deque[tuple[int, int]] = deque()  # tokens to which a misstep could go back
 
     def note(self, token: bytes, at: int) -> None:
@@ -55,7 +55,7 @@ class EagerCalls:
     def _text(self, mark: Mark, reply: bytearray, end: int, is_whole: bool) -> str:
         if mark.kind is Kind.KEY and is_whole:
             self._members += 1
-            key = json.dumps(reply[mark.at : end].decode(), ensure_ascii=False)
+            key = json.dumps(reply[mark.at : end].decode(errors="replace"), ensure_ascii=False)
             return f"{'{' if self._members == 1 else ', '}{key}: "
         if mark.kind is Kind.ARGUMENTS:
             return self._new(mark, reply, end - (reply[end - 1 : end] == b"}"))
@@ -67,7 +67,8 @@ class EagerCalls:
         if mark.kind is not Kind.STRING:
             return ""
         if not is_whole:
-            end = min([end, *(start for start, stop in self._tags if stop > mark.at)])
+            # With the line break that may frame a closing tag.
+            end = min([end, *(start - 1 for start, stop in self._tags if stop > mark.at)])
         text = json.dumps(self._new(mark, reply, end), ensure_ascii=False)[1:-1] + '"' * is_whole
         is_first = self._begun is None or self._begun.at != mark.at
         self._begun = mark

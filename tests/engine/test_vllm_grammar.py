@@ -25,7 +25,7 @@ def test_a_failed_constraint_fails_only_its_own_next_token(qwen, grammar):
     bitmask = xgrammar.allocate_token_bitmask(2, qwen.vocabulary.size).zero_()
     grammar.fill_bitmask(bitmask, 1)
     assert (bitmask[0].any(), bitmask[1].all()) == (False, True)
-    assert (grammar.validate_tokens([opener]), grammar.propose(8)) == ([], [])
+    assert (grammar.validate_tokens([opener]), grammar.propose(8, 0)) == ([], [])
     assert not grammar.accept_tokens("request", [opener])
 
 

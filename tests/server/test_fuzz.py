@@ -3,10 +3,11 @@
 import json
 import os
 import random
+from itertools import chain, takewhile
 
 import pytest
 
-from strictcall_grammars.parser import Call, Parser
+from strictcall_grammars.parser import Call, Forbidden, Parser
 from strictcall_grammars.turn import Reasoning
 from tests.support.families import model_of
 from tests.support.live import live
@@ -233,8 +234,10 @@ def test_the_parser_takes_any_tokens(name, is_loose):
             )
             tokens[at : at + draw.randint(0, 1)] = draw.choices(pool, k=draw.randint(0, 2))
         parser = Parser(turn, model.vocabulary, draw.choice(list(Reasoning)), is_loose)
-        pieces = [piece for token in tokens for piece in parser.feed(token)]
-        for piece in [*pieces, *parser.finish(is_cut=draw.random() < 0.3)]:
-            if isinstance(piece, Call):
+        fed = (piece for token in tokens for piece in parser.feed(token))
+        finished = (piece for is_cut in [draw.random() < 0.3] for piece in parser.finish(is_cut=is_cut))
+        for piece in takewhile(lambda piece: piece != Forbidden(), chain(fed, finished)):
+            # Under masks, it is the validator that would refuse such a call.
+            if isinstance(piece, Call) and (is_loose or tokens == sound):
                 calls.append(json.loads(piece.arguments))
     assert {"text": 'a"\n北'} in calls

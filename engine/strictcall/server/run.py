@@ -98,8 +98,8 @@ def serve(config: Config, settings: Settings) -> None:
     executor = Executor(read_config(settings.mcp_config) if settings.mcp_config else None)
     audit = AuditLog(settings.audit_log) if settings.audit_log else None
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.getLogger("strictcall").handlers = [handler]
+    handler.setLevel(logging.WARNING)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
     # uvicorn raises the signal again after draining; as an exception, it closes the engine.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _bind(settings.host, settings.port) as listener, Engine.load(config) as engine:

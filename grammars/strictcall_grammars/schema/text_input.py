@@ -21,6 +21,7 @@ INPUT = "input"
 _QUOTED = r'%override ESCAPED_STRING: /"(?:[^"\\\n]|\\[^\n])*"/'
 _ESCAPE = r"\\(?:[pPxu]\{[^}]*\}|x\w\w|u\w{4}|U\w{8}|.)"
 _PIECE = re.compile(rf"{_ESCAPE}|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?P<\w+>|\(\?|[*+?}}]\?|.", re.DOTALL)
+_SET = re.compile(r"\[.+|\\[^bB1-9k].*", re.DOTALL)
 _RESPELLED = {r"\A": "^", r"\z": "$", r"\Z": "$", ".": r"[^\n]"}
 # In these dialects, unlike in ECMA-262, they are not only ASCII.
 _MEMBERS = {r"\d": r"\p{Nd}", r"\D": r"\P{Nd}", r"\w": r"\p{L}\p{N}_"}
@@ -75,34 +76,24 @@ def _under_flags(piece: str, flags: str) -> str:
         raise PatternError(f"has the flag '{min(unknown)}', which can't be enforced")
     if piece == "." and "s" in flags:
         return r"[\s\S]"
-    if (
-        piece in _RESPELLED
-        or not (piece[0] in "[\\" or piece.isalpha())
-        or piece in ("[", r"\b", r"\B")
-    ):
+    is_set = _SET.fullmatch(piece) or ("i" in flags and piece.isalpha())
+    if piece in _RESPELLED or not is_set:
         return _RESPELLED.get(piece, piece)
-    piece = r"[^\w]" if piece == r"\W" else piece
-    negation, members = ("^", piece[2:-1]) if piece[:2] == "[^" else ("", piece)
-    members = members[1:-1] if members[:1] == "[" and not negation else members
-    members = re.sub(rf"^\]|{_ESCAPE}", _member, members)
+    piece = r"[^\w]" if piece == r"\W" else piece if piece[0] == "[" else f"[{piece}]"
+    opener = "[^" if piece[1] == "^" else "["
+    members = re.sub(rf"^\]|{_ESCAPE}|-$", _member, piece[len(opener) : -1])
     if "i" in flags:
         ranges = characters(f"[{members}]")
         cased = (c for c in _cased() if any(low <= ord(c) <= high for low, high in ranges))
-        others = {other for c in cased for other in (c.lower(), c.upper()) if len(other) == 1}
-        members = (
-            members.removesuffix("-") + "\\-" * members.endswith("-")
-            if members[-2:] != r"\-"
-            else members
-        )
-        members += "".join(sorted(others))
-    return f"[{negation}{members}]"
+        members += "".join(other for c in cased if len(other := c.swapcase()) == 1)
+    return f"{opener}{members}]"
 
 
 def _member(match: re.Match[str]) -> str:
     text = match[0]
     if text[:2] == r"\U" or text[:3] == r"\x{":
         return rf"\u{{{text[2:].strip('{}')}}}"
-    return r"\]" if text == "]" else _MEMBERS.get(text, text)
+    return f"\\{text}" if text in "]-" else _MEMBERS.get(text, text)
 
 
 @cache
