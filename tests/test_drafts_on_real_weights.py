@@ -1,11 +1,13 @@
 """Drafts save forward passes and change nothing else, on every path that verifies them."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from strictcall.model import fetch
 from tests.support import v2_runner
+from tests.support.judge import assert_valid
 from tests.support.models import SMALL_MODEL
 from tests.support.served import serve
 from tests.support.tools import INTEGER, STRING, tool
@@ -53,5 +55,29 @@ def test_drafts_give_the_same_reply_in_fewer_passes(tmp_path, without_drafts, ba
     assert passes <= outcome.completion_tokens / 3
 
 
+@pytest.mark.slow
+def test_the_v2_runner_serves_sampled_calls_side_by_side(tiny_folders, tmp_path):
+    flags = ["--dtype=float32", "--max-model-len=512"]
+    server = serve(
+        tiny_folders["smollm2"], "vllm", tmp_path, *flags, environment=v2_runner.ENVIRONMENT
+    )
+    switch = tool("switch", {"on": {"type": "boolean"}})
+    fields = {"tools": [switch], "tool_choice": "required", "parallel_tool_calls": False}
+    with server as served, ThreadPoolExecutor() as pool:
+        asks = [
+            {"temperature": 1, "seed": 1},
+            {"temperature": 0},
+            {"max_tokens": 6, "logprobs": True},
+        ]
+        outcomes = list(pool.map(lambda ask: served.outcome(MESSAGES[:1], **fields | ask), asks))
+        assert [outcome.finish for outcome in outcomes] == ["tool_calls", "tool_calls", "length"]
+        for _, arguments in outcomes[0].calls + outcomes[1].calls:
+            assert_valid(switch["function"]["parameters"], arguments)
+        assert served.post(cache_salt="a").json()["usage"]["completion_tokens"] <= 2
+        assert "vllm:spec_decode_num_drafts" in served.http.get("/metrics").text
+        assert "The validator caught" not in served.log
+
+
+@pytest.mark.slow
 def test_vllm_without_drafts_gives_the_same_reply_a_token_a_pass(tmp_path, without_drafts):
     assert greedy_call(tmp_path, "vllm", 0) == (without_drafts, without_drafts.completion_tokens)

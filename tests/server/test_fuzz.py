@@ -235,7 +235,9 @@ def test_the_parser_takes_any_tokens(name, is_loose):
             tokens[at : at + draw.randint(0, 1)] = draw.choices(pool, k=draw.randint(0, 2))
         parser = Parser(turn, model.vocabulary, draw.choice(list(Reasoning)), is_loose)
         fed = (piece for token in tokens for piece in parser.feed(token))
-        finished = (piece for is_cut in [draw.random() < 0.3] for piece in parser.finish(is_cut=is_cut))
+        finished = (
+            piece for is_cut in [draw.random() < 0.3] for piece in parser.finish(is_cut=is_cut)
+        )
         for piece in takewhile(lambda piece: piece != Forbidden(), chain(fed, finished)):
             # Under masks, it is the validator that would refuse such a call.
             if isinstance(piece, Call) and (is_loose or tokens == sound):

@@ -15,7 +15,7 @@ from tests.support.scripted import TRACE, read_script, steer, trace
 class ScriptedWorker(Worker):
     def init_device(self):
         super().init_device()
-        runner = json.dumps({"v2": self.use_v2_model_runner})
+        runner = json.dumps({"v2": self.is_v2})
         Path(f"{os.environ[TRACE]}.runner").write_text(runner)
 
     @cached_property
@@ -37,7 +37,7 @@ class ScriptedWorker(Worker):
     @torch.inference_mode()
     def sample_tokens(self, grammar_output):
         runner = self.model_runner
-        if not self.use_v2_model_runner and runner.execute_model_state is not None:
+        if not self.is_v2 and runner.execute_model_state is not None:
             rows = iter(runner.execute_model_state.logits)
             for id_ in runner.input_batch.req_ids:
                 generated, draft = runner.requests[id_].output_token_ids, self._drafts.get(id_, [])

@@ -14,7 +14,7 @@ from strictcall.errors import StartupError
 from strictcall.model import Model
 
 # The seam uses interfaces that vLLM does not keep stable.
-TESTED_RELEASES = ("0.32.0",)
+TESTED_RELEASES = ("0.32.0", "0.36.0")
 
 
 def start_backend(model: Model, config: Config) -> Backend:

@@ -7,14 +7,18 @@ the model.
 from __future__ import annotations
 
 import logging
+import multiprocessing
+import os
 import pickle
 import secrets
+import signal
 import weakref
 from argparse import Namespace
 from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import asdict, fields
+from threading import Thread
 from typing import Any
 
 import torch
@@ -28,8 +32,6 @@ from vllm.v1.core.sched.scheduler import Scheduler as StockScheduler
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 from vllm.v1.outputs import DraftTokenIds
-from vllm.v1.sample import rejection_sampler
-from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from strictcall.backends.base import Job, Output
@@ -270,6 +272,7 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
             self.vllm_config.additional_config[_KEY],
         )
         masks_of(self._vocabulary)
+        Thread(target=_end_with_server, daemon=True).start()
         # On a failure these would log tokens, which spell users' text.
         logging.getLogger("vllm.logging_utils.dump_input").disabled = True
         logging.getLogger(StockScheduler.__module__).addFilter(_without_tokens)
@@ -302,6 +305,13 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
         return grammar.propose(limit, _SEEDED_ODDS if is_seeded else least_odds)
 
 
+def _end_with_server() -> None:
+    """If the server is killed, vLLM's core would go on holding the GPU."""
+    if server := multiprocessing.parent_process():
+        server.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
 def _without_tokens(record: logging.LogRecord) -> bool:
     if "rejected tokens" in str(record.msg):
         record.msg, record.args = "A request ended, because its grammar rejected a token.", ()
@@ -314,15 +324,20 @@ def _log_failure(grammar: Future[_Grammar]) -> None:
 
 
 class Worker(StockWorker):  # type: ignore[misc]
+    @property
+    def is_v2(self) -> bool:
+        """Later releases have no other runner."""
+        return getattr(self, "use_v2_model_runner", True)
+
     def init_device(self) -> None:
-        if not self.use_v2_model_runner:
+        if not self.is_v2:
             _silence_ngrams()
         super().init_device()
-        if current_platform.is_cpu():
+        if current_platform.is_cpu() and not self.is_v2:
             _repair_cpu_build()
 
     def execute_model(self, scheduler_output: Any) -> Any:
-        if self.use_v2_model_runner and scheduler_output.scheduled_spec_decode_tokens:
+        if self.is_v2 and scheduler_output.scheduled_spec_decode_tokens:
             self._load_drafts(scheduler_output.scheduled_spec_decode_tokens)
         return super().execute_model(scheduler_output)
 
@@ -373,13 +388,15 @@ def _expand_batch_to_tokens(
     return x.masked_fill(x == replace_from, replace_to).repeat_interleave(counts)
 
 
-def _top_k_top_p(logits: torch.Tensor, k: Any, p: Any) -> Any:
-    return apply_top_k_top_p(logits, k, p) if len(logits) else logits
-
-
 def _repair_cpu_build() -> None:
+    from vllm.v1.sample import rejection_sampler
+    from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
+
+    def top_k_top_p(logits: torch.Tensor, k: Any, p: Any) -> Any:
+        return apply_top_k_top_p(logits, k, p) if len(logits) else logits
+
     # With top_k, a pass that has no drafts would kill the engine.
-    rejection_sampler.apply_top_k_top_p = _top_k_top_p
+    rejection_sampler.apply_top_k_top_p = top_k_top_p
     # Its kernel casts temperatures and top_p to integers, which corrupts sampling beside drafts.
     rejection_sampler.expand_batch_to_tokens = _expand_batch_to_tokens
     torch.Generator = _CpuGenerator  # type: ignore[misc]
