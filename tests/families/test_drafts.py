@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 
 from strictcall_grammars import SchemaError
+from strictcall_grammars.drafts import Drafter
 from strictcall_grammars.turn import Reasoning
 from tests.support import bfcl
 from tests.support.families import model_of
@@ -82,3 +83,32 @@ def test_bfcls_gold_calls_take_three_tokens_a_pass(name, reasons, step):
     print(f"\n{name}, reasoning {reasons}: {rate:.2f} on {len(replayed)} of {len(cases)} cases")
     assert len(replayed) > 0.9 * len(cases)
     assert rate >= 3
+
+
+def test_drafts_shorten_under_load_and_for_a_model_with_other_habits(monkeypatch):
+    model, (_, *call) = model_of("qwen"), CASES[2]
+    question = "Read '/srv/old/notes.txt', 7 lines at most."  # so that guesses at values fail
+
+    def fed(text, least_odds):
+        """Drafted tokens, and those of them that were wrong."""
+        constraint, drafted, wrong = constraint_of(model, turn_of(model, TOOLS)), 0, 0
+        drafter, rest = Drafter(constraint, (), question), model.vocabulary.encode_marked(text)
+        while rest:
+            draft = drafter.propose(16, least_odds)
+            right = next((n for n, t in enumerate(draft) if [t] != rest[n : n + 1]), len(draft))
+            constraint.accept_prefix(rest[: right + 1])
+            rest, drafted, wrong = (
+                rest[right + 1 :],
+                drafted + len(draft),
+                wrong + len(draft) - right,
+            )
+        return drafted, wrong
+
+    habitual = spell(model, call, call)
+    (_, alone), (drafted, loaded) = fed(habitual, 0), fed(habitual, 0.7)
+    assert loaded < alone / 2
+    assert drafted > 20
+    spaced = habitual.replace('": ', '" :\t').replace('{"', '{\t"')
+    _, learning = fed(spaced, 0.7)
+    monkeypatch.setattr(Drafter, "_learn", lambda self, tokens: None)
+    assert learning < 0.7 * fed(spaced, 0.7)[1]

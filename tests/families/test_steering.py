@@ -173,3 +173,10 @@ def test_a_large_max_length_among_many_tools_needs_no_mask_for_each_length(name,
     assert len(found) < 150
     tokens = model.vocabulary.encode_marked(spell(model, ("f", {"text": "word " * 13_108})))
     assert constraint_of(model, turn).accept_prefix(tokens) < len(tokens) - 2
+
+
+@pytest.mark.parametrize("stray", [",", ", {}"])
+def test_a_stray_comma_in_a_list_of_calls_forces_no_further_call(stray):
+    model, call = model_of("smollm2"), ("save", {"text": "a"})
+    reply = spell(model, call).replace("}}]", f"}}}}{stray}]")
+    assert unbent(model, turn_of(model, [SAVE]), reply) == [call]

@@ -77,6 +77,6 @@ def test_service_goes_on_when_a_replica_is_killed(start, tmp_path):
             assert (
                 httpx.post(f"{url}/v1/chat/completions", json={"messages": []}).status_code == 401
             )
-            loop_in_every_protocol(url)
+            loop_in_every_protocol(url, [Chat, Chat])
             os.killpg(one.process.pid, signal.SIGKILL)
             assert all(map(call, range(12)))

@@ -15,9 +15,11 @@ import pytest
 
 from strictcall_bench.machine import host_memory
 from strictcall_bench.servers import running
+from strictcall_grammars.formats.plain import SMOLLM2
 from tests.production.conftest import SWITCH, command
 from tests.support.judge import assert_valid
 from tests.support.live import until
+from tests.support.models import save_random_model, smollm2_tokenizer
 from tests.support.served import KEY, ROOT
 from tests.support.tools import STRING, tool
 
@@ -29,10 +31,14 @@ CHAT = "/v1/chat/completions"
 
 
 @pytest.fixture(scope="module")
-def server(tiny_folders, tmp_path_factory):
+def server(tmp_path_factory):
     log = tmp_path_factory.mktemp("soak") / "server.log"
+    # With a real vocabulary, a CPU would spend the soak on sampling.
+    texts = [SMOLLM2.tool_prompt.system, SMOLLM2.write([("pick", json.dumps(SWITCH))])] * 2
+    tokenizer = smollm2_tokenizer().train_new_from_iterator(texts, 1000)
+    model = save_random_model(log.parent / "model", tokenizer, lambda text: -9 * text.isspace())
     flags = [f"--max-requests={LIMIT}", "--max-model-len=1024", "--model-alias=*"]
-    with running(command(tiny_folders["smollm2"], "vllm", *flags), log) as started:
+    with running(command(model, "vllm", *flags), log) as started:
         yield started
         assert httpx.get(f"{started.url}/health").is_success
     assert not any(
@@ -64,8 +70,7 @@ async def one_request(client, number, seen):
         ),
         "bad": tool("pick", {"n": {"minimum": f"{number}"}}),
     }.get(kind, SWITCH)
-    # A penalty keeps random weights from spending the soak on spacing.
-    body = request_for(chosen, stream=kind == "slow" or draw.random() < 0.5, frequency_penalty=2)
+    body = request_for(chosen, stream=kind == "slow" or draw.random() < 0.5)
     seen[kind] += 1
     try:
         async with (

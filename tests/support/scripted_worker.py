@@ -27,7 +27,9 @@ class ScriptedWorker(Worker):
         return {}
 
     def execute_model(self, scheduler_output):
-        new = {r.req_id: r.prompt_token_ids for r in scheduler_output.scheduled_new_reqs}
+        new = {
+            r.req_id: [*map(int, r.prompt_token_ids)] for r in scheduler_output.scheduled_new_reqs
+        }
         self._scripts.update({id_: read_script(self._tokenizer, ids) for id_, ids in new.items()})
         self._drafts = scheduler_output.scheduled_spec_decode_tokens
         if scheduler_output.total_num_scheduled_tokens:

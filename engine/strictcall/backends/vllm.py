@@ -23,6 +23,7 @@ from typing import Any
 
 import torch
 from vllm.config import StructuredOutputsConfig
+from vllm.distributed import get_pp_group
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.exceptions import VLLMError
 from vllm.inputs import tokens_input
@@ -335,6 +336,15 @@ class Worker(StockWorker):  # type: ignore[misc]
         super().init_device()
         if current_platform.is_cpu() and not self.is_v2:
             _repair_cpu_build()
+
+    def load_model(self, **options: Any) -> None:
+        super().load_model(**options)
+        if current_platform.is_cpu() and not self.is_v2 and not get_pp_group().is_first_rank:
+            # A GPU's trial pass makes these, and the CPU build runs none.
+            runner = self.model_runner
+            runner.intermediate_tensors = runner.model.make_empty_intermediate_tensors(
+                runner.max_num_tokens, runner.dtype, runner.device
+            )
 
     def execute_model(self, scheduler_output: Any) -> Any:
         if self.is_v2 and scheduler_output.scheduled_spec_decode_tokens:

@@ -6,6 +6,7 @@ A draft never changes the reply: a wrong guess costs only the compute to reject 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts.clues import Clues
@@ -15,7 +16,13 @@ from strictcall_grammars.frames.threads import Kind, read
 
 _BYTES_PER_TOKEN = 5
 _RECENT_TOKENS = 256
-_TRUST_STEP, _LOW_TRUST = 0.25, 0.4
+_LONGEST, _SURE = 64, 0.9
+
+
+class _Draft(NamedTuple):
+    start: int
+    tokens: list[int]
+    odds: float
 
 
 class Drafter:
@@ -24,8 +31,8 @@ class Drafter:
         self._constraint = constraint
         self._vocabulary = constraint.grammar.vocabulary
         self._clues = Clues(question.encode(), lambda: self._text(prompt))
-        self._trust = 1.0  # falls for a model whose habits are not those that `ODDS` assume
-        self._last: tuple[int, list[int]] = (0, [])  # where the last draft started, and its tokens
+        self._reach = _LONGEST  # shrinks for a model whose habits are not those of `ODDS`
+        self._last = _Draft(0, [], 0)
 
     def propose(self, limit: int, least_odds: float = 0) -> list[int]:
         """At most `limit` tokens that the constraint accepts, up to where the odds that all are
@@ -33,31 +40,35 @@ class Drafter:
         tokens = self._constraint.tokens
         if limit <= 0 or not tokens:
             return []
-        start, last = self._last
-        if last and len(tokens) > start:
-            self._trust += _TRUST_STEP * ((tokens[start] == last[0]) - self._trust)
-        if self._trust < min(least_odds, _LOW_TRUST):
-            limit = min(limit, 1)
-        draft, previous = list[int](), tokens[-1]
-        for piece in self._guess(limit * _BYTES_PER_TOKEN, least_odds):
+        self._learn(tokens)
+        limit, draft, previous = min(limit, self._reach), list[int](), tokens[-1]
+        pieces, odds = self._guess(limit * _BYTES_PER_TOKEN, least_odds)
+        for piece in pieces:
             draft += [piece] if isinstance(piece, int) else self._encode(previous, piece)
             previous = draft[-1] if draft else previous
-        self._last = len(tokens), self._constraint.valid_prefix(draft[:limit])
-        return list(self._last[1])
+        self._last = _Draft(len(tokens), self._constraint.valid_prefix(draft[:limit]), odds)
+        return list(self._last.tokens)
+
+    def _learn(self, tokens: list[int]) -> None:
+        start, drafted, odds = self._last
+        if drafted and tokens[start : start + len(drafted)] == drafted:
+            self._reach = min(_LONGEST, 2 * self._reach)
+        elif drafted and odds > _SURE:
+            self._reach = max(1, min(self._reach, len(drafted)) // 2)
 
     def _text(self, tokens: Sequence[int]) -> bytes:
         return b"".join(map(self._vocabulary.spellings.__getitem__, tokens))
 
-    def _guess(self, size: int, least_odds: float) -> list[bytes | int]:
-        """Runs of text, and reserved tokens."""
+    def _guess(self, size: int, least_odds: float) -> tuple[list[bytes | int], float]:
+        """Runs of text and reserved tokens, and the odds that all are right."""
         constraint, guess = self._constraint, list[bytes | int]()
         threads, at, odds = constraint.threads, constraint.at, 1.0
         written = self._text(constraint.tokens[-_RECENT_TOKENS:])
         while size > 0 and (piece := next_symbol(threads, at, written, self._clues)) != b"":
             ends_call = any(t.mark.kind is Kind.CALL_END and t.mark.at == at for t in threads)
-            odds *= ODDS[kind_of(threads, piece, ends_call)]
-            if odds < least_odds:
+            if (lower := odds * ODDS[kind_of(threads, piece, ends_call)]) < least_odds:
                 break
+            odds = lower
             if isinstance(piece, int):
                 text, size = self._vocabulary.spellings[piece], size - _BYTES_PER_TOKEN
                 threads = constraint.grammar.frames.step(threads, piece, at)
@@ -70,7 +81,7 @@ class Drafter:
             else:
                 guess.append(piece)
             at, written = at + len(text), written + text
-        return guess
+        return guess, odds
 
     def _encode(self, previous: int, guess: bytes) -> list[int]:
         """Tokenises after the previous token, since a tokenizer splits text by its context."""

@@ -41,6 +41,7 @@ class Format:
     stops: tuple[str, ...]
     parameter: tuple[str, ...] = ()  # `$key`, then a `$value`, or only a `$string` or `$json`
     call_separator: str | None = None  # None: a block holds one call
+    no_more: tuple[str, ...] = ()  # how the model takes back a separator, with no call after it
     block_separator: str | None = ""  # None: a block is the whole reply, after any reasoning
     no_call: str | None = None  # how the model says that no tool fits
     python_words: bool = False

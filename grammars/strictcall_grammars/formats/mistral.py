@@ -25,4 +25,5 @@ MISTRAL_NEMO = replace(
     call=(json_call(after=',~ "id"~:~ "$id"~'), json_call()),
     keys=("name", "arguments"),
     call_separator="~,~ ",
+    no_more=("~,",),
 )

@@ -18,6 +18,7 @@ SMOLLM2 = Format(
     call=(json_call(),),
     keys=("name", "arguments"),
     call_separator="~,~ ",
+    no_more=("~,", "~,~ {~}"),
     no_call="<tool_call>!~[~]~</tool_call>",
     stops=("<|im_end|>",),
     template_has="named SmolLM, trained by Hugging Face<|im_end|>",

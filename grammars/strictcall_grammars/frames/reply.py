@@ -100,6 +100,8 @@ class Frames:
             call = chain(calls, Note(more, Kind.CALL_END))
             if is_parallel and family.call_separator is not None:
                 more.options.append(chain([family.call_separator], call))
+                # Without a way out, a stray comma would force the model to invent a call.
+                more.options += [chain(family.no_more, after)] if family.no_more else []
             return call
 
         if family.no_call and not self._required:

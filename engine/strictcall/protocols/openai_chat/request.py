@@ -30,7 +30,15 @@ HARMLESS = {
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
 }
 # Fields that we can honour only at their default.
-_DEFAULTS = {"modalities": ["text"], "verbosity": "medium"}
+_DEFAULTS = {
+    "modalities": ["text"],
+    "verbosity": "medium",
+    # vLLM's router adds these to every request.
+    **dict.fromkeys(["no_stop_trim", "ignore_eos", "continue_final_message"], False),
+    **dict.fromkeys(["skip_special_tokens", "separate_reasoning", "stream_reasoning"], True),
+    "return_hidden_states": False,
+    "include_reasoning": True,
+}
 
 
 class Function(BaseModel):
