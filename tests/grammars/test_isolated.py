@@ -31,7 +31,7 @@ def test_adding_one_tool_to_fifty_compiles_one():
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(isolated, "CACHE_BYTES", 10_000)
+    monkeypatch.setattr(isolated, "CACHE_BYTES", 100_000)
     compiler = Compiler()
     for number in [*range(20), 0]:
         compiler.compile(text(number), "tool")

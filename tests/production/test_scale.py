@@ -54,6 +54,7 @@ def test_service_goes_on_when_a_replica_is_killed(start, tmp_path):
         router = [ROOT / ".venv/tools/bin/vllm-router", "--worker-urls", one.url, other.url]
         router += [
             "--policy=consistent_hash",
+            "--cb-failure-threshold=2",
             "--prometheus-host=127.0.0.1",
             f"--prometheus-port={free_port()}",
         ]

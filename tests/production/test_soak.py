@@ -57,20 +57,19 @@ def request_for(one, **fields):
     return {"messages": messages, "tools": [one], "tool_choice": named, "max_tokens": 120} | fields
 
 
+def new_tool(name, number):
+    pattern = f"^[ab]{{2}}{number}$"
+    return tool(name, {"n": {"enum": [number, f"n{number}"]}, "c": STRING | {"pattern": pattern}})
+
+
 async def one_request(client, number, seen):
     draw = random.Random(number)
     (kind,) = draw.choices(["plain", "new", "bad", "leaves", "slow"], [45, 25, 10, 10, 10])
-    chosen = {
-        "new": tool(
-            "pick",
-            {
-                "n": {"enum": [number, f"n{number}"]},
-                "c": STRING | {"pattern": f"^[ab]{{2}}{number}$"},
-            },
-        ),
-        "bad": tool("pick", {"n": {"minimum": f"{number}"}}),
-    }.get(kind, SWITCH)
-    body = request_for(chosen, stream=kind == "slow" or draw.random() < 0.5)
+    tools = [tool("pick", {"n": {"minimum": f"{number}"}})] if kind == "bad" else [SWITCH]
+    if kind == "new":  # enough of them to fill every cache in the first half
+        tools = [new_tool(f"pick{index}", 10 * number + index) for index in range(4)]
+    chosen = tools[0]
+    body = request_for(chosen, tools=tools, stream=kind == "slow" or draw.random() < 0.5)
     seen[kind] += 1
     try:
         async with (

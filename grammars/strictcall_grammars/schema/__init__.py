@@ -20,6 +20,7 @@ from strictcall_grammars.schema.validator import Validator, standard_form
 
 # Of pickles, which take about ten times as much once they are loaded.
 CACHE_BYTES = 32 << 20
+ENTRY_BYTES = 16 << 10  # added for each, since even the smallest takes about twice this in use
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ class Schema:
         return _shared, (self.digest, self.packed)
 
 
-@cached(LRUCache(CACHE_BYTES, lambda s: len(s.packed)), lambda digest, _: digest, Lock())
+@cached(
+    LRUCache(CACHE_BYTES, lambda s: ENTRY_BYTES + len(s.packed)), lambda digest, _: digest, Lock()
+)
 def _shared(digest: bytes, packed: bytes) -> Schema:
     """A schema that arrives again is not loaded again."""
     return Schema(digest, packed)

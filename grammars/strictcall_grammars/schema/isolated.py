@@ -22,7 +22,7 @@ from typing import Literal
 
 from cachetools import LRUCache
 
-from strictcall_grammars.schema import CACHE_BYTES, Schema, load_schema
+from strictcall_grammars.schema import CACHE_BYTES, ENTRY_BYTES, Schema, load_schema
 from strictcall_grammars.schema.errors import SchemaError
 from strictcall_grammars.schema.text_input import load_text_input
 
@@ -30,7 +30,6 @@ MAX_SECONDS = 10.0
 MAX_MEMORY_BYTES = 1 << 30
 MAX_PACKED_BYTES = 16 << 20
 _PROCESSES = 4
-_ENTRY_BYTES = 1000
 
 # What a text is: the JSON of a tool's parameters or of an answer, or a free-form input's grammar.
 Kind = Literal["tool", "eager tool", "answer", "regex", "lark"]
@@ -131,7 +130,7 @@ class Compiler:
 
 
 def _size(result: Schema | SchemaError) -> int:
-    return _ENTRY_BYTES + len(result.packed if isinstance(result, Schema) else str(result))
+    return ENTRY_BYTES + len(result.packed if isinstance(result, Schema) else str(result))
 
 
 def _compile(text: str, kind: Kind) -> Schema | SchemaError:

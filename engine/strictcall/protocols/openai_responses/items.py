@@ -124,7 +124,7 @@ class ItemReader:
             case "message":
                 said = parsed(Said, item, at)
                 add = {"user": history.user, "assistant": history.assistant}.get(said.role)
-                (add or history.system)(_parts(said.content, f"{at}.content"))  # type: ignore[operator]
+                (add or history.system)(_parts(said.content, f"{at}.content"))
             case "reasoning":
                 thought = parsed(Reasoning, item, at)
                 shown = "\n".join(part.text or "" for part in thought.content or thought.summary)
