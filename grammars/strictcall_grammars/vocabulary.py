@@ -40,8 +40,9 @@ class Vocabulary:
         # What each token adds to a reply.
         self.texts = [b"" if i in silent else text for i, text in enumerate(spellings)]
         self.info = xgrammar.TokenizerInfo(self.texts, stop_token_ids=sorted(stop_ids))
-        # The grammars built on it have a cache of their own.
-        self.compiler = xgrammar.GrammarCompiler(self.info, cache_limit_bytes=64 << 20)
+        # Its cache holds masks, whose size is the vocabulary's: 64 MiB for Qwen's.
+        limit = max(4 << 20, 440 * self.size)
+        self.compiler = xgrammar.GrammarCompiler(self.info, cache_limit_bytes=limit)
 
         self.stops = self.mask_of(self.stop_ids)
         self.written = self.mask_where(bool)

@@ -7,6 +7,7 @@ import anthropic
 import openai
 from google import genai
 from google.genai import types
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.support.served import KEY, NAME
 
@@ -62,7 +63,7 @@ class Chat(Sdk):
         system = [{"role": "system", "content": self.system}] if self.system else []
         fields |= {"model": self.model, "messages": system + self.history, "temperature": 0}
         if self.stream:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             for chunk in self.client.chat.completions.create(
                 **fields, max_tokens=max_tokens, stream=True, stream_options={"include_usage": True}
             ):
