@@ -11,9 +11,9 @@ from collections import Counter
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
-from strictcall_bench.machine import host_memory
 from strictcall_bench.servers import running
 from strictcall_grammars.formats.plain import SMOLLM2
 from tests.production.conftest import SWITCH, command
@@ -93,6 +93,13 @@ async def one_request(client, number, seen):
                 seen["valid calls"] += 1
 
 
+def own_mib(pid):
+    """Without libraries, whose share depends on what else is running."""
+    root = psutil.Process(pid)
+    sizes = [process.memory_info() for process in (root, *root.children(recursive=True))]
+    return sum(size.rss - size.shared for size in sizes) >> 20
+
+
 def client_of(url):
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
     return httpx.AsyncClient(base_url=url, headers=HEADERS, timeout=300, limits=limits)
@@ -104,12 +111,12 @@ async def test_a_long_mixed_load(server):
     async def work():
         for number in numbers:
             if number % (REQUESTS // 10) == 0:
-                memory.append(host_memory(server.process.pid) >> 20)
+                memory.append(own_mib(server.process.pid))
             await one_request(client, number, seen)
 
     async with client_of(server.url) as client:
         await asyncio.gather(*(work() for _ in range(AT_A_TIME)))
-    memory.append(host_memory(server.process.pid) >> 20)
+    memory.append(own_mib(server.process.pid))
     print(f"\n{dict(seen)}\nMiB after each tenth: {memory}")
     assert seen["valid calls"] > REQUESTS * 0.7
     assert seen["left early"]
