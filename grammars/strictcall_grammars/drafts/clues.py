@@ -7,6 +7,11 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import islice
 
+import numpy as np
+import numpy.typing as npt
+
+Windows = npt.NDArray[np.uint64]
+
 _MAX_QUESTION_BYTES = 4096
 _MAX_CANDIDATES = 256
 _SUFFIX_BYTES = (48, 16)
@@ -25,6 +30,11 @@ def _stems(text: str) -> frozenset[str]:
     return frozenset(word.lower()[:5] for word in _WORD.findall(text))
 
 
+def _windows(text: bytes) -> Windows:
+    """Each run of 8 bytes, as a number."""
+    return np.ndarray((max(0, len(text) - 7),), np.uint64, text, strides=(1,))
+
+
 class Clues:
     """Only this request's text is consulted, so a draft tells nothing about another's."""
 
@@ -35,6 +45,17 @@ class Clues:
     @cached_property
     def _prompt(self) -> bytes:
         return self._read_prompt()
+
+    @cached_property
+    def _sorted_windows(self) -> Windows:
+        return np.sort(np.concatenate([_windows(self._question), _windows(self._prompt)]))
+
+    def _may_hold(self, text: bytes) -> bool:
+        """Spares most searches that would fail, each of which reads the whole prompt."""
+        wanted, known = _windows(text), self._sorted_windows
+        return len(known) == 0 or bool(
+            (known.take(known.searchsorted(wanted), mode="clip") == wanted).all()
+        )
 
     @cached_property
     def _question_stems(self) -> frozenset[str]:
@@ -72,7 +93,8 @@ class Clues:
             and (index := written.rfind(opened, 0, -len(opened))) >= 0
         ):
             return re.split(b"[%s]" % closers, written[index + len(opened) :])[0], True
-        for needle in (start, *(start[-n:] for n in _SUFFIX_BYTES if n < len(start))):
+        needles = (start, *(start[-n:] for n in _SUFFIX_BYTES if n < len(start)))
+        for needle in needles if self._may_hold(start[-_SUFFIX_BYTES[-1] :]) else ():
             for source in (self._question, self._prompt):
                 index = _find_word(source, needle) if needle is start else source.rfind(needle)
                 if index >= 0:
