@@ -38,12 +38,11 @@ class Model:
         return self.template.format
 
 
-def _has_weights(folder: Path) -> bool:
+def weight_files(folder: Path) -> set[Path]:
     index = folder / "model.safetensors.index.json"
     if not index.exists():
-        return (folder / "model.safetensors").exists()
-    shards = set(json.loads(index.read_bytes())["weight_map"].values())
-    return all((folder / shard).exists() for shard in shards)
+        return {folder / "model.safetensors"}
+    return {folder / shard for shard in json.loads(index.read_bytes())["weight_map"].values()}
 
 
 def _names_code(folder: Path) -> bool:
@@ -59,7 +58,8 @@ def fetch(name: str, with_code: bool = False) -> Path:
     with suppress(OSError, ValueError):
         folder = Path(snapshot_download(name, local_files_only=True, **selection))
         has_code = not with_code or not _names_code(folder) or any(folder.glob("*.py"))
-        if _has_weights(folder) and (folder / "tokenizer_config.json").exists() and has_code:
+        needed = [*weight_files(folder), folder / "tokenizer_config.json"]
+        if has_code and all(file.exists() for file in needed):
             return folder
     try:
         return Path(snapshot_download(name, **selection))

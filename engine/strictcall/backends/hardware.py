@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import psutil
 import torch
 
 from strictcall.errors import StartupError
+from strictcall.model import Model, weight_files
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _DTYPES = {
@@ -54,12 +54,10 @@ def free_memory() -> int:
     return min(available, int(limit)) if limit.isdigit() else available
 
 
-def check_room(folder: Path, config: Any, dtype: torch.dtype, devices: int) -> None:
+def check_room(model: Model, dtype: torch.dtype, devices: int) -> None:
     """Refuses weights that can't fit, which would otherwise end in a kill or a long traceback."""
-    index = folder / "model.safetensors.index.json"
-    shards = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ()
-    files = [folder / name for name in set(shards) or ["model.safetensors"]]
-    needed = sum(file.stat().st_size for file in files if file.exists())
+    config = model.config
+    needed = sum(file.stat().st_size for file in weight_files(model.folder) if file.exists())
     stored = getattr(config, "dtype", None)
     if isinstance(stored, torch.dtype) and not hasattr(config, "quantization_config"):
         needed = needed * dtype.itemsize // stored.itemsize

@@ -92,7 +92,7 @@ class TransformersBackend:
         dtype, longest = choose_dtype(config.dtype), model.config.max_position_embeddings
         if (config.max_model_len or 0) > longest:
             raise StartupError(f"--max-model-len is past this model's {longest} positions")
-        check_room(model.folder, model.config, dtype, devices=1)
+        check_room(model, dtype, devices=1)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         try:
             network = AutoModelForCausalLM.from_pretrained(

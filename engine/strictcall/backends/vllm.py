@@ -129,7 +129,7 @@ class VllmBackend:
         self._has_drafts = _has_drafts(config)
         if not any(part in name for name in config.engine_args for part in _CHANGES_ROOM):
             dtype = choose_dtype(config.dtype)
-            check_room(model.folder, model.config, dtype, config.tensor_parallel_size)
+            check_room(model, dtype, config.tensor_parallel_size)
         try:
             self._llm = AsyncLLM.from_engine_args(_engine_arguments(model, config))
         except (ValueError, RuntimeError, VLLMError) as error:

@@ -51,8 +51,8 @@ class Plan:
     can_pause: bool = False
 
     def later_choice(self, first: ToolChoice) -> ToolChoice:
-        mode = "none" if first.mode == "none" else "auto"
-        return ToolChoice(mode, first.names if self.keeps_names else None, first.parallel)  # type: ignore[arg-type]
+        names = first.names if self.keeps_names else None
+        return ToolChoice("none" if first.mode == "none" else "auto", names, first.parallel)
 
 
 @dataclass(frozen=True)
