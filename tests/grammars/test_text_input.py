@@ -22,6 +22,13 @@ GRAMMARS = [
     ('start: WORD ("," WORD)~1..2\nWORD: /a+/i\n%ignore " "', "aA, "),
     ('start: "ab"i | ESCAPED_STRING "b"\n%import common.ESCAPED_STRING', 'Ab"'),
 ]
+JSON = """
+start: value
+value: "{" [pair ("," pair)*] "}" | "[" [value ("," value)*] "]" | ESCAPED_STRING | INT | "null"
+pair: ESCAPED_STRING ":" value
+%import common (ESCAPED_STRING, INT, WS)
+%ignore WS
+"""
 PATCH = r"""
 start: "*** Begin" LF hunk+ "*** End" LF?
 hunk: "*** File: " /(.+)/ LF line+
@@ -59,6 +66,12 @@ def test_lists_have_no_bound_and_brackets_nest_deep():
     assert sums("+".join(["(a+a)"] * 200))
     assert sums("(" * 16 + "a" + ")" * 16)
     assert not sums("(" * 16 + "a" + ")" * 15)
+
+
+def test_json_with_free_spacing_nests_three_deep():
+    has = language("lark", JSON)
+    assert has('{"a": 1, "b": [ 1, {"c": null} ]}')
+    assert not has('{"a": [1, {"c": null]}}')
 
 
 def test_the_masks_follow_the_grammar():

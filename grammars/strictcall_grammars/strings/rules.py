@@ -16,6 +16,7 @@ from strictcall_grammars.strings.syntax import PatternError
 
 LEAST_NESTING = 3
 _DEPTHS = (LEAST_NESTING, 4, 5, 6, 8, 10, 12, 16, 24, 32)
+_MAX_WORK = 3_000_000
 _ROOMY_STATES = 1500  # past this, the next depth would take seconds
 
 Symbols: TypeAlias = tuple[str, ...]
@@ -49,7 +50,7 @@ class _Recogniser:
 
     def __init__(self, rules: Rules, depth: int) -> None:
         self._rules, self._depth = rules, depth
-        self.is_exact = True
+        self._work, self.is_exact = 0, True
         self._empty = {name for name, a in rules.terminals.items() if a.accepting[a.start]}
         while more := {
             head for head, body in rules.productions if self._empty.issuperset(body)
@@ -86,7 +87,8 @@ class _Recogniser:
                 yield stack, symbol
                 continue
             deeper = (*stack, frame._replace(rest=rest))
-            if sum(one.head == frame.head for one in deeper) <= self._depth:
+            heads, goals = [one.head for one in deeper], [one.goal for one in deeper]
+            if max(heads.count(frame.head), goals.count(frame.goal)) <= self._depth:
                 yield deeper, symbol
             else:
                 self.is_exact = False
@@ -150,6 +152,9 @@ class _Recogniser:
             for expecting, name, place in state[0]:
                 for column, target in moves[name][place]:
                     moved[column].append((expecting, name, target))
+            self._work += sum(map(len, moved))
+            if self._work > _MAX_WORK:
+                raise PatternError("has too many ways to read a text")
             return map(settled, map(frozenset, moved))
 
         first = self._ready({((), rules.start), *([None] if rules.start in self._empty else [])})
@@ -164,9 +169,9 @@ def automaton_of_rules(rules: Rules) -> Automaton:
         recogniser = _Recogniser(rules, depth)
         try:
             deepest = recogniser.automaton()
-        except PatternError:
+        except PatternError as error:
             if deepest is None:
-                raise
+                raise PatternError(f"{error}, for {LEAST_NESTING} levels of nesting") from None
             break
         if recogniser.is_exact or len(deepest.table) > _ROOMY_STATES:
             break
