@@ -85,6 +85,10 @@ class EngineStoppedError(GenerationError):
     status = 503
 
 
+class UnreachableError(Exception):
+    """Of an MCP server. Its message is for clients, and holds none of the configuration."""
+
+
 def without_text(error: BaseException) -> str:
     """An unforeseen error for the log: its kind and place. Its message might quote a user."""
     return (

@@ -10,8 +10,7 @@ import pytest
 
 from strictcall_bench.servers import free_port, running
 from tests.production.conftest import SWITCH, command, loop_in_every_protocol
-from tests.production.test_soak import metric
-from tests.support.live import until
+from tests.support.live import metric, until
 from tests.support.sdks import Chat
 from tests.support.served import ROOT
 

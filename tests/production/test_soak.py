@@ -18,7 +18,7 @@ from strictcall_bench.servers import running
 from strictcall_grammars.formats.plain import SMOLLM2
 from tests.production.conftest import SWITCH, command
 from tests.support.judge import assert_valid
-from tests.support.live import until
+from tests.support.live import metric, until
 from tests.support.models import save_random_model, smollm2_tokenizer
 from tests.support.served import KEY, ROOT
 from tests.support.tools import STRING, tool
@@ -44,11 +44,6 @@ def server(tmp_path_factory):
     assert not any(
         words in log.read_text() for words in ("Traceback", "validator caught", "failed")
     )
-
-
-def metric(url, series):
-    lines = httpx.get(f"{url}/metrics", headers=HEADERS).text.splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith(series))
 
 
 def request_for(one, **fields):

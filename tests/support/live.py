@@ -87,8 +87,12 @@ class Live:
         return self.http.post("/v1/chat/completions", content=json.dumps(body), headers=headers)
 
     def metric(self, series):
-        lines = self.http.get("/metrics").text.splitlines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith(series))
+        return metric(self.url, series)
+
+
+def metric(url, series):
+    text = httpx.get(f"{url}/metrics", headers={"Authorization": f"Bearer {KEY}"}).text
+    return sum(float(line.split()[-1]) for line in text.splitlines() if line.startswith(series))
 
 
 def until(condition):

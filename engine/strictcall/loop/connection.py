@@ -19,8 +19,9 @@ from mcp.client.oauth import ClientCredentialsAuth
 from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from strictcall.errors import UnreachableError
 from strictcall.loop.config import ServerConfig
-from strictcall.loop.plan import ServerTool
+from strictcall.loop.plan import ServerTool, placeholder
 
 CONNECT_SECONDS = 60.0
 LIST_SECONDS = 10.0
@@ -32,10 +33,6 @@ _MAX_EVENT_BYTES = 32 << 20
 logger = logging.getLogger(__name__)
 for _name in ("mcp", "client"):  # the SDK's errors quote calls and results
     logging.getLogger(_name).setLevel(logging.CRITICAL)
-
-
-class UnreachableError(Exception):
-    """Its message is for clients, and holds nothing of the operator's configuration."""
 
 
 def _http_client(**options: Any) -> httpx2.AsyncClient:
@@ -155,7 +152,7 @@ def _text(block: Any) -> str:
     if isinstance(block, types.ResourceLink):
         return f"{block.name}: {block.uri}"
     text = getattr(getattr(block, "resource", block), "text", None)
-    return f"[{block.type} left out: this model reads only text]" if text is None else str(text)
+    return placeholder(block.type) if text is None else str(text)
 
 
 class Connection:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from cachetools import TTLCache
 
 from strictcall.conversation import ToolCall
-from strictcall.errors import RequestError, StartupError
+from strictcall.errors import RequestError, StartupError, UnreachableError
 from strictcall.loop.config import Limits, McpConfig
 from strictcall.loop.plan import ServerTool, ToolsListed
 from strictcall.turns import compiled
@@ -81,8 +81,6 @@ class Executor:
         await asyncio.gather(*(connection.close() for connection in self._connections.values()))
 
     async def list_tools(self, label: str) -> ToolsListed:
-        from strictcall.loop.connection import UnreachableError
-
         try:
             async with self._connections[label].link() as link:
                 return ToolsListed(label, link.tools)
@@ -91,8 +89,6 @@ class Executor:
 
     async def execute(self, tool: ServerTool, arguments: str, seconds: float) -> tuple[str, bool]:
         """The result, and whether it is an error."""
-        from strictcall.loop.connection import UnreachableError
-
         loop = asyncio.get_running_loop()
         last = loop.time() + seconds
         try:

@@ -100,3 +100,8 @@ def search_result(names: Sequence[str]) -> str:
     if not names:
         return "No tool matches. Try other words."
     return f"You can now call these tools: {', '.join(names)}"
+
+
+def placeholder(kind: str) -> str:
+    """What the model reads in place of content that is not text."""
+    return f"[{kind} left out: this model reads only text]"

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
+from strictcall.loop.plan import placeholder
 
 
 class Media(NamedTuple):
@@ -21,10 +22,7 @@ Parts: TypeAlias = Sequence[str | Media]
 
 
 def _text(parts: Parts) -> str:
-    return "\n".join(
-        part if isinstance(part, str) else f"[{part.kind} left out: this model reads only text]"
-        for part in parts
-    )
+    return "\n".join(part if isinstance(part, str) else placeholder(part.kind) for part in parts)
 
 
 @dataclass
