@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from strictcall.config import Config
 from strictcall.conversation import (
+    Conflict,
     Conversation,
     Finish,
     Message,
@@ -34,6 +35,7 @@ def __getattr__(name: str) -> Any:
 
 __all__ = [
     "Config",
+    "Conflict",
     "Conversation",
     "Engine",
     "Finish",

@@ -8,6 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 JsonSchema: TypeAlias = Mapping[str, Any] | bool
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+# What becomes of a value that the schema forbids, when nothing valid means the same.
+OnConflict: TypeAlias = Literal["decline", "nearest"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,21 @@ class Tool:
     grammar: InputGrammar | None = None  # for a tool whose one argument is the string `input`
     eager: bool = False  # a server streams its arguments as they are written
     deferred: bool = False  # a server keeps it out of the prompt until a search finds it
+    is_server_run: bool = False  # no client sees its call first, so `nearest` never applies
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conflict:
+    """The model firmly wanted something that the schema forbids."""
+
+    tool: str | None  # as the model named it, if it is not offered. None for a JSON answer.
+    call_id: str | None = None  # of the call that was delivered, if one was
+    pointer: str  # into the arguments or the answer
+    keyword: str  # the schema's, or "name" for a tool's name
+    wanted: Any  # a JSON value. None for one that is missing.
+    outcome: Literal["respelled", "corrected", "declined", "nearest"]
+    delivered: Any = None  # what stands at `pointer` instead
+    message: str  # the value and the rule, in words
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,7 @@ class ToolCall:
     name: str
     arguments: str  # JSON text
     usage: Usage | None = field(default=None, compare=False, repr=False)  # when it was complete
+    conflicts: Sequence[Conflict] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -82,6 +100,8 @@ class Conversation:
     reasoning_effort: Effort | None = None
     reasoning_budget: int | None = None  # in tokens
     cache_salt: str | None = None  # cached prompts are shared only between equal salts
+    on_conflict: OnConflict | None = None  # None leaves it to the server, and then to "decline"
+    eager_answer: bool = False  # a JSON answer leaves as it is written, and not once it is whole
 
 
 @dataclass(frozen=True)
@@ -123,7 +143,7 @@ class Usage:
         )
 
 
-FinishReason: TypeAlias = Literal["stop", "tool_calls", "length"]
+FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "refusal"]
 
 
 @dataclass(frozen=True)
@@ -153,6 +173,11 @@ class Finish:
     stop_string: str | None = None
     is_context_full: bool = False
     has_cut_call: bool = False
+    conflicts: Sequence[Conflict] = ()  # all of the reply's
+    # A decline is text where the reply may be text. Elsewhere `reason` is "refusal", and this
+    # has the words. An eager call or answer that had begun then stays unfinished.
+    refusal: str | None = None
+    withheld: Sequence[ToolCall] = ()  # after a decline: the calls that never left, as wanted
 
 
 # A `ToolCall` event is whole and valid. `Finish` comes last.
@@ -167,6 +192,8 @@ class Reply:
     finish_reason: FinishReason
     usage: Usage
     logprobs: Sequence[TokenLogprob] = ()
+    conflicts: Sequence[Conflict] = ()
+    refusal: str | None = None
 
     @classmethod
     def from_events(cls, events: Sequence[ServerEvent]) -> Reply:
@@ -180,4 +207,4 @@ class Reply:
             "".join(event.text for event in events if isinstance(event, ReasoningDelta)),
         )
         logprobs = tuple(logprob for event in texts for logprob in event.logprobs)
-        return cls(message, finish.reason, finish.usage, logprobs)
+        return cls(message, finish.reason, finish.usage, logprobs, finish.conflicts, finish.refusal)
