@@ -21,10 +21,11 @@ DEFERRED = [
 @pytest.mark.parametrize("kind", [Chat, Responses, Anthropic])
 def test_a_deferred_tool_joins_prompt_and_grammar_once_it_is_found(site, kind, stream):
     server, sdk = site.server, kind(site.server.url, stream).user("Go.")
-    server.wants(dict.fromkeys([server.spell(OSLO), server.spell(SEARCH)]), OSLO, OSLO)
+    server.wants(SEARCH, OSLO, OSLO)
     turn = sdk.ask(DEFERRED, "required")
     assert turn.values == [OSLO]
     assert "get_weather" not in server.prompt(-2)
+    assert list(dict(server.backend.jobs[-2].turn.tools)) == ["tool_search"]
     assert server.backend.jobs[-1].turn.required
     sdk.results(turn, "3 C")
     assert sdk.ask(DEFERRED).values == [OSLO]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from strictcall.conversation import Conversation, Message, Tool, ToolChoice
+from strictcall.conversation import Conflict, Conversation, Message, Tool, ToolChoice
 from strictcall.errors import OverloadedError, RequestError
 from strictcall.loop.plan import SEARCH, Plan, ServerTool, ToolsListed, qualified
 from strictcall.loop.search import Index, search_tool
@@ -49,7 +49,9 @@ class Offer:
                 name, use = qualified(one.label, one.name), server.use(one)
                 if use is None or not caller.may_call(name):
                     continue
-                tool = Tool(name, one.description, one.schema, deferred=use.is_deferred)
+                tool = Tool(
+                    name, one.description, one.schema, deferred=use.is_deferred, is_server_run=True
+                )
                 needs_approval = use.needs_approval or one.needs_approval
                 if (needs_approval and not plan.can_approve) or not _is_enforceable(tool):
                     self.omitted.append(name)
@@ -67,7 +69,9 @@ class Offer:
         self.has_search = _needs_our_search(self._tools)
         self.index = Index(self._deferred)
 
-    def shown(self, messages: Sequence[Message], choice: ToolChoice) -> list[Tool]:
+    def shown(
+        self, messages: Sequence[Message], choice: ToolChoice, guessed: Sequence[str] = ()
+    ) -> list[Tool]:
         """Loaded tools come last and in the order of their loading, to keep the prompt's start."""
         deferred = {tool.name: tool for tool in self._deferred}
         mentioned = [
@@ -75,15 +79,21 @@ class Offer:
             for message in messages
             for name in (*message.found_tools, *(call.name for call in message.tool_calls))
         ]
-        loaded = [
-            name for name in dict.fromkeys([*mentioned, *(choice.names or ())]) if name in deferred
-        ]
+        named = dict.fromkeys([*mentioned, *guessed, *(choice.names or ())])
+        loaded = [name for name in named if name in deferred]
         search = [search_tool(self._deferred)] if self.has_search else []
         return [
             *(t for t in self._tools if not t.deferred),
             *search,
             *map(deferred.__getitem__, loaded),
         ]
+
+    def guessed(self, conflicts: Sequence[Conflict]) -> list[str]:
+        """The deferred tools that were declined only because no search had loaded them."""
+        names = {
+            one.tool for one in conflicts if (one.keyword, one.outcome) == ("name", "declined")
+        }
+        return [tool.name for tool in self._deferred if tool.name in names]
 
     def is_ours(self, name: str) -> bool:
         return name in self.served or (self.has_search and name == SEARCH)

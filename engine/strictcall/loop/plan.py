@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from strictcall.conversation import ServerEvent, Tool, ToolCall, ToolChoice, Usage
+from strictcall.conversation import Conflict, ServerEvent, Tool, ToolCall, ToolChoice, Usage
 
 SEARCH = "tool_search"
 SEPARATOR = "__"
@@ -91,6 +91,7 @@ class Pause:
     """In place of `Finish`: the loop met a limit, and the client may ask it to go on."""
 
     usage: Usage
+    conflicts: Sequence[Conflict] = ()
 
 
 LoopEvent: TypeAlias = ServerEvent | ToolsListed | ApprovalRequest | Execution | Search | Pause

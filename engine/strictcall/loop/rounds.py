@@ -13,11 +13,14 @@ from typing import Protocol
 from strictcall.backends.base import Job
 from strictcall.conversation import (
     Begin,
+    Conflict,
     Conversation,
     Event,
     Finish,
     Message,
     Reply,
+    ServerEvent,
+    TextDelta,
     ToolCall,
     ToolChoice,
     Usage,
@@ -57,10 +60,15 @@ class Prepared:
     owner: str
 
     async def job(
-        self, messages: Sequence[Message], choice: ToolChoice, spent: int = 0, is_last: bool = False
+        self,
+        messages: Sequence[Message],
+        choice: ToolChoice,
+        spent: int = 0,
+        is_last: bool = False,
+        guessed: Sequence[str] = (),
     ) -> Job:
         """In the last round, the model must do without the server's tools."""
-        tools, limit = self.offer.shown(messages, choice), self.conversation.max_tokens
+        tools, limit = self.offer.shown(messages, choice, guessed), self.conversation.max_tokens
         if is_last:
             names = [tool.name for tool in tools] if choice.names is None else choice.names
             names = [name for name in names if not self.offer.is_ours(name)]
@@ -83,6 +91,7 @@ class Rounds:
         self._clock, self._limits = asyncio.get_running_loop().time, prepared.executor.limits
         self._tools_until = min(deadline, self._clock() + self._limits.total_seconds)
         self._messages = list(prepared.conversation.messages)
+        self._guessed: list[str] = []
         self._calls = 0
 
     @property
@@ -93,6 +102,7 @@ class Rounds:
         prepared, plan, choice = self._prepared, self._plan, self._offer.choice
         job: Job | None = first
         usage = Usage(0)
+        conflicts: tuple[Conflict, ...] = ()
         for listing in self._offer.listings:
             yield listing
         if plan.approved:
@@ -103,19 +113,22 @@ class Rounds:
         for number in range(self._limits.max_rounds + 1):
             is_spent = number == self._limits.max_rounds or self._clock() >= self._tools_until
             if is_spent and number and plan.can_pause:
-                yield Pause(usage)
+                yield Pause(usage, conflicts)
                 return
             try:
                 is_last = is_spent or not self._has_calls_left
                 if job is None or is_last:
                     job = await prepared.job(
-                        self._messages, choice, usage.completion_tokens, is_last
+                        self._messages, choice, usage.completion_tokens, is_last, self._guessed
                     )
             except ContextLengthError:
-                yield Finish("length", usage, is_context_full=True)
+                yield Finish("length", usage, is_context_full=True, conflicts=conflicts)
                 return
             heard: list[Event] = []
             run = prepared.engine.run(job.reseeded(choice_index), self._deadline)
+            known = len(self._guessed)
+            if self._offer.has_search and choice.names is None and not is_last:
+                run = self._noting_guesses(run)
             async with aclosing(run) as events:
                 async for event in events:
                     heard += [event] if isinstance(event, Event) else []
@@ -124,6 +137,11 @@ class Rounds:
             reply, finish, job = Reply.from_events(heard), heard[-1], None
             assert isinstance(finish, Finish)
             usage, calls = _added(usage, reply.usage), reply.message.tool_calls
+            if len(self._guessed) > known:  # the round is made again, with those tools loaded
+                if usage.completion_tokens == prepared.conversation.max_tokens:
+                    break
+                continue
+            conflicts += tuple(finish.conflicts)
             self._messages.append(reply.message)
             ours = [call for call in calls if self._offer.is_ours(call.name)]
             waiting = [call for call in ours if self._needs_approval(call)]
@@ -134,13 +152,29 @@ class Rounds:
                 prepared.executor.approvals.offer(prepared.owner, call)
                 yield ApprovalRequest(call, self._offer.served[call.name].tool)
             if not ours or waiting or len(ours) < len(calls) or finish.reason == "length":
-                yield replace(finish, usage=usage)
+                yield replace(finish, usage=usage, conflicts=conflicts)
                 return
             if usage.completion_tokens == prepared.conversation.max_tokens:
                 break
             if any(call.name != SEARCH for call in ours):  # a search does not meet a forced choice
                 choice = plan.later_choice(choice)
-        yield Finish("length", usage)
+        yield Finish("length", usage, conflicts=conflicts)
+
+    async def _noting_guesses(
+        self, run: AsyncGenerator[ServerEvent]
+    ) -> AsyncGenerator[ServerEvent]:
+        """Text lags by one delta, since the last may be a decline of a tool that does exist."""
+        held: list[TextDelta] = []
+        async with aclosing(run):
+            async for event in run:
+                if isinstance(event, Finish) and (names := self._offer.guessed(event.conflicts)):
+                    self._guessed += names
+                    held = []
+                for delta in held:
+                    yield delta
+                held = [event] if isinstance(event, TextDelta) else []
+                if not held:
+                    yield event
 
     def _passes_on(self, event: object, is_first_round: bool) -> bool:
         if isinstance(event, ToolCall):
