@@ -64,6 +64,8 @@ class _Chat:
             new = []
             if event["type"] == "response.output_text.delta":
                 typer.echo(_plain(event["delta"]), nl=False)
+            elif event["type"] == "response.refusal.delta":
+                typer.secho(_plain(event["delta"]), fg="yellow", nl=False)
             elif event["type"] == "response.output_item.done":
                 self._items.append(item := event["item"])
                 asked += [item] if item["type"] == "mcp_approval_request" else []

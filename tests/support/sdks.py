@@ -20,6 +20,8 @@ class Turn:
     is_cut: bool
     prompt_tokens: int
     cached_tokens: int
+    refusal: str | None
+    conflicts: list | None  # None where the SDK drops them
 
     @property
     def values(self):
@@ -63,19 +65,22 @@ class Chat(Sdk):
         system = [{"role": "system", "content": self.system}] if self.system else []
         fields |= {"model": self.model, "messages": system + self.history, "temperature": 0}
         if self.stream:
-            state = ChatCompletionStreamState()
+            state, conflicts = ChatCompletionStreamState(), []
             for chunk in self.client.chat.completions.create(
                 **fields, max_tokens=max_tokens, stream=True, stream_options={"include_usage": True}
             ):
                 state.handle_chunk(chunk)
+                conflicts += getattr(chunk, "conflicts", [])
             reply = state.current_completion_snapshot
         else:
             reply = self.client.chat.completions.create(**fields, max_tokens=max_tokens)
+            conflicts = getattr(reply, "conflicts", [])
         message, usage = reply.choices[0].message, reply.usage
         self.history.append(message.model_dump(exclude_none=True))
         calls = [
             (c.id, c.function.name, json.loads(c.function.arguments))
             for c in message.tool_calls or ()
+            if not message.refusal
         ]
         reason = reply.choices[0].finish_reason
         assert reason in ("length", "tool_calls" if calls else "stop")
@@ -86,12 +91,19 @@ class Chat(Sdk):
             reason == "length",
             usage.prompt_tokens,
             usage.prompt_tokens_details.cached_tokens,
+            message.refusal,
+            conflicts,
         )
 
     def results(self, turn, *texts, is_error=False):
         for (call_id, *_), text in zip(turn.calls, texts, strict=True):
             content = f"Error: {text}" if is_error else text
             self.history.append({"role": "tool", "tool_call_id": call_id, "content": content})
+
+
+def _refusals(response):
+    parts = [part for item in response.output if item.type == "message" for part in item.content]
+    return [part.refusal for part in parts if part.type == "refusal"]
 
 
 class Responses(Chat):
@@ -113,7 +125,9 @@ class Responses(Chat):
             done = [e.item.id for e in events if e.type == "response.output_item.done"]
             assert done == [item.id for item in reply.output]
             deltas = [e.delta for e in events if e.type == "response.output_text.delta"]
-            assert "".join(deltas) == reply.output_text
+            refusals = [e.delta for e in events if e.type == "response.refusal.delta"]
+            assert refusals == _refusals(reply)
+            assert refusals or "".join(deltas) == reply.output_text
         else:
             reply = self.client.responses.create(**fields, max_output_tokens=max_tokens)
         self.history += reply.output
@@ -126,6 +140,8 @@ class Responses(Chat):
             reply.status == "incomplete",
             reply.usage.input_tokens,
             reply.usage.input_tokens_details.cached_tokens,
+            "".join(_refusals(reply)) or None,
+            getattr(reply, "conflicts", []),
         )
 
     def results(self, turn, *texts, is_error=False):
@@ -162,15 +178,19 @@ class Anthropic(Sdk):
         fields |= {"thinking": {"type": "adaptive"}} if thinks else {}
         fields |= {"system": self.system} if self.system else {}
         fields |= {"tools": self.tools(tools), "tool_choice": choice, "max_tokens": max_tokens}
-        fields |= {"model": self.model, "messages": self.history, "extra_body": {"temperature": 0}}
+        fields |= {"model": self.model, "messages": self.history}
+        fields["extra_body"] = {"temperature": 0} | fields.get("extra_body", {})
         if self.stream:
             with self.client.messages.stream(**fields) as stream:
+                (last,) = [event for event in stream if event.type == "message_delta"]
                 reply = stream.get_final_message()
         else:
-            reply = self.client.messages.create(**fields)
+            reply = last = self.client.messages.create(**fields)
         self.history.append({"role": "assistant", "content": reply.content})
         calls = [(b.id, b.name, b.input) for b in reply.content if b.type == "tool_use"]
-        assert reply.stop_reason in ("max_tokens", "tool_use" if calls else "end_turn")
+        refusal = reply.stop_details and reply.stop_details.explanation
+        ordinary = ("max_tokens", "tool_use" if calls else "end_turn")
+        assert reply.stop_reason in (("refusal",) if refusal else ordinary)
         return Turn(
             "".join(block.text for block in reply.content if block.type == "text"),
             "".join(block.thinking for block in reply.content if block.type == "thinking"),
@@ -178,6 +198,8 @@ class Anthropic(Sdk):
             reply.stop_reason == "max_tokens",
             reply.usage.input_tokens + reply.usage.cache_read_input_tokens,
             reply.usage.cache_read_input_tokens,
+            refusal,
+            getattr(last, "conflicts", []),
         )
 
     def results(self, turn, *texts, is_error=False):
@@ -224,6 +246,9 @@ class Gemini(Sdk):
         if schema:
             config |= {"response_mime_type": "application/json", "response_json_schema": schema}
         config |= {"thinking_config": {"include_thoughts": True}} if thinks else {}
+        config["http_options"] = {"extra_body": config.pop("extra_body", None)} | config.get(
+            "http_options", {}
+        )
         config |= {"system_instruction": self.system, "max_output_tokens": max_tokens}
         request = {
             "model": self.model,
@@ -240,14 +265,17 @@ class Gemini(Sdk):
         self.history += contents
         parts, usage = [part for one in contents for part in one.parts], chunks[-1].usage_metadata
         calls = [part.function_call for part in parts if part.function_call]
-        assert chunks[-1].candidates[0].finish_reason in ("STOP", "MAX_TOKENS")
+        last = chunks[-1].candidates[0]
+        assert last.finish_reason in (("OTHER",) if last.finish_message else ("STOP", "MAX_TOKENS"))
         return Turn(
             "".join(part.text or "" for part in parts if not part.thought),
             "".join(part.text for part in parts if part.thought),
             [(call.id, call.name, call.args) for call in calls],
-            chunks[-1].candidates[0].finish_reason == "MAX_TOKENS",
+            last.finish_reason == "MAX_TOKENS",
             usage.prompt_token_count,
             usage.cached_content_token_count,
+            last.finish_message,
+            None,
         )
 
     def results(self, turn, *texts, is_error=False):

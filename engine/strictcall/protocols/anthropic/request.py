@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from strictcall.conversation import Conversation, Effort, Sampling, Tool, ToolChoice
+from strictcall.conversation import Conversation, Effort, OnConflict, Sampling, Tool, ToolChoice
 from strictcall.errors import RequestError
 from strictcall.loop.plan import SEARCH, Plan, ServerChoice, ServerTool, Use
 from strictcall.protocols.anthropic.messages import BlockReader, Blocks, Turn
@@ -113,6 +113,7 @@ class MessagesRequest(Wire):
     seed: Seed | None = None
     chat_template_kwargs: Json = {}
     constrain: bool = True
+    on_conflict: OnConflict | None = None
     cache_salt: str | None = None
 
     @property
@@ -160,6 +161,7 @@ class MessagesRequest(Wire):
             reasoning_effort=None if thinks is False else self.output_config.effort,
             reasoning_budget=budget,
             cache_salt=self.cache_salt,
+            on_conflict=self.on_conflict,
         )
         omitted += [*hosted, *reader.omitted, *self.output_config.unknown()]
         return Ask(conversation, self.model, self.stream, plan=plan, omitted=omitted)

@@ -21,6 +21,7 @@ from strictcall.errors import ContextLengthError, StrictcallError
 from strictcall.loop.plan import Execution, LoopEvent, Pause, Search
 from strictcall.protocols.anthropic.request import MessagesRequest
 from strictcall.protocols.base import Json, NamedEvents
+from strictcall.protocols.conflicts import report
 from strictcall.protocols.wire import sealed
 
 _ERROR_TYPES = {
@@ -57,6 +58,7 @@ class MessagesRenderer(NamedEvents):
             "stop_sequence": None,
         }
         self._content: list[Json] = []
+        self._index = -1  # of the newest block in the stream, where one that is left out counts too
         self._open: Json | None = None
         self._pieces: list[str] = []
 
@@ -77,9 +79,7 @@ class MessagesRenderer(NamedEvents):
                 if not self._hides_thinking:
                     yield self._delta("thinking_delta", thinking=event.text)
             case TextDelta():
-                yield from self._start("text", text="")
-                self._pieces.append(event.text)
-                yield self._delta("text_delta", text=event.text)
+                yield from self._text(event.text)
             case CallBegin():
                 yield from self._start("tool_use", id=event.id, name=event.name, input={})
             case ArgumentsDelta():
@@ -99,16 +99,19 @@ class MessagesRenderer(NamedEvents):
                 names = [{"type": "tool_reference", "tool_name": t.name} for t in event.found]
                 found = {"type": "tool_search_tool_search_result", "tool_references": names}
                 yield from self._result("tool_search_tool_result", event.call, found)
-            case Finish():
-                yield from self._finish(_stop_reason(event), event.usage, event.stop_string)
-            case Pause():
-                yield from self._finish("pause_turn", event.usage, None)
+            case Finish() | Pause():
+                yield from self._finish(event)
 
     def _about(self, kind: str, **fields: Any) -> Json:
-        return {"type": f"content_block_{kind}", "index": len(self._content), **fields}
+        return {"type": f"content_block_{kind}", "index": self._index, **fields}
 
     def _delta(self, kind: str, **fields: str) -> Json:
         return self._about("delta", delta={"type": kind, **fields})
+
+    def _text(self, text: str) -> Iterator[Json]:
+        yield from self._start("text", text="")
+        self._pieces.append(text)
+        yield self._delta("text_delta", text=text)
 
     def _input(self, text: str) -> Json:
         self._pieces.append(text)
@@ -118,6 +121,7 @@ class MessagesRenderer(NamedEvents):
         if not self._open or self._open["type"] != kind:
             yield from self._close()
             self._open, self._pieces = {"type": kind, **fields}, []
+            self._index += 1
             yield self._about("start", content_block=self._open)
 
     def _close(self) -> Iterator[Json]:
@@ -145,18 +149,34 @@ class MessagesRenderer(NamedEvents):
         yield from self._start(kind, tool_use_id=call.id, content=content, **fields)
         yield from self._close()
 
-    def _finish(self, reason: str, usage: Usage, stop_string: str | None) -> Iterator[Json]:
-        # Agents run a call once its block stops, so that of a cut one never does.
-        if not (self._open and "input" in self._open):
+    def _finish(self, end: Finish | Pause) -> Iterator[Json]:
+        # Agents run a call once its block stops, so that of a cut or declined one never does.
+        if self._open and "input" in self._open:
+            self._open = None
+        yield from self._close()
+        delta: Json = {"stop_reason": _stop_reason(end), "stop_sequence": None}
+        if isinstance(end, Finish) and delta["stop_reason"] == "stop_sequence":
+            delta["stop_sequence"] = end.stop_string
+        if isinstance(end, Finish) and end.refusal:
+            # As text too, since only the content comes back as history.
+            yield from self._text(end.refusal)
             yield from self._close()
-        sequence = stop_string if reason == "stop_sequence" else None
-        delta = {"stop_reason": reason, "stop_sequence": sequence}
-        self._head |= delta | {"usage": _usage(usage)}
-        yield {"type": "message_delta", "delta": delta, "usage": self._head["usage"]}
+            delta["stop_details"] = {
+                "type": "refusal",
+                "category": None,
+                "explanation": end.refusal,
+            }
+        totals = {"usage": _usage(end.usage)} | report(end.conflicts)
+        self._head |= delta | totals
+        yield {"type": "message_delta", "delta": delta, **totals}
         yield {"type": "message_stop"}
 
 
-def _stop_reason(finish: Finish) -> str:
+def _stop_reason(finish: Finish | Pause) -> str:
+    if isinstance(finish, Pause):
+        return "pause_turn"
+    if finish.reason == "refusal":
+        return "refusal"
     if finish.reason == "length":
         return "model_context_window_exceeded" if finish.is_context_full else "max_tokens"
     if finish.reason == "tool_calls":

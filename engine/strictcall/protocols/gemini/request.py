@@ -6,7 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from strictcall.conversation import Conversation, Effort, JsonSchema, Sampling, Tool, ToolChoice
+from strictcall.conversation import (
+    Conversation,
+    Effort,
+    JsonSchema,
+    OnConflict,
+    Sampling,
+    Tool,
+    ToolChoice,
+)
 from strictcall.errors import RequestError
 from strictcall.protocols.base import Ask, Json
 from strictcall.protocols.gemini.contents import Content, ContentReader
@@ -98,6 +106,7 @@ class GenerateRequest(Proto):
     generation_config: GenerationConfig = GenerationConfig()
     chat_template_kwargs: Json = {}
     constrain: bool = True
+    on_conflict: OnConflict | None = None
     cache_salt: str | None = None
 
     def translate(self, model: str, stream: bool) -> Ask:
@@ -136,6 +145,7 @@ class GenerateRequest(Proto):
             reasoning_effort=_EFFORTS.get(config.thinking_config.thinking_level),
             reasoning_budget=budget if budget and budget > 0 else None,
             cache_salt=self.cache_salt,
+            on_conflict=self.on_conflict,
         )
         return Ask(conversation, model, stream, config.candidate_count, omitted=omitted + hosted)
 

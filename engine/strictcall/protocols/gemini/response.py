@@ -22,6 +22,7 @@ from strictcall.conversation import (
 from strictcall.errors import ContextLengthError, StrictcallError
 from strictcall.loop.plan import LoopEvent
 from strictcall.protocols.base import Json, Renderer
+from strictcall.protocols.conflicts import report
 from strictcall.protocols.gemini.request import GenerateRequest
 from strictcall.protocols.leaves import Leaf, LeafStream
 from strictcall.protocols.wire import as_text, sealed
@@ -35,6 +36,8 @@ _STATUSES = {
     500: "INTERNAL",
     503: "UNAVAILABLE",
 }
+# Not MALFORMED_FUNCTION_CALL, which says that asking again may help.
+_FINISH_REASONS = {"length": "MAX_TOKENS", "refusal": "OTHER"}
 _VALUE_FIELDS = {str: "stringValue", bool: "boolValue", int: "numberValue", float: "numberValue"}
 
 
@@ -125,6 +128,10 @@ class GenerateRenderer(Renderer):
                 )
                 signature = {"thoughtSignature": sealed(thoughts)} if thoughts else {}
                 yield {"functionCall": call} | signature
+            case Finish() if event.refusal:
+                # As text too, since only the content comes back as history.
+                has_text = any(part.keys() == {"text"} for part in candidate.parts)
+                yield {"text": "\n" * has_text + event.refusal}
             case Finish() if candidate.held and event.reason != "length":
                 text = "".join(candidate.held)
                 with suppress(ValueError):  # without masks, it may be any text
@@ -134,14 +141,17 @@ class GenerateRenderer(Renderer):
     def _candidate(self, index: int, parts: list[Json]) -> Json:
         candidate = {"index": index, "content": {"role": "model", "parts": parts or [{"text": ""}]}}
         if finish := self._candidates[index].finish:
-            candidate["finishReason"] = "MAX_TOKENS" if finish.reason == "length" else "STOP"
+            candidate["finishReason"] = _FINISH_REASONS.get(finish.reason, "STOP")
+            candidate |= {"finishMessage": finish.refusal} if finish.refusal else {}
         return candidate
 
     def _body(self, candidates: Iterable[Json]) -> Json:
         body = {"candidates": list(candidates), **self._head}
-        if not (usages := [one.finish.usage for one in self._candidates if one.finish]):
+        if not (finishes := [one.finish for one in self._candidates if one.finish]):
             return body
-        usage = reduce(Usage.plus, usages)
+        if len(finishes) == len(self._candidates):
+            body |= report(*(finish.conflicts for finish in finishes))
+        usage = reduce(Usage.plus, (finish.usage for finish in finishes))
         counts = {
             "promptTokenCount": usage.prompt_tokens,
             "cachedContentTokenCount": usage.cached_tokens,

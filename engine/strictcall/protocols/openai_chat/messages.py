@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
+from pydantic_core import from_json
 
 from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
@@ -44,7 +45,7 @@ def _parts(message: ChatMessage, at: str) -> Parts:
     if content is None and message.role in ("system", "developer", "user"):
         raise RequestError(f"{at}.content is required", f"{at}.content")
     if content is None or isinstance(content, str):
-        text = content or message.refusal or ""
+        text = "\n".join(filter(None, [content, message.refusal]))
         return [*filter(None, [text]), Media("audio", f"{at}.audio")] if message.audio else [text]
     if not isinstance(content, list):
         raise RequestError(f"{at}.content must be a string or a list of parts", f"{at}.content")
@@ -59,6 +60,14 @@ def _parts(message: ChatMessage, at: str) -> Parts:
         else:
             raise RequestError(f'{field} must be like {{"type": "text", "text": "..."}}', field)
     return parts
+
+
+def _is_json(text: str) -> bool:
+    try:
+        from_json(text)
+    except ValueError:
+        return False
+    return True
 
 
 def to_messages(chat: Sequence[ChatMessage]) -> list[Message]:
@@ -76,6 +85,8 @@ def to_messages(chat: Sequence[ChatMessage]) -> list[Message]:
             if message.function_call and not calls:
                 function_call_id = f"function_call_{index}"
                 calls = [message.function_call.to_call(function_call_id)]
+            if message.refusal and calls and not _is_json(calls[-1].arguments):
+                calls.pop()  # an eager call that the refusal broke off, which the SDK has kept
             reasoning = message.reasoning_content or message.reasoning or ""
             history.assistant(parts, reasoning, calls, is_new=True)
         elif message.role in ("tool", "function"):

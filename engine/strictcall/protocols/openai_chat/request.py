@@ -7,7 +7,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from strictcall.conversation import Conversation, Effort, JsonSchema, Sampling, Tool, ToolChoice
+from strictcall.conversation import (
+    Conversation,
+    Effort,
+    JsonSchema,
+    OnConflict,
+    Sampling,
+    Tool,
+    ToolChoice,
+)
 from strictcall.errors import RequestError
 from strictcall.loop.plan import Plan
 from strictcall.protocols.base import Ask
@@ -132,6 +140,7 @@ class ChatRequest(BaseModel):
     thinking_token_budget: int | None = Field(None, ge=0)
     chat_template_kwargs: dict[str, Any] = {}
     constrain: bool = True
+    on_conflict: OnConflict | None = None
     cache_salt: str | None = None
     eager_input_streaming: bool = False
 
@@ -181,6 +190,7 @@ class ChatRequest(BaseModel):
             self.reasoning_effort,
             min((budget for budget in budgets if budget is not None), default=None),
             self.cache_salt,
+            on_conflict=self.on_conflict,
         )
 
     def _legacy_choice(self) -> ToolChoice:

@@ -26,6 +26,7 @@ from strictcall.conversation import (
 from strictcall.errors import StrictcallError
 from strictcall.loop.plan import LoopEvent
 from strictcall.protocols.base import Json, Renderer
+from strictcall.protocols.conflicts import report
 from strictcall.protocols.openai_chat.request import ChatRequest
 
 _LEAST_LOGPROB = -9999.0
@@ -50,7 +51,7 @@ class ChatRenderer(Renderer):
         self._calls: Counter[int] = Counter()
         self._has_output: set[int] = set()
         self._is_eager: set[int] = set()  # the choices whose newest call streams in pieces
-        self._usages: list[Usage] = []
+        self._finishes: dict[int, Finish] = {}
 
     def whole(self) -> Json:
         choices = [
@@ -59,11 +60,12 @@ class ChatRenderer(Renderer):
                 "message": self._message(reply),
                 "logprobs": self._logprobs(reply.logprobs),
                 "finish_reason": self._reason(reply.finish_reason),
+                **report(reply.conflicts),
             }
             for index, reply in enumerate(map(Reply.from_events, self._events))
         ]
-        usage = _usage(self._usages)
-        return self._head | {"object": "chat.completion", "choices": choices, "usage": usage}
+        body = {"object": "chat.completion", "choices": choices, "usage": self._usage()}
+        return self._head | body | self._report()
 
     def feed(self, choice: int, event: LoopEvent) -> Iterator[Json]:
         if isinstance(event, Event) and not self._request.stream:
@@ -87,18 +89,32 @@ class ChatRenderer(Renderer):
             case ToolCall():
                 yield self._new_call(choice, event)
             case Finish():
-                self._usages.append(event.usage)
-                last = {} if choice in self._has_output else {"content": ""}
-                yield self._delta(choice, last, finish_reason=self._reason(event.reason))
+                yield from self._finish(choice, event)
 
     def ending(self) -> str:
         done = "data: [DONE]\n\n"
         if not self._request.stream_options.include_usage:
             return done
-        return self.frame(self._chunk([]) | {"usage": _usage(self._usages)}) + done
+        return self.frame(self._chunk([]) | {"usage": self._usage()}) + done
 
     def failure(self, error: StrictcallError) -> str:
         return self.frame(error_body(error))
+
+    def _finish(self, choice: int, finish: Finish) -> Iterator[Json]:
+        self._finishes[choice] = finish
+        if finish.refusal:
+            self._has_output.add(choice)
+            yield self._delta(choice, {"refusal": finish.refusal})
+        last = {} if choice in self._has_output else {"content": ""}
+        reason = self._reason(finish.reason)
+        chunk = self._delta(choice, last, finish_reason=reason, **report(finish.conflicts))
+        yield chunk | (self._report() if len(self._finishes) == self._request.n else {})
+
+    def _report(self) -> Json:
+        return report(*(self._finishes[index].conflicts for index in range(self._request.n)))
+
+    def _usage(self) -> Json:
+        return _usage([finish.usage for finish in self._finishes.values()])
 
     def _new_call(self, choice: int, call: ToolCall) -> Json:
         self._has_output.add(choice)
@@ -120,8 +136,8 @@ class ChatRenderer(Renderer):
 
     def _message(self, reply: Reply) -> Json:
         calls = reply.message.tool_calls
-        content = reply.message.content or (None if calls else "")
-        message: Json = {"role": "assistant", "content": content, "refusal": None}
+        content = reply.message.content or (None if calls or reply.refusal else "")
+        message: Json = {"role": "assistant", "content": content, "refusal": reply.refusal}
         if reply.message.reasoning:
             message["reasoning_content"] = reply.message.reasoning
         if calls and self._request.functions:
@@ -131,6 +147,8 @@ class ChatRenderer(Renderer):
         return message
 
     def _reason(self, reason: FinishReason) -> str:
+        if reason == "refusal":
+            return "stop"
         return "function_call" if reason == "tool_calls" and self._request.functions else reason
 
     def _logprobs(self, logprobs: Sequence[TokenLogprob]) -> Json | None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from strictcall.conversation import Conversation, Effort, Sampling, ToolChoice
+from strictcall.conversation import Conversation, Effort, OnConflict, Sampling, ToolChoice
 from strictcall.errors import RequestError
 from strictcall.loop.plan import Plan, qualified
 from strictcall.protocols.base import Ask, Json
@@ -88,6 +88,7 @@ class ResponsesRequest(Wire):
     chat_template_kwargs: Json = {}
     eager_input_streaming: bool = False
     constrain: bool = True
+    on_conflict: OnConflict | None = None
     cache_salt: str | None = None
 
     @field_validator("input", mode="before")
@@ -119,6 +120,7 @@ class ResponsesRequest(Wire):
             constrain=self.constrain,
             reasoning_effort=self.reasoning.effort,
             cache_salt=self.cache_salt,
+            on_conflict=self.on_conflict,
         )
         is_limit = isinstance(self.tool_choice, Choice) and self.tool_choice.type == "allowed_tools"
         plan = Plan(

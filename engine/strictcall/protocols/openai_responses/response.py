@@ -6,6 +6,7 @@ import json
 import secrets
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -23,6 +24,7 @@ from strictcall.conversation import (
 from strictcall.errors import StrictcallError
 from strictcall.loop.plan import ApprovalRequest, Execution, LoopEvent, Search, ToolsListed
 from strictcall.protocols.base import Json, NamedEvents
+from strictcall.protocols.conflicts import report
 from strictcall.protocols.leaves import LeafStream
 from strictcall.protocols.openai_chat.response import error_body, logprob_entry
 from strictcall.protocols.openai_responses.request import ResponsesRequest
@@ -64,6 +66,7 @@ class ResponsesRenderer(NamedEvents):
             **echoed,
         }
         self._output: list[Json] = []
+        self._index = -1  # of the newest item in the stream, where one that is left out counts too
         self._last: Json = {}  # the response in the last event, until that is sent
         self._numbers, self._has_begun = count(), False
         self._open: Json | None = None  # the item that is growing
@@ -118,9 +121,7 @@ class ResponsesRenderer(NamedEvents):
 
     def _about(self, item: Json, kind: str, **fields: Any) -> Json:
         place = {"content_index": 0} if "content" in item else {}
-        return self._event(
-            kind, item_id=item["id"], output_index=len(self._output), **place | fields
-        )
+        return self._event(kind, item_id=item["id"], output_index=self._index, **place | fields)
 
     def _begin(self) -> Iterator[Json]:
         if not self._has_begun:
@@ -131,11 +132,12 @@ class ResponsesRenderer(NamedEvents):
         return {"type": kind, "id": f"{prefix}_{self._key}_{len(self._output)}", **fields}
 
     def _added(self, item: Json) -> Json:
-        return self._event("output_item.added", output_index=len(self._output), item=item)
+        self._index += 1
+        return self._event("output_item.added", output_index=self._index, item=item)
 
     def _done(self, item: Json) -> Json:
         self._output.append(item)
-        return self._event("output_item.done", output_index=len(self._output) - 1, item=item)
+        return self._event("output_item.done", output_index=self._index, item=item)
 
     def _part(self, item: Json, text: str) -> Json:
         if item["type"] == "reasoning":
@@ -248,12 +250,33 @@ class ResponsesRenderer(NamedEvents):
             item |= {"arguments": arguments, "status": status}
         yield self._done(item)
 
+    def _refuse(self, words: str) -> Iterator[Json]:
+        item, is_json = self._open, self._request.text.format.type != "text"
+        if item and item["type"] == "message" and is_json:
+            # SDKs parse an answer once it is done, so one that was broken off never is.
+            self._open, place = None, 1
+        else:
+            yield from self._close("incomplete" if item and "call_id" in item else "completed")
+            item = self._item("message", "msg", status="in_progress", role="assistant", content=[])
+            place = 0
+            yield self._added(item)
+        part = {"type": "refusal", "refusal": words}
+        about = partial(self._about, item, content_index=place)
+        yield about("content_part.added", part=part | {"refusal": ""})
+        yield about("refusal.delta", delta=words)
+        yield about("refusal.done", refusal=words)
+        yield about("content_part.done", part=part)
+        yield self._done(item | {"status": "completed", "content": [part]})
+
     def _finish(self, finish: Finish) -> Iterator[Json]:
-        status = "incomplete" if finish.reason == "length" else "completed"
-        yield from self._close(status)
-        self._head |= {"status": status, "usage": _usage(finish.usage)}
-        if status == "incomplete":
-            self._head["incomplete_details"] = {"reason": "max_output_tokens"}
+        cause = "max_output_tokens" if finish.reason == "length" else None
+        if finish.refusal and self._open and "call_id" in self._open:
+            cause = "content_filter"  # OpenAI's SDK won't complete a response with an open item
+        status = "incomplete" if cause else "completed"
+        yield from self._refuse(finish.refusal) if finish.refusal else self._close(status)
+        self._head |= {"status": status, "usage": _usage(finish.usage)} | report(finish.conflicts)
+        if cause:
+            self._head["incomplete_details"] = {"reason": cause}
         else:
             self._head["completed_at"] = int(time.time())
         self._last = self.whole()
