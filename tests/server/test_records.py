@@ -25,7 +25,7 @@ def call(server, **fields):
     return server.chat(tools=[SAVE], **fields)
 
 
-def test_each_call_is_one_line_of_version_1(server):
+def test_each_call_is_one_line_of_version_2(server):
     reply = call(server)
     file, calls = server.settings.audit_log, reply.json()["choices"][0]["message"]["tool_calls"]
     first, second = map(json.loads, file.read_text().splitlines())
@@ -34,7 +34,7 @@ def test_each_call_is_one_line_of_version_1(server):
     assert first.pop("seconds") >= 0
     assert 0 < first.pop("completion_tokens") < second["completion_tokens"]
     assert first == {
-        "version": 1,
+        "version": 2,
         "request_id": reply.headers["x-request-id"],
         "key": "test",
         "protocol": "chat",
@@ -42,6 +42,7 @@ def test_each_call_is_one_line_of_version_1(server):
         "tool": "save",
         "arguments": calls[0]["function"]["arguments"],
         "status": "valid",
+        "conflicts": [],
         "prompt_tokens": reply.json()["usage"]["prompt_tokens"],
     }
 

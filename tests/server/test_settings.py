@@ -48,6 +48,7 @@ def test_the_file_holds_every_flag_and_the_command_line_wins(started):
     assert (config.model, config.draft_tokens, config.trust_remote_code) == ("org/model", 4, True)
     assert config.engine_args == {"gpu_memory_utilization": 0.8, "quantization": "fp8"}
     assert (settings.port, settings.names, settings.request_seconds) == (1, ["a"], 9.5)
+    assert settings.on_conflict == "nearest"
     assert settings.audit_log == file.with_name("audit.jsonl")
     limits = {key.name: (key.tools, key.mcp_servers) for key in settings.keys}
     assert limits == {"key-1": (None, None), "ops": (None, None), "bot": (["get_*"], [])}

@@ -14,7 +14,7 @@ from typing import Any
 
 from strictcall.errors import GenerationError, StartupError
 
-VERSION = 1
+VERSION = 2
 
 logger = logging.getLogger(__name__)
 

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from strictcall.config import BackendName, Config, parse_pairs
+from strictcall.conversation import OnConflict
 from strictcall.errors import StartupError, StrictcallError
 from strictcall.server.keys import gather_keys, read_toml
 from strictcall.server.settings import Settings
@@ -138,6 +139,9 @@ def serve(
     store_mib: Annotated[
         int, _option("Limits", "Of stored responses, for each key.", min=1)
     ] = Settings.store_mib,
+    on_conflict: Annotated[
+        OnConflict, _option("Tools", "For a value that the schema forbids, if a request is silent.")
+    ] = Settings.on_conflict,
     audit_log: Annotated[Path | None, _option("Tools", "A file for one line a tool call.")] = None,
     mcp_config: Annotated[Path | None, _option("Tools", "A JSON file of MCP servers.")] = None,
 ) -> None:
@@ -160,6 +164,7 @@ def serve(
             drain_seconds=drain_seconds,
             store_seconds=store_seconds,
             store_mib=store_mib,
+            on_conflict=on_conflict,
             audit_log=audit_log,
             mcp_config=mcp_config,
         )

@@ -43,6 +43,7 @@ class Metrics(Collector):
         self.refusals = counter("refusals", "Requests refused with a 4xx.", "cause")
         self.stream_errors = counter("stream_errors", "Streams that ended in an error.")
         self.calls = counter("tool_calls", "Tool calls.", "outcome")
+        self.conflicts = counter("conflicts", "Values that a schema forbade.", "outcome", "keyword")
         self.audit_failures = counter("audit_failures", "Writes to the audit log that failed.")
         self._prompt = counter("prompt_tokens", "Prompt tokens, by the prefix cache.", "cache")
         self._completion = counter("completion_tokens", "Generated tokens.")

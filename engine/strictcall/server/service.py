@@ -157,8 +157,13 @@ class Service:
             is_wanted = conversation.reasoning_effort not in (None, "none", "minimal")
             omitted += ["reasoning"] if conversation.thinking or is_wanted else []
             conversation = replace(conversation, thinking=None, reasoning_effort=None)
-        salt = json.dumps([key.name, conversation.cache_salt])
-        return replace(conversation, cache_salt=salt), omitted
+        conversation = replace(
+            conversation,
+            cache_salt=json.dumps([key.name, conversation.cache_salt]),
+            on_conflict=conversation.on_conflict or self.settings.on_conflict,
+            eager_answer=ask.stream,
+        )
+        return conversation, omitted
 
     async def _frames(
         self, exchange: Exchange, run: Run, watch: Watch, deadline: float

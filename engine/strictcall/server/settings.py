@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from strictcall.conversation import OnConflict
 from strictcall.server.keys import Key
 
 
@@ -26,5 +27,6 @@ class Settings:
     drain_seconds: int = 60
     store_seconds: int = 3600
     store_mib: int = 256
+    on_conflict: OnConflict = "decline"
     audit_log: Path | None = None
     mcp_config: Path | None = None

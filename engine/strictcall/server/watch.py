@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from strictcall.conversation import ArgumentsDelta, Begin, CallBegin, Finish, ToolCall
+from strictcall.conversation import (
+    ArgumentsDelta,
+    Begin,
+    CallBegin,
+    Conflict,
+    Finish,
+    ToolCall,
+    Usage,
+)
 from strictcall.errors import OverloadedError
 from strictcall.loop.plan import ApprovalRequest, LoopEvent, Pause, Search
+from strictcall.protocols.conflicts import entry
 from strictcall.server.audit import AuditLog
 from strictcall.server.metrics import Metrics
 
@@ -25,6 +34,7 @@ class Watch:
     is_constrained: bool = True
     has_executed: bool = False
     on_execution: Callable[[], None] = lambda: None
+    _on_calls: list[Conflict] = field(default_factory=list)  # those that a call's line has
 
     async def over(self, source: AsyncGenerator[LoopEvent]) -> AsyncGenerator[LoopEvent]:
         """A call is recorded before it leaves."""
@@ -62,6 +72,17 @@ class Watch:
             self.metrics.count(event.usage)
             if isinstance(event, Finish) and event.has_cut_call and not is_streaming_a_call:
                 self.metrics.calls.labels("cut").inc()
+            for call in event.withheld if isinstance(event, Finish) else ():
+                self._record(call, _status(call.conflicts, "withheld"), seconds)
+            self._record_the_rest(event, seconds)
+
+    def _record_the_rest(self, end: Finish | Pause, seconds: float) -> None:
+        """The conflicts of a JSON answer, and of a call that was never whole."""
+        rest = [conflict for conflict in end.conflicts if conflict not in self._on_calls]
+        for tool in dict.fromkeys(conflict.tool for conflict in rest):
+            conflicts = [conflict for conflict in rest if conflict.tool == tool]
+            status = _status(conflicts, "answer" if tool is None else "withheld")
+            self._write((None, tool, None), status, conflicts, seconds, end.usage)
 
     def before_execution(self) -> None:
         if self.audit:
@@ -77,17 +98,35 @@ class Watch:
         self, call: ToolCall, status: str, seconds: float, has_happened: bool = False
     ) -> None:
         self.metrics.calls.labels(status).inc()
+        self._on_calls += call.conflicts
+        subject = call.id, call.name, call.arguments
+        self._write(subject, status, call.conflicts, seconds, call.usage or Usage(0), has_happened)
+
+    def _write(
+        self,
+        subject: tuple[str | None, str | None, str | None],
+        status: str,
+        conflicts: Sequence[Conflict],
+        seconds: float,
+        usage: Usage,
+        has_happened: bool = False,
+    ) -> None:
+        for conflict in conflicts:
+            self.metrics.conflicts.labels(conflict.outcome, conflict.keyword).inc()
         if self.audit:
             record = {
                 "request_id": self.request_id,
                 "key": self.key_name,
                 "protocol": self.protocol,
-                "call_id": call.id,
-                "tool": call.name,
-                "arguments": call.arguments,
+                **dict(zip(("call_id", "tool", "arguments"), subject, strict=True)),
                 "status": status,
+                "conflicts": list(map(entry, conflicts)),
                 "seconds": round(seconds, 3),
-                "prompt_tokens": call.usage.prompt_tokens if call.usage else 0,
-                "completion_tokens": call.usage.completion_tokens if call.usage else 0,
+                "prompt_tokens": usage.prompt_tokens,
+                "completion_tokens": usage.completion_tokens,
             }
             self.audit.write(record, has_happened)
+
+
+def _status(conflicts: Sequence[Conflict], otherwise: str) -> str:
+    return "declined" if any(one.outcome == "declined" for one in conflicts) else otherwise
