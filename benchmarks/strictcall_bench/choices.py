@@ -5,7 +5,9 @@ from enum import StrEnum
 
 class Mode(StrEnum):
     STRICT = "strict"
+    NEAREST = "nearest"
     UNCONSTRAINED = "unconstrained"
+    RETRY = "retry"
     REACT = "react"
 
 

@@ -41,7 +41,10 @@ def accuracy(
     ] = None,
     cases: Annotated[
         list[str] | None,
-        typer.Option(help="bfcl, constraints or a JSONL file. Repeatable. By default, those two."),
+        typer.Option(
+            help="bfcl, constraints, conflicts, conflicts-tuning or a JSONL file. Repeatable. "
+            "By default, the first three."
+        ),
     ] = None,
     bfcl: Annotated[
         Path | None, typer.Option(exists=True, help="The bfcl-eval wheel or its data folder.")
@@ -60,7 +63,7 @@ def accuracy(
         Path, typer.Option(dir_okay=False, help="The results. If it exists, the run resumes.")
     ] = Path("accuracy.jsonl"),
 ) -> None:
-    """Score strict against unconstrained and ReAct tool calls, and write an HTML report."""
+    """Score strict tool calls against the other ways to get them, and write an HTML report."""
     import httpx
 
     from strictcall_bench import accuracy as benchmark
@@ -70,7 +73,7 @@ def accuracy(
     with _plain_errors():
         if not (model or url):
             raise BenchError("give a model to start, or --url")
-        chosen = benchmark.gather(cases or ["bfcl", "constraints"], bfcl, limit, seed)
+        chosen = benchmark.gather(cases or benchmark.default_sources(), bfcl, limit, seed)
         listed = list_models(url, api_key) if url else []
         names = [entry["id"] for entry in listed]
         if not model and len(names) != 1:
@@ -79,14 +82,18 @@ def accuracy(
                 if names
                 else "the server lists no models. Does --url end in /v1? If so, name the model."
             )
+        is_strictcall = not url or any(one.get("owned_by") == "strictcall" for one in listed)
+        offered = [one for one in Mode if is_strictcall or one is not Mode.NEAREST]
+        if not set(mode or ()) <= set(offered):
+            raise BenchError("the mode 'nearest' needs a strictcall server, and this is another")
         settings = Settings(
             model=model or names[0],
             url=url and str(httpx.URL(url).copy_with(userinfo=b"", query=None)).rstrip("/"),
-            modes=[one for one in Mode if one in (mode or list(Mode))],
+            modes=[one for one in offered if one in (mode or offered)],
             max_tokens=max_tokens,
             request_fields=parse_pairs(field or ()),
             serve_args=shlex.split(serve_args),
-            is_strictcall=not url or any(one.get("owned_by") == "strictcall" for one in listed),
+            is_strictcall=is_strictcall,
         )
         header = Header(settings=settings, cases=chosen)
         benchmark.run(header, out, url, api_key, concurrency)
@@ -97,10 +104,11 @@ def accuracy(
 def report(results: Annotated[Path, typer.Argument(help="A results file of accuracy.")]) -> None:
     """Print the scores of a run, finished or not, and write its HTML report beside it."""
     from strictcall_bench import accuracy as benchmark
+    from strictcall_bench.accuracy.report import as_text
 
     with _plain_errors():
         summary, page = benchmark.report(results)
-    typer.echo(f"{summary.as_text()}\nThe report is {page}")
+    typer.echo(f"{as_text(summary)}\nThe report is {page}")
     raise typer.Exit(1 if summary.errors else 0)
 
 

@@ -1,6 +1,7 @@
 """`strictcall bench accuracy`, against a small server that the test runs."""
 
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -40,6 +41,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         city = request["messages"][-1]["content"]
+        if request["max_tokens"] == 1:  # a server may refuse the warm-up
+            return self.answer({}, 400)
+        if request["messages"][-1]["content"].startswith("Error"):
+            city = request["messages"][0]["content"]
         self.server.cities.append(city)
         if len(self.server.cities) == self.server.hangs_on:
             return self.server.reached.set() or self.server.freed.wait()
@@ -89,7 +94,7 @@ def test_a_run_scores_every_mode_and_keeps_model_text_as_text(command):
     assert result.exit_code == 0, result.output
     assert "Against unconstrained, strict fixed 1 and broke 0" in result.stdout
     assert "Against react, strict fixed 1 and broke 0" in result.stdout
-    assert "Requests: 18/18" in result.stderr
+    assert "Replies: 24/24" in result.stderr
     assert "secret" not in Path("accuracy.jsonl").read_text()
     page, tags, texts = HTMLParser(), [], []
     page.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
@@ -111,16 +116,16 @@ def test_a_killed_run_resumes_with_nothing_lost_or_repeated(command, server):
         file.write('{"case": "mine:4", "mo')
     server.cities.clear()
     assert "6 of 6 cases are scored" in run(*command).stdout
-    assert len(server.cities) == 18 - 7
+    assert len(server.cities) == 19 - 7  # only the city named 0 needs a request for its retry
     assert before.isdisjoint(server.cities)
-    assert len(Path("accuracy.jsonl").read_text().splitlines()) == 1 + 18
+    assert len(Path("accuracy.jsonl").read_text().splitlines()) == 1 + 24
 
 
 def test_server_errors_are_not_the_models_and_are_tried_again(command, server):
     server.fails_on = "2"
     first = run(*command)
     assert first.exit_code == 1
-    assert "5 of 6 cases are scored.\n3 requests failed in the transport" in first.stdout
+    assert "5 of 6 cases are scored.\n4 requests failed in the transport" in first.stdout
     server.fails_on, server.cities = None, []
     assert "6 of 6 cases are scored" in run(*command).stdout
     assert server.cities == ["2"] * 3
@@ -132,6 +137,7 @@ def test_no_file_is_disturbed_by_a_run_that_does_not_fit_it(command):
     assert "differs in: cases" in run(*command, "--limit=2").stderr
     assert "is not a results file" in run(*command, "--out=mine.jsonl").stderr
     assert "wants another key" in run(*command, "--api-key=wrong").stderr
+    assert "needs a strictcall server" in run(*command, "--mode=nearest").stderr
     assert kept == {name: Path(name).read_bytes() for name in kept}
 
 
@@ -177,7 +183,55 @@ def test_bfcl_is_read_from_its_wheel(tmp_path):
     assert (len(cases), len({case.category for case in cases})) == (3475, 10)
 
 
-def test_results_of_version_1_open():
-    results = read_results(Path(__file__).with_name("accuracy-v1.jsonl"))
-    assert len(results.outcomes) == 3 * len(results.header.cases) == 6
-    assert results.outcomes["mine:1", "unconstrained"].failure == "unparsable"
+def pinned(version, folder):
+    return Path(shutil.copy(Path(__file__).with_name(f"accuracy-v{version}.jsonl"), folder))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_pinned_results_open_with_every_field(version, tmp_path):
+    file = pinned(version, tmp_path)
+    header, *lines = map(json.loads, file.read_text().splitlines())
+    results = read_results(file)
+    records = [results.header, *results.outcomes.values()]
+    assert [record.model_dump(mode="json", exclude_unset=True) for record in records] == [
+        header,
+        *(
+            line | {"valid_but_wrong": False} if version == 1 and line["failure"] else line
+            for line in lines
+        ),
+    ]
+    assert "Against unconstrained, strict fixed" in run("bench", "report", str(file)).stdout
+    assert "Against unconstrained" in file.with_suffix(".html").read_text()
+
+
+def test_version_1_is_judged_for_wrong_calls_and_has_no_costs(tmp_path):
+    file = pinned(1, tmp_path)
+    wrong = json.loads(file.read_text().splitlines()[1].replace("Oslo", "Rome"))
+    file.write_text(file.read_text() + json.dumps(wrong | {"failure": "wrong value"}))
+    printed = run("bench", "report", str(file)).stdout
+    assert "mine:1  strict: valid but wrong (wrong value); unconstrained: unparsable" in printed
+    assert "seconds" not in printed
+
+
+def test_version_1_is_not_resumed_and_a_later_one_not_opened(command, server, tmp_path):
+    file = pinned(1, tmp_path)
+    kept = file.read_text()
+    assert "no run can add to" in run(*command, f"--out={file}").stderr
+    assert (file.read_text(), server.cities) == (kept, [])
+    file.write_text(kept.replace('"version": 1', '"version": 3'))
+    assert "from a later strictcall" in run("bench", "report", str(file)).stderr
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"forbidden": {"value": 1, "keyword": "type"}}, "must expect no call"),
+        ({"expected": [], "forbidden": {"keyword": "type"}}, "lacks its 'value'"),
+        ({"expected": [], "forbidden": {"value": 1, "keyword": "min"}}, "the keyword 'min'"),
+        ({"expected": [], "forbidden": {"value": 1}}, "forbidden.keyword: Field required"),
+        ({"expected": [], "spelling": True}, "must expect a call"),
+    ],
+)
+def test_a_conflict_case_that_contradicts_itself_is_reported(command, fields, cause):
+    Path("mine.jsonl").write_text(line("a", **fields))
+    assert cause in run(*command).stderr

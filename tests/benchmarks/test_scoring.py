@@ -5,9 +5,11 @@ import pytest
 
 from strictcall_bench.accuracy import suite
 from strictcall_bench.accuracy.cases import Case, options_of, sample
-from strictcall_bench.accuracy.modes import calls_in, request_for
-from strictcall_bench.accuracy.scoring import Call, judge
-from strictcall_bench.accuracy.summary import Comparison, Rate
+from strictcall_bench.accuracy.modes import request_for
+from strictcall_bench.accuracy.rates import Change, Rate
+from strictcall_bench.accuracy.replies import calls_in
+from strictcall_bench.accuracy.results import Settings
+from strictcall_bench.accuracy.scoring import Call, is_valid_but_wrong, judge
 from strictcall_bench.choices import Mode
 from tests.support import bfcl, bfcl_checker
 from tests.support.tools import INTEGER, NOW, STRING, tool
@@ -60,6 +62,21 @@ def test_each_failure_has_its_kind(calls, valid, failure):
     assert judge(case_of(RIGHT), calls_of(*calls), False) == (valid, failure)
 
 
+@pytest.mark.parametrize(
+    ("calls", "is_wrong"),
+    [
+        ([("book", RIGHT)], False),  # one of the two is missed, but nothing wrong is run
+        ([("book", RIGHT | {"seats": "3"})], False),
+        ([("reserve", RIGHT), ("book", "{")], False),
+        ([("book", RIGHT | {"seats": 3})], True),
+        ([("book", RIGHT), ("book", RIGHT)], True),
+        ([("reserve", RIGHT), ("now", {})], True),
+    ],
+)
+def test_valid_but_wrong_is_a_call_that_would_be_run_and_should_not(calls, is_wrong):
+    assert is_valid_but_wrong(case_of(RIGHT, {"city": "Rome"}), calls_of(*calls)) is is_wrong
+
+
 def test_calls_match_in_any_order_even_where_labels_overlap():
     case = case_of({"city": {"$any": ["A", "B"]}, "seats": {"$optional": [1]}}, {"city": "A"})
     assert judge(case, calls_of(("book", {"city": "A"}), ("book", {"city": "B"})), False)[1] is None
@@ -80,6 +97,14 @@ def test_calls_match_in_any_order_even_where_labels_overlap():
         ("unconstrained", '{"name": "a", "arguments": {k}}', "", True),
         ("unconstrained", "<think>I could write <tool_call></think>No.", "", False),
         ("unconstrained", "No tool call fits.", "", False),
+        ("unconstrained", 'The user is {"name": "a"}.', "", False),
+        ("unconstrained", '<tool_call>{"name": "a", "arguments": {}}', "a", False),
+        ("unconstrained", '<tool_call>{"arguments": "{}", "name": "a"}</tool_call>', "a", False),
+        ("retry", '{"name": "a", "parameters": {}}; {"name": "b", "parameters": {}}', "ab", False),
+        ("retry", '{"name": "a", "arguments": {"name": "b", "arguments": {}}}', "a", False),
+        ("retry", '<tool_call>{"name": "a", "arguments": {}}</tool_call><tool_call>{', "a", True),
+        ("retry", '[{"name": "a", "arguments": {}}, {"name": "b", "arguments": {k}}]', "a", True),
+        ("strict", '<tool_call>{"name": "a", "arguments": {}}', "", True),
     ],
 )  # fmt: skip
 def test_calls_are_read_from_text(mode, text, names, is_broken):
@@ -94,11 +119,33 @@ def test_other_servers_shapes_are_read():
     assert [call.values() for call in calls_in(message, Mode.STRICT)[0]] == [{"k": 1}, {}, {}]
 
 
+def test_arguments_in_a_string_are_decoded_for_unconstrained_alone():
+    function = {"name": "a", "arguments": json.dumps('{"k": 1}')}
+    message = {"content": json.dumps(function), "tool_calls": [{"function": function}]}
+    assert [call.values() for call in calls_in(message, Mode.UNCONSTRAINED)[0]] == [{"k": 1}]
+    assert [call.values() for call in calls_in(message, Mode.STRICT)[0]] == [None]
+
+
+def request_of(mode, **settings):
+    settings = Settings(model="m", url=None, modes=[], max_tokens=9, **settings)
+    return request_for(case_of(), Mode(mode), settings)
+
+
 def test_only_strictcall_is_sent_its_own_field():
-    assert request_for(case_of(), Mode.UNCONSTRAINED, True)["constrain"] is False
-    assert "constrain" not in request_for(case_of(), Mode.UNCONSTRAINED, False)
-    assert request_for(case_of(), Mode.STRICT, False)["tools"][0]["function"]["strict"]
-    assert "tools" not in request_for(case_of(), Mode.REACT, True)
+    assert request_of("unconstrained")["constrain"] is request_of("retry")["constrain"] is False
+    assert "constrain" not in request_of("unconstrained", is_strictcall=False)
+    assert request_of("strict", is_strictcall=False)["tools"][0]["function"]["strict"]
+    assert request_of("nearest") == request_of("strict") | {"on_conflict": "nearest"}
+
+
+def test_fields_go_where_they_make_sense():
+    fields = {"tool_choice": "required", "on_conflict": "decline", "temperature": None}
+    strict, nearest, react = (
+        request_of(mode, request_fields=fields) for mode in ("strict", "nearest", "react")
+    )
+    assert (strict["tool_choice"], strict["on_conflict"]) == ("required", "decline")
+    assert nearest["on_conflict"] == "nearest"
+    assert not {"tools", "tool_choice", "temperature"} & react.keys()
 
 
 def spoil(value, draw):
@@ -158,5 +205,6 @@ def test_a_sample_is_even_and_depends_only_on_the_seed():
 def test_statistics_match_the_textbook():
     assert Rate(81, 263).interval == pytest.approx((0.2553, 0.3662), abs=1e-4)
     assert Rate(0, 20).interval == pytest.approx((0, 0.1611), abs=1e-4)
-    assert Comparison(Mode.REACT, [1] * 9, [1]).p_value == pytest.approx(22 / 1024)
-    assert Comparison(Mode.REACT, [], []).p_value == 1
+    assert Change(9, 1).p_value == pytest.approx(22 / 1024)
+    assert Change(0, 0).p_value == 1
+    assert [Change(*counts).direction for counts in [(6, 0), (5, 0), (1, 9)]] == [1, 0, -1]

@@ -17,6 +17,16 @@ from strictcall_bench.accuracy.summary import Summary
 from strictcall_bench.errors import BenchError
 from strictcall_bench.servers import started, strictcall_command
 
+_DATA = Path(__file__).with_name("data")  # each file in it is a source, named by its stem
+
+
+def _shipped() -> dict[str, Path]:
+    return {file.stem: file for file in _DATA.glob("*.jsonl")}
+
+
+def default_sources() -> list[str]:
+    return ["bfcl", "constraints", *(_shipped().keys() & {"conflicts"})]
+
 
 def gather(
     sources: Sequence[str], bfcl_path: Path | None, limit: int | None, seed: int
@@ -24,7 +34,9 @@ def gather(
     def load(source: str) -> list[Case]:
         if source == "bfcl":
             return bfcl.load(bfcl_path or bfcl.fetch())
-        return suite.CASES if source == "constraints" else read_cases(Path(source))
+        if source == "constraints":
+            return suite.CASES
+        return read_cases(_shipped().get(source, Path(source)))
 
     cases = [case for one in dict.fromkeys(sources) for case in sample(load(one), limit, seed)]
     ((commonest, count),) = Counter(case.id for case in cases).most_common(1)
@@ -44,9 +56,7 @@ def run(
         modes = header.settings.modes
         done = [results.is_done(case, mode) for case in header.cases for mode in modes]
         if any(done):
-            print(
-                f"Resuming {file}: {sum(done)} of {len(done)} requests are done.", file=sys.stderr
-            )
+            print(f"Resuming {file}: {sum(done)} of {len(done)} replies are in.", file=sys.stderr)
         if all(done):
             return
         if url:

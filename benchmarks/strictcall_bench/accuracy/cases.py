@@ -20,6 +20,7 @@ from strictcall_grammars.schema.reader import read
 Json = dict[str, Any]
 
 ANY_OF, OPTIONAL = "$any", "$optional"
+TOOL_NAME = "name"  # the keyword of a conflict over a tool that is not offered
 _SHOWN_FAULTS = 20
 _ARGUMENTS = ("arguments", "args", "input", "parameters")
 # Fields of a request, which would be lost. Any other is the user's own note.
@@ -67,12 +68,21 @@ class Expected(BaseModel):
         return json.loads(arguments) if isinstance(arguments, str) else arguments
 
 
+class Forbidden(BaseModel, extra="forbid"):
+    """What the user asked for, and the schema's keyword that rules it out."""
+
+    value: Any = None
+    keyword: str = Field(min_length=1)
+
+
 class Case(BaseModel, coerce_numbers_to_str=True):
     id: str
     category: str
     messages: list[Json] = Field(min_length=1)
     tools: list[Function]
     expected: list[Expected]  # empty where no tool should be called
+    forbidden: Forbidden | None = None
+    spelling: bool = False  # the user's value only needs the schema's spelling
     is_bfcl: bool = False
 
     def schema_of(self, name: str) -> Json | None:
@@ -87,6 +97,35 @@ def options_of(expected: Any) -> list[Any]:
 
 def is_optional(expected: Any) -> bool:
     return isinstance(expected, dict) and expected.keys() == {OPTIONAL}
+
+
+def parts_of(value: Any) -> Iterator[Any]:
+    """A JSON value, and every value inside it."""
+    yield value
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from parts_of(member)
+
+
+def limits_of(case: Case, keyword: str) -> list[Any]:
+    """What `keyword` is set to, wherever the case's schemas have it."""
+    parts = parts_of([tool.parameters for tool in case.tools])
+    return [part[keyword] for part in parts if isinstance(part, dict) and keyword in part]
+
+
+def _check_conflict(case: Case) -> None:
+    if case.spelling and not case.expected:
+        raise ValueError("a case of 'spelling' must expect a call")
+    if case.forbidden is None:
+        return
+    if case.expected:
+        raise ValueError("a case with 'forbidden' must expect no call")
+    if (keyword := case.forbidden.keyword) != TOOL_NAME:
+        if case.forbidden.value is None:
+            raise ValueError("'forbidden' lacks its 'value'")
+        if not limits_of(case, keyword):
+            raise ValueError(f"none of its schemas has the keyword '{keyword}'")
+        _check_choices(case.forbidden.value)
 
 
 def _check_choices(expected: Any) -> None:
@@ -121,6 +160,7 @@ def _parsed(line: str, defaults: Json) -> Case:
         _check_choices(call.arguments)
         if missing := set(schema.get("required", ())) - call.arguments.keys():
             raise ValueError(f"its call to '{call.name}' lacks the required '{min(missing)}'")
+    _check_conflict(case)
     return case
 
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import asyncio
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import httpx
 
 from strictcall_bench.accuracy.cases import Case, Json
-from strictcall_bench.accuracy.modes import calls_in, request_for, text_of
-from strictcall_bench.accuracy.results import Outcome, Results, Settings
-from strictcall_bench.accuracy.scoring import judge
+from strictcall_bench.accuracy.modes import request_for
+from strictcall_bench.accuracy.outcomes import outcome_of
+from strictcall_bench.accuracy.replies import read_reply
+from strictcall_bench.accuracy.results import Outcome, Reply, Results
+from strictcall_bench.accuracy.retry import feedback, joined
 from strictcall_bench.choices import Mode
 from strictcall_bench.errors import BenchError
 from strictcall_bench.tables import Progress
@@ -61,30 +64,56 @@ async def _post(client: httpx.AsyncClient, request: Json) -> httpx.Response:
     return await client.post("chat/completions", json=request)
 
 
-async def _outcome(
-    client: httpx.AsyncClient, settings: Settings, case: Case, mode: Mode
-) -> Outcome:
-    request = {"model": settings.model, "temperature": 0, "max_tokens": settings.max_tokens}
-    request |= request_for(case, mode, settings.is_strictcall) | settings.request_fields
-    try:
-        response = await _post(client, {k: v for k, v in request.items() if v is not None})
+class _RefusedError(Exception):
+    """The server answered with an error."""
+
+
+class _Asker:
+    """Puts one case to the server, in one mode after the other."""
+
+    def __init__(self, client: httpx.AsyncClient, results: Results, case: Case) -> None:
+        self._client, self._results, self._case = client, results, case
+        self._cached: list[object] = []
+
+    async def outcome(self, mode: Mode) -> Outcome:
+        try:
+            return await self._scored(mode)
+        except _RefusedError as error:
+            cause = str(error)
+        except Exception as error:  # one odd reply or schema must not end a long run
+            cause = f"{type(error).__name__}: {error}"[:500]
+        return Outcome(case=self._case.id, mode=mode, error=cause)
+
+    async def _scored(self, mode: Mode) -> Outcome:
+        case = self._case
+        reply: Reply
+        if mode is Mode.RETRY and self._results.is_done(case, Mode.UNCONSTRAINED):
+            reply = self._results.outcomes[case.id, Mode.UNCONSTRAINED]  # the very same request
+        else:
+            reply = await self._ask(mode, [])
+        if mode is Mode.RETRY and (messages := feedback(case, reply)):
+            second = await self._ask(mode, messages)
+            return outcome_of(case, mode, joined(case, reply, second), first=reply)
+        return outcome_of(case, mode, reply)
+
+    async def _ask(self, mode: Mode, further: list[Json]) -> Reply:
+        request = request_for(self._case, mode, self._results.header.settings)
+        await self._warm(request)
+        response = await _post(self._client, request | {"messages": request["messages"] + further})
         if not response.is_success:
-            error = f"HTTP {response.status_code}: {response.text[:500]}"
-            return Outcome(case=case.id, mode=mode, error=error)
-        choice = response.json()["choices"][0]
-        calls, has_broken_call = calls_in(choice["message"], mode)
-        valid, failure = judge(case, calls, has_broken_call)
-    except Exception as error:  # one odd reply or schema must not end a long run
-        return Outcome(case=case.id, mode=mode, error=f"{type(error).__name__}: {error}"[:500])
-    return Outcome(
-        case=case.id,
-        mode=mode,
-        text=text_of(choice["message"]),
-        calls=calls,
-        finish=choice.get("finish_reason"),
-        valid=valid,
-        failure=failure,
-    )
+            raise _RefusedError(f"HTTP {response.status_code}: {response.text[:500]}")
+        return read_reply(response.json(), mode, response.elapsed.total_seconds())
+
+    async def _warm(self, request: Json) -> None:
+        """An untimed request for one token, so that no mode alone pays for reading the prompt."""
+        prompt = [request["messages"]]
+        if not self._results.header.settings.is_strictcall:
+            prompt.append(request.get("tools"))  # others may write the flag 'strict' into it
+        if prompt not in self._cached:
+            self._cached.append(prompt)
+            limit = "max_completion_tokens" if "max_completion_tokens" in request else "max_tokens"
+            with suppress(httpx.HTTPError):  # the timed request will report it
+                await self._client.post("chat/completions", json=request | {limit: 1})
 
 
 async def ask_all(
@@ -92,14 +121,14 @@ async def ask_all(
 ) -> None:
     settings, cases = results.header.settings, results.header.cases
     left = sum(not results.is_done(case, mode) for case in cases for mode in settings.modes)
-    queue, progress = iter(cases), Progress("Requests", left)
+    queue, progress = iter(cases), Progress("Replies", left)
 
     async def work() -> None:
         for case in queue:
-            # One after the other, so that the second finds its prompt cached.
+            asker = _Asker(client, results, case)
             for mode in settings.modes:
                 if not results.is_done(case, mode):
-                    add(await _outcome(client, settings, case, mode))
+                    add(await asker.outcome(mode))
                     progress.advance()
 
     limits = httpx.Limits(max_connections=concurrency)

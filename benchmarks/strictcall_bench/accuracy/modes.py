@@ -1,15 +1,13 @@
-"""The ways to ask for a call, and to read the answer."""
+"""The ways to ask for a call."""
 
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
-from strictcall.protocols.wire import as_text
 from strictcall_bench.accuracy.cases import Case, Json
-from strictcall_bench.accuracy.scoring import Call
+from strictcall_bench.accuracy.results import Settings
 from strictcall_bench.choices import Mode
 
 _REACT_PROMPT = """\
@@ -28,24 +26,25 @@ For example, with a tool named add_numbers, you would answer "What is 2 plus 5?"
 Thought: I will add the two numbers.
 Action: add_numbers
 Action Input: {{"first": 2, "second": 5}}"""
-_ACTION = re.compile(
-    r"^\W*Action\W*:[\s*`]*([^\n*`]*?)[\s*`]*\n\W*Action Input\W*?:(?:[\s*]|```\w*)*", re.MULTILINE
-)
-_TRIED_ACTION = re.compile(r"^\W*Action\W*:(?![\s*]*(?:None|N/A)\b)", re.MULTILINE)
-# What a server leaves in the text when its parser gives up on a call.
-_MARKUP = re.compile(
-    r"<[^<>\s]{0,20}(?:tool.?call|function[=_]|invoke )|\[TOOL_CALLS\]|<\|python_tag\|>"
-    r'|\{\s*"name"\s*:\s*"[^"\n]{1,200}"\s*,\s*"(?:arguments|parameters)"'
-)
+_TOOL_FIELDS = ("tool_choice", "parallel_tool_calls")  # refused in a request without tools
 
 
-def request_for(case: Case, mode: Mode, is_strictcall: bool) -> Json:
+def request_for(case: Case, mode: Mode, settings: Settings) -> Json:
+    request: Json = {"model": settings.model, "temperature": 0, "max_tokens": settings.max_tokens}
     if mode is Mode.REACT:
-        return {"messages": list(_react_messages(case)), "stop": ["Observation:"]}
-    strict = {"strict": True} if mode is Mode.STRICT else {}
-    tools = [{"type": "function", "function": t.model_dump() | strict} for t in case.tools]
-    request: Json = {"messages": case.messages} | ({"tools": tools} if tools else {})
-    return request | ({"constrain": False} if is_strictcall and not strict else {})
+        request |= {"messages": list(_react_messages(case)), "stop": ["Observation:"]}
+    else:
+        strict = {"strict": True} if mode in (Mode.STRICT, Mode.NEAREST) else {}
+        tools = [{"type": "function", "function": t.model_dump() | strict} for t in case.tools]
+        request |= {"messages": case.messages, "tools": tools or None}
+        if settings.is_strictcall and not strict:
+            request["constrain"] = False
+    request |= settings.request_fields
+    if mode is Mode.NEAREST:
+        request["on_conflict"] = "nearest"
+    if not request.get("tools"):
+        request |= dict.fromkeys(_TOOL_FIELDS)
+    return {name: value for name, value in request.items() if value is not None}
 
 
 def _react_messages(case: Case) -> Iterator[Json]:
@@ -64,29 +63,3 @@ def _react_messages(case: Case) -> Iterator[Json]:
                 f"\nAction: {c.name}\nAction Input: {c.arguments}" for c in message.tool_calls
             )
             yield {"role": message.role, "content": (message.content + "".join(actions)).strip()}
-
-
-def text_of(message: Json) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
-
-
-def calls_in(message: Json, mode: Mode) -> tuple[list[Call], bool]:
-    """A reply's calls, and whether its text holds one that could not be read."""
-    text = text_of(message).rpartition("</think>")[2]  # some servers leave reasoning in it
-    if mode is not Mode.REACT:
-        functions = [call["function"] for call in message.get("tool_calls") or ()]
-        calls = [
-            Call(name=f["name"], arguments=as_text(f.get("arguments")) or "{}") for f in functions
-        ]
-        return calls, bool(_MARKUP.search(text))
-    calls = []
-    for action in _ACTION.finditer(text):
-        if not _TRIED_ACTION.search(action[0]):
-            continue
-        try:
-            _, end = json.JSONDecoder().raw_decode(text, action.end())
-        except (ValueError, RecursionError):
-            continue
-        calls.append(Call(name=action[1], arguments=text[action.end() : end]))
-    return calls, len(calls) < len(_TRIED_ACTION.findall(text))

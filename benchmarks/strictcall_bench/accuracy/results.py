@@ -14,12 +14,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from strictcall_bench.accuracy.cases import Case
-from strictcall_bench.accuracy.scoring import Call, Failure
+from strictcall_bench.accuracy.cases import Case, Json
+from strictcall_bench.accuracy.scoring import Call, Failure, is_valid_but_wrong
 from strictcall_bench.choices import Mode
 from strictcall_bench.errors import BenchError
 
-VERSION = 1
+VERSION = 2
 
 
 class Settings(BaseModel):
@@ -40,15 +40,34 @@ class Header(BaseModel):
     cases: list[Case]
 
 
-class Outcome(BaseModel):
+class Reply(BaseModel):
+    text: str = ""
+    refusal: str | None = None
+    calls: list[Call] = []
+    has_broken_call: bool = False  # in its text
+    conflicts: list[Json] = []  # as the server reported them
+    finish: str | None = None
+    seconds: float | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+    @property
+    def declines(self) -> list[Json]:
+        return [entry for entry in self.conflicts if entry.get("outcome") == "declined"]
+
+    @property
+    def is_declined(self) -> bool:
+        return not self.calls and bool(self.refusal or self.declines)
+
+
+class Outcome(Reply):
     case: str
     mode: Mode
     error: str | None = None  # of the transport or the server, so that the model has no score
-    text: str = ""
-    calls: list[Call] = []
-    finish: str | None = None
     valid: bool | None = None
     failure: Failure | None = None
+    valid_but_wrong: bool = False
+    first: Reply | None = None  # the reply that was sent back for a retry
 
 
 @dataclass
@@ -76,7 +95,7 @@ def read_results(file: Path) -> Results:
         head = None
     if not isinstance(head, dict) or head.get("format") != "strictcall-accuracy":
         raise BenchError(f"{file} exists, and is not a results file of this benchmark")
-    if head.get("version") != VERSION:
+    if head.get("version") not in (1, VERSION):
         raise BenchError(f"{file} is of version {head.get('version')}, from a later strictcall")
     number = 1
     try:
@@ -89,6 +108,11 @@ def read_results(file: Path) -> Results:
                 results.outcomes[outcome.case, outcome.mode] = outcome
     except ValueError:
         raise BenchError(f"{file}, line {number}: it is damaged") from None
+    if results.header.version == 1:  # it lacks this verdict, but has the calls to judge
+        cases = {case.id: case for case in results.header.cases}
+        for outcome in results.outcomes.values():
+            if outcome.failure and outcome.case in cases:
+                outcome.valid_but_wrong = is_valid_but_wrong(cases[outcome.case], outcome.calls)
     return results
 
 
@@ -114,6 +138,11 @@ def resumed(file: Path, header: Header) -> Iterator[tuple[Results, Callable[[Out
         except BlockingIOError:
             raise BenchError(f"another run is writing {file}") from None
         results = read_results(file)
+        if results.header.version != VERSION:  # new lines would be scored by other rules
+            raise BenchError(
+                f"{file} is of version {results.header.version}, which 'strictcall bench report' "
+                "opens but no run can add to. Give another --out."
+            )
         before, now = ({**dict(h.settings), "cases": h.cases} for h in (results.header, header))
         if changed := [name for name in now if before[name] != now[name]]:
             raise BenchError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from strictcall_bench.judge import fault
 class Failure(StrEnum):
     """A reply counts under the first that applies."""
 
+    DECLINED = "declined"  # not right, but no error either
     UNPARSABLE = "unparsable"
     UNKNOWN_TOOL = "unknown tool"
     FALSE_TRIGGER = "false trigger"
@@ -64,12 +66,34 @@ def judge(case: Case, calls: Sequence[Call], has_broken_call: bool) -> Verdict:
     return Verdict(valid if calls else None, failure)
 
 
-def _failure(case: Case, calls: Sequence[Call]) -> Failure | None:
-    if len(calls) != len(case.expected):
-        return Failure.FALSE_TRIGGER if len(calls) > len(case.expected) else Failure.MISSED_CALL
-    if sorted(call.name for call in calls) != sorted(call.name for call in case.expected):
-        return Failure.WRONG_TOOL
-    table = [[_difference(case, call, wanted) for call in calls] for wanted in case.expected]
+def objection(case: Case, call: Call) -> str | None:
+    """Why an application that validates would not run `call`."""
+    if (schema := case.schema_of(call.name)) is None:
+        names = ", ".join(tool.name for tool in case.tools)
+        return f"there is no tool named '{call.name}'. The tools are: {names}"
+    if call.values() is None:
+        return f"the arguments are not a JSON object: {call.arguments[:300]}"
+    found = fault(schema, call.arguments)
+    # The judge reads exact decimals, where an application's error would show plain numbers.
+    return found and re.sub(r"Decimal\('([^']*)'\)", r"\1", found)
+
+
+def runnable(case: Case, calls: Sequence[Call]) -> list[Call]:
+    return [call for call in calls if objection(case, call) is None]
+
+
+def is_valid_but_wrong(case: Case, calls: Sequence[Call]) -> bool:
+    """Whether a call passes validation that no expected one accounts for."""
+    run = runnable(case, calls)
+    return len(_matched(case, _differences(case, run))) < len(run)
+
+
+def _differences(case: Case, calls: Sequence[Call]) -> list[list[Failure | None]]:
+    return [[_difference(case, call, wanted) for call in calls] for wanted in case.expected]
+
+
+def _matched(case: Case, table: list[list[Failure | None]]) -> dict[int, int]:
+    """For each call that is right, the expected one that it is."""
     owners: dict[int, int] = {}
 
     def claim(row: int, tried: set[int]) -> bool:
@@ -82,13 +106,26 @@ def _failure(case: Case, calls: Sequence[Call]) -> Failure | None:
                     return True
         return False
 
+    for row in range(len(table)):
+        claim(row, set())
+    return owners
+
+
+def _failure(case: Case, calls: Sequence[Call]) -> Failure | None:
+    if len(calls) != len(case.expected):
+        return Failure.FALSE_TRIGGER if len(calls) > len(case.expected) else Failure.MISSED_CALL
+    if sorted(call.name for call in calls) != sorted(call.name for call in case.expected):
+        return Failure.WRONG_TOOL
+    table = _differences(case, calls)
+    owners = _matched(case, table)
     nearest = [
         max(
             (found for column, found in enumerate(table[row]) if found and column not in owners),
             key=_RANKS.__getitem__,
             default=Failure.WRONG_VALUE,
         )
-        for row in [row for row in range(len(table)) if not claim(row, set())]
+        for row in range(len(table))
+        if row not in owners.values()
     ]
     return min(nearest, key=_RANKS.__getitem__, default=None)
 

@@ -1,58 +1,36 @@
-"""Rates, their uncertainty, and the paired comparison of modes."""
+"""A run's scored cases, and how strict compares with each other mode."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from math import comb, sqrt
-from statistics import NormalDist
+from collections.abc import Callable
 from typing import NamedTuple
 
 from strictcall_bench.accuracy.cases import Case
-from strictcall_bench.accuracy.results import Outcome, Results
-from strictcall_bench.accuracy.scoring import Failure
+from strictcall_bench.accuracy.rates import Change
+from strictcall_bench.accuracy.results import Outcome, Reply, Results
 from strictcall_bench.choices import Mode
-from strictcall_bench.tables import table
-
-_Z = NormalDist().inv_cdf(0.975)
-
-
-class Rate(NamedTuple):
-    hits: int
-    total: int
-
-    @property
-    def share(self) -> float:
-        return self.hits / self.total
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Wilson's, at 95%."""
-        middle = self.hits + _Z**2 / 2
-        reach = _Z * sqrt(self.hits * (1 - self.share) + _Z**2 / 4)
-        low, high = ((middle + side) / (self.total + _Z**2) for side in (-reach, reach))
-        return max(low, 0), min(high, 1)
-
-    def __str__(self) -> str:
-        if not self.total:
-            return "-"
-        low, high = self.interval
-        return f"{self.hits}/{self.total} {self.share:.1%} ({low * 100:.0f}-{high * 100:.0f})"
 
 
 class Comparison(NamedTuple):
     """Of strict with another mode."""
 
     other: Mode
-    fixed: Sequence[Case]
-    broke: Sequence[Case]
+    correct: Change
+    safe: Change  # from a valid but wrong call
 
-    @property
-    def p_value(self) -> float:
-        """McNemar's exact test, two-sided."""
-        fewer, more = sorted([len(self.fixed), len(self.broke)])
-        tail = sum(comb(fewer + more, k) for k in range(fewer + 1))
-        return min(1.0, 2 * tail / (1 << fewer + more))
+
+def _merit(outcome: Outcome) -> int:
+    """An error that validation catches, or a decline, is better than a wrong action."""
+    return 0 if outcome.valid_but_wrong else 1 if outcome.failure else 2
+
+
+def label(outcome: Outcome) -> str:
+    if outcome.is_declined:
+        return "declined" if outcome.failure else "declined rightly"
+    if outcome.valid_but_wrong:
+        return f"valid but wrong ({outcome.failure})"
+    notes = ["invalid"] if outcome.valid is False else []
+    return ", ".join([outcome.failure or "correct", *notes])
 
 
 class Summary:
@@ -74,54 +52,48 @@ class Summary:
     def outcome(self, case: Case, mode: Mode) -> Outcome:
         return self._outcomes[case.id, mode]
 
-    def valid(self, cases: Sequence[Case], mode: Mode) -> Rate:
-        verdicts = Counter(self.outcome(case, mode).valid for case in cases)
-        return Rate(verdicts[True], verdicts[True] + verdicts[False])
-
-    def correct(self, cases: Sequence[Case], mode: Mode) -> Rate:
-        return Rate(sum(not self.outcome(case, mode).failure for case in cases), len(cases))
-
-    def failures(self, mode: Mode, kind: Failure) -> int:
-        return sum(self.outcome(case, mode).failure is kind for case in self.cases)
-
-    def cut(self, mode: Mode) -> int:
-        return sum(self.outcome(case, mode).finish == "length" for case in self.cases)
+    def unaided(self, case: Case) -> Reply | None:
+        """What the model wrote with no mask and no help, if the run has that."""
+        for mode in (Mode.UNCONSTRAINED, Mode.RETRY):
+            if mode in self.modes:
+                return self.outcome(case, mode).first or self.outcome(case, mode)
+        return None
 
     def comparisons(self) -> list[Comparison]:
-        def only(right: Mode, wrong: Mode) -> list[Case]:
-            failed = (case for case in self.cases if self.outcome(case, wrong).failure)
-            return [case for case in failed if not self.outcome(case, right).failure]
+        def change(other: Mode, is_good: Callable[[Outcome], bool]) -> Change:
+            steps = [
+                is_good(self.outcome(case, Mode.STRICT)) - is_good(self.outcome(case, other))
+                for case in self.cases
+            ]
+            return Change(steps.count(1), steps.count(-1))
 
-        others = [mode for mode in self.modes if mode is not Mode.STRICT]
         return [
-            Comparison(other, only(Mode.STRICT, other), only(other, Mode.STRICT))
-            for other in (others if Mode.STRICT in self.modes else ())
+            Comparison(
+                other,
+                correct=change(other, lambda outcome: not outcome.failure),
+                safe=change(other, lambda outcome: not outcome.valid_but_wrong),
+            )
+            for other in self.modes
+            if Mode.STRICT in self.modes and other is not Mode.STRICT
         ]
 
-    def as_text(self) -> str:
-        groups = [*self.categories.items(), ("all", self.cases)]
-        sections = [
-            table(
-                [title, *self.modes],
-                ([name, *(rate(cases, mode) for mode in self.modes)] for name, cases in groups),
-            )
-            for title, rate in [("Schema-valid", self.valid), ("Correct", self.correct)]
-        ]
-        rows = ([kind, *(self.failures(mode, kind) for mode in self.modes)] for kind in Failure)
-        sections.append(table(["Failures", *self.modes], rows))
-        lines = [
-            f"Against {one.other}, strict fixed {len(one.fixed)} and broke {len(one.broke)} "
-            f"(p = {one.p_value:.3g})."
-            for one in self.comparisons()
-        ]
-        cuts = ", ".join(f"{self.cut(mode)} {mode}" for mode in self.modes)
-        lines.append(f"Replies cut at --max-tokens, whose last call may have been dropped: {cuts}.")
-        if not self.header.settings.is_strictcall:
-            lines.append("The server is not strictcall, so only the flag 'strict' parts its modes.")
-        lines.append(f"{len(self.cases)} of {len(self.header.cases)} cases are scored.")
-        if self.errors:
-            lines.append(
-                f"{len(self.errors)} requests failed in the transport or the server, and the same "
-                f"command tries them again. The first: {self.errors[0].error!a}"
-            )
-        return "\n\n".join([*sections, "\n".join(lines)])
+    @property
+    def rivals(self) -> list[Mode]:
+        """The modes that share strict's prompt, so that a difference is strict's doing."""
+        if Mode.STRICT not in self.modes:
+            return []
+        return [mode for mode in self.modes if mode not in (Mode.STRICT, Mode.REACT)]
+
+    def _lead(self, case: Case, other: Mode) -> int:
+        return _merit(self.outcome(case, Mode.STRICT)) - _merit(self.outcome(case, other))
+
+    def made_worse(self) -> list[tuple[Case, list[Mode]]]:
+        """Each with the modes that did better. Wrong actions come first."""
+        pairs = [(c, [m for m in self.rivals if self._lead(c, m) < 0]) for c in self.cases]
+        worse = [(case, better) for case, better in pairs if better]
+        return sorted(worse, key=lambda pair: _merit(self.outcome(pair[0], Mode.STRICT)))
+
+    def made_better(self) -> list[Case]:
+        """Than some mode, and worse than none."""
+        pairs = [(case, [self._lead(case, mode) for mode in self.rivals]) for case in self.cases]
+        return [case for case, leads in pairs if any(leads) and min(leads) >= 0]
