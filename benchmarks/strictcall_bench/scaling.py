@@ -34,7 +34,7 @@ _STRINGS = {
 class Dictated:
     """Does what vLLM's scheduler does with a grammar, around a model that costs nothing."""
 
-    description, context_length, is_alive = "dictated", 1 << 20, True
+    description, context_length, max_logprobs, is_alive = "dictated", 1 << 20, 0, True
 
     def __init__(self, model: Model) -> None:
         self._vocabulary = model.vocabulary

@@ -10,6 +10,7 @@ JsonSchema: TypeAlias = Mapping[str, Any] | bool
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 # What becomes of a value that the schema forbids, when nothing valid means the same.
 OnConflict: TypeAlias = Literal["decline", "nearest"]
+ConflictOutcome: TypeAlias = Literal["respelled", "corrected", "declined", "nearest"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Conflict:
     pointer: str  # into the arguments or the answer
     keyword: str  # the schema's, or "name" for a tool's name
     wanted: Any  # a JSON value. None for one that is missing.
-    outcome: Literal["respelled", "corrected", "declined", "nearest"]
+    outcome: ConflictOutcome
     delivered: Any = None  # what stands at `pointer` instead
     message: str  # the value and the rule, in words
 
@@ -101,6 +102,7 @@ class Conversation:
     reasoning_budget: int | None = None  # in tokens
     cache_salt: str | None = None  # cached prompts are shared only between equal salts
     on_conflict: OnConflict | None = None  # None leaves it to the server, and then to "decline"
+    shows_answer_schema: bool = True  # in the system prompt
     eager_answer: bool = False  # a JSON answer leaves as it is written, and not once it is whole
 
 

@@ -4,42 +4,31 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-import logging
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import asdict, replace
 from itertools import accumulate
-from typing import Self, TypeVar
+from typing import Self, TypeVar, get_args
 
 from strictcall.backends import start_backend
 from strictcall.backends.base import Backend, Job
 from strictcall.config import Config
-from strictcall.conversation import (
-    Begin,
-    Conversation,
-    Event,
-    ReasoningDelta,
-    Reply,
-    Sampling,
-    ServerEvent,
-    Usage,
-)
+from strictcall.conversation import Conversation, Event, OnConflict, Reply, Sampling, ServerEvent
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
+from strictcall.generation import Generation
 from strictcall.home_loop import HomeLoop, outside_any_loop
+from strictcall.meter import Meter
 from strictcall.model import Model, load_configured
 from strictcall.prompt import LONG_TEXT, Prompter
-from strictcall.reply import InvalidOutputError, ReplyReader
 from strictcall.turns import plan_turn
-from strictcall_grammars.turn import Start, Turn
+from strictcall_grammars.formats.tags import tags_of
+from strictcall_grammars.turn import FullMask, Start, Turn
 
-MAX_RESAMPLES = 2
 # A reply that must be a call or JSON keeps a quarter of its tokens for it, within these bounds.
 KEPT_FROM_REASONING = (128, 1024)
 
 T = TypeVar("T")
-
-logger = logging.getLogger(__name__)
 
 
 class Engine:
@@ -74,10 +63,13 @@ class Engine:
         self.close()
 
     async def complete(self, conversation: Conversation) -> Reply:
-        return Reply.from_events([event async for event in self.stream(conversation)])
+        return Reply.from_events([event async for event in self._events(conversation)])
 
-    async def stream(self, conversation: Conversation) -> AsyncGenerator[Event]:
+    def stream(self, conversation: Conversation) -> AsyncGenerator[Event]:
         """Closing the stream, or cancelling its reader, aborts generation."""
+        return self._events(replace(conversation, eager_answer=True))
+
+    async def _events(self, conversation: Conversation) -> AsyncGenerator[Event]:
         if self._is_closed:
             raise GenerationError("the engine is closed")
         job = await self.prepare(conversation)
@@ -107,6 +99,8 @@ class Engine:
     def _prepare(self, conversation: Conversation) -> Job:
         if conversation.max_tokens is not None and conversation.max_tokens < 1:
             raise RequestError("max_tokens must be at least 1", "max_tokens")
+        if conversation.on_conflict not in (None, *get_args(OnConflict)):
+            raise RequestError("on_conflict must be 'decline' or 'nearest'", "on_conflict")
         turn = plan_turn(conversation, self.model.format)
         text = self._prompter.render(conversation)
         # Far too long a text is refused without the cost of tokenising all of it.
@@ -115,16 +109,23 @@ class Engine:
         prompt = self._prompter.encode(text, conversation)
         room = self._room_after(len(prompt.ids))
         max_tokens = min(conversation.max_tokens or room, room)
+        start = Start(
+            reasoning=prompt.reasoning,
+            reasoning_budget=_reasoning_budget(conversation, turn, max_tokens),
+            full_mask=FullMask.NOWHERE,
+            quoted=_quoted(conversation, turn),
+        )
         job = Job(
-            prompt,
-            turn,
-            self._with_defaults(conversation.sampling),
-            max_tokens,
-            conversation.stop,
-            conversation.top_logprobs,
-            conversation.constrain,
-            Start(prompt.reasoning, _reasoning_budget(conversation, turn, max_tokens)),
-            _digest(conversation.cache_salt) if conversation.cache_salt else None,
+            conversation=conversation,
+            prompt=prompt,
+            turn=turn,
+            sampling=self._with_defaults(conversation.sampling),
+            max_tokens=max_tokens,
+            stop=conversation.stop,
+            top_logprobs=conversation.top_logprobs,
+            constrain=conversation.constrain,
+            start=start,
+            cache_salt=_digest(conversation.cache_salt) if conversation.cache_salt else None,
         )
         self.backend.check(job)
         return job
@@ -144,55 +145,22 @@ class Engine:
         chosen = {name: value for name, value in asdict(sampling).items() if value is not None}
         return replace(self.model.sampling, **chosen)
 
-    async def run(self, job: Job, deadline: float | None = None) -> AsyncGenerator[ServerEvent]:
+    def run(self, job: Job, deadline: float | None = None) -> AsyncGenerator[ServerEvent]:
         """For a server, whose one event loop lasts. Other callers use `stream`. At `deadline`, by
         that loop's clock, the reply is cut."""
-        usage: Usage | None = None
-        resamples, has_begun = 0, False
-        while True:
-            reader, has_sent = ReplyReader(job, self.model.vocabulary), False
-            try:
-                async with aclosing(self._read(job, reader, deadline)) as events:
-                    async for event in events:
-                        if isinstance(event, Begin) and has_begun:
-                            continue
-                        has_sent = has_sent or not isinstance(event, Begin | ReasoningDelta)
-                        has_begun = True
-                        yield event
-            except InvalidOutputError as error:
-                self.validator_catches += 1
-                logger.error("The validator caught a fault of the masks: %s", error)
-                if has_sent or resamples == MAX_RESAMPLES:
-                    raise GenerationError(f"no valid reply was generated: {error}") from error
-                job, resamples = job.reseeded(1), resamples + 1
-                continue
-            usage = usage.plus(reader.usage) if usage else reader.usage
-            left = job.max_tokens - reader.usage.completion_tokens
-            if not (reader.declined and job.turn.tools and left):
-                yield reader.ending(usage, left > 0, self.backend.context_length)
-                return
-            # The model's way to say that no tool fits. The user still needs an answer.
-            job = replace(job, turn=replace(job.turn, tools=(), has_declined=True), max_tokens=left)
+        meter, vocabulary = Meter(self.backend, job, deadline), self.model.vocabulary
+        generation = Generation(job, meter, vocabulary, prepare=self.prepare, on_catch=self._count)
+        return generation.events()
 
-    async def _read(
-        self, job: Job, reader: ReplyReader, deadline: float | None
-    ) -> AsyncGenerator[ServerEvent]:
-        """One reply. After a misstep, generation starts again from the tokens that stand."""
-        left = job.max_tokens
-        while left:
-            part = replace(job, start=replace(job.start, written=reader.resume()), max_tokens=left)
-            async with aclosing(self.backend.generate(part)) as outputs:
-                while not reader.written:
-                    try:
-                        async with asyncio.timeout_at(deadline):
-                            output = await anext(outputs, None)
-                    except TimeoutError:
-                        output = None
-                    for event in reader.read(output) if output else reader.cut():
-                        yield event
-                    if reader.finish_reason or reader.declined:
-                        return
-            left = job.max_tokens - reader.usage.completion_tokens
+    def _count(self) -> None:
+        self.validator_catches += 1
+
+
+def _quoted(conversation: Conversation, turn: Turn) -> bytes:
+    if not (turn.format.parameter and turn.tools):
+        return b""
+    texts = (message.content for message in conversation.messages if message.role != "assistant")
+    return tags_of(turn.format).passages(texts)
 
 
 def _digest(salt: str) -> str:

@@ -49,6 +49,7 @@ def plan_turn(conversation: Conversation, family: Format) -> Turn:
         parallel=choice.parallel,
         answer=answer,
         knows_tools=bool(tools) or any(message.tool_calls for message in conversation.messages),
+        is_name_forced=choice.mode == "required" and len(choice.names or ()) == 1,
         eager=frozenset(tool.name for tool in tools if tool.eager),
     )
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from strictcall_grammars.frames.missteps import LONGEST_BYTES
+from strictcall_grammars.formats.tags import LONGEST_SEQUENCE
 from strictcall_grammars.frames.threads import Kind, Mark
+
+_LAST_LINE = re.compile(rb"\n[ \t]*\Z")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class EagerCalls:
         self._tags: deque[tuple[int, int]] = deque()  # tokens to which a misstep could go back
 
     def note(self, token: bytes, at: int) -> None:
-        while self._tags and self._tags[0][1] < at - LONGEST_BYTES:
+        while self._tags and self._tags[0][1] < at - LONGEST_SEQUENCE:
             self._tags.popleft()
         if b"<" in token:
             self._tags.append((at, at + len(token)))
@@ -67,8 +70,10 @@ class EagerCalls:
         if mark.kind is not Kind.STRING:
             return ""
         if not is_whole:
-            # With the line break that may frame a closing tag.
-            end = min([end, *(start - 1 for start, stop in self._tags if stop > mark.at)])
+            end = min([end, *(start for start, stop in self._tags if stop > mark.at)])
+            # With the line break and the indent that may come before a tag.
+            if line := _LAST_LINE.search(reply, max(mark.at, end - LONGEST_SEQUENCE), end):
+                end = line.start()
         text = json.dumps(self._new(mark, reply, end), ensure_ascii=False)[1:-1] + '"' * is_whole
         is_first = self._begun is None or self._begun.at != mark.at
         self._begun = mark

@@ -13,13 +13,15 @@ from typing import TypeAlias
 
 from strictcall_grammars.eager import EagerCalls, Fragment, Opened
 from strictcall_grammars.formats.format import PYTHON_WORDS
+from strictcall_grammars.formats.tags import Boundary
 from strictcall_grammars.frames import slots
 from strictcall_grammars.frames.loose import is_json
 from strictcall_grammars.frames.markup import END
-from strictcall_grammars.frames.missteps import Missteps
+from strictcall_grammars.frames.missteps import Missteps, Step
+from strictcall_grammars.frames.quoting import unless_quoted
 from strictcall_grammars.frames.reply import Frames
-from strictcall_grammars.frames.threads import Kind, Mark, Threads, expanded, read
-from strictcall_grammars.turn import Reasoning, Turn
+from strictcall_grammars.frames.threads import Kind, Mark, Threads, call_start, expanded, read
+from strictcall_grammars.turn import Reasoning, Settled, Turn
 from strictcall_grammars.vocabulary import Vocabulary
 
 
@@ -45,18 +47,19 @@ class NoCall:
 
 
 @dataclass(frozen=True)
-class Misstep:
-    """The parser has taken tokens back. The reply must go on from these, as `Start.written`."""
-
-    written: tuple[int, ...]
+class Departure:
+    """No valid reply goes on with this token, and the parser has not taken it."""
 
 
 @dataclass(frozen=True)
-class Forbidden:
-    """The reply holds what the masks should have prevented."""
+class Misstep:
+    """The model meant to end a raw string, and the parser has gone back to there."""
+
+    slipped: tuple[int, ...]  # the tokens that it gave up
+    closing: tuple[int, ...]  # flawless ones for their place, if the string can end there
 
 
-Piece: TypeAlias = Thought | Text | Call | NoCall | Misstep | Forbidden | Opened | Fragment
+Piece: TypeAlias = Thought | Text | Call | NoCall | Departure | Misstep | Opened | Fragment
 
 _SPACING = " \t\r\n"
 _JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
@@ -68,13 +71,19 @@ class Parser:
     """With `is_loose`, it assumes nothing that only the masks guarantee."""
 
     def __init__(
-        self, turn: Turn, vocabulary: Vocabulary, reasoning: Reasoning, is_loose: bool = False
+        self,
+        turn: Turn,
+        vocabulary: Vocabulary,
+        reasoning: Reasoning,
+        is_loose: bool = False,
+        quoted: bytes = b"",
     ) -> None:
         self._frames, self._vocabulary = _frames(turn, vocabulary, is_loose), vocabulary
         self._threads = self._frames.start(reasoning)
         self._is_loose, family = is_loose, turn.format
-        self._missteps = Missteps(family, vocabulary) if family.parameter and not is_loose else None
-        self._reply, self._steps = bytearray(), list[tuple[int, int, Threads]]()
+        self._quoted = quoted
+        self._missteps = Missteps(self._frames, quoted) if family.parameter else None
+        self._reply, self._steps = bytearray(), list[Step]()
         self._depth = 0  # of the last mark that all threads share
         self._sent = 0  # bytes that have left as a piece
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -85,6 +94,39 @@ class Parser:
         is_eager = turn.eager and not is_loose
         self._eager = EagerCalls(turn.eager, self._words_as_json) if is_eager else None
         self.in_call = False
+        self.is_fully_masked = False  # so that a closing sequence may be cut short
+        self.last_thought = b""  # the reasoning, once it is closed
+        self.body_start = 0  # the tokens through the reasoning's end
+
+    @property
+    def tokens(self) -> tuple[int, ...]:
+        return tuple(step.token for step in self._steps)
+
+    @property
+    def in_answer(self) -> bool:
+        return self._frames.answer is not None and self.in_content
+
+    def takes(self, token: int) -> bool:
+        return bool(self._frames.step(self._threads, token, len(self._reply)))
+
+    def open_text(self) -> bytes:
+        """So far, of the call, the JSON answer or the reasoning that is being written."""
+        marks = [thread.mark for thread in expanded(self._threads, len(self._reply))]
+        calls = list(filter(None, map(call_start, marks)))
+        others = [mark for mark in marks if mark.kind in (Kind.TEXT, Kind.THOUGHT)]
+        starts = calls if self.in_call or not others else others
+        return bytes(self._reply[starts[0].at :]) if starts else b""
+
+    def skip_call(self, tokens: Sequence[int], overshoot: bytes) -> Settled:
+        """Passes over the rest of a call that was read elsewhere."""
+        for token in tokens:
+            self._steps.append(Step(token, len(self._reply), ()))
+            self._reply += self._vocabulary.spellings[token]
+        self._threads, self._depth = self._frames.after_call(overshoot, len(self._reply)), 0
+        self._sent, self.in_call, self._has_block = len(self._reply) - len(overshoot), False, True
+        if self._eager:
+            self._eager = EagerCalls(self._frames.turn.eager, self._words_as_json)
+        return Settled(len(self._steps), overshoot)
 
     @property
     def in_content(self) -> bool:
@@ -105,26 +147,52 @@ class Parser:
                 b"" if is_markup and token in vocabulary.reserved_ids else vocabulary.texts[token]
             )
             after = read(before, text, at)
+        if not (after or self._is_loose):
+            return [Departure()]
         self._reply += text
         if not after:
             return list(self._unparsed())
+        if self._quoted:
+            family = self._frames.turn.format
+            after = unless_quoted(before, after, lambda: self._reply, at, family, self._quoted)
+        self._steps.append(step := Step(token, at, before))
         self._threads = after
         if self._eager:
             self._eager.note(text, at)
-        if self._missteps:
-            self._steps.append((token, at, before))
-            if count := self._missteps.check(token, after, self._reply):
-                _, at, self._threads = self._steps[-count]
-                del self._steps[-count:], self._reply[at:]
-                return [Misstep(tuple(step[0] for step in self._steps))]
+        missteps = self._missteps
+        boundary = missteps and missteps.find(step, after, self._reply, self.is_fully_masked)
+        if missteps and boundary and (pieces := self._take_back(missteps, boundary)) is not None:
+            return pieces
         return list(self._settle(after))
+
+    def _take_back(self, missteps: Missteps, boundary: Boundary) -> list[Piece] | None:
+        kept, closing = missteps.mend(self._steps, self._reply, boundary)
+        rest = self._vocabulary.encode_marked(self._text(boundary.next_tag))
+        slipped = [step.token for step in self._steps[kept:]]
+        is_same = self._spelled(slipped) == self._spelled([*closing, *rest])
+        if self._is_loose and (is_same or not closing):
+            return None
+        _, at, self._threads = self._steps[kept]
+        del self._steps[kept:], self._reply[at:]
+        if self._is_loose:  # nothing can be generated again, so it reads what was meant
+            return [piece for token in [*closing, *rest] for piece in self.feed(token)]
+        return [Misstep(tuple(slipped), tuple(closing))]
+
+    def _spelled(self, tokens: Sequence[int]) -> bytes:
+        return b"".join(self._vocabulary.spellings[token] for token in tokens)
 
     def finish(self, *, is_cut: bool) -> list[Piece]:
         """What was held back. A cut drops an unfinished call, marker or character."""
         pieces: list[Piece] = []
         if not is_cut:
+            if self._is_loose and self._missteps and self._steps:
+                step, reply = self._steps[-1], self._reply
+                if boundary := self._missteps.find(step, self._threads, reply, False, is_last=True):
+                    pieces += self._take_back(self._missteps, boundary) or ()
             threads = list(expanded(self._threads, len(self._reply)))
             last = [t for t in threads if t.place is END or isinstance(t.place, slots.Prose)][:1]
+            if not self._is_loose and (self.in_reasoning or not last):
+                return [Departure()]
             pieces += self._settle(last) if last else self._unparsed()
             pieces += self._words(self._decoder.decode(b"", final=True), self.in_reasoning)
         keeps_spacing = not (self._has_block or self.in_reasoning or self._frames.turn.answer)
@@ -166,6 +234,8 @@ class Parser:
 
     def _leave(self, mark: Mark, following: Mark) -> Iterator[Piece]:
         if mark.kind is Kind.THOUGHT:
+            self.last_thought = bytes(self._reply[mark.at : following.at])
+            self.body_start = len(self._steps)
             self._decoder.reset()
             self._held, self._framing, self._sent = "", self._framing or "\n", following.at
         if following.kind in (Kind.NAME, Kind.OBJECT, Kind.NO_CALL):
@@ -185,9 +255,6 @@ class Parser:
 
     def _unparsed(self) -> Iterator[Piece]:
         """Without masks, a call may be broken. It is text then, and so is what follows."""
-        if not self._is_loose:
-            yield Forbidden()
-            return
         text, self._sent = self._text(self._sent), len(self._reply)
         start = Mark(Kind.MARKUP, self._sent, None)
         self._threads, self._depth = self._frames.prose.enter((), start, self._sent), 0
@@ -231,9 +298,12 @@ class Parser:
         assert keys
         if not isinstance(name := call.get(keys[0]), str):
             return Text(text)
+        arguments = call.get(keys[1], {})
+        if isinstance(arguments, str):  # JSON in a string, which vLLM's parsers decode too
+            return Call(name, arguments)
         if tuple(call) == keys and (head := _HEAD.match(text)):
             return Call(name, text[head.end() : -1].strip())
-        return Call(name, _json(call.get(keys[1], {})))
+        return Call(name, _json(arguments))
 
 
 def _json(value: object) -> str:

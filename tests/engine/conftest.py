@@ -7,7 +7,7 @@ from strictcall.backends.base import Output
 class Replay:
     """A backend with no masks, which writes the next of `replies` for each job."""
 
-    description, context_length, is_alive = "replay", 4096, True
+    description, context_length, max_logprobs, is_alive = "replay", 4096, 20, True
 
     def __init__(self, model, replies):
         self._model, self._replies, self.jobs = model, iter(replies), []

@@ -7,7 +7,7 @@ from itertools import chain, takewhile
 
 import pytest
 
-from strictcall_grammars.parser import Call, Forbidden, Parser
+from strictcall_grammars.parser import Call, Departure, Parser
 from strictcall_grammars.turn import Reasoning
 from tests.support.families import model_of
 from tests.support.live import live
@@ -238,7 +238,7 @@ def test_the_parser_takes_any_tokens(name, is_loose):
         finished = (
             piece for is_cut in [draw.random() < 0.3] for piece in parser.finish(is_cut=is_cut)
         )
-        for piece in takewhile(lambda piece: piece != Forbidden(), chain(fed, finished)):
+        for piece in takewhile(lambda piece: piece != Departure(), chain(fed, finished)):
             # Under masks, it is the validator that would refuse such a call.
             if isinstance(piece, Call) and (is_loose or tokens == sound):
                 calls.append(json.loads(piece.arguments))

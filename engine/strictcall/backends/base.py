@@ -6,13 +6,14 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
-from strictcall.conversation import Sampling
+from strictcall.conversation import Conversation, Sampling
 from strictcall.prompt import Prompt
 from strictcall_grammars.turn import Reasoning, Start, Turn
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
+    conversation: Conversation
     prompt: Prompt
     turn: Turn
     sampling: Sampling
@@ -56,11 +57,13 @@ class Output:
     cached_tokens: int = 0
     accepted_drafts: int = 0
     rejected_drafts: int = 0
+    is_late: bool = False  # the engine's own, at a deadline
 
 
 class Backend(Protocol):
     description: str
     context_length: int
+    max_logprobs: int  # for one token
 
     @property
     def is_alive(self) -> bool: ...

@@ -82,7 +82,7 @@ class TransformersBackend:
         self, network: CachedNetwork, vocabulary: Vocabulary, context_length: int, draft_tokens: int
     ) -> None:
         self.description = "transformers"
-        self.context_length = context_length
+        self.context_length, self.max_logprobs = context_length, vocabulary.size
         self._network, self._vocabulary, self._draft_tokens = network, vocabulary, draft_tokens
         self._turn = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "strictcall-model")

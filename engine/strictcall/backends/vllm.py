@@ -18,6 +18,7 @@ from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import asdict, fields
+from itertools import takewhile
 from threading import Thread
 from typing import Any
 
@@ -137,6 +138,8 @@ class VllmBackend:
             raise StartupError(f"vLLM did not start: {error} {advice}") from error
         loaded = self._llm.model_config
         self.context_length: int = loaded.max_model_len
+        is_limited = loaded.max_logprobs >= 0
+        self.max_logprobs: int = loaded.max_logprobs if is_limited else model.vocabulary.size
         self.description = f"vllm ({current_platform.device_type}, {dtype_name(loaded.dtype)})"
 
     @property
@@ -153,8 +156,7 @@ class VllmBackend:
             if self._has_drafts and getattr(job.sampling, name):
                 reason = "vLLM can't apply it beside drafts, which --draft-tokens 0 turns off"
                 raise RequestError(f"'{name}' is not supported on this server: {reason}", name)
-        most = self._llm.model_config.max_logprobs
-        if 0 <= most < (job.top_logprobs or 0):
+        if (most := self.max_logprobs) < (job.top_logprobs or 0):
             raise RequestError(f"'top_logprobs' is at most {most} on this server", "top_logprobs")
         try:
             self._parameters(job)
@@ -234,7 +236,7 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
             return fallback
 
     def _accept_all(self, tokens: list[int]) -> bool:
-        count = self._constraint.accept_prefix(tokens)
+        count = sum(1 for _ in takewhile(self._constraint.accept, tokens))
         if count < len(tokens):
             self._constraint.rollback(count)
         return count == len(tokens)

@@ -67,7 +67,7 @@ class Prompter:
 
     def _instructions(self, conversation: Conversation, tools: list[Fields]) -> str:
         family, parts = self._template.format, []
-        if conversation.answer_schema is not None:
+        if conversation.answer_schema is not None and conversation.shows_answer_schema:
             when = "Unless you call a tool, answer" if tools else "Answer"
             schema = _json(self._hider.hide(conversation.answer_schema))
             parts.append(f"{when} with JSON alone, following this schema: {schema}")

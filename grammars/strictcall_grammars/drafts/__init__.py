@@ -38,7 +38,7 @@ class Drafter:
         """At most `limit` tokens that the constraint accepts, up to where the odds that all are
         right fall below `least_odds`. Never the stop token, which the pass yields anyway."""
         tokens = self._constraint.tokens
-        if limit <= 0 or not tokens:
+        if limit <= 0 or not tokens or self._constraint.has_departed:
             return []
         self._learn(tokens)
         limit, draft, previous = min(limit, self._reach), list[int](), tokens[-1]

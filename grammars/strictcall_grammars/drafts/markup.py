@@ -5,7 +5,7 @@ from __future__ import annotations
 from strictcall_grammars.drafts import values
 from strictcall_grammars.drafts.clues import Clues
 from strictcall_grammars.frames.markup import Byte, Filler, Space, Token, leading_bytes
-from strictcall_grammars.frames.slots import Json, Name, Raw, Thought
+from strictcall_grammars.frames.slots import Json, Name, Raw, Thought, raw_string
 from strictcall_grammars.frames.threads import Thread, Threads
 from strictcall_grammars.guard.states import InNumber, InString
 
@@ -13,7 +13,7 @@ from strictcall_grammars.guard.states import InNumber, InString
 def next_symbol(threads: Threads, at: int, written: bytes, clues: Clues) -> bytes | int:
     """Text or a reserved token. Empty, where there is no guess worth verifying."""
     threads = [thread for thread in threads if not thread.place.is_watch]
-    raw = next((t for t in threads if isinstance(t.place, Raw) and not t.place.is_key), None)
+    raw = raw_string(threads)
     if raw and raw.mark.at == at:
         return _guess(raw, at, written, clues)
     just_begun = raw and all(t is raw or t.mark.at == at - 1 for t in threads)

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 # Splits a pattern into text and, at odd places, what is not text.
 SIGNS = re.compile(r"(\$[a-z]+|~\s*|!)")
@@ -64,6 +65,13 @@ class Format:
     @property
     def opener(self) -> str:
         return self.openers[0]
+
+    @cached_property
+    def endings(self) -> tuple[bytes, ...]:
+        """The last bytes of each kind of block."""
+        blocks = (block.replace("$calls", self.call[0]) for block in self.block)
+        texts = (SIGNS.sub("", block.replace("$arguments", "}")).strip() for block in blocks)
+        return tuple(re.split(r'(?=<)|"', text)[-1].lstrip(":").encode() for text in texts)
 
     def write(self, calls: Sequence[tuple[str, str]]) -> str:
         """Names and JSON arguments, as the model would have written them."""

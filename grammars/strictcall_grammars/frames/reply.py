@@ -26,7 +26,7 @@ class Frames:
         self._has_prose = not self._required and self.answer is None
         self._is_bare = turn.format.text == ("$text",)
 
-        self._blocks, self._prose_exits = Fork([]), Fork([END])
+        self._blocks, self._prose_exits, self._after_call = Fork([]), Fork([END]), Fork([])
         self.prose = noted(Kind.TEXT, Prose, self._prose_exits)
         if turn.knows_tools if is_loose else turn.tools:
             self._blocks.options.append(self._block())
@@ -43,6 +43,12 @@ class Frames:
 
     def start(self, reasoning: Reasoning) -> Threads:
         return self._starts[reasoning].enter((), Mark(Kind.MARKUP, 0, None), 0)
+
+    def after_call(self, overshoot: bytes, at: int) -> Threads:
+        """After a call that was read outside the graph, and the rest of its last token."""
+        end = at - len(overshoot)
+        threads = self._after_call.enter((), Mark(Kind.CALL_END, end, None), end)
+        return read(threads, overshoot, end) or threads
 
     def step(self, threads: Threads, token: int, at: int) -> Threads:
         """After any token but a stop token. `at` counts the bytes of the tokens before it."""
@@ -68,13 +74,12 @@ class Frames:
         family, chain = self._family, self.patterns.chain
         options = [self._spaced(self._blocks, habit)] if self._blocks.options else []
         if self._has_prose:
-            options.append(chain(family.text, END, text=lambda _: self.prose))
+            firsts = (symbols(text, self.vocabulary)[:1] for text in self.turn.banned_openings)
+            opening = Fork([self.prose, *(Space(ban(first), is_watch=True) for first in firsts)])
+            options.append(chain(family.text, END, text=lambda _: opening))
             if family.preamble:
                 text = partial(noted, Kind.TEXT, Prose)
                 options.append(chain([family.preamble], Fork([*options]), text=text))
-            if self.turn.has_declined:
-                first = symbols(family.opener, self.vocabulary)[:1]
-                options.append(Space(ban(first), is_watch=True))
         elif (answer := self.answer) is not None:
             value = noted(Kind.TEXT, partial(self.patterns.json, Role.ANSWER), Space(END))
             start = Space(Gate(value, lambda _: guard.start(answer)), habit)
@@ -97,7 +102,8 @@ class Frames:
 
         def several(after: Place) -> Place:
             more = Fork([after])
-            call = chain(calls, Note(more, Kind.CALL_END))
+            self._after_call.options.append(more)
+            call = Note(chain(calls, Note(more, Kind.CALL_END)), Kind.CALL_START)
             if is_parallel and family.call_separator is not None:
                 more.options.append(chain([family.call_separator], call))
                 # Without a way out, a stray comma would force the model to invent a call.

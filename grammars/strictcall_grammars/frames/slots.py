@@ -155,7 +155,7 @@ class Raw(Free):
     def holds_end(self, text: bytes) -> bool:
         return self._plain_length(text) < len(text)
 
-    def _with(self, thread: Thread, text: bytes) -> Threads:
+    def with_text(self, thread: Thread, text: bytes) -> Threads:
         state, _ = read(thread.state, b"".join([_ESCAPED[byte] for byte in text]))
         if not isinstance(state, InString):
             return ()
@@ -165,14 +165,18 @@ class Raw(Free):
         return (Thread(self, state, thread.mark),)
 
     def feed(self, thread: Thread, byte: int, at: int) -> Threads:
-        return self._with(thread, bytes([byte]))
+        return self.with_text(thread, bytes([byte]))
 
     def feed_reserved(self, thread: Thread, token: int, text: bytes, at: int) -> Threads:
-        return self._with(thread, text) if text and not self.is_key else ()
+        return self.with_text(thread, text) if text and not self.is_key else ()
 
     def skim(self, thread: Thread, text: bytes, at: int) -> tuple[Threads, bytes] | None:
         length = self._plain_length(text)
-        return (self._with(thread, text[:length]), text[length:]) if length else None
+        return (self.with_text(thread, text[:length]), text[length:]) if length else None
+
+
+def raw_string(threads: Threads) -> Thread | None:
+    return next((t for t in threads if isinstance(t.place, Raw) and not t.place.is_key), None)
 
 
 def closed(state: InString) -> BeforeValue | Container | None:

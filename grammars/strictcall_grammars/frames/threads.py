@@ -15,6 +15,7 @@ class Kind(Enum):
     MARKUP = auto()
     THOUGHT = auto()
     TEXT = auto()
+    CALL_START = auto()
     NAME = auto()
     ARGUMENTS = auto()
     OBJECT = auto()  # a whole call as JSON, read without masks
@@ -42,6 +43,13 @@ class Mark:
         while marks[-1].depth > depth and marks[-1].before:
             marks.append(marks[-1].before)
         return marks[::-1]
+
+
+def call_start(mark: Mark | None) -> Mark | None:
+    """Of the call that `mark` is in, if it is in one."""
+    while mark and mark.kind not in (Kind.CALL_START, Kind.CALL_END, Kind.TEXT, Kind.THOUGHT):
+        mark = mark.before
+    return mark if mark and mark.kind is Kind.CALL_START else None
 
 
 class Thread(NamedTuple):

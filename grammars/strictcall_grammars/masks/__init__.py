@@ -13,6 +13,7 @@ from strictcall_grammars.frames.markup import END, Filler, Space, Token, stems
 from strictcall_grammars.frames.slots import Json, Prose, Raw, Thought
 from strictcall_grammars.frames.threads import Place, Thread, expanded, read
 from strictcall_grammars.guard.states import WHITESPACE, BeforeValue, InString
+from strictcall_grammars.masks.departures import DepartureMasks
 from strictcall_grammars.masks.narrowing import Narrower
 from strictcall_grammars.masks.raw import RawMasks
 from strictcall_grammars.masks.trie import Trie
@@ -40,6 +41,7 @@ class Masks:
         self._trie = Trie(ordinary)
         self._spaced = Trie((text.lstrip(WHITESPACE), t) for text, t in ordinary if text[0] <= 32)
         self.raw = RawMasks(vocabulary, self._trie)
+        self.departures = DepartureMasks(vocabulary)
         self._matching = lru_cache(256)(self._find_matching)
 
     def of(self, thread: Thread, at: int, matcher: xgrammar.GrammarMatcher | None) -> Part:

@@ -24,6 +24,7 @@ class Document:
     definitions: dict[str, Subschema] = field(default_factory=dict)
     # Where the user wrote each part, by its id(). Holding the part keeps that id its own.
     _origins: dict[int, tuple[Part, str, str | None]] = field(default_factory=dict)
+    written: dict[int, Part] = field(default_factory=dict)  # for messages, by a part's id()
     _work: int = 0
 
     @property

@@ -99,7 +99,11 @@ class _Reader:
             # Its author meant it, and a validator ignores it. It is enforced, but never relied
             # on to make a subschema fail, which suits both.
             clean["$also"] = self._share(self._clean(later, place), at)
-        return self._share(clean, at)
+        shared = self._share(clean, at)
+        if "pattern" in clean:
+            written = {k: given[k] for k in ("pattern", "minLength", "maxLength") if k in given}
+            self._document.written.setdefault(id(shared), written)
+        return shared
 
     def _share(self, clean: Part, at: str, keyword: str | None = None) -> Subschema:
         """Equal subschemas become one object, and so are worked on once."""

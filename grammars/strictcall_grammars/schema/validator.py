@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -13,6 +14,7 @@ from strictcall_grammars.schema.document import Document
 from strictcall_grammars.strings.syntax import Group, spell
 
 _REGEX_BYTES = 64 << 20
+WRITTEN = "$written"  # a subschema's keywords as its author gave them, where we changed them
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -34,7 +36,9 @@ def standard_form(document: Document) -> Any:
 
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
-            return {plain(key): plain(member) for key, member in value.items()}
+            written = document.written.get(id(value))
+            members = {plain(key): plain(member) for key, member in value.items()}
+            return members | {WRITTEN: written} if written else members
         if isinstance(value, list):
             return list(map(plain, value))
         return spell(value) if isinstance(value, Group) else value
@@ -44,12 +48,16 @@ def standard_form(document: Document) -> Any:
 
 class Validator:
     def __init__(self, schema: Any) -> None:
+        self.schema = schema
         self._validator = jsonschema_rs.Draft202012Validator(
             schema,
             validate_formats=True,
             offline=True,
             pattern_options=jsonschema_rs.FancyRegexOptions(size_limit=_REGEX_BYTES),
         )
+
+    def errors(self, value: Any) -> Iterator[jsonschema_rs.ValidationError]:
+        return self._validator.iter_errors(value)
 
     def fault(self, text: str) -> str | None:
         """What is wrong with the JSON `text`, without quoting it, or None."""

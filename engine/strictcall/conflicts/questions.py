@@ -1,0 +1,135 @@
+"""What the model is asked about a conflict, in conversations that the client never sees."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import Any, TypeAlias
+
+from strictcall.conflicts.provenance import words
+from strictcall.conversation import Conversation, Message, Reply, Sampling, ToolChoice
+from strictcall.errors import RequestError
+from strictcall_grammars.wanted.values import MISSING, dumps, loads
+
+Ask: TypeAlias = Callable[[Conversation], Awaitable[Reply]]
+
+_NONE = "none"
+# A small model picks some member whatever it is asked. So a member counts only if it is chosen in
+# both orders of the list, with this probability: the first if its spelling bears the choice out.
+_LIKELY, _SURE = 0.3, 0.75
+_MAX_MEMBERS, _MAX_NAME_CHARS = 48, 200
+_EXAMPLES = [
+    ("fruit", "mango", ["apple", "pear", "plum"], _NONE),
+    ("metal", "Au", ["iron", "gold", "tin"], "gold"),
+    ("animal", "狗", ["cat", "dog"], "dog"),
+    ("action", "pause_job", ["start_job", "kill_job"], _NONE),
+    ("river", "长江", ["Nile", "Amazon"], _NONE),
+    ("length", "kilometres", ["mi", "km"], "km"),
+]
+
+
+class OutOfTokensError(Exception):
+    """The reply's tokens or time ran out."""
+
+
+def _which(noun: str, name: str, members: Sequence[str]) -> Message:
+    question = f"Which of {dumps(list(members))} is another name for the {noun} {dumps(name)}?"
+    return Message("user", f'{question} If it is not among them, answer "{_NONE}".')
+
+
+def _is_spelled_alike(name: str, member: str) -> bool:
+    """As "desc" and "descending" are, or "NYC" and "New York", but not "eu-1" and "eu-3"."""
+    short, long = sorted(("".join(words(text)) for text in (name, member)), key=len)
+    if not short or [w for w in words(name) if w.isdigit()] != [
+        w for w in words(member) if w.isdigit()
+    ]:
+        return False
+    letters = iter(long)
+    is_abbreviation = short[0] == long[0] and all(letter in letters for letter in short)
+    initials = ["".join(word[0] for word in words(text)) for text in (name, member)]
+    return is_abbreviation or any(len(one) > 1 and short.startswith(one) for one in initials)
+
+
+class Questions:
+    def __init__(self, conversation: Conversation, ask: Ask) -> None:
+        self._ask = ask
+        options = conversation.template_options.items()
+        self._conversation = replace(
+            conversation,
+            sampling=Sampling(temperature=0),
+            stop=(),
+            top_logprobs=None,
+            thinking=False,
+            reasoning_effort=None,
+            reasoning_budget=0,
+            template_options={name: value for name, value in options if "thinking" not in name},
+            eager_answer=False,
+        )
+
+    async def _reply(self, **changes: Any) -> Reply | None:
+        try:
+            reply = await self._ask(replace(self._conversation, **changes))
+        except RequestError:  # such as a context with no room for the question
+            return None
+        if reply.finish_reason == "length":
+            raise OutOfTokensError
+        return reply
+
+    async def same_member(self, noun: str, name: str, members: Sequence[str]) -> str | None:
+        """The member that is another name for `name`, if the model is sure of one."""
+        members = [member for member in members if member != _NONE]
+        if len(members) > _MAX_MEMBERS:
+            members = get_close_matches(name[:_MAX_NAME_CHARS], members, _MAX_MEMBERS, 0)
+        if len(name) > _MAX_NAME_CHARS or not members:
+            return None
+        chosen: set[str] = set()
+        for order in dict.fromkeys([tuple(members), tuple(reversed(members))]):
+            member, probability = await self._choice(noun, name, order)
+            chosen.add(member)
+            least = _LIKELY if _is_spelled_alike(name, member) else _SURE
+            if member == _NONE or probability < least or len(chosen) > 1:
+                return None
+        return chosen.pop()
+
+    async def _choice(self, noun: str, name: str, members: Sequence[str]) -> tuple[str, float]:
+        shown = [(_which(*asked), Message("assistant", dumps(a))) for *asked, a in _EXAMPLES]  # type: ignore[arg-type]
+        reply = await self._reply(
+            messages=[
+                *(message for pair in shown for message in pair),
+                _which(noun, name, members),
+            ],
+            tools=(),
+            tool_choice=ToolChoice(),
+            answer_schema={"enum": [*members, _NONE]},
+            shows_answer_schema=False,
+            top_logprobs=0,
+        )
+        if reply is None:
+            return _NONE, 1
+        # Quotes alone choose nothing, though a model may hesitate over their spacing.
+        logprobs = (entry.logprob for entry in reply.logprobs if entry.token.strip(b'" \n'))
+        return loads(reply.message.content), math.exp(sum(logprobs))
+
+    async def rewrite(self, tool: str | None, text: str, problems: Sequence[str]) -> Any:
+        """The arguments or the answer that the model writes once it is told what is wrong with
+        `text`. `MISSING` if it answers in words, which is its way to decline."""
+        conversation, told = self._conversation, " ".join(problems)
+        if tool is None:
+            note = f"{told} Give the answer again, with that corrected."
+            messages = [*conversation.messages, Message("assistant", text), Message("user", note)]
+            reply = await self._reply(messages=messages, tool_choice=ToolChoice("none"))
+            return loads(reply.message.content) if reply else MISSING
+        note = (
+            f"A call to {tool} with {text} was refused. {told} "
+            f"Call {tool} again for my request, with that corrected."
+        )
+        reply = await self._reply(
+            messages=[*conversation.messages, Message("user", note)],
+            tools=[replace(one, eager=False) for one in conversation.tools],
+            tool_choice=ToolChoice("auto", [tool], parallel=False),
+            answer_schema=None,
+        )
+        calls = reply.message.tool_calls if reply else ()
+        return loads(calls[0].arguments) if calls else MISSING

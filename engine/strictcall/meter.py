@@ -1,0 +1,64 @@
+"""Runs a reply's generations on the backend, within one limit of tokens and one deadline."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+
+from strictcall.backends.base import Backend, Job, Output
+from strictcall.conversation import Usage
+
+
+class Meter:
+    """Whoever reads a token counts it, since a generation may be left in the middle of a pass."""
+
+    def __init__(self, backend: Backend, job: Job, deadline: float | None) -> None:
+        """At `deadline`, by the event loop's clock, every generation is cut."""
+        self.backend, self._job, self._deadline = backend, job, deadline
+        self.tokens = self.reasoning_tokens = 0
+        self._cached: int | None = None
+        self._accepted = self._rejected = 0
+        self._generations = 0
+
+    @property
+    def left(self) -> int:
+        return self._job.max_tokens - self.tokens
+
+    @property
+    def usage(self) -> Usage:
+        prompt = len(self._job.prompt.ids)
+        return Usage(
+            prompt_tokens=prompt,
+            cached_tokens=min(self._cached or 0, prompt),
+            completion_tokens=self.tokens,
+            reasoning_tokens=self.reasoning_tokens,
+            accepted_drafts=self._accepted,
+            rejected_drafts=self._rejected,
+        )
+
+    async def generate(self, job: Job) -> AsyncGenerator[Output]:
+        """The last output has `finish`."""
+        room = min(self.left, job.max_tokens, self.backend.context_length - len(job.ids))
+        # The same random numbers again would favour the token that was just taken back.
+        job = replace(job, max_tokens=room).reseeded(self._generations << 20)
+        is_first, self._generations = not self._generations, self._generations + 1
+        accepted, rejected = self._accepted, self._rejected
+        if room > 0:
+            async with aclosing(self.backend.generate(job)) as outputs:
+                while output := await self._next(outputs):
+                    self._cached = output.cached_tokens if is_first else self._cached
+                    self._accepted = accepted + output.accepted_drafts
+                    self._rejected = rejected + output.rejected_drafts
+                    yield output
+                    if output.finish:
+                        return
+        yield Output((), finish="length", is_late=room > 0)
+
+    async def _next(self, outputs: AsyncGenerator[Output]) -> Output | None:
+        try:
+            async with asyncio.timeout_at(self._deadline):
+                return await anext(outputs, None)
+        except TimeoutError:
+            return None

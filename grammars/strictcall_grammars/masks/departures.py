@@ -1,0 +1,100 @@
+"""The tokens with which a model may show that it wants what the schema forbids.
+
+Where the schema has a say (a name, a key, a value, the end of a list), these masks hold the model
+only to JSON's syntax. They depend on the kind of place alone, so they cost nothing to find. They
+need not be exact: a token that breaks the syntax after all is one more departure.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from strictcall_grammars.frames.markup import Byte, stops_after
+from strictcall_grammars.frames.slots import Json, Name, Prose, Role
+from strictcall_grammars.frames.threads import Kind, Thread, Threads, call_start, expanded
+from strictcall_grammars.guard.states import (
+    AfterValue,
+    BeforeKey,
+    BeforeValue,
+    InNumber,
+    InString,
+)
+from strictcall_grammars.schema.nodes import Number, Object
+from strictcall_grammars.turn import Turn
+from strictcall_grammars.vocabulary import Mask, Vocabulary
+
+_IN_STRING = rb'(?:[^"\\\x00-\x1f]|\\["\\/bfnrtu])*(?:\\?\Z|"\s*(?:[,:\]}]|\Z))'
+# Python's spellings have one plain counterpart each, which the mask alone leads to.
+_BEFORE_VALUE = rb"(?!\s*(?:'|True|False|None))"
+_AFTER_VALUE = rb"\s*(?:[,\]}]|\Z)"
+_BEFORE_KEY = rb'\s*(?:["}]|\Z)|\d'  # a digit, as in 1,000
+
+
+class DepartureMasks:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._starting = lru_cache(None)(self._find_starting)
+        self._in_string = self._starting(_IN_STRING) | (vocabulary.written & ~vocabulary.prose)
+        self._in_tags = vocabulary.written | vocabulary.stops
+        for regex in (
+            _BEFORE_VALUE,
+            _AFTER_VALUE,
+            _BEFORE_KEY,
+            rb" ?\{",
+            rb"[-\d]",
+            rb'"\w',
+            rb"=\w",
+        ):
+            self._starting(regex)  # now, and not between two forward passes
+
+    def _find_starting(self, regex: bytes) -> Mask:
+        return self._vocabulary.mask_where(re.compile(regex).match) & self._vocabulary.prose
+
+    def covering(self, threads: Threads, turn: Turn) -> Mask | None:
+        """A mask that also holds every token that the schema allows, where there is one."""
+        if turn.format.parameter and _is_past_name(threads[0]):
+            return self._in_tags if not _has_prose(threads) else None
+        place, state, _, _ = threads[0]
+        if len(threads) > 1 or not isinstance(place, Json):
+            return None
+        if isinstance(state, InString) and not state.pending:
+            return self._in_string
+        if isinstance(state, InString):
+            return None if state.takes_any(1) else self._vocabulary.prose
+        if isinstance(state, InNumber):
+            return None if place.is_bare(state) else self._vocabulary.prose
+        if isinstance(state, BeforeValue):
+            return self._starting(_BEFORE_VALUE) if state.parent else None
+        regex = {AfterValue: _AFTER_VALUE, BeforeKey: _BEFORE_KEY}.get(type(state))
+        return self._starting(regex) if regex else None
+
+    def widen(self, mask: Mask, threads: Threads, at: int, turn: Turn) -> None:
+        """Adds to the schema's own mask, where no mask covers it."""
+        if _has_prose(threads):
+            return
+        for place, state, _, _ in expanded(threads, at):
+            if isinstance(place, Name) and not turn.is_name_forced:
+                mask |= self._vocabulary.prose
+            elif isinstance(place, Byte) and place.takes in b'"=' and not turn.is_name_forced:
+                # These bytes often share a token with the name that follows.
+                if any(isinstance(stop, Name) for stop in stops_after(place.next)):
+                    mask |= self._starting(place.takes + rb"\w")
+            elif isinstance(place, Json) and isinstance(state, InNumber):
+                mask |= self._vocabulary.prose | self._vocabulary.stops
+            elif isinstance(place, Json) and isinstance(state, BeforeValue):
+                if any(isinstance(node, Object) for node in state.nodes):
+                    mask |= self._starting(rb" ?\{")
+                if place.role is Role.ANSWER and any(isinstance(n, Number) for n in state.nodes):
+                    mask |= self._starting(rb"[-\d]")
+                if place.role is Role.ANSWER and state.step(ord('"')):
+                    mask |= self._starting(rb'"\w')
+
+
+def _has_prose(threads: Threads) -> bool:
+    return any(isinstance(thread.place, Prose) for thread in threads)
+
+
+def _is_past_name(thread: Thread) -> bool:
+    start = call_start(thread.mark)
+    return start is not None and thread.mark is not start and thread.mark.kind is not Kind.NAME

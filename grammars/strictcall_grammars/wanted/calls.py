@@ -1,0 +1,144 @@
+"""Reads one call from text that no mask held to the format."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from strictcall_grammars.formats.format import PYTHON_WORDS, Format
+from strictcall_grammars.formats.regexes import regex_of, text_of
+from strictcall_grammars.formats.tags import LONGEST_SEQUENCE, RawValue, tags_of
+from strictcall_grammars.frames.loose import is_json
+from strictcall_grammars.schema.nodes import Object, Value
+from strictcall_grammars.wanted.loose_json import Progress, Reading, read_json
+
+_JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
+_BEFORE_ARGUMENTS = re.compile(rb'[^{}]{0,96}?(?="?\{|\})')
+
+
+@dataclass(frozen=True, kw_only=True)
+class WantedCall:
+    name: str | None  # None for a JSON answer, or before the name is whole
+    progress: Progress
+    end: int = 0  # in bytes, once it is whole
+    json: Reading = field(default_factory=Reading)
+    tagged: tuple[tuple[str, str, str], ...] | None = None  # each key, slot and raw text
+
+    def arguments(self, tool: Value | None, family: Format) -> Reading:
+        """Between tags, a value's type depends on the tool."""
+        if self.tagged is None:
+            return self.json
+        reading = Reading({})
+        for key, slot, text in self.tagged:
+            value: Any = text
+            word = _JSON_WORDS.get(text, text) if family.python_words else text
+            if slot != "$string" and is_json(word, key, tool if slot == "$value" else None):
+                inner = read_json(word)
+                value = inner.value if inner.progress is Progress.WHOLE else text
+                reading.repeats += [((key, *path), other) for path, other in inner.repeats]
+            reading.add(reading.value, (), key, value)
+        return reading
+
+
+def declared_keys(tool: Value | None) -> set[str]:
+    objects = (node for node in tool.options if isinstance(node, Object)) if tool else ()
+    return {key for node in objects for key in node.properties}
+
+
+def read_answer(text: bytes, is_last: bool) -> WantedCall:
+    # Escaped and not replaced, so that a position in the text gives one in the bytes.
+    decoded = text.decode(errors="surrogateescape")
+    reading = read_json(decoded, is_last)
+    end = len(decoded[: reading.end].encode(errors="surrogateescape"))
+    return WantedCall(name=None, progress=reading.progress, end=end, json=reading)
+
+
+class CallReader:
+    def __init__(self, family: Format, tools: Mapping[str, Value], quoted: bytes) -> None:
+        self._family, self._tools, self._quoted = family, tools, quoted
+        self._heads, self._tails = list[re.Pattern[bytes]](), list[re.Pattern[bytes]]()
+        for pattern in family.call:
+            before, _, after = pattern.partition("$name")
+            # Only as much follows the name as shows where it ends.
+            ending = re.match(r"~\s*\$parameters|:\$index|[^<\[]|.[^>\]]*.", after)
+            assert ending
+            lookahead = rb"\s*<" if "$parameters" in ending[0] else regex_of(ending[0])
+            self._heads.append(re.compile(b"%s(?=%s)" % (regex_of(f"{before}$name"), lookahead)))
+            self._tails.append(re.compile(regex_of(after.partition("$arguments")[2])))
+        self._after_name = re.compile(regex_of(after.partition("$parameters")[0]).rstrip(b"!"))
+        closers = "".join(block.partition("$calls")[2] for block in family.block)
+        self._closing_bytes = set(text_of(closers) + b"}] \t\r\n")
+        self._markup_bytes = self._closing_bytes | set(text_of(family.block[0]) + b",;")
+
+    def is_closing(self, text: bytes) -> bool:
+        """Whether `text`, after a call, does no more than close its block."""
+        return self._closing_bytes.issuperset(text)
+
+    def last_calls(self, text: bytes) -> list[WantedCall]:
+        """The complete calls that `text` ends with, if their block was opened too."""
+        calls: list[WantedCall] = []
+        position, opener = 0, self._family.opener.strip().encode()
+        while head := self._heads[0].search(text, position):
+            call, gap = self.read(text[head.start() :], is_last=True), text[position : head.start()]
+            if not (calls and self._markup_bytes.issuperset(gap)):
+                before, is_opened, _ = (gap + head[0]).rpartition(opener)
+                is_near = self._markup_bytes.issuperset(gap[len(before) :])
+                calls = [call] if is_opened and is_near else []
+            else:
+                calls.append(call)
+            if call.progress is not Progress.WHOLE:
+                calls = []
+            position = head.start() + max(call.end if calls else 0, len(head[0]))
+        is_closed = text.rstrip().endswith(self._family.endings)
+        return calls if is_closed and self.is_closing(text[position:]) else []
+
+    def read(self, text: bytes, is_last: bool) -> WantedCall:
+        """`text` starts where the call does. With `is_last`, the reply ends with it."""
+        head = next(filter(None, (regex.match(text) for regex in self._heads)), None)
+        if head is None:
+            return WantedCall(name=None, progress=_stalled(text, 0, is_last))
+        name = head[1].decode(errors="replace").strip()
+        if self._family.parameter:
+            opened = self._after_name.match(text, head.end())
+            return self._tagged(name, text, opened.end() if opened else head.end(), is_last)
+        if (gap := _BEFORE_ARGUMENTS.match(text, head.end())) is None:
+            return WantedCall(name=name, progress=_stalled(text, head.end(), is_last))
+        if text.startswith(b"}", gap.end()):
+            empty = Reading({})
+            return WantedCall(name=name, progress=Progress.WHOLE, end=gap.end() + 1, json=empty)
+        call = read_answer(text[gap.end() :], is_last)
+        end = gap.end() + call.end
+        tails = (match.end() for regex in self._tails if (match := regex.match(text, end)))
+        return replace(call, name=name, end=max(tails, default=end))
+
+    def _tagged(self, name: str, text: bytes, at: int, is_last: bool) -> WantedCall:
+        tags, declared = tags_of(self._family), declared_keys(self._tools.get(name))
+        members: list[tuple[str, str, str]] = []
+        progress = Progress.WHOLE
+        while True:
+            rest = text[at : at + LONGEST_SEQUENCE].lstrip()
+            if rest.startswith(tags.call_closer):
+                at = text.index(tags.call_closer, at) + len(tags.call_closer)
+                break
+            if (tags.block_closer and rest.startswith(tags.block_closer)) or (is_last and not rest):
+                break
+            openers = ((slot, regex.match(text, at)) for slot, regex in tags.openers.items())
+            slot, opener = next((pair for pair in openers if pair[1]), ("", None))
+            if opener is None:
+                progress = _stalled(text, at, is_last)
+                break
+            value = RawValue(opener.end(), opener[1].decode(errors="replace").strip(), declared)
+            if (boundary := tags.boundary(text, value, self._quoted, is_last=is_last)) is None:
+                progress = Progress.BROKEN if is_last else Progress.UNFINISHED
+                break
+            raw = text[value.start : boundary.value_end]
+            members.append((value.key, slot, raw.decode(errors="replace")))
+            at = boundary.next_tag
+        return WantedCall(name=name, progress=progress, end=at, tagged=tuple(members))
+
+
+def _stalled(text: bytes, at: int, is_last: bool) -> Progress:
+    """Where markup should stand at `at`, and none does yet."""
+    return Progress.BROKEN if is_last or len(text) - at > LONGEST_SEQUENCE else Progress.UNFINISHED

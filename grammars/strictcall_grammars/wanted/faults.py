@@ -1,0 +1,167 @@
+"""Which values of an instance break which rule of its schema."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from jsonschema_rs import ValidationError
+
+from strictcall_grammars.guard.states import BeforeValue, End, read
+from strictcall_grammars.schema import Schema
+from strictcall_grammars.schema.bounds import LARGEST
+from strictcall_grammars.schema.nodes import Array, Choice, Node, Object, String, Value
+from strictcall_grammars.schema.validator import WRITTEN
+from strictcall_grammars.strings.automaton import NEVER
+from strictcall_grammars.wanted.values import MISSING, Path, dumps, loads, value_at, walk
+
+UNKNOWN_KEY = "additionalProperties"
+_CODE_LENGTH = 3
+# Of several faults in one value, these say the most.
+_TELLING = (UNKNOWN_KEY, "enum", "const", "type", "format", "pattern")
+
+
+@dataclass(frozen=True)
+class Fault:
+    path: Path  # for a key that is missing or unknown, the member's
+    keyword: str
+    rule: Any = None  # the keyword's value
+
+
+def admits(nodes: Sequence[Node], value: Any) -> bool:
+    """Whether the masks would have let `value` be written."""
+    state, rest = read(BeforeValue(None, tuple(nodes)), f"{dumps(value)} ".encode())
+    return isinstance(state, End) and not rest.strip()
+
+
+def nodes_at(root: Value, instance: Any, path: Path) -> list[Node]:
+    """What may stand at `path`, in any branch that `instance` could be meant for."""
+    nodes = list(root.options)
+    for step in path:
+        if isinstance(step, int):
+            arrays = (node for node in nodes if isinstance(node, Array))
+            kinds = (node.positions[min(step, len(node.positions) - 1)] for node in arrays)
+            values = [value for kind in kinds for value, _ in kind]
+        else:
+            slots = ((node, node.slot(step)) for node in objects_for(nodes, instance))
+            values = [node.member(slot) for node, slot in slots if slot is not None]
+        nodes = list({n: None for value in values if value.is_possible for n in value.options})
+        instance = value_at(instance, (step,))
+    return nodes
+
+
+def objects_for(nodes: Iterable[Node], members: Any) -> list[Object]:
+    """Of a union, the branches whose fixed strings and keys fit `members` best."""
+
+    def misfit(node: Object) -> tuple[int, int]:
+        tags = (
+            all(isinstance(n, Choice) and members[key] not in n.values for n in value.options)
+            for key, value in node.properties.items()
+            if key in members and value.is_possible
+        )
+        return sum(tags), sum(node.slot(key) is None for key in members)
+
+    objects = [node for node in nodes if isinstance(node, Object)]
+    if len(objects) < 2 or not isinstance(members, dict):
+        return objects
+    best = min(map(misfit, objects))
+    return [node for node in objects if misfit(node) == best]
+
+
+def members_of(nodes: Iterable[Node]) -> list[str]:
+    """The fixed strings among `nodes`."""
+    return list({text: None for n in nodes if isinstance(n, Choice) for text in n.values})
+
+
+def is_optional(root: Value, instance: Any, path: Path) -> bool:
+    """Whether `path` is that of a member which may be left out."""
+    parent = value_at(instance, path[:-1])
+    if not (path and isinstance(parent, dict)):
+        return False
+    objects = objects_for(nodes_at(root, instance, path[:-1]), parent)
+    return not any(path[-1] in node.required for node in objects)
+
+
+def is_short_code(nodes: Iterable[Node]) -> bool:
+    """Whether the strings among `nodes` are codes such as a country's or a currency's."""
+    strings = [node for node in nodes if isinstance(node, String)]
+    return bool(strings) and all(
+        node.room(0) <= _CODE_LENGTH
+        or node.automaton.shortest(node.automaton.start, _CODE_LENGTH + 1) >= NEVER
+        for node in strings
+    )
+
+
+def find_faults(schema: Schema, instance: Any) -> list[Fault]:
+    """One for each value at fault, in the instance's order. Empty only if the masks admit it."""
+    root, places = schema.value, dict(walk(instance))
+    if huge := [p for p, v in places.items() if isinstance(v, Decimal) and v.copy_abs() > LARGEST]:
+        return [Fault(path, "type", ["number"]) for path in huge]
+    errors = schema.validator.errors(loads(dumps(instance), Decimal))
+    found = [*_unknown_keys(root, places), *_explained(errors, schema.validator.schema)]
+    if not found and not admits(root.options, instance):
+        # The masks are narrower than a validator in places, such as leap seconds.
+        refused = [p for p, v in places.items() if not admits(nodes_at(root, instance, p), v)]
+        path = max(refused, key=len)
+        found = [Fault(path, "format" if isinstance(places[path], str) else "type")]
+    ranks = {keyword: rank for rank, keyword in enumerate(_TELLING)}
+    faults: dict[Path, Fault] = {}
+    for fault in sorted(found, key=lambda fault: ranks.get(fault.keyword, len(ranks))):
+        faults.setdefault(fault.path, fault)
+    order = {path: index for index, path in enumerate(places)}
+    return sorted(faults.values(), key=lambda fault: order.get(fault.path, len(order)))
+
+
+def _unknown_keys(root: Value, places: dict[Path, Any]) -> Iterator[Fault]:
+    """With those that only our default forbids, which a validator lets pass."""
+    for path, members in places.items():
+        if not isinstance(members, dict):
+            continue
+        objects = objects_for(nodes_at(root, places[()], path), members)
+        for key in members if objects else ():
+            slots = ((node, node.slot(key)) for node in objects)
+            if not any(slot is not None and node.member(slot).is_possible for node, slot in slots):
+                yield Fault((*path, key), UNKNOWN_KEY)
+
+
+def _explained(errors: Iterable[ValidationError], schema: Any) -> Iterator[Fault]:
+    for error in errors:
+        path, kind = tuple(error.instance_path), error.kind.as_dict()
+        owner, keyword = value_at(schema, tuple(error.schema_path[:-1])), str(error.schema_path[-1])
+        if keyword in ("anyOf", "oneOf") and (branches := getattr(error.kind, "context", None)):
+            yield from _of_union([list(_explained(one, schema)) for one in branches], path, keyword)
+        elif keyword == "required":
+            yield Fault((*path, kind["property"]), keyword)
+        elif keyword in (UNKNOWN_KEY, "unevaluatedProperties") and "unexpected" in kind:
+            yield from (Fault((*path, key), UNKNOWN_KEY) for key in kind["unexpected"])
+        elif error.kind.name == "falseSchema":
+            is_member = bool(path) and isinstance(path[-1], str)
+            yield Fault(path, UNKNOWN_KEY if is_member else "items")
+        elif error.kind.name == "propertyNames" or "propertyNames" in error.schema_path:
+            continue  # among the unknown keys
+        elif isinstance(owner, dict):
+            # A pattern's counted repeats have become lengths.
+            written = owner.get(WRITTEN, owner)
+            is_pattern = keyword in ("minLength", "maxLength") and (
+                written.get(keyword) != owner[keyword]
+            )
+            keyword = "pattern" if is_pattern else keyword
+            rule = written.get(keyword, owner.get(keyword, MISSING))
+            yield Fault(path, keyword, None if rule is MISSING else rule)
+        else:
+            yield Fault(path, keyword)
+
+
+def _of_union(branches: list[list[Fault]], path: Path, keyword: str) -> list[Fault]:
+    """The faults of the branch that came nearest."""
+    if not all(branches):  # more than one of a `oneOf` fits
+        return [Fault(path, keyword)]
+    here = [{f.keyword: f.rule for f in faults if f.path == path} for faults in branches]
+    typed = [(f, rules) for f, rules in zip(branches, here, strict=True) if "type" not in rules]
+    if not typed:
+        return [Fault(path, "type", [name for rules in here for name in rules["type"] or ()])]
+    if all("enum" in rules for _, rules in typed):
+        return [Fault(path, "enum", [member for _, rules in typed for member in rules["enum"]])]
+    return min((f for f, _ in typed), key=lambda f: (sum(x.keyword == "enum" for x in f), len(f)))

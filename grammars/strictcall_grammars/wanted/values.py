@@ -1,0 +1,110 @@
+"""JSON values whose numbers keep their spelling, and places inside them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from copy import copy
+from decimal import Decimal
+from typing import Any, Self, TypeAlias
+
+Path: TypeAlias = tuple[str | int, ...]
+
+MISSING: Any = object()
+
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*(")?|[\w.+-]+|\S', re.DOTALL)
+
+
+class Numeral(Decimal):
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+
+def loads(text: str, number: type[Decimal] = Numeral) -> Any:
+    return json.loads(text, parse_float=number, parse_int=number)
+
+
+def dumps(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{dumps(k)}: {dumps(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(dumps, value))}]"
+    if isinstance(value, Decimal):
+        return value.text if isinstance(value, Numeral) else str(value)
+    return json.dumps(value, ensure_ascii=False)
+
+
+def plain(value: Any) -> Any:
+    """For any JSON library. A number that no double holds stays text."""
+
+    def number(text: str) -> object:
+        return json.loads(text) if abs(float(text)) < float("inf") else text
+
+    if value is MISSING:
+        return None
+    return json.loads(dumps(value), parse_float=number, parse_int=number)
+
+
+def pointer(path: Path) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def value_at(value: Any, path: Path) -> Any:
+    for step in path:
+        try:
+            value = value[step] if isinstance(value, dict | list) else MISSING  # type: ignore[index]
+        except (LookupError, TypeError):
+            return MISSING
+    return value
+
+
+def value_by_pointer(value: Any, text: str) -> Any:
+    return next((member for path, member in walk(value) if pointer(path) == text), MISSING)
+
+
+def with_value(value: Any, path: Path, new: Any) -> Any:
+    """A copy. `MISSING` removes a member."""
+    if not path:
+        return new
+    value, step = copy(value), path[0]
+    if len(path) > 1:
+        value[step] = with_value(value[step], path[1:], new)
+    elif new is not MISSING:
+        value[step] = new
+    elif value_at(value, path) is not MISSING:
+        del value[step]
+    return value
+
+
+def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Every value in `value`, each before its members."""
+    yield path, value
+    if isinstance(value, dict | list):
+        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from walk(member, (*path, step))
+
+
+def scalars(value: Any) -> list[Any]:
+    return [one for _, one in walk(value) if not isinstance(one, dict | list)]
+
+
+def continued(sent: str, whole: str) -> str | None:
+    """The JSON text `whole`, spelled so that it starts with `sent`, if it can be. `whole` is as
+    `dumps` writes it, and `sent` may stop inside a string."""
+    position = 0
+    for token in _TOKEN.finditer(sent):
+        if (other := _TOKEN.search(whole, position)) is None:
+            return None
+        text = token[0]
+        if text[0] == '"':
+            text = dumps(json.loads(text if token[1] else f'{text}"'))[: None if token[1] else -1]
+        is_unfinished = text[0] == '"' and not token[1]
+        if not (other[0].startswith(text) if is_unfinished else other[0] == text):
+            return None
+        position = other.start() + len(text)
+    return sent + whole[position:]
