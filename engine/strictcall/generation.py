@@ -86,15 +86,17 @@ class Generation:
             # As if the mask had been there all along, so the look's tokens are not counted.
             self._meter.tokens = counted
             if isinstance(look, NoWish):
-                return Rewind(full_mask=look.full_mask)
+                return self._reader.mask_departure(look.full_mask)
             self._reader.expect_nearest(self._settler.nearest(look.call))
-            return Rewind(full_mask=FullMask.CALL)
+            return self._reader.mask_departure(FullMask.CALL)
         if look.call.progress is Progress.UNFINISHED:
             self._reader.has_cut_call = look.call.name is not None
             return Done(is_cut=True)
         if look.call.progress is Progress.BROKEN and not self._settler.has_faults(look.call):
             self._meter.tokens = counted
-            return Rewind(full_mask=FullMask.CALL if departed.slipped else FullMask.TOKEN)
+            return self._reader.mask_departure(
+                FullMask.CALL if departed.slipped else FullMask.TOKEN
+            )
         return await self._deliver([look.call]) or self._go_on_after(look)
 
     async def _deliver(self, calls: Sequence[WantedCall]) -> Outcome | None:

@@ -105,6 +105,12 @@ class ReplyReader:
         )
         return replace(self.job, start=start)
 
+    def mask_departure(self, full_mask: FullMask) -> Outcome:
+        """Leaves it to the mask after all."""
+        self._set_mask(full_mask)
+        misstep = self.parser.take_back_tag()
+        return self._close_value(misstep) if misstep else Rewind(full_mask=full_mask)
+
     def _set_mask(self, full_mask: FullMask) -> None:
         self._full_mask = full_mask
         self.parser.is_fully_masked = full_mask in (FullMask.CALL, FullMask.REPLY)
@@ -230,11 +236,16 @@ class ReplyReader:
         return Rewind(full_mask=self.job.start.full_mask)
 
     def _misstep(self, misstep: Misstep) -> Outcome:
-        if not self.parser.is_fully_masked:
-            self._meter.tokens -= len(misstep.slipped)  # until the second look takes them up
-            return Departed(slipped=misstep.slipped)
+        if self.parser.is_fully_masked:
+            return self._close_value(misstep)
+        self._meter.tokens -= len(misstep.slipped)  # until the second look takes them up
+        return Departed(slipped=misstep.slipped)
+
+    def _close_value(self, misstep: Misstep) -> Outcome:
         pieces = [piece for token in misstep.closing for piece in self.parser.feed(token)]
-        return self._take(pieces) or Rewind(full_mask=self._full_mask, ends_value=True)
+        return self._take(pieces) or Rewind(
+            full_mask=self._full_mask, ends_value=misstep.ends_value
+        )
 
     def _add_parsed(self, call: Call) -> Outcome | None:
         arguments = call.arguments

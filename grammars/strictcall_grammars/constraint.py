@@ -15,7 +15,7 @@ import numpy as np
 import xgrammar
 
 from strictcall_grammars.frames.markup import END
-from strictcall_grammars.frames.quoting import unless_quoted
+from strictcall_grammars.frames.quoting import unless_data
 from strictcall_grammars.frames.slots import Json, Prose, Raw, Thought, raw_string
 from strictcall_grammars.frames.threads import Threads, call_start, expanded
 from strictcall_grammars.grammar import Grammar
@@ -152,15 +152,14 @@ class Constraint:
             return False
         if not (threads := self.grammar.frames.step(before, token, at)):
             return False
-        if self._start.quoted:
-            threads = unless_quoted(
-                before,
-                threads,
-                lambda: self._text() + vocabulary.spellings[token],
-                at,
-                self.grammar.frames.turn.format,
-                self._start.quoted,
-            )
+        threads = unless_data(
+            before,
+            threads,
+            lambda: self._text() + vocabulary.spellings[token],
+            at,
+            self.grammar.frames,
+            self._start.quoted,
+        )
         blanks = run_after(blanks, text) if text[-1:].isspace() and _is_structure(threads) else b""
         step = _Step(threads, end, blanks)
         for place, _, mark, _ in threads:

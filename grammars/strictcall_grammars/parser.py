@@ -18,7 +18,7 @@ from strictcall_grammars.frames import slots
 from strictcall_grammars.frames.loose import is_json
 from strictcall_grammars.frames.markup import END
 from strictcall_grammars.frames.missteps import Missteps, Step
-from strictcall_grammars.frames.quoting import unless_quoted
+from strictcall_grammars.frames.quoting import unless_data
 from strictcall_grammars.frames.reply import Frames
 from strictcall_grammars.frames.threads import Kind, Mark, Threads, call_start, expanded, read
 from strictcall_grammars.turn import Reasoning, Settled, Turn
@@ -57,6 +57,7 @@ class Misstep:
 
     slipped: tuple[int, ...]  # the tokens that it gave up
     closing: tuple[int, ...]  # flawless ones for their place, if the string can end there
+    ends_value: bool  # they stop short of the next tag, which the schema forbids
 
 
 Piece: TypeAlias = Thought | Text | Call | NoCall | Departure | Misstep | Opened | Fragment
@@ -152,9 +153,7 @@ class Parser:
         self._reply += text
         if not after:
             return list(self._unparsed())
-        if self._quoted:
-            family = self._frames.turn.format
-            after = unless_quoted(before, after, lambda: self._reply, at, family, self._quoted)
+        after = unless_data(before, after, lambda: self._reply, at, self._frames, self._quoted)
         self._steps.append(step := Step(token, at, before))
         self._threads = after
         if self._eager:
@@ -165,8 +164,16 @@ class Parser:
             return pieces
         return list(self._settle(after))
 
+    def take_back_tag(self) -> Misstep | None:
+        """After a departure in a closing sequence, which a bounded string has read as data."""
+        if not (self._missteps and self._steps):
+            return None
+        boundary = self._missteps.find(self._steps[-1], self._threads, self._reply, is_masked=True)
+        pieces = boundary and self._take_back(self._missteps, boundary)
+        return next((piece for piece in pieces or () if isinstance(piece, Misstep)), None)
+
     def _take_back(self, missteps: Missteps, boundary: Boundary) -> list[Piece] | None:
-        kept, closing = missteps.mend(self._steps, self._reply, boundary)
+        kept, closing, opening = missteps.mend(self._steps, self._reply, boundary)
         rest = self._vocabulary.encode_marked(self._text(boundary.next_tag))
         slipped = [step.token for step in self._steps[kept:]]
         is_same = self._spelled(slipped) == self._spelled([*closing, *rest])
@@ -176,7 +183,7 @@ class Parser:
         del self._steps[kept:], self._reply[at:]
         if self._is_loose:  # nothing can be generated again, so it reads what was meant
             return [piece for token in [*closing, *rest] for piece in self.feed(token)]
-        return [Misstep(tuple(slipped), tuple(closing))]
+        return [Misstep(tuple(slipped), (*closing, *opening), not opening)]
 
     def _spelled(self, tokens: Sequence[int]) -> bytes:
         return b"".join(self._vocabulary.spellings[token] for token in tokens)
@@ -283,15 +290,15 @@ class Parser:
             return Text(self._text(marks[-1].at, end.at))
 
     def _members(self, name: str, parts: Sequence[tuple[Kind, str]]) -> str:
-        members = []
+        members = {}  # without masks a key may come again, and its last value stands
         for (_, key), (kind, text) in zip(parts[::2], parts[1::2], strict=True):
             value = self._words_as_json.get(text, text)
             is_string = kind is Kind.STRING
             if self._is_loose and not is_string:
                 tool = self._frames.tools.get(name) if kind is Kind.UNTYPED else None
                 is_string = not is_json(value, key, tool)
-            members.append(f"{_json(key)}: {_json(text) if is_string else value}")
-        return f"{{{', '.join(members)}}}"
+            members[key] = f"{_json(key)}: {_json(text) if is_string else value}"
+        return f"{{{', '.join(members.values())}}}"
 
     def _object_call(self, text: str) -> Call | Text:
         call, keys = json.loads(text), self._frames.turn.format.keys

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from strictcall_grammars.formats.tags import LONGEST_SEQUENCE, Boundary, RawValue, tags_of
-from strictcall_grammars.frames.quoting import value_end
+from strictcall_grammars.formats.tags import LONGEST_SEQUENCE, Boundary, tags_of
+from strictcall_grammars.frames.quoting import raw_value, value_end
 from strictcall_grammars.frames.reply import Frames
 from strictcall_grammars.frames.slots import raw_string
 from strictcall_grammars.frames.threads import Thread, Threads
-from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import InString
 
 _SEQUENCE_CHARS = 100  # of a closing tag, and an opening one with a long key
@@ -28,6 +27,7 @@ class Step(NamedTuple):
 class Mending(NamedTuple):
     kept: int  # of the reply's tokens
     closing: list[int]  # to follow them. Empty if the string can't end there.
+    next_tag: list[int]  # to follow those, if it may. Left to the mask, it could become another.
 
 
 class Missteps:
@@ -42,10 +42,7 @@ class Missteps:
         if raw is None or reply.find(b"<", max(raw.mark.at, step.at - LONGEST_SEQUENCE)) < 0:
             return None
         state: InString = raw.state
-        members = state.opening.parent
-        assert isinstance(members, OpenObject)
-        declared = {key for node, _ in members.entries for key in node.properties}
-        value = RawValue(raw.mark.at, members.key, declared)
+        value = raw_value(raw, reply, self._frames)
         boundary = self._tags.boundary(reply, value, self._quoted, step.at, is_last)
         is_alone = len(after) == 1 and raw_string(after)
         if boundary is None and is_masked and is_alone and not state.takes_any(_SEQUENCE_CHARS):
@@ -64,12 +61,19 @@ class Missteps:
             closing += vocabulary.encode_marked(
                 wanted[max(at, boundary.value_end) :].decode(errors="replace")
             )
-            for token in closing:
-                threads = self._frames.step(threads, token, at)
-                at += len(vocabulary.spellings[token])
+            threads, at = self._after(threads, at, closing)
             if _ends_at(raw, threads, boundary):
-                return Mending(kept, closing)
-        return Mending(_tokens_before(steps, reply, raw, reply.index(b"<", boundary.value_end)), [])
+                tag = vocabulary.encode_marked(self._tags.tag_at(reply, boundary.next_tag))
+                is_allowed = tag and _ends_at(raw, self._after(threads, at, tag)[0], boundary)
+                return Mending(kept, closing, tag if is_allowed else [])
+        tag_start = reply.index(b"<", boundary.value_end)
+        return Mending(_tokens_before(steps, reply, raw, tag_start), [], [])
+
+    def _after(self, threads: Threads, at: int, tokens: list[int]) -> tuple[Threads, int]:
+        for token in tokens:
+            threads = self._frames.step(threads, token, at)
+            at += len(self._frames.vocabulary.spellings[token])
+        return threads, at
 
 
 def _ends_at(raw: Thread, threads: Threads, boundary: Boundary) -> bool:

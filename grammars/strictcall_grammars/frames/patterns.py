@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+from strictcall_grammars import guard
 from strictcall_grammars.formats.format import PYTHON_WORDS, SIGNS, Format
-from strictcall_grammars.frames.loose import AnyName, Braces
+from strictcall_grammars.frames.loose import AnyName, Braces, anything
 from strictcall_grammars.frames.markup import Byte, Commit, Filler, Fork, Gate, Note, Space, Token
 from strictcall_grammars.frames.slots import Json, Name, Raw, Role, closed
 from strictcall_grammars.frames.threads import BAN, Kind, Place
@@ -72,6 +73,11 @@ def _as_word(word: str, state: BeforeValue) -> Container | None:
 
 def _as_object(state: Any) -> Any:
     return state.step(OPEN_OBJECT).parent
+
+
+def _any_key(_: Any) -> Any:
+    """Even one that has been used."""
+    return open_key(_as_object(guard.start(anything())))
 
 
 def _if(test: Callable[[Any], object], state: Any) -> Any:
@@ -153,7 +159,10 @@ class Patterns:
     def _parameters(self, after: Place) -> Place:
         choice = Fork([])
         choice.options += [
-            Gate(self.chain(self._family.parameter, choice), open_key),
+            Gate(
+                self.chain(self._family.parameter, choice),
+                _any_key if self._is_loose else open_key,
+            ),
             Gate(after, lambda members: () if members.complete_nodes() else None),
         ]
         return Gate(choice, _as_object)

@@ -1,13 +1,32 @@
-"""Keeps a raw string open where it copies a whole closing sequence from the conversation."""
+"""Keeps a raw string open where a whole closing sequence in it is data."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 
-from strictcall_grammars.formats import Format
-from strictcall_grammars.formats.tags import tags_of
+from strictcall_grammars.formats.tags import RawValue, tags_of
+from strictcall_grammars.frames.reply import Frames
 from strictcall_grammars.frames.slots import Raw, raw_string
-from strictcall_grammars.frames.threads import Thread, Threads
+from strictcall_grammars.frames.threads import Kind, Thread, Threads, call_start
+from strictcall_grammars.schema.nodes import Object, Value
+
+
+def declared_keys(tool: Value | None) -> set[str]:
+    objects = (node for node in tool.options if isinstance(node, Object)) if tool else ()
+    return {key for node in objects for key in node.properties}
+
+
+def raw_value(raw: Thread, reply: bytes | bytearray, frames: Frames) -> RawValue:
+    """From the text, since without masks the guard knows nothing of the tool."""
+    start = call_start(raw.mark)
+    assert start
+    texts = {
+        mark.kind: reply[mark.at : following.at].decode(errors="replace")
+        for mark, following in pairwise(raw.mark.since(start.depth))
+        if mark.kind in (Kind.NAME, Kind.KEY)
+    }
+    return RawValue(raw.mark.at, texts[Kind.KEY], declared_keys(frames.tools.get(texts[Kind.NAME])))
 
 
 def value_end(raw: Thread, thread: Thread) -> int | None:
@@ -17,25 +36,25 @@ def value_end(raw: Thread, thread: Thread) -> int | None:
     return marks[1].at if is_same and len(marks) > 1 else None
 
 
-def unless_quoted(
+def unless_data(
     before: Threads,
     after: Threads,
     reply: Callable[[], bytes | bytearray],
     at: int,
-    family: Format,
+    frames: Frames,
     quoted: bytes,
 ) -> Threads:
     """`after`, or the string alone. `reply` ends in the token that led from `before`, at `at`."""
-    raw = raw_string(before)
+    raw = raw_string(before) if frames.turn.format.parameter else None
     if raw is None or any(t.place is raw.place and t.mark is raw.mark for t in after):
         return after
     if (end := value_end(raw, after[0])) is None:
         return after
-    text, tags = reply(), tags_of(family)
+    text, tags = reply(), tags_of(frames.turn.format)
     # Once the tags are whole, and not before: the string may have ended for lack of room.
     if not tags.ends_sequence(text, end):
         return after
-    if not tags.is_quoted(text, raw.mark.at, range(end, len(text)), quoted, is_flawless=True):
+    if tags.boundary(text, raw_value(raw, text, frames), quoted, since=end):
         return after
     assert isinstance(raw.place, Raw)
     return raw.place.with_text(raw, bytes(text[at:])) or after

@@ -11,11 +11,15 @@ from strictcall_grammars.formats.format import PYTHON_WORDS, Format
 from strictcall_grammars.formats.regexes import regex_of, text_of
 from strictcall_grammars.formats.tags import LONGEST_SEQUENCE, RawValue, tags_of
 from strictcall_grammars.frames.loose import is_json
-from strictcall_grammars.schema.nodes import Object, Value
+from strictcall_grammars.frames.quoting import declared_keys
+from strictcall_grammars.schema.nodes import Value
 from strictcall_grammars.wanted.loose_json import Progress, Reading, read_json
 
 _JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
 _BEFORE_ARGUMENTS = re.compile(rb'[^{}]{0,96}?(?="?\{|\})')
+
+_LONGEST_TAIL = 64  # bytes of a call after its arguments, such as an id
+_BEGUN_TAG = re.compile(rb"(?:</[^<>]{0,32}>\s{0,32})?(?:<[^<>]{0,160})?\Z")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,11 +44,6 @@ class WantedCall:
                 reading.repeats += [((key, *path), other) for path, other in inner.repeats]
             reading.add(reading.value, (), key, value)
         return reading
-
-
-def declared_keys(tool: Value | None) -> set[str]:
-    objects = (node for node in tool.options if isinstance(node, Object)) if tool else ()
-    return {key for node in objects for key in node.properties}
 
 
 def read_answer(text: bytes, is_last: bool) -> WantedCall:
@@ -110,8 +109,12 @@ class CallReader:
             return WantedCall(name=name, progress=Progress.WHOLE, end=gap.end() + 1, json=empty)
         call = read_answer(text[gap.end() :], is_last)
         end = gap.end() + call.end
-        tails = (match.end() for regex in self._tails if (match := regex.match(text, end)))
-        return replace(call, name=name, end=max(tails, default=end))
+        tails = [match.end() for regex in self._tails if (match := regex.match(text, end))]
+        # The reply can go on to its next call only from this one's very end.
+        may_come = not (tails or is_last) and len(text) - end < _LONGEST_TAIL
+        is_early = may_come and call.progress is Progress.WHOLE
+        progress = Progress.UNFINISHED if is_early else call.progress
+        return replace(call, name=name, progress=progress, end=max(tails, default=end))
 
     def _tagged(self, name: str, text: bytes, at: int, is_last: bool) -> WantedCall:
         tags, declared = tags_of(self._family), declared_keys(self._tools.get(name))
@@ -132,6 +135,8 @@ class CallReader:
             value = RawValue(opener.end(), opener[1].decode(errors="replace").strip(), declared)
             if (boundary := tags.boundary(text, value, self._quoted, is_last=is_last)) is None:
                 progress = Progress.BROKEN if is_last else Progress.UNFINISHED
+                if raw := _BEGUN_TAG.sub(b"", text[value.start :]).rstrip():
+                    members.append((value.key, slot, raw.decode(errors="replace")))
                 break
             raw = text[value.start : boundary.value_end]
             members.append((value.key, slot, raw.decode(errors="replace")))

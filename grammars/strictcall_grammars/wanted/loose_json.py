@@ -16,6 +16,7 @@ from strictcall_grammars.wanted.values import MISSING, Numeral, Path, dumps
 _SPACING = re.compile(r"\s*")
 _STRING = re.compile(r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'""", re.DOTALL)
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt\'])|["\\]')
+_BEGUN_ESCAPE = re.compile(r"(?:\\u[dD][89abAB]\w\w)?(?:\\(?:u\w{0,3})?)?[\udc80-\udcff]{0,3}\Z")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,9})?")
 _BARE_ITEM = re.compile(r'[^,\[\]{}"<\n]+')
 _BARE_MEMBER = re.compile(r'[^,\[\]{}"<\n]+(?:(?<=\d),\d[^,\[\]{}"<\n]*)*')  # such as 1,000
@@ -31,7 +32,7 @@ class Progress(Enum):
 
 @dataclass
 class Reading:
-    value: Any = MISSING  # short of `WHOLE`, the members that were complete
+    value: Any = MISSING  # short of `WHOLE`, as far as it was written
     progress: Progress = Progress.WHOLE
     end: int = 0
     repeats: list[tuple[Path, Any]] = field(default_factory=list)  # keys given again, otherwise
@@ -81,18 +82,25 @@ class _Reader:
         self.reading.end += is_next
         return is_next
 
-    def _string(self) -> str:
+    def _string(self, keep_start: Any = None) -> str:
         is_opened = self._peek() in "\"'"
-        if not (written := self._match(_STRING)):
-            raise self._stop(is_at_end=is_opened)
-        body = _ESCAPE.sub(lambda match: _MEND.get(match[0], match[0]), written[1:-1])
-        text: str = json.loads(f'"{body}"', strict=False)
+        if written := self._match(_STRING):
+            return self._unescaped(written[1:-1])
+        if keep_start and (start := _BEGUN_ESCAPE.sub("", self._text[self.reading.end + 1 :])):
+            keep_start(self._unescaped(start))
+        raise self._stop(is_at_end=is_opened)
+
+    def _unescaped(self, written: str) -> str:
+        body = _ESCAPE.sub(lambda match: _MEND.get(match[0], match[0]), written)
+        return self._unicode(json.loads(f'"{body}"', strict=False))
+
+    def _unicode(self, text: str) -> str:
         if re.search("[\ud800-\udfff]", text):
             raise self._stop(is_at_end=False)
         return text
 
     def value(self, path: Path, keep: Any, bare: re.Pattern[str]) -> None:
-        """A container is kept before it is filled, so that a broken one still shows its start."""
+        """A value is kept even if it breaks off, since its start may show what is at fault."""
         if len(path) > MAX_VALUE_DEPTH:
             raise self._stop(is_at_end=False)
         if self._takes("["):
@@ -102,13 +110,14 @@ class _Reader:
             keep(members := dict[str, Any]())
             self._each("}", lambda: self._member(members, path))
         elif self._peek() in "\"'":
-            keep(self._string())
+            keep(self._string(keep))
         else:
             word = self._match(bare).strip()
             is_at_end = self._text[self.reading.end :] in ("", ",")
+            if word := self._unicode(_BEGUN_ESCAPE.sub("", word) if is_at_end else word):
+                keep(Numeral(word) if _NUMBER.fullmatch(word) else _WORDS.get(word, word))
             if not word or (is_at_end and (path or not self._is_last)):
                 raise self._stop(is_at_end)
-            keep(Numeral(word) if _NUMBER.fullmatch(word) else _WORDS.get(word, word))
 
     def _each(self, closer: str, read_one: Any) -> None:
         while not self._takes(closer):
