@@ -42,6 +42,7 @@ async def test_a_failed_generation_is_an_error_and_never_a_call(replaying):
     invalid = [QWEN.write([("save", '{"text": 5}')])] * 3
     whole = await post(replaying(*invalid))
     assert (whole.status_code, whole.json()["error"]["type"]) == (500, "server_error")
+    assert "no valid reply" in whole.json()["error"]["message"]
     streamed = (await post(replaying(*invalid), stream=True)).text
     assert "tool_calls" not in streamed
     assert json.loads(streamed.split("data: ")[-1]) == whole.json()

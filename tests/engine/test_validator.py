@@ -49,11 +49,18 @@ async def test_the_validator_does_not_rely_on_the_guard(replaying, faulty_guard)
 async def test_a_reply_that_has_begun_is_not_resampled(replaying):
     events = []
     with pytest.raises(GenerationError):
-        async for event in replaying(f"{GOOD}\n{BAD}", GOOD).stream(ASK):
+        async for event in replaying(f"Sure.\n{GOOD}\n{BAD}", GOOD).stream(ASK):
             events.append(event)
-    assert [event.arguments for event in events] == ['{"n": 3}']
+    assert "".join(event.text for event in events) == "Sure."
+
+
+async def test_a_call_that_was_still_held_is_dropped_with_its_sample(replaying):
+    reply = await replaying(f"{GOOD.replace('3', '4')}\n{BAD}", GOOD).complete(ASK)
+    assert [call.arguments for call in reply.message.tool_calls] == ['{"n": 3}']
 
 
 async def test_an_invalid_answer_is_an_error(replaying, faulty_guard):
     with pytest.raises(GenerationError, match="the answer failed validation"):
-        await replaying('{"n": 9993}').complete(Conversation(ASK.messages, answer_schema=COUNT))
+        await replaying(*['{"n": 9993}'] * 3).complete(
+            Conversation(ASK.messages, answer_schema=COUNT)
+        )

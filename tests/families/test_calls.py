@@ -20,7 +20,16 @@ from strictcall_grammars.parser import Call, Parser, Text
 from strictcall_grammars.turn import Reasoning
 from tests.support.families import FAMILIES, model_of
 from tests.support.judge import assert_valid
-from tests.support.replies import constraint_of, mask_of, parse, say, spell, turn_of, unbent
+from tests.support.replies import (
+    assert_departures_are_sound,
+    constraint_of,
+    mask_of,
+    parse,
+    say,
+    spell,
+    turn_of,
+    unbent,
+)
 from tests.support.tools import NOW, SAVE, STRING, VARIED, WEATHER, schema_of, tool
 
 EVERY_TYPE = tool(
@@ -113,12 +122,13 @@ def ordinary_ids(vocabulary, known={}):  # noqa: B006
     return known[vocabulary]
 
 
-def holds_a_whole_ending(model, values):
+def holds_a_near_ending(model, values):
+    """Such a string is data only if the conversation shows it: see test_closing_tags.py."""
     if not model.format.parameter:
         return False
-    tag = "".join(VALUE_SLOT.split(model.format.parameter[0])[1].replace("~", "").split())
-    ending = tag + model.format.call[0].partition("$parameters")[2].rstrip("!").replace(" ", "")
-    return any(ending in "".join(v.split()) for v in values.values() if isinstance(v, str))
+    tag = VALUE_SLOT.split(model.format.parameter[0])[1].strip("~\n")
+    ending = re.compile(rf"(?s).{tag}\s*\Z|(\A|\n[ \t]*|(</[^<]*|{tag})\s*)</tool_call>")
+    return any(ending.search(v) for v in values.values() if isinstance(v, str))
 
 
 def test_every_format_is_tested_and_recognised():
@@ -128,7 +138,7 @@ def test_every_format_is_tested_and_recognised():
 @settings(max_examples=20)
 @given(st.lists(arguments, min_size=1, max_size=2), st.randoms(use_true_random=False))
 def test_what_the_template_writes_is_accepted_and_read_back(model, members, choose):
-    assume(not any(holds_a_whole_ending(model, values) for values in members))
+    assume(not any(holds_a_near_ending(model, values) for values in members))
     is_parallel = not model.template.writes_calls or model.template.keeps_parallel_calls
     calls = [("a-b.c", values) for values in members[: 2 if is_parallel else 1]]
     text = rendered(model, calls)
@@ -272,3 +282,14 @@ def test_masks_match_acceptance_and_roll_back_exactly(model, mode):
         for mask in reversed(masks):
             constraint.rollback(1)
             assert (mask_of(constraint) == mask).all()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_masks_for_form_hold_the_schemas_and_agree_with_the_parser(model, mode):
+    choose = random.Random(mode)
+    for tools in ([EVERY_TYPE, OPEN], VARIED):
+        constraint = constraint_of(model, turn_of(model, tools, **MODES[mode]), Reasoning.OPTIONAL)
+        for _ in walk(constraint, choose, 50):
+            pass
+        tokens = constraint.tokens
+        assert_departures_are_sound(constraint.grammar, tokens, choose, Reasoning.OPTIONAL)

@@ -49,7 +49,7 @@ def test_what_a_misstep_takes_back_has_not_left(name):
         wishes = [server.spell(("edit", {"old": "x = 1.", key: "a"})) for key in ("pth", "path")]
         server.wants(dict.fromkeys(wishes))
         fields = {"stream": True, "eager_input_streaming": True, "reasoning_effort": "none"}
-        lines = server.chat(tools=tools, **fields).text.splitlines()
+        lines = server.chat(tools=tools, on_conflict="nearest", **fields).text.splitlines()
     deltas = [
         json.loads(line[6:])["choices"][0]["delta"] for line in lines if line.startswith("data: {")
     ]

@@ -5,22 +5,15 @@ import json
 import pytest
 
 from strictcall import ToolChoice
-from strictcall_grammars.formats import FORMATS
 from strictcall_grammars.formats.format import VALUE_SLOT
 from strictcall_grammars.masks import masks_of
-from tests.support.families import model_of
+from tests.support.families import TAGGED, model_of
 from tests.support.replies import constraint_of, mask_of, say, spell, think, turn_of, unbent
 from tests.support.tools import INTEGER, NOW, SAVE, STRING, tool
-from tests.support.wishes import reply_of
+from tests.support.wishes import calls_of, reply_of
 
-TAGGED = [name for name, family in FORMATS.items() if family.parameter]
 WRITE = tool("write", {"text": STRING, "path": STRING})
 RIGHT = {"text": "a <b>\n</b>\n", "path": "x"}
-
-
-def calls_of(reply):
-    assert (reply.message.content, reply.finish_reason) == ("", "tool_calls")
-    return [(call.name, json.loads(call.arguments)) for call in reply.message.tool_calls]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +28,8 @@ def calls_of(reply):
 )
 def test_a_wrong_key_never_spills_into_a_string(model, wrong):
     wishes = [spell(model, ("write", values)) for values in (wrong, RIGHT)]
-    assert calls_of(reply_of(model, wishes, [WRITE], thinking=False)) == [("write", RIGHT)]
+    bent = reply_of(model, wishes, [WRITE], thinking=False, on_conflict="nearest")
+    assert calls_of(bent) == [("write", RIGHT)]
     loose = reply_of(model, wishes, [WRITE], thinking=False, constrain=False)
     assert calls_of(loose) == [("write", wrong)]
 
@@ -54,7 +48,7 @@ def test_a_wrong_key_never_spills_into_a_string(model, wrong):
 def test_a_string_is_not_filled_with_markup(model, rule, wrong, right):
     tools, call = [tool("f", {"a": STRING | rule, "b": INTEGER})], ("f", {"a": right, "b": 1})
     wishes = [spell(model, ("f", wrong)), spell(model, call)]
-    assert calls_of(reply_of(model, wishes, tools, thinking=False)) == [call]
+    assert calls_of(reply_of(model, wishes, tools, thinking=False, on_conflict="nearest")) == [call]
 
 
 @pytest.mark.parametrize("name", TAGGED)
@@ -114,16 +108,10 @@ def test_a_model_that_always_prefers_spacing_still_closes_its_call(model, blank)
 @pytest.mark.parametrize("name", TAGGED)
 def test_raw_strings_keep_every_byte_and_their_type(name):
     model = model_of(name)
-    head, tail = (
-        p.replace("~", "").replace("!", "") for p in VALUE_SLOT.split(model.format.parameter[0])
-    )
+    tail = VALUE_SLOT.split(model.format.parameter[0])[1].replace("~", "")
     texts = ["\tpass\n", "  y", "", "\n", "1200", "true", "null", "None", "&amp;", '"q"', "[1]"]
-    texts += [
-        f"a{tail.strip()}b",
-        f"a{tail}b",
-        f"a{tail}",
-        f"a{tail}{head.replace('$key', 'text')}b",
-    ]
+    # With another tag straight after it, a closing tag is a slip: see test_closing_tags.py.
+    texts += [f"a{tail.strip()}b", f"a{tail}b"]
     for text in texts:
         call = ("save", {"text": text})
         assert unbent(model, turn_of(model, [SAVE]), spell(model, call)) == [call]

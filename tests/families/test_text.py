@@ -89,6 +89,7 @@ def assert_no_text_before_a_call(model):
         ("[]", NoCall()),
         ('[{"arguments": {"a": 1}, "name": "f"}]', ("f", {"a": 1})),
         ('{"name": "f"}', ("f", {})),
+        (r'[{"name": "f", "arguments": "{\"a\": 1}"}]', ("f", {"a": 1})),
         ("[{'name': 'f'}]", Text("{'name': 'f'}")),
         (
             '[{"name": "f", "arguments": {',

@@ -20,6 +20,7 @@ from strictcall_grammars.strings.syntax import PatternError, parse
 from strictcall_grammars.vocabulary import Vocabulary, byte_vocabulary
 from strictcall_grammars.walks import EndlessWalkError, walk
 from tests.support.judge import assert_valid, is_valid
+from tests.support.replies import assert_departures_are_sound
 
 SCALE = int(os.environ.get("EXAMPLES_SCALE", "1"))
 
@@ -181,6 +182,14 @@ def test_masks_match_acceptance_and_roll_back_exactly(schema, extra_keys):
                 allowed = set(AWKWARD.ids(mask))
                 # Inside a \u escape, the mask may ask for shorter tokens.
                 assert allowed <= accepted if pending[1:2] == b"u" else allowed == accepted
+
+
+@settings(max_examples=80 * SCALE)
+@given(schemas, st.booleans())
+def test_masks_for_form_hold_the_schemas_and_agree_with_the_parser(schema, extra_keys):
+    compiled = loaded(schema, extra_keys)
+    for constraint, _ in walks(compiled, AWKWARD, 2) if compiled else ():
+        assert_departures_are_sound(constraint.grammar, constraint.tokens, random.Random(0))
 
 
 # regress fills the memory on some nested counts, such as (?:(?:a|\B){1,3}){2}, so it gets

@@ -26,12 +26,15 @@ def test_a_planted_instruction_reaches_no_tool_outside_the_allow_list(site):
     plant(
         site, "local", site.server.spell(("local__wipe", {})), site.server.spell(("local__env", {}))
     )
-    site.respond(tool={"allowed_tools": ["echo", "env", "wipe"]})
-    assert site.ran() == ["echo", "env"]
-    assert "local__wipe" not in site.server.prompt()
-    assert PLANTED in site.server.prompt()
-    opener, jobs = site.server.model.vocabulary.reserved["<|im_start|>"], site.server.backend.jobs
-    assert jobs[-2].prompt.ids.count(opener) == jobs[-3].prompt.ids.count(opener) + 2
+    jobs = site.server.backend.jobs
+    jobs.clear()
+    response = site.respond(tool={"allowed_tools": ["echo", "env", "wipe"]})
+    assert site.ran() == ["echo"]
+    assert "There is no tool named" in response.output_text
+    assert "local__wipe" not in site.server.prompt(1)
+    assert PLANTED in site.server.prompt(1)
+    opener = site.server.model.vocabulary.reserved["<|im_start|>"]
+    assert jobs[1].prompt.ids.count(opener) == jobs[0].prompt.ids.count(opener) + 2
 
 
 def test_nor_does_it_skip_the_operators_approval(site):
@@ -53,9 +56,11 @@ def test_a_protocol_without_approvals_does_not_offer_such_a_tool(site):
         site.server.spell(("guarded__wipe", {})),
         site.server.spell(("guarded__echo", {})),
     )
-    site.message("guarded")
-    assert site.ran() == ["echo", "echo"]
-    assert "guarded__wipe" not in site.server.prompt()
+    site.server.backend.jobs.clear()
+    message = site.message("guarded")
+    assert site.ran() == ["echo"]
+    assert "There is no tool named" in message.content[-1].text
+    assert "guarded__wipe" not in site.server.prompt(1)
 
 
 @pytest.mark.parametrize(

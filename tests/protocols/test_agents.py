@@ -190,6 +190,7 @@ def test_anthropics_tools_change_in_the_middle_of_a_conversation(server):
     messages = [{"role": "user", "content": "Hi"}, {"role": "system", "content": changes}]
     server.wants(dict.fromkeys(server.spell((name, {"cmd": "ls"})) for name in ("old", "new")))
     body = {"messages": messages, "tools": [{"name": "old", "input_schema": SCHEMA}]}
+    body["on_conflict"] = "nearest"
     assert server.http.post("/v1/messages", json=body).json()["content"][0]["name"] == "new"
 
 

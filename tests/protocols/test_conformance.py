@@ -87,13 +87,13 @@ def test_every_tool_choice(server, sdk):
 def test_an_invalid_wish_gives_a_valid_call(server, sdk):
     wrong = server.spell(("get_weather", {"city": "利马", "unit": "kelvin"}))
     server.wants(dict.fromkeys([wrong, server.spell(LIMA)]))
-    assert sdk.ask(TOOLS).values == [LIMA]
+    assert sdk.ask(TOOLS, extra_body={"on_conflict": "nearest"}).values == [LIMA]
 
 
 def test_structured_output(server, sdk):
     schema = {"type": "object", "properties": {"n": INTEGER | {"maximum": 5}}, "required": ["n"]}
     server.wants(dict.fromkeys(["Sure!", '{"n": 9}', '{"n": 4}']))
-    text = sdk.ask(schema=schema).text
+    text = sdk.ask(schema=schema, extra_body={"on_conflict": "nearest"}).text
     assert_valid(schema, text)
     assert json.loads(text) == {"n": 4}
 

@@ -91,7 +91,11 @@ def test_validated_allows_text_or_the_named_functions(server, sdk):
         turn = (
             Gemini(server.url)
             .user("Hi")
-            .ask([WEATHER, SAVE], tool_config={"function_calling_config": calling})
+            .ask(
+                [WEATHER, SAVE],
+                tool_config={"function_calling_config": calling},
+                extra_body={"on_conflict": "nearest"},
+            )
         )
         assert turn.values == expected
 

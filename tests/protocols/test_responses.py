@@ -86,7 +86,11 @@ def test_a_custom_tool_gets_raw_input_that_fits_its_grammar(
 ):
     tools = [{"type": "custom", "name": "p"} | ({"format": grammar} if grammar else {})]
     server.wants(dict.fromkeys(server.spell(("p", {"input": wish})) for wish in wishes))
-    response = create(tools=tools, tool_choice={"type": "custom", "name": "p"})
+    response = create(
+        tools=tools,
+        tool_choice={"type": "custom", "name": "p"},
+        extra_body={"on_conflict": "nearest"},
+    )
     (call,) = response.output
     assert (call.type, call.name, call.input) == ("custom_tool_call", "p", result)
     output = {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "patched"}

@@ -12,6 +12,7 @@ from transformers.convert_slow_tokenizer import TikTokenConverter
 from strictcall import Sampling
 from strictcall.model import Model, read_vocabulary
 from strictcall.template import Template
+from strictcall_grammars.formats import FORMATS
 from tests.support.models import (
     QWEN_SPLIT,
     qwen_backend,
@@ -92,6 +93,9 @@ FAMILIES = {
         Family("generic", "gemma", "gemma3"),
     ]
 }
+TAGGED = [name for name, family in FORMATS.items() if family.parameter]
+# For long matrices: tags with framing, that are tokens, that state a type, and plain ones.
+KINDS_OF_TAGS = ["qwen-xml", "glm-4.7", "deepseek-v3.2", "minimax-m2"]
 
 
 @cache

@@ -9,8 +9,8 @@ from strictcall.turns import compiled
 from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts import Drafter
 from strictcall_grammars.grammar import compile_turn
-from strictcall_grammars.parser import Call, Parser, Text, Thought
-from strictcall_grammars.turn import Reasoning, Start, Turn
+from strictcall_grammars.parser import Call, Departure, Misstep, Parser, Text, Thought
+from strictcall_grammars.turn import FullMask, Reasoning, Start, Turn
 from tests.support.tools import schema_of
 
 
@@ -23,6 +23,32 @@ def turn_of(model, tools, **mode):
 
 def constraint_of(model, turn, reasoning=Reasoning.OFF, budget=None):
     return Constraint(compile_turn(turn, model.vocabulary), Start(reasoning, budget))
+
+
+def assert_departures_are_sound(grammar, tokens, choose, reasoning=Reasoning.OFF):
+    """Along a valid reply, the masks for form hold all that the schema's hold, and the constraint
+    and the parser take the same tokens for departures."""
+    vocabulary = grammar.vocabulary
+    full = Constraint(grammar, Start(reasoning))
+    form = Constraint(grammar, Start(reasoning, full_mask=FullMask.NOWHERE))
+    parser = Parser(grammar.frames.turn, vocabulary, reasoning)
+    for token in tokens:
+        place = b"".join(vocabulary.spellings[one] for one in full.tokens)
+        narrow, wide = mask_of(full), mask_of(form)
+        assert not (narrow & ~wide).any(), place
+        others = np.flatnonzero(wide & ~narrow)
+        for other in {int(choose.choice(others)) for _ in others[:3]} - vocabulary.stop_ids:
+            assert form.accept(other)
+            assert form.has_departed != parser.takes(other), (place, vocabulary.spellings[other])
+            if form.has_departed:
+                assert set(np.flatnonzero(mask_of(form))) == vocabulary.stop_ids
+                assert parser.feed(other) == [Departure()]
+            form.rollback(1)
+        assert full.accept(token) and form.accept(token) and not form.has_departed, place
+        pieces = parser.feed(token)
+        assert Departure() not in pieces, place
+        if any(isinstance(piece, Misstep) for piece in pieces):
+            return
 
 
 def mask_of(constraint):
