@@ -17,7 +17,9 @@ from strictcall_grammars.wanted.values import MISSING, scalars, value_at
 _WORD = re.compile(r"[a-z]+|\d+|[^\W_a-z\d]")
 _NOT_LATIN = re.compile(r"[^\W\d_\x00-\u024f]")
 # A model picks these for itself, in round numbers that any long conversation holds by chance.
-_PAGING_KEY = re.compile(r"limit|page_?size|per_?page|^max_?[a-z]|top_?[kn]|results|timeout", re.I)
+_PAGING_KEY = re.compile(
+    r"limit|pagesize|perpage|top[kn]|timeout[a-z]*|(?:max|num)(?:results|items|rows|lines|depth)"
+)
 _SHINGLE, _COPIED_SHARE = 3, 0.7
 
 
@@ -93,7 +95,7 @@ class Provenance:
     def _is_own_number(self, value: Decimal, key: str, arguments: Any, is_optional: bool) -> bool:
         if value.copy_abs() in quantities("\n".join(self._users)):
             return False
-        if _PAGING_KEY.search(key) and value == value.to_integral_value():
+        if _PAGING_KEY.fullmatch("".join(words(key))) and value == value.to_integral_value():
             return True
         if self.holds(value):
             return False

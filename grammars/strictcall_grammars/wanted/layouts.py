@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 
 from strictcall_grammars.strings.automaton import DEAD, Automaton
 
@@ -11,6 +12,7 @@ SEPARATORS = " -_./:()"
 MAX_CHARS = 200
 _MAX_PREFIX = 40
 _GAP = re.compile(f"([{re.escape(SEPARATORS)}]+)")
+_PATH_SIGN = re.compile(r"(?<!\d)[./]|[./](?!\d)")  # only between digits are these mere separators
 _MAX_GAP = 2  # as in ") "
 # Of the ways to change a gap. A word's end is better marked otherwise than lost.
 _RECASED, _REPLACED, _DROPPED, _ADDED = 1, 1000, 2000, 3000
@@ -42,7 +44,9 @@ def laid_out(text: str, automaton: Automaton) -> str | None:
     if not prefix or (core and _GAP.sub("", text).lstrip("+#").casefold().startswith(core)):
         sign = prefix[:1] if prefix[:1] in ("+", "#") else ""
         return _fit(sign, text, automaton) if sign else None
-    return _fit(prefix, text.removeprefix("#"), automaton)
+    # A further digit makes another number, and a further folder another file.
+    is_label = not prefix[0].isdigit() and "/" not in prefix.removesuffix("://")
+    return _fit(prefix, text.removeprefix("#"), automaton) if is_label else None
 
 
 def _fit(prefix: str, text: str, automaton: Automaton) -> str | None:
@@ -59,8 +63,11 @@ def _fit(prefix: str, text: str, automaton: Automaton) -> str | None:
     ends = [entry for state, entry in best.items() if automaton.accepting[state]]
     least = min((cost for cost, _ in ends), default=0)
     found = {one for cost, texts in ends if cost == least for one in texts}
-    is_same = len(found) == 1 and _keeps_numbers(text, min(found)[len(prefix) :])
-    return min(found) if is_same else None
+    if len(found) != 1:
+        return None
+    other = min(found)[len(prefix) :]
+    is_same_path = _PATH_SIGN.findall(text) == _PATH_SIGN.findall(other)
+    return prefix + other if is_same_path and _keeps_numbers(text, other) else None
 
 
 def _across(best: Best, gap: str, automaton: Automaton) -> Best:
@@ -96,6 +103,9 @@ def _keeps_numbers(text: str, other: str) -> bool:
     groups, others = (re.findall(r"\d+", one) for one in (text, other))
     if groups == others:
         return True
+    cuts, other_cuts = (set(accumulate(map(len, one))) for one in (groups, others))
+    if not (cuts < other_cuts or cuts > other_cuts) or re.fullmatch(r"\d{4}\D\d\d\D\d\d", other):
+        return False  # a date has rules of its own
     is_dotted = re.search(r"\d[.:]\d", other) and not re.search("[a-fA-F]", other)
     is_short = len("".join(groups)) < 7  # too short for a telephone's or an account's number
     is_spacing = not re.search(r"\d[./:]\d", text)
