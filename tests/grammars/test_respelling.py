@@ -66,6 +66,7 @@ CLOCK = pattern(r"([01]\d|2[0-3]):[0-5]\d")
         ({"type": "array", "items": INTEGER}, '[1, "2"]', [1, 2]),
         ({"type": "array", "items": text()}, "['a', 'b']", ["a", "b"]),
         ({"type": "array", "items": text()}, "nadia", ["nadia"]),
+        ({"type": "array", "items": INTEGER}, [[1, 2]], [1, 2]),
         (holder(INTEGER), '{"V": 3}', {"v": 3}),
         (pattern(r"ORD-\d{6}"), "482913", "ORD-482913"),
         (pattern(r"ORD-\d{6}"), 482913, "ORD-482913"),

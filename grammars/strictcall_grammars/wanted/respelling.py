@@ -71,6 +71,9 @@ def respelled(schema: Schema, instance: Any, fault: Fault) -> tuple[Any, Path] |
     nodes = nodes_at(schema.value, instance, path)
     if (other := _same_value(value, nodes, fault)) is not MISSING:
         return with_value(instance, path, other), path
+    is_stray_list = path and isinstance(value, list) and fault.keyword == "type"
+    if is_stray_list and value_at(instance, path[:-1]) == [value]:
+        return with_value(instance, path[:-1], value), path[:-1]  # a list in brackets of its own
     if value in (None, "", [], {}) and is_optional(schema.value, instance, path):  # no value
         return with_value(instance, path, MISSING), path
     return None
