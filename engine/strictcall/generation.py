@@ -92,7 +92,7 @@ class Generation:
         if look.call.progress is Progress.UNFINISHED:
             self._reader.has_cut_call = look.call.name is not None
             return Done(is_cut=True)
-        if look.call.progress is Progress.BROKEN and not self._settler.has_faults(look.call):
+        if self._settler.is_form_slip(look.call):
             self._meter.tokens = counted
             return self._reader.mask_departure(
                 FullMask.CALL if departed.slipped else FullMask.TOKEN

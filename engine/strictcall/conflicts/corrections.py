@@ -33,7 +33,7 @@ def correction_check(
             return new_value(lambda v: provenance.supports(v) or _is_moved(v, arguments))
         return lambda _: True
     if fault.keyword == UNKNOWN_KEY:  # another key may take its value
-        return lambda new: _content(wanted) <= _content(value_at(new, path[:-1]))
+        return lambda new: _is_carried(wanted, value_at(new, path[:-1]), provenance)
     if fault.keyword == "type":
         return new_value(lambda value: _is_recast(wanted, value))
     if fault.keyword == "format" and isinstance(wanted, str):
@@ -50,6 +50,13 @@ def is_name(text: str) -> bool:
 def _content(value: Any) -> set[str]:
     texts = (one if isinstance(one, str) else dumps(one) for one in scalars(value))
     return {word for text in texts for word in words(re.sub(r"(?<=\d)\.0+\b", "", text))}
+
+
+def _is_carried(wanted: Any, members: Any, provenance: Provenance) -> bool:
+    """A wrapper's own words, such as the names of the keys inside it, are no loss."""
+    keys = {word for path, _ in walk(members) for key in path for word in words(str(key))}
+    lost = _content(wanted) - _content(members) - keys
+    return not (any(map(provenance.holds, lost)) if isinstance(wanted, dict) else lost)
 
 
 def _is_moved(value: Any, arguments: Any) -> bool:

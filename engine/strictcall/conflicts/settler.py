@@ -40,6 +40,7 @@ from strictcall_grammars.wanted.values import (
 
 _RESPELLING_ROUNDS = 6  # one may show the next fault, as JSON in a string does
 _MAX_QUESTIONS = 8  # for one call
+_MAX_MISSHAPEN = 8  # each costs a look
 _MAX_REPORTED = 64
 
 
@@ -112,6 +113,7 @@ class Settler:
     def __init__(self, job: Job, ask: Ask) -> None:
         self._job, self._tools = job, dict(job.turn.tools)
         self._questions = Questions(job.conversation, ask)
+        self._misshapen = 0
 
     @cached_property
     def _provenance(self) -> Provenance:
@@ -126,6 +128,15 @@ class Settler:
         if any(tool.is_server_run and tool.name in names for tool in conversation.tools):
             return False
         return call.progress is not Progress.WHOLE or self.has_faults(call)
+
+    def is_form_slip(self, call: WantedCall) -> bool:
+        """Whether the mask may steer the model here, since no value is at stake yet. An answer
+        that lacks a key has the wrong shape: a small model often writes the schema out instead."""
+        keywords = {conflict.keyword for conflict in self.nearest(call)}
+        if call.progress is Progress.BROKEN and not keywords:
+            return True
+        self._misshapen += (is_misshapen := call.name is None and "required" in keywords)
+        return is_misshapen and self._misshapen <= _MAX_MISSHAPEN
 
     def has_faults(self, call: WantedCall) -> bool:
         return bool(self.nearest(call))
