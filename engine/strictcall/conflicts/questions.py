@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -16,9 +17,9 @@ from strictcall_grammars.wanted.values import MISSING, dumps, loads
 Ask: TypeAlias = Callable[[Conversation], Awaitable[Reply]]
 
 _NONE = "none"
-# A small model picks some member whatever it is asked. So a member counts only if it is chosen in
-# both orders of the list, with this probability: the first if its spelling bears the choice out.
-_LIKELY, _SURE = 0.3, 0.75
+# A small model picks some member whatever it is asked, so it is asked twice. If the spelling bears
+# its choice out, that must be likely, in both orders. If not, it must be sure, in both directions.
+_LIKELY, _SURE = 0.3, 0.9
 _MAX_MEMBERS, _MAX_NAME_CHARS = 48, 200
 _EXAMPLES = [
     ("fruit", "mango", ["apple", "pear", "plum"], _NONE),
@@ -40,16 +41,19 @@ def _which(noun: str, name: str, members: Sequence[str]) -> Message:
 
 
 def _is_spelled_alike(name: str, member: str) -> bool:
-    """As "desc" and "descending" are, or "NYC" and "New York", but not "eu-1" and "eu-3"."""
-    short, long = sorted(("".join(words(text)) for text in (name, member)), key=len)
-    if not short or [w for w in words(name) if w.isdigit()] != [
-        w for w in words(member) if w.isdigit()
-    ]:
+    """As "desc" and "descending" are, or "NYC" and "New York"."""
+    short, long = sorted(map(words, (name, member)), key=lambda parts: len("".join(parts)))
+    if not short:
         return False
-    letters = iter(long)
-    is_abbreviation = short[0] == long[0] and all(letter in letters for letter in short)
-    initials = ["".join(word[0] for word in words(text)) for text in (name, member)]
-    return is_abbreviation or any(len(one) > 1 and short.startswith(one) for one in initials)
+    text, letters, initials = "".join(short), iter("".join(long)), "".join(w[0] for w in long)
+    is_abbreviation = text[0] == initials[0] and all(letter in letters for letter in text)
+    return is_abbreviation or (len(initials) > 1 and text.startswith(initials))
+
+
+def _has_other_numbers(name: str, member: str) -> bool:
+    """No model's word makes eu-west-3 the same as eu-west-1."""
+    numbers = [re.findall(r"\d+", text) for text in (name, member)]
+    return all(numbers) and numbers[0] != numbers[1]
 
 
 class Questions:
@@ -84,14 +88,17 @@ class Questions:
             members = get_close_matches(name[:_MAX_NAME_CHARS], members, _MAX_MEMBERS, 0)
         if len(name) > _MAX_NAME_CHARS or not members:
             return None
-        chosen: set[str] = set()
-        for order in dict.fromkeys([tuple(members), tuple(reversed(members))]):
-            member, probability = await self._choice(noun, name, order)
-            chosen.add(member)
-            least = _LIKELY if _is_spelled_alike(name, member) else _SURE
-            if member == _NONE or probability < least or len(chosen) > 1:
-                return None
-        return chosen.pop()
+        member, probability = await self._choice(noun, name, members)
+        is_alike = _is_spelled_alike(name, member)
+        is_doubtful = probability < (_LIKELY if is_alike else _SURE)
+        if member == _NONE or is_doubtful or _has_other_numbers(name, member):
+            return None
+        if is_alike:
+            again = await self._choice(noun, name, members[::-1])
+            return member if again[0] == member else None
+        others = [one for one in reversed(members) if one != member]
+        back, probability = await self._choice(noun, member, [*others[:1], name, *others[1:]])
+        return member if back == name and probability >= _SURE else None
 
     async def _choice(self, noun: str, name: str, members: Sequence[str]) -> tuple[str, float]:
         shown = [(_which(*asked), Message("assistant", dumps(a))) for *asked, a in _EXAMPLES]  # type: ignore[arg-type]

@@ -191,7 +191,10 @@ class Settler:
         offered = [tool.name for tool in self._job.conversation.tools]
         if same := same_tool(name, offered):
             return same if same in self._tools else None
-        return await self._questions.same_member("tool", name, list(self._tools))
+        # The server never runs another tool than the one that was named, on the model's word alone.
+        served = {tool.name for tool in self._job.conversation.tools if tool.is_server_run}
+        names = [other for other in self._tools if other not in served]
+        return await self._questions.same_member("tool", name, names)
 
     def _renamed(self, wanted: str, name: str | None) -> Conflict:
         is_respelled = same_tool(wanted, self._tools) is not None
