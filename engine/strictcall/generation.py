@@ -87,16 +87,19 @@ class Generation:
             self._meter.tokens = counted
             if isinstance(look, NoWish):
                 return self._reader.mask_departure(look.full_mask)
-            self._reader.expect_nearest(self._settler.nearest(look.call))
+            self._reader.expect(self._settler.nearest(look.call))
             return self._reader.mask_departure(FullMask.CALL)
         if look.call.progress is Progress.UNFINISHED:
             self._reader.has_cut_call = look.call.name is not None
             return Done(is_cut=True)
-        if self._settler.is_form_slip(look.call):
+        # Where the syntax breaks and no value is at stake, the mask mends it. After a slipped
+        # tag, the break may be far off, and the mask could bend a value on its way there.
+        is_broken = look.call.progress is Progress.BROKEN and not departed.slipped
+        reshaped = self._settler.wrong_shape(look.call)
+        if reshaped or (is_broken and not self._settler.has_faults(look.call)):
             self._meter.tokens = counted
-            return self._reader.mask_departure(
-                FullMask.CALL if departed.slipped else FullMask.TOKEN
-            )
+            self._reader.expect(reshaped)
+            return self._reader.mask_departure(FullMask.TOKEN)
         return await self._deliver([look.call]) or self._go_on_after(look)
 
     async def _deliver(self, calls: Sequence[WantedCall]) -> Outcome | None:

@@ -1,14 +1,14 @@
 """A reply's events, until they may leave.
 
 A call waits for the end of its reply, because a later one may be declined, and half of a job must
-not be done. What follows a waiting call waits behind it. Only an eager call leaves at once.
+not be done. An eager call leaves at once, but whatever follows a waiting call waits behind it.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 
-from strictcall.conversation import CallBegin, ReasoningDelta, ServerEvent, ToolCall
+from strictcall.conversation import ReasoningDelta, ServerEvent, ToolCall
 
 
 class Outbox:
@@ -17,19 +17,30 @@ class Outbox:
         self._ready: list[ServerEvent] = []
         self._waiting: list[ServerEvent] = []
         self.calls: list[ToolCall] = []  # that have left, or wait to
-        self._copies: Counter[tuple[str, str]] = Counter()
-        self.most_copies = 0  # of any one call
+        self._copies: Counter[tuple[str, str]] = Counter()  # since the last call that was new
+        self._newest = 0  # the index of that call
+        self._eager_ids: set[str] = set()
         self.has_sent = False  # anything but reasoning
+
+    @property
+    def most_copies(self) -> int:
+        """Of one call, with no new call among them. A test after each edit is no loop."""
+        return max(self._copies.values(), default=0)
 
     def put(self, event: ServerEvent, is_eager: bool = False) -> None:
         if isinstance(event, ToolCall):
-            self.calls.append(event)
-            self._copies[event.name, event.arguments] += 1
-            self.most_copies = max(self.most_copies, self._copies[event.name, event.arguments])
+            self._count(event)
+            self._eager_ids.update([event.id] * is_eager)
+        must_wait = self._waiting or (isinstance(event, ToolCall) and not is_eager)
         self._waiting.append(event)
-        must_wait = self._holds_calls and isinstance(self._waiting[0], ToolCall)
-        if is_eager or isinstance(event, CallBegin) or not must_wait:
+        if not (self._holds_calls and must_wait):
             self.release()
+
+    def _count(self, call: ToolCall) -> None:
+        if (call.name, call.arguments) not in self._copies:
+            self._copies, self._newest = Counter(dict.fromkeys(self._copies, 0)), len(self.calls)
+        self._copies[call.name, call.arguments] += 1
+        self.calls.append(call)
 
     def release(self) -> None:
         self.has_sent = self.has_sent or any(
@@ -45,10 +56,8 @@ class Outbox:
         return calls
 
     def drop_copies(self) -> None:
-        """Of the calls that wait, keeps the first of each."""
-        firsts = {(call.name, call.arguments): call.id for call in reversed(self.calls)}
-        copies = {call.id for call in self.calls} - set(firsts.values())
-        copies &= {event.id for event in self._waiting if isinstance(event, ToolCall)}
+        """Drops the calls after the last new one, but for those that are eager."""
+        copies = {call.id for call in self.calls[self._newest + 1 :]} - self._eager_ids
         self._waiting = [
             e for e in self._waiting if not (isinstance(e, ToolCall) and e.id in copies)
         ]

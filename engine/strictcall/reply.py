@@ -62,7 +62,7 @@ class ReplyReader:
         self._outbox = Outbox(holds_calls=job.constrain)
         self._full_mask = job.start.full_mask
         self._conflicts: list[Conflict] = []  # of a JSON answer
-        self._nearest: Sequence[Conflict] = ()  # of the call that the mask is now bending
+        self._expected: Sequence[Conflict] = ()
         self._eager: tuple[str, Trickle] | None = None  # the call that is leaving, with its id
         self.has_cut_call = False
         self._start_body(job.turn, ())
@@ -159,9 +159,8 @@ class ReplyReader:
             outcome = self._departed()
             is_stray = parser.in_reasoning and isinstance(outcome, Departed)
             return Rewind(full_mask=FullMask.TOKEN) if is_stray else outcome
-        self.has_cut_call = is_cut and parser.in_call
-        if self._answer and not self._outbox.calls:
-            return self._finish_answer(self._answer, is_cut)
+        if self._answer and not (self._outbox.calls or is_cut):
+            return self._finish_answer(self._answer)
         if self._opening:
             self._text.add(self._opening.held)
         return Done(is_cut=is_cut)
@@ -170,14 +169,14 @@ class ReplyReader:
     def _holds_text(self) -> bool:
         return any(part and part.held for part in (self._opening, self._answer))
 
-    def _finish_answer(self, answer: Trickle, is_cut: bool) -> Outcome:
+    def _finish_answer(self, answer: Trickle) -> Outcome:
         assert self.job.turn.answer
         text = answer.sent + answer.held
-        if not is_cut and (fault := self.job.turn.answer.validator.fault(text)):
+        if fault := self.job.turn.answer.validator.fault(text):
             return Invalid(f"the answer failed validation: {fault}")
-        self._conflicts += () if is_cut else self._as_delivered(text)
+        self._conflicts += self._as_delivered(text)
         self._text.add(answer.held)
-        return Done(is_cut=is_cut)
+        return Done()
 
     def _take(self, pieces: Iterable[Piece]) -> Outcome | None:
         for piece in pieces:
@@ -260,11 +259,12 @@ class ReplyReader:
             self._set_mask(FullMask.NOWHERE)
         return self._add_call(call.name, arguments, self._as_delivered(arguments))
 
-    def expect_nearest(self, conflicts: Sequence[Conflict]) -> None:
-        self._nearest = conflicts
+    def expect(self, conflicts: Sequence[Conflict]) -> None:
+        """Of the call or the answer that the mask is about to steer."""
+        self._expected = self._expected or conflicts
 
     def _as_delivered(self, text: str) -> list[Conflict]:
-        conflicts, self._nearest = self._nearest, ()
+        conflicts, self._expected = self._expected, ()
         value = loads(text) if conflicts else None
         return [replace(c, delivered=plain(value_by_pointer(value, c.pointer))) for c in conflicts]
 
@@ -277,7 +277,7 @@ class ReplyReader:
         if settled.name is not None:
             return self._add_call(settled.name, text, settled.conflicts)
         assert trickle
-        self._conflicts += settled.conflicts
+        self._conflicts += [*self._as_delivered(text), *settled.conflicts]
         self._text.logprobs.clear()  # of tokens that may no longer stand
         self._text.add(text[len(trickle.sent) :])
         return Done()
@@ -316,6 +316,8 @@ class ReplyReader:
             return
         if self._is_looping(MAX_COPIES[0] if outcome.is_cut else self._most_copies):
             self._outbox.drop_copies()
+        if self._answer and outcome.is_cut:
+            self._text.add(self._answer.held)
         self._text.flush()
         self._put_finish("length" if outcome.is_cut else self._natural_reason())
 

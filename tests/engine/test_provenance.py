@@ -42,6 +42,8 @@ def is_taken(said, keyword, wanted, new, rule=None, is_optional=False, result=""
     [
         ("List the issues of 42", "maximum", {"per_page": 500, "repo": 42}, {"per_page": 100}, {}),
         ("List them", "maximum", {"limit": 500}, {"limit": 50}, {"result": "id 500"}),
+        ("Fix the bug", "additionalProperties", {"why": "List the files"}, {}, {}),
+        ("Fix issue 7", "maximum", {"limit": 500}, {"limit": 50}, {}),
         ("Full volume", "maximum", {"level": 100}, {"level": 10}, {}),
         (
             "File a bug, login fails",
@@ -71,6 +73,8 @@ def test_a_correction_is_taken(said, keyword, wanted, new, more):
         ("Send 7,500", "maximum", {"sum": 7500}, {"sum": 1000}, {}),
         ("For two hours", "maximum", {"minutes": 120}, {"minutes": 90}, {"is_optional": True}),
         ("定时两小时", "maximum", {"minutes": 120}, {"minutes": 90}, {}),
+        ("Allow it 10 minutes", "maximum", {"timeout": 600}, {"timeout": 60}, {}),
+        ("Zip 02134", "type", {"zip": "02134"}, {"zip": 2134}, {}),
         ("Show 500", "maximum", {"limit": 500}, {"limit": 100}, {}),
         ("Refund it", "minimum", {"sum": 9.5}, {"sum": 10}, {"result": '{"paid": 9.50}'}),
         ("Refund both", "minimum", {"sum": 7}, {"sum": 10}, {"result": "3 and 4"}),

@@ -130,7 +130,7 @@ def test_nearest_leaves_a_value_to_the_mask_and_reports_it(model):
     ("name", "outcome", "fields"),
     [
         ("sendMoney", "respelled", {}),
-        ("send_cash", "corrected", {"asides": ['"send_money"']}),
+        ("send_mny", "corrected", {"asides": ['"send_money"']}),
         ("send_cash", "nearest", {"on_conflict": "nearest"}),
         ("erase", "declined", {}),
     ],
@@ -403,3 +403,39 @@ def test_a_streamed_answer_is_completed_or_refused(model):
     assert (json.loads("".join(texts)), reason, len(texts) > 1) == (GOOD[1], "stop", True)
     texts, reason = streamed(TOO_LITTLE[1])
     assert ("".join(texts), reason) == ('{"memo": "rent"', "refusal")
+
+
+def test_an_answer_of_the_wrong_shape_is_steered_and_its_values_are_still_watched():
+    model, schema = model_of("generic"), schema_of([PAY], "send_money")
+    fields = {"asked": ASKED, "answer_schema": schema}
+    reply = reply_of(model, ['{"type": "object"}', '{"memo": "rent"}'], **fields)
+    assert json.loads(reply.message.content) == {"memo": "rent"}
+    assert {(c.pointer, c.outcome) for c in reply.conflicts} == {
+        ("/type", "corrected"),
+        ("/memo", "corrected"),
+    }
+    reply = reply_of(model, ['{"amount": 9.99}', '{"amount": 9.99e3, "memo": "rent"}'], **fields)
+    assert (reply.finish_reason, reply.message.content) == ("refusal", "")
+
+
+def test_a_blank_name_is_declined():
+    model = model_of("generic")
+    reply = reply_of(model, [spell(model, pay(" "))], [PAY], asides=[NO])
+    assert [(c.keyword, c.outcome) for c in reply.conflicts] == [("name", "declined")]
+
+
+def test_an_eager_call_waits_behind_one_that_is_held():
+    model = model_of("generic")
+    conversation = conversation_of([SAVE, PAY], ASKED)
+    tools = [conversation.tools[0], replace(conversation.tools[1], eager=True)]
+    events = events_from(
+        model, OneReply(model, [spell(model, NOTE, TOO_LITTLE)]), replace(conversation, tools=tools)
+    )
+    assert Reply.from_events(events).message.tool_calls == ()
+    assert streamed_calls(events) == {}
+
+
+def test_one_call_repeated_among_new_ones_is_no_loop():
+    model = model_of("generic")
+    calls = [call for n in range(6) for call in (("save", {"text": f"edit {n}"}), GOOD)]
+    assert calls_of(reply_of(model, [spell(model, *calls)], [SAVE, PAY], max_tokens=900)) == calls

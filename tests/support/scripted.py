@@ -30,8 +30,8 @@ def read_script(tokenizer, prompt):
     if not found:
         return None
     steps, afterwards = json.loads(base64.b64decode(found[-1]))
-    # After a misstep, the prompt ends in the start of the reply.
-    done = next((n for n in range(len(steps), 4, -1) if list(prompt[-n:]) == steps[:n]), 0)
+    # After a rewind, the prompt ends in the start of the reply.
+    done = next((n for n in range(len(steps), 1, -1) if list(prompt[-n:]) == steps[:n]), 0)
     return steps[done:], afterwards
 
 

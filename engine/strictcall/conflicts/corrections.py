@@ -70,7 +70,8 @@ def _is_recast(wanted: Any, value: Any) -> bool:
         return False
     if isinstance(wanted, str) and isinstance(value, Decimal):
         is_signed_alike = bool(re.match(r"\W*[-−]|minus|negative|负", wanted)) == (value < 0)
-        return quantities(wanted) == {value.copy_abs()} and is_signed_alike
+        is_code = re.match(r"\W*0\d\d", wanted) or (not wanted.isascii() and wanted.isdigit())
+        return not is_code and quantities(wanted) == {value.copy_abs()} and is_signed_alike
     numbers = [one for one in scalars(wanted) if isinstance(one, Decimal)]
     kept = quantities(dumps(value))
     is_same = _content(wanted) - {"and", "和"} == _content(value) - {"and", "和"}

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from strictcall.backends.base import Output
 from strictcall.meter import Meter
-from strictcall_grammars.parser import Parser
 from strictcall_grammars.turn import FullMask
 from strictcall_grammars.vocabulary import Vocabulary
 from strictcall_grammars.wanted.calls import WantedCall, read_answer
@@ -24,8 +23,9 @@ LIKELIEST_TOKENS = 20
 # A wish is firm if the likeliest token is forbidden, and the forbidden ones among the likeliest
 # have this much probability. Random weights give those a few thousandths.
 FIRM_PROBABILITY = 0.2
+_CERTAIN = 0.8
 _TOKENS_AFTER = 8  # enough to close a block and stop, which spares most replies a new generation
-_LOOP_TOKENS, _LONGEST_LOOP = 256, 64
+_LOOP_TOKENS, _LONGEST_LOOP = 1024, 64
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ async def second_look(
     async with aclosing(meter.generate(unmasked)) as outputs:
         async for output in outputs:
             is_first = bool(output.tokens) and not wish.tokens
-            if is_first and (no_wish := _unless_firm(output, parser, vocabulary)):
+            if is_first and (no_wish := _unless_firm(output, reader, vocabulary)):
                 return no_wish
             for token in output.tokens:
                 meter.tokens += 1
@@ -67,14 +67,19 @@ async def second_look(
     return wish.conclude(is_last=False)
 
 
-def _unless_firm(output: Output, parser: Parser, vocabulary: Vocabulary) -> NoWish | None:
+def _unless_firm(output: Output, reader: ReplyReader, vocabulary: Vocabulary) -> NoWish | None:
+    parser, has_tags = reader.parser, bool(reader.job.turn.format.parameter)
     odds = {
         token: math.exp(logprob) for row in output.logprobs[:1] for token, logprob in row.items()
     }
+    if not (has_tags and parser.in_call):
+        # No value is written with markers, so a weak wish for one says nothing of the value.
+        odds = {t: p for t, p in odds.items() if t not in vocabulary.reserved_ids or p > _CERTAIN}
     if sum(odds.values()) < FIRM_PROBABILITY:
         return NoWish(FullMask.REPLY)
     forbidden = sum(odd for token, odd in odds.items() if not parser.takes(token))
-    is_firm = forbidden >= FIRM_PROBABILITY and not parser.takes(output.tokens[0])
+    likeliest = output.tokens[0]
+    is_firm = forbidden >= FIRM_PROBABILITY and likeliest in odds and not parser.takes(likeliest)
     return None if is_firm else NoWish(FullMask.TOKEN)
 
 

@@ -20,6 +20,8 @@ _NOT_LATIN = re.compile(r"[^\W\d_\x00-\u024f]")
 _PAGING_KEY = re.compile(
     r"limit|pagesize|perpage|top[kn]|timeout[a-z]*|(?:max|num)(?:results|items|rows|lines|depth)"
 )
+_PAGING_WORD = re.compile(r"limit|time ?out|second|minute|hour|pages|限|超时|秒|分钟|小时|页", re.I)
+_RECENT_MESSAGES = 3  # of the user's, since a question may come between a request and its call
 _SHINGLE, _COPIED_SHARE = 3, 0.7
 
 
@@ -46,6 +48,18 @@ class Provenance:
     @cached_property
     def _numbers(self) -> set[Decimal]:
         return quantities(self._text)
+
+    @cached_property
+    def _users_numbers(self) -> set[Decimal]:
+        return quantities("\n".join(self._users))
+
+    @cached_property
+    def _recent(self) -> str:
+        return "\n".join(self._users[-_RECENT_MESSAGES:])
+
+    @cached_property
+    def _recent_numbers(self) -> set[Decimal]:
+        return quantities(self._recent)
 
     @property
     def _request(self) -> str:
@@ -82,10 +96,12 @@ class Provenance:
         if isinstance(value, str):
             if self.holds(value) or self._may_be_translated(value):
                 return False
-            if fault.keyword == "maxLength":  # a summary has the user's words, but not their order
+            # A summary or a remark has some of the user's words, but not in their order.
+            is_remark = fault.keyword == UNKNOWN_KEY and len(words(value)) >= _SHINGLE
+            if fault.keyword == "maxLength" or is_remark:
                 return not self._is_copied(value)
             return not self._shares_a_word(value)
-        if isinstance(value, list) and Decimal(len(value)) in quantities(self._request):
+        if isinstance(value, list) and Decimal(len(value)) in self._recent_numbers:
             return False
         return not any(
             self.holds(one) or (isinstance(one, str) and self._may_be_translated(one))
@@ -93,16 +109,15 @@ class Provenance:
         ) and not (any(isinstance(one, Decimal) for one in scalars(value)) and self._numbers)
 
     def _is_own_number(self, value: Decimal, key: str, arguments: Any, is_optional: bool) -> bool:
-        if value.copy_abs() in quantities("\n".join(self._users)):
+        if value.copy_abs() in self._users_numbers:
             return False
-        if _PAGING_KEY.fullmatch("".join(words(key))) and value == value.to_integral_value():
-            return True
-        if self.holds(value):
-            return False
-        # It may be worked out from others, as 120 minutes is from "two hours".
+        # It may be worked out from another number, as 120 minutes is from "two hours".
         given = (str(one) for one in scalars(arguments) if isinstance(one, str | Decimal))
-        others = quantities(self._request) if is_optional else self._numbers
-        return others <= quantities(" | ".join(given))
+        used = quantities(" | ".join(given))
+        is_derived = not self._recent_numbers <= used
+        if _PAGING_KEY.fullmatch("".join(words(key))) and value == value.to_integral_value():
+            return not (is_derived and _PAGING_WORD.search(self._recent))
+        return not (self.holds(value) or is_derived) and (is_optional or self._numbers <= used)
 
     def _shares_a_word(self, text: str) -> bool:
         parts = [w for w in words(text) if len(w) > 2 or not w.isascii() or w.isdigit()]

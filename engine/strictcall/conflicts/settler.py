@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from strictcall.backends.base import Job
 from strictcall.conflicts.corrections import Check, correction_check, is_name
 from strictcall.conflicts.provenance import Provenance
 from strictcall.conflicts.questions import Ask, OutOfTokensError, Questions
-from strictcall.conflicts.wording import NAME, REPEATED_KEY, describe, describe_name
+from strictcall.conflicts.wording import NAME, REPEATED_KEY, SYNTAX, describe, describe_name
 from strictcall.conversation import Conflict, ConflictOutcome, ToolCall
 from strictcall.outcomes import Declined
 from strictcall_grammars.guard import respell_integers
@@ -40,7 +41,7 @@ from strictcall_grammars.wanted.values import (
 
 _RESPELLING_ROUNDS = 6  # one may show the next fault, as JSON in a string does
 _MAX_QUESTIONS = 8  # for one call
-_MAX_MISSHAPEN = 8  # each costs a look
+_MAX_STEERED = 8  # times for one answer, since each costs a look
 _MAX_REPORTED = 64
 
 
@@ -113,7 +114,7 @@ class Settler:
     def __init__(self, job: Job, ask: Ask) -> None:
         self._job, self._tools = job, dict(job.turn.tools)
         self._questions = Questions(job.conversation, ask)
-        self._misshapen = 0
+        self._steered = 0
 
     @cached_property
     def _provenance(self) -> Provenance:
@@ -129,14 +130,15 @@ class Settler:
             return False
         return call.progress is not Progress.WHOLE or self.has_faults(call)
 
-    def is_form_slip(self, call: WantedCall) -> bool:
-        """Whether the mask may steer the model here, since no value is at stake yet. An answer
-        that lacks a key has the wrong shape: a small model often writes the schema out instead."""
-        keywords = {conflict.keyword for conflict in self.nearest(call)}
-        if call.progress is Progress.BROKEN and not keywords:
-            return True
-        self._misshapen += (is_misshapen := call.name is None and "required" in keywords)
-        return is_misshapen and self._misshapen <= _MAX_MISSHAPEN
+    def wrong_shape(self, call: WantedCall) -> list[Conflict]:
+        """The report on an answer whose keys alone are at fault, and which the mask is to steer.
+        A small model often writes out the schema, or a wrapper of its own."""
+        conflicts = self.nearest(call) if call.name is None else []
+        keywords = {conflict.keyword for conflict in conflicts}
+        if keywords - {UNKNOWN_KEY} != {"required"} or self._steered == _MAX_STEERED:
+            return []
+        self._steered += 1
+        return [replace(conflict, outcome="corrected") for conflict in conflicts]
 
     def has_faults(self, call: WantedCall) -> bool:
         return bool(self.nearest(call))
@@ -155,7 +157,7 @@ class Settler:
         written = call.arguments(None, self._job.turn.format).value
         wanted = ToolCall("", call.name, _text(written)) if call.name is not None else None
         try:
-            name = call.name and await self._tool_named(call.name)
+            name = None if call.name is None else await self._tool_named(call.name)
             conflicts = [] if name == call.name else [self._renamed(str(call.name), name)]
             if name is not None or call.name is None:
                 draft = self._draft(call, name, "declined")
@@ -167,8 +169,6 @@ class Settler:
                     return Settled(name=name, text=text, conflicts=conflicts, wanted=wanted)
         except OutOfTokensError:
             return None
-        if not any(conflict.outcome == "declined" for conflict in conflicts):
-            conflicts = [replace(c, outcome="declined", delivered=None) for c in conflicts]
         return Declined(conflicts=conflicts, call=wanted and replace(wanted, conflicts=conflicts))
 
     def _draft(self, call: WantedCall, name: str | None, outcome: ConflictOutcome) -> _Draft | None:
@@ -209,13 +209,18 @@ class Settler:
 
     async def _mend(self, draft: _Draft, call: WantedCall) -> bool:
         """Whether it is valid now."""
+        # In threads, since the call and the conversation may both be long.
+        faults = await asyncio.to_thread(draft.respell)
         if call.progress is not Progress.WHOLE:
-            draft.note_all(_shown_faults(call, draft.faults()), "declined")
+            draft.note_all(_shown_faults(call, faults) or [Fault((), SYNTAX)], "declined")
             return False
-        faults = draft.respell()
+        if len(faults) > _MAX_REPORTED:
+            draft.note_all(faults, "declined")
+            return False
+        faults = await asyncio.to_thread(self._without_own_keys, draft, faults)
         if len(faults) <= _MAX_QUESTIONS:
             faults = [fault for fault in faults if not await self._rename(draft, fault)]
-        checks = {fault.path: self._check(draft, fault) for fault in faults}
+        checks = await asyncio.to_thread(lambda: {f.path: self._check(draft, f) for f in faults})
         if fixed := [fault for fault in faults if checks[fault.path] is None]:
             draft.note_all(fixed, "declined")
             return False
@@ -223,6 +228,19 @@ class Settler:
             await self._correct(draft, faults, checks)
         draft.note_all(left := draft.faults(), "declined")
         return not left
+
+    def _without_own_keys(self, draft: _Draft, faults: list[Fault]) -> list[Fault]:
+        """A key that the model made up, value and all, is dropped without writing the call again.
+        Beside a missing key, though, it may be that one under another name."""
+        if any(fault.keyword == "required" for fault in faults):
+            return faults
+        for fault in faults:
+            if fault.keyword == UNKNOWN_KEY and self._provenance.is_models_own(
+                fault, draft.value, is_optional=True
+            ):
+                without = with_value(draft.value, fault.path, MISSING)
+                draft.change(fault, "corrected", without, fault.path)
+        return draft.faults() if faults else []
 
     async def _rename(self, draft: _Draft, fault: Fault) -> bool:
         """Whether the value was another name for a valid one, which now stands there."""

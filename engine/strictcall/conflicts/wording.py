@@ -11,6 +11,7 @@ from strictcall_grammars.wanted.values import MISSING, Path, dumps
 
 NAME = "name"
 REPEATED_KEY = "uniqueKeys"
+SYNTAX = "syntax"
 _LONGEST_VALUE, _LONGEST_RULE = 300, 600
 _RULES = {
     "minimum": "is below the minimum of {}",
@@ -38,6 +39,8 @@ _PLAIN_RULES = {
 
 def describe(fault: Fault, wanted: Any) -> str:
     place = _place(fault.path)
+    if fault.keyword == SYNTAX:
+        return "What I wrote was not well formed, so it is not certain what it meant."
     if wanted is MISSING:
         return f"A value for {place} is required, and none was given."
     if fault.keyword in _RULES and fault.rule is not None:

@@ -14,6 +14,7 @@ _MONTHS = [
 ]
 _WEEKDAY = r"\b(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b"
 _FILLER = re.compile(rf"{_WEEKDAY}|\b(?:at|on|of|the)\b|(?<=\d)(?:st|nd|rd|th)\b|(?<=\d)t(?=\d)")
+_RANGE = re.compile(r"(?<![t:\d])\d\d?:\d\d\s*(?:[ap]m)?\s*-\s*\d")  # 9:00-10:00 has no offset
 _CLOCK = re.compile(
     r"(?P<half>上午|早上|凌晨|中午|下午|晚上)?\s*(?<![\d:])(?P<hour>\d{1,2})"
     r"(?:[:点时](?P<minute>\d\d|半)分?(?::(?P<second>\d\d(?:\.\d+)?))?|[点时]|(?=\s*[ap]\.?m\b))"
@@ -61,9 +62,19 @@ class Moment(NamedTuple):
         return whole + (days if clock.is_midnight else [])
 
 
+def half_width(text: str) -> str:
+    """Full-width forms as ASCII. Unicode's whole normal form would make 106 of 10⁶."""
+    return re.sub(
+        "[\uff01-\uff5e\u3000]", lambda wide: unicodedata.normalize("NFKC", wide[0]), text
+    )
+
+
 def read_moment(text: str) -> Moment | None:
     """None unless all of `text` is a date that exists, a time, or both."""
-    text = _FILLER.sub(" ", unicodedata.normalize("NFKC", text).lower())
+    text = half_width(text).lower()
+    if _RANGE.search(text):
+        return None
+    text = _FILLER.sub(" ", text)
     clock = None
     if match := _CLOCK.search(text):
         if (clock := _clock(match)) is None:
@@ -79,7 +90,7 @@ def _clock(match: re.Match[str]) -> Clock | None:
     hour, minute = int(match["hour"]), 30 if match["minute"] == "半" else int(match["minute"] or 0)
     if match["meridiem"] and not 1 <= hour <= 12:
         return None
-    if hour == 12 and match["half"] == "晚上":
+    if hour % 12 < 5 and match["half"] == "晚上":
         return None  # of which day?
     if match["meridiem"] == "a" or match["half"] == "凌晨":
         hour %= 12

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from strictcall_grammars.schema import Schema
 from strictcall_grammars.schema.bounds import LARGEST
 from strictcall_grammars.schema.nodes import Array, Node, Number, Object, String, Word
-from strictcall_grammars.wanted.dates import read_moment
+from strictcall_grammars.wanted.dates import half_width, read_moment
 from strictcall_grammars.wanted.faults import (
     UNKNOWN_KEY,
     Fault,
@@ -26,7 +26,9 @@ from strictcall_grammars.wanted.layouts import laid_out
 from strictcall_grammars.wanted.loose_json import Progress, read_json
 from strictcall_grammars.wanted.values import MISSING, Numeral, Path, dumps, value_at, with_value
 
-_NUMBER = re.compile(r"[+-]?(?:[1-9][0-9]{0,2}(?:[,_][0-9]{3})+|[0-9]*)(?:\.[0-9]+)?(?<=[0-9])")
+_NUMBER = re.compile(
+    r"[+-]?(?:[1-9][0-9]{0,2}(?:[,_][0-9]{3})+|[1-9][0-9]*|0?[0-9]?)(?:\.[0-9]+)?(?<=[0-9])"
+)
 _FRACTION = re.compile(r"(-?[0-9]{1,9})\s*/\s*([0-9]{1,9})")
 _GROUPED = re.compile(r"[0-9A-Z]{2,}(?:[ -][0-9A-Z]{2,})+")  # as a card's number is, to be read
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
@@ -107,7 +109,7 @@ def _is_of_type(value: Any, node: Node) -> bool:
 
 def _retyped(value: Any) -> Iterator[Any]:
     if isinstance(value, str):
-        text = unicodedata.normalize("NFKC", value).strip()
+        text = half_width(value).strip()
         if (number := _number(text)) is not None:
             yield number
         if text.lower() in _WORDS:
@@ -144,7 +146,7 @@ def _same_strings(value: str, nodes: Sequence[Node], fault: Fault) -> Iterator[l
     """Groups of strings that mean the same as `value`, the surest first."""
     if member := same_name(value, members_of(nodes)):
         yield [member]
-    text = unicodedata.normalize("NFKC", value).strip()
+    text = half_width(value).strip()
     if fault.keyword in ("maxLength", "minLength"):
         is_grouped = _GROUPED.fullmatch(text) and re.search("[0-9]", text)
         yield [value.strip(), *([re.sub("[ -]", "", text)] if is_grouped else [])]
