@@ -21,7 +21,7 @@ from strictcall import (
     ToolChoice,
 )
 from tests.support.judge import assert_valid
-from tests.support.models import SMALL_MODEL, TOOL_MODEL
+from tests.support.models import QUICK_MODEL, TOOL_MODEL
 
 SWITCH = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
 ASK = Conversation(
@@ -72,5 +72,5 @@ def test_the_documented_examples_run(capsys):
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(examples) == 2
     for example in examples:
-        exec(example.replace(TOOL_MODEL, SMALL_MODEL), {"__name__": "__main__"})
-    assert "get_weather {" in capsys.readouterr().out
+        exec(example.replace(TOOL_MODEL, QUICK_MODEL), {"__name__": "__main__"})
+    assert 'get_weather {"city": "Paris"}' in capsys.readouterr().out

@@ -115,7 +115,7 @@ def rolls(model, calls, **fields):
 
 
 def test_a_loop_of_calls_ends_with_one_of_each(model):
-    reply, brief = rolls(model, [SIX, TEN] * 30), rolls(model, [SIX, TEN] * 5)
+    reply, brief = rolls(model, [SIX, TEN] * 30), rolls(model, [SIX, TEN] * 6)
     assert calls_of(reply) == [SIX, TEN]
     assert reply.usage.completion_tokens == brief.usage.completion_tokens
 

@@ -40,6 +40,8 @@ def one_request(served, seed):
         parallel_tool_calls=seed % 4 == 0,
         max_tokens=20 if seed % 5 == 4 else 160,
         temperature=1,
+        # After its start, a script firmly wants to stop, and that would be declined.
+        extra_body={"on_conflict": "nearest" if is_auto else "decline"},
     )
     for name, arguments in outcome.calls:
         assert_valid(schema_of(tools, name), arguments)

@@ -39,21 +39,22 @@ OPTIONAL = tool("set", {"a": STRING, "b": {"type": "number"}, "c": {"type": "arr
         ("pick", '{"path": "x", "invented": 1}'),
     ],
 )
-def test_1_a_model_that_wants_an_invalid_call_makes_a_valid_one(served, name, arguments):
+def test_1_a_model_that_wants_an_invalid_call_never_makes_one(served, name, arguments):
     messages = served.wants(served.spell((name, arguments)))
     loose = served.outcome(messages, tools=[PICK], extra_body={"constrain": False})
     assert loose.calls == [(name, arguments)]
-    calls = served.outcome(messages, tools=[PICK], parallel_tool_calls=False).calls
-    ((made, text),) = calls
-    assert made == "pick"
-    assert_valid(schema_of([PICK], "pick") | {"additionalProperties": False}, text)
+    fields = {"tools": [PICK], "parallel_tool_calls": False}
+    (bent,) = served.outcome(messages, extra_body={"on_conflict": "nearest"}, **fields).calls
+    for made, text in [bent, *served.outcome(messages, **fields).calls]:
+        assert made == "pick"
+        assert_valid(schema_of([PICK], "pick") | {"additionalProperties": False}, text)
 
 
 @pytest.mark.parametrize("strict", [True, False])
 def test_1_strict_changes_nothing(served, strict):
     tools = [{"type": "function", "function": PICK["function"] | {"strict": strict}}]
-    messages = served.wants(served.spell(("pick", {"path": "x", "mode": "c"})))
-    assert served.outcome(messages, tools=tools).values[0][1]["mode"] in ("a", "b")
+    messages = served.wants(served.spell(("pick", {"path": "x", "mode": "B"})))
+    assert served.outcome(messages, tools=tools).values[0][1]["mode"] == "b"
 
 
 def test_1_a_tool_without_parameters_gets_an_empty_object(served):
@@ -89,6 +90,23 @@ def test_3_a_right_answer_is_never_bent(served, arguments):
     assert strict == served.ask(
         messages, tools=[WEATHER, OPTIONAL], extra_body={"constrain": False}
     )
+
+
+def test_3_the_users_value_is_declined_with_the_valid_call_beside_it(served):
+    calls = [("pick", {"path": "x", "count": count}) for count in (3, 500)]
+    messages = [
+        {"role": "system", "content": "Pick 3 and 500."},
+        *served.wants(served.spell(*calls)),
+    ]
+    outcome = served.ask(messages, tools=[PICK])
+    assert (outcome.calls, outcome.finish) == ([], "stop")
+    assert "The value 500 for count is above the maximum of 9." in outcome.content
+
+
+def test_3_the_reply_goes_on_after_a_respelled_call(served):
+    wanted = [("pick", {"count": "7", "path": "x"}), ("pick", {"path": "y"})]
+    outcome = served.ask(served.wants(served.spell(*wanted)), tools=[PICK])
+    assert outcome.values == [("pick", {"count": 7, "path": "x"}), wanted[1]]
 
 
 @pytest.mark.parametrize("blank", [" ", "\n"])

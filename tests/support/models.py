@@ -11,6 +11,7 @@ from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM, PreTraine
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUICK_MODEL = "ibm-granite/granite-4.0-350m"  # the smallest that is trained for tools
 TOOL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 QWEN_SPLIT = (

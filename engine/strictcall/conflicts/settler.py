@@ -22,6 +22,7 @@ from strictcall_grammars.wanted.faults import (
     UNKNOWN_KEY,
     Fault,
     find_faults,
+    fits_another_key,
     is_optional,
     is_short_code,
     members_of,
@@ -230,14 +231,13 @@ class Settler:
         return not left
 
     def _without_own_keys(self, draft: _Draft, faults: list[Fault]) -> list[Fault]:
-        """A key that the model made up, value and all, is dropped without writing the call again.
-        Beside a missing key, though, it may be that one under another name."""
+        """A key that the model made up, value and all, is dropped without writing the call again,
+        unless it may be a declared one under another name."""
         if any(fault.keyword == "required" for fault in faults):
             return faults
-        for fault in faults:
-            if fault.keyword == UNKNOWN_KEY and self._provenance.is_models_own(
-                fault, draft.value, is_optional=True
-            ):
+        for fault in (fault for fault in faults if fault.keyword == UNKNOWN_KEY):
+            is_own = self._provenance.is_models_own(fault, draft.value, is_optional=True)
+            if is_own and not fits_another_key(draft.schema.value, draft.value, fault.path):
                 without = with_value(draft.value, fault.path, MISSING)
                 draft.change(fault, "corrected", without, fault.path)
         return draft.faults() if faults else []

@@ -84,6 +84,16 @@ def is_optional(root: Value, instance: Any, path: Path) -> bool:
     return not any(path[-1] in node.required for node in objects)
 
 
+def fits_another_key(root: Value, instance: Any, path: Path) -> bool:
+    """Whether the member at `path` could stand under a declared key that is not yet used."""
+    members, value = value_at(instance, path[:-1]), value_at(instance, path)
+    return any(
+        key not in members and admits(other.options, value)
+        for node in objects_for(nodes_at(root, instance, path[:-1]), members)
+        for key, other in node.properties.items()
+    )
+
+
 def is_short_code(nodes: Iterable[Node]) -> bool:
     """Whether the strings among `nodes` are codes such as a country's or a currency's."""
     strings = [node for node in nodes if isinstance(node, String)]
