@@ -24,21 +24,21 @@ lint: .venv/testing
 	$(BIN)/mypy
 
 soak: .venv/testing
-	$(BIN)/pytest -m slow -s tests/served/test_random_weights.py tests/families/test_served.py \
-		tests/test_drafts_on_real_weights.py $(ARGS)
+	$(BIN)/pytest -m slow -s tests/e2e/served/test_random_weights.py tests/e2e/test_every_format.py \
+		tests/e2e/test_drafts_on_real_weights.py $(ARGS)
 
 test-model: .venv/tools/ready
-	$(BIN)/pytest -m slow -s tests/test_tool_model.py
+	$(BIN)/pytest -m slow -s tests/e2e/test_tool_model.py
 
 test-clients: .venv/tools/ready
-	$(BIN)/pytest -m slow tests/clients $(ARGS)
+	$(BIN)/pytest -m slow tests/e2e/clients $(ARGS)
 
 test-production: .venv/tools/ready
-	$(BIN)/pytest -m slow -s tests/production $(ARGS)
+	$(BIN)/pytest -m slow -s tests/e2e/production $(ARGS)
 
 test-vllm-next: .venv/vllm-next
 	PYTHONPATH=$(CURDIR)/$< $(BIN)/pytest -m 'slow or not slow' \
-		-k 'vllm_grammar or v2' tests/engine tests/test_drafts_on_real_weights.py $(ARGS)
+		-k 'vllm_grammar or v2' tests/engine tests/e2e/test_drafts_on_real_weights.py $(ARGS)
 
 bench: .venv/testing
 	$(BIN)/strictcall bench speed "$(MODEL)" $(ARGS)
@@ -52,13 +52,13 @@ bench-scaling: .venv/qwen-vocabulary
 # Installs nothing, so that it runs where there is no network.
 gpu-check:
 	PYTHONPATH="engine:grammars:benchmarks:$$PYTHONPATH" \
-		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m strictcall bench gpu-check $(ARGS)
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m strictcall_bench gpu-check $(ARGS)
 
 bench-schemas: .venv/qwen-vocabulary
 	$(BIN)/strictcall bench schemas "$(DATA)" --model .venv/qwen-vocabulary $(ARGS)
 
 bench-drafts: .venv/testing
-	$(BIN)/pytest -m slow -s tests/families/test_drafts.py
+	$(BIN)/pytest -m slow -s tests/formats/test_drafts.py
 
 fuzz: .venv/testing
 	ulimit -v 8000000 && EXAMPLES_SCALE=20 $(BIN)/pytest tests/grammars/test_generated_schemas.py \

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from strictcall.model import load_model
+from strictcall.model.files import load_model
 from tests.support.models import qwen_tokenizer, save_random_model, smollm2_tokenizer
 
 settings.register_profile(
@@ -13,14 +13,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-STARTS_A_SERVER = ("served", "test_install", "test_drafts_on_real_weights", "test_python_api")
+STARTS_A_SERVER = "e2e"
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """One process runs all of these, so that there is one model server at a time."""
     for item in items:
-        if any(part in item.nodeid.partition("::")[0] for part in STARTS_A_SERVER):
+        if STARTS_A_SERVER in item.path.parts[-3:]:
             item.add_marker(pytest.mark.xdist_group("servers"))
 
 

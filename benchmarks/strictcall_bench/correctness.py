@@ -13,11 +13,11 @@ from strictcall_bench.engines import Engine, RefusedError, all_engines
 from strictcall_bench.judge import fault
 from strictcall_bench.tables import progress, table
 from strictcall_grammars import DeadEndError, SchemaError
-from strictcall_grammars.compiled import value_grammar
-from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.guard import respell_integers
-from strictcall_grammars.masks import masks_of
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.schema import load_schema
+from strictcall_grammars.standalone import value_grammar
 from strictcall_grammars.vocabulary import Vocabulary, byte_vocabulary
 from strictcall_grammars.walks import EndlessWalkError, walk
 

@@ -13,15 +13,15 @@ import numpy as np
 import psutil
 
 from strictcall import Conversation, Tool
-from strictcall.turns import plan_turn
+from strictcall.engine.spec import reply_spec
 from strictcall_bench.capped import capped
 from strictcall_bench.corpus import Case, Data
 from strictcall_bench.engines import Converter, Engine, Ours, RefusedError, all_engines
 from strictcall_bench.tables import progress, table
 from strictcall_grammars import compile_schema
 from strictcall_grammars.formats.qwen import QWEN
-from strictcall_grammars.grammar import compile_turn
-from strictcall_grammars.masks import masks_of
+from strictcall_grammars.masks.grammar import grammar_of
+from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.vocabulary import Vocabulary
 
 _SECONDS = 30
@@ -111,7 +111,7 @@ def _seconds(action: Callable[[], object]) -> float:
 def _compile_request(tools: Sequence[Case], vocabulary: Vocabulary) -> None:
     """As the server does, through its compiler processes and caches."""
     offered = [Tool(case.id, None, case.schema) for case in tools]
-    compile_turn(plan_turn(Conversation([], offered), QWEN), vocabulary)
+    grammar_of(reply_spec(Conversation([], offered), QWEN), vocabulary)
 
 
 def caching(data: Data, vocabulary: Vocabulary) -> Iterator[str]:

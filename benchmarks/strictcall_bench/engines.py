@@ -11,10 +11,10 @@ import llguidance
 import xgrammar
 
 from strictcall_grammars import SchemaError
-from strictcall_grammars.compiled import value_grammar
-from strictcall_grammars.constraint import Constraint
-from strictcall_grammars.masks import masks_of
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.schema import load_schema
+from strictcall_grammars.standalone import value_grammar
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 

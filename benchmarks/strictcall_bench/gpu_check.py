@@ -18,18 +18,18 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
 
+from strictcall.backends.embedded.backend import CachedNetwork, TransformersBackend
 from strictcall.backends.hardware import choose_dtype, dtype_name
-from strictcall.backends.transformers import CachedNetwork, TransformersBackend
 from strictcall.config import Config
 from strictcall.conversation import Conversation, Message, Sampling, Tool, ToolChoice
-from strictcall.engine import Engine
-from strictcall.model import Model, load_model
-from strictcall.turns import plan_turn
+from strictcall.engine.engine import Engine
+from strictcall.engine.spec import reply_spec
+from strictcall.model.files import Model, load_model
 from strictcall_bench.errors import BenchError
 from strictcall_bench.judge import fault
 from strictcall_bench.machine import hardware
-from strictcall_grammars.constraint import Constraint
-from strictcall_grammars.grammar import compile_turn
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.masks.grammar import grammar_of
 
 _QWEN3_4B = {
     "vocab_size": 151_936,
@@ -125,7 +125,7 @@ def _milliseconds(action: Callable[[], object]) -> float:
 
 def _mask_milliseconds(model: Model) -> float:
     vocabulary = model.vocabulary
-    grammar = compile_turn(plan_turn(_conversation(0, 1), model.format), vocabulary)
+    grammar = grammar_of(reply_spec(_conversation(0, 1), model.format), vocabulary)
     tokens = vocabulary.encode_marked(model.format.write([("book", json.dumps(_CALL))]))
     mask = np.empty_like(vocabulary.stops)
 

@@ -46,11 +46,11 @@ def peak_memory(pid: int) -> Iterator[Memory]:
                 )
         peaks.update({place: max(used, peaks.get(place, 0)) for place, used in now.items()})
 
-    def watch() -> None:
+    def recorder() -> None:
         while not done.wait(_SAMPLE_SECONDS):
             sample()
 
-    Thread(target=watch, daemon=True).start()
+    Thread(target=recorder, daemon=True).start()
     try:
         yield peaks
         sample()

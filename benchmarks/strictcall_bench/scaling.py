@@ -15,13 +15,13 @@ import numpy as np
 from strictcall.backends.base import Job, Output
 from strictcall.config import Config
 from strictcall.conversation import Conversation, Message, Tool
-from strictcall.engine import Engine
-from strictcall.model import Model, load_model
+from strictcall.engine.engine import Engine
+from strictcall.model.files import Model, load_model
 from strictcall_bench.errors import BenchError
 from strictcall_bench.tables import table
-from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.drafts import Drafter
-from strictcall_grammars.grammar import compile_turn
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.masks.grammar import grammar_of
 
 _SIZES = ((200, 1000), (2000, 1000), (200, 10_000))  # tokens of the argument, and of the prompt
 _STRINGS = {
@@ -47,7 +47,7 @@ class Dictated:
         pass
 
     async def generate(self, job: Job) -> AsyncGenerator[Output]:
-        constraint = Constraint(compile_turn(job.turn, self._vocabulary), job.start)
+        constraint = Constraint(grammar_of(job.spec, self._vocabulary), job.start)
         drafter = Drafter(constraint, job.ids, job.prompt.question)
         mask, reply = np.empty_like(self._vocabulary.stops), self.reply
         while (done := len(constraint.tokens)) < len(reply):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from strictcall.model import load_model
+from strictcall.model.files import load_model
 from strictcall_bench import corpus, correctness, costs
 from strictcall_grammars.vocabulary import byte_vocabulary
 

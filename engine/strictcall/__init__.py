@@ -21,13 +21,13 @@ from strictcall.conversation import (
 from strictcall.errors import GenerationError, RequestError, StartupError
 
 if TYPE_CHECKING:
-    from strictcall.engine import Engine
+    from strictcall.engine.engine import Engine
 
 
 def __getattr__(name: str) -> Any:
     # The engine imports torch, which `strictcall --help` should not wait for.
     if name == "Engine":
-        from strictcall.engine import Engine
+        from strictcall.engine.engine import Engine
 
         return Engine
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-from strictcall.cli import app
+from strictcall.cli.main import app
 
 if __name__ == "__main__":
     app(prog_name="strictcall")

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 from strictcall_grammars.schema.errors import DeadEndError, SchemaError
 
 if TYPE_CHECKING:
-    from strictcall_grammars.compiled import CompiledSchema, compile_schema
+    from strictcall_grammars.standalone import CompiledSchema, compile_schema
 
 
 def __getattr__(name: str) -> Any:
     # These import xgrammar and so torch, which a compiler process must not pay for.
     if name in ("CompiledSchema", "compile_schema"):
-        from strictcall_grammars import compiled
+        from strictcall_grammars import standalone
 
-        return getattr(compiled, name)
+        return getattr(standalone, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

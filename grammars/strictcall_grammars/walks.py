@@ -8,9 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import QUOTE, WHITESPACE, InNumber, InString, State
+from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.schema.errors import DeadEndError
 from strictcall_grammars.schema.spelling import Literals, literals
 from strictcall_grammars.strings.syntax import LAST

@@ -13,7 +13,7 @@ from threading import Event, Thread
 import pytest
 from typer.testing import CliRunner
 
-from strictcall.cli import app
+from strictcall.cli.main import app
 from strictcall_bench.accuracy import bfcl, client
 from strictcall_bench.accuracy.cases import read_cases
 from strictcall_bench.accuracy.results import read_results

@@ -11,7 +11,7 @@ import jsonschema
 import pytest
 from typer.testing import CliRunner
 
-from strictcall.cli import app
+from strictcall.cli.main import app
 from strictcall_bench import accuracy
 from strictcall_bench.accuracy import faithful, retry
 from strictcall_bench.accuracy.cases import Case, limits_of, options_of, read_cases

@@ -2,7 +2,7 @@
 
 from typer.testing import CliRunner
 
-from strictcall.cli import app
+from strictcall.cli.main import app
 
 
 def output_of(*arguments):

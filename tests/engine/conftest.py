@@ -2,7 +2,7 @@ import pytest
 
 from strictcall import Engine
 from strictcall.backends.base import Output
-from strictcall_grammars.turn import FullMask
+from strictcall_grammars.spec import FullMask
 
 
 class Replay:

@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 
 from strictcall import Message
-from strictcall.conflicts.corrections import correction_check
-from strictcall.conflicts.provenance import Provenance
-from strictcall.conflicts.quantities import quantities
+from strictcall.engine.conflicts.corrections import correction_check
+from strictcall.engine.conflicts.provenance import Provenance
+from strictcall.engine.conflicts.quantities import quantities
 from strictcall_grammars.wanted.faults import Fault
 from strictcall_grammars.wanted.values import loads
 

@@ -11,10 +11,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from strictcall_grammars import SchemaError, compile_schema
-from strictcall_grammars.compiled import value_grammar
-from strictcall_grammars.constraint import Constraint
 from strictcall_grammars.guard import respell_integers
+from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.schema import load_schema
+from strictcall_grammars.standalone import value_grammar
 from strictcall_grammars.strings.patterns import automaton_of
 from strictcall_grammars.strings.syntax import PatternError, parse
 from strictcall_grammars.vocabulary import Vocabulary, byte_vocabulary

@@ -10,7 +10,7 @@ import pytest
 
 from strictcall_grammars import CompiledSchema, SchemaError
 from strictcall_grammars.schema import isolated
-from strictcall_grammars.schema.isolated import Compiler
+from strictcall_grammars.schema.isolated import SchemaCompiler
 
 
 def text(number):
@@ -22,7 +22,7 @@ def child_of(compiler):
 
 
 def test_adding_one_tool_to_fifty_compiles_one():
-    compiler = Compiler()
+    compiler = SchemaCompiler()
     first = [compiler.compile(text(n), "tool") for n in range(50)]
     second = [compiler.compile(text(n), "tool") for n in range(51)]
     assert (compiler.compiles, second[:50]) == (51, first)
@@ -32,14 +32,14 @@ def test_adding_one_tool_to_fifty_compiles_one():
 
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(isolated, "CACHE_BYTES", 100_000)
-    compiler = Compiler()
+    compiler = SchemaCompiler()
     for number in [*range(20), 0]:
         compiler.compile(text(number), "tool")
     assert compiler.compiles == 21
 
 
 def test_a_refusal_is_cached_with_its_place():
-    compiler = Compiler()
+    compiler = SchemaCompiler()
     for _ in range(2):
         with pytest.raises(SchemaError) as refusal:
             compiler.compile('{"items": {"minimum": "a"}}', "answer")
@@ -48,7 +48,7 @@ def test_a_refusal_is_cached_with_its_place():
 
 
 def test_a_schema_that_runs_out_of_time_is_refused_and_the_next_compiles():
-    compiler = Compiler(seconds=0.001)
+    compiler = SchemaCompiler(seconds=0.001)
     large = {"properties": {f"k{n}": {"maxLength": n} for n in range(5000)}}
     with pytest.raises(SchemaError, match=r"did not compile within 0\.001 seconds"):
         compiler.compile(json.dumps(large), "tool")
@@ -57,7 +57,7 @@ def test_a_schema_that_runs_out_of_time_is_refused_and_the_next_compiles():
 
 
 def test_a_process_that_is_killed_at_work_costs_no_request():
-    compiler = Compiler()
+    compiler = SchemaCompiler()
     compiler.compile(text(1), "tool")
     child = child_of(compiler)
     child.suspend()
@@ -66,7 +66,7 @@ def test_a_process_that_is_killed_at_work_costs_no_request():
 
 
 def test_a_process_that_has_died_is_replaced():
-    compiler = Compiler()
+    compiler = SchemaCompiler()
     compiler.compile(text(1), "tool")
     child = child_of(compiler)
     child.kill()
@@ -75,7 +75,7 @@ def test_a_process_that_has_died_is_replaced():
 
 
 def test_a_schema_that_arrives_again_is_loaded_once():
-    sent = pickle.dumps(Compiler().compile(text(7), "tool"))
+    sent = pickle.dumps(SchemaCompiler().compile(text(7), "tool"))
     assert pickle.loads(sent).value is pickle.loads(sent).value
 
 
@@ -84,5 +84,5 @@ def test_openais_limits_are_within_ours():
     for _ in range(10):
         deep = {"type": "object", "properties": {"a": deep}, "required": ["a"]}
     deep["properties"] |= {f"property_{n}": {"maxLength": 65536 + n} for n in range(5000)}
-    compiled = CompiledSchema(Compiler().compile(json.dumps(deep), "tool"))
+    compiled = CompiledSchema(SchemaCompiler().compile(json.dumps(deep), "tool"))
     assert compiled.accepts('{"property_4999": "", "a":' + '{"a":' * 9 + '"value 999"' + "}" * 10)

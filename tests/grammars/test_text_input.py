@@ -8,8 +8,8 @@ import pytest
 from lark import Lark, LarkError
 
 from strictcall_grammars import SchemaError
-from strictcall_grammars.compiled import CompiledSchema
 from strictcall_grammars.schema.text_input import load_text_input
+from strictcall_grammars.standalone import CompiledSchema
 
 # Each with the letters that matter to it.
 GRAMMARS = [

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strictcall.protocols.leaves import LeafStream
+from strictcall.protocols.common.partial_json import PartialJson
 from tests.protocols.test_agents import GEMINI, stream
 from tests.support.sdks import Anthropic, Chat, Responses
 from tests.support.served import NAME
@@ -84,11 +84,11 @@ def test_gemini_streams_partial_arguments(server):
     chunks, _ = stream(server, GEMINI, body)
     parts = [part for chunk in chunks for part in chunk["candidates"][0]["content"]["parts"]]
     first, *middle, last = [part["functionCall"] for part in parts if "functionCall" in part]
-    leaves = [leaf for call in middle for leaf in call["partialArgs"]]
+    scalars = [scalar for call in middle for scalar in call["partialArgs"]]
     assert (first["name"], last["args"], "willContinue" in last) == ("save", VALUES, False)
-    assert {leaf["jsonPath"] for leaf in leaves} == {"$.text"}
-    assert "".join(leaf["stringValue"] for leaf in leaves) == VALUES["text"]
-    assert len(leaves) > 10
+    assert {scalar["jsonPath"] for scalar in scalars} == {"$.text"}
+    assert "".join(scalar["stringValue"] for scalar in scalars) == VALUES["text"]
+    assert len(scalars) > 10
 
 
 SCALARS = (
@@ -105,11 +105,11 @@ JSON = st.recursive(
 
 @given(st.dictionaries(st.text(), JSON, max_size=4), st.booleans(), st.integers(1, 7))
 def test_leaves_add_up_to_the_value_however_it_is_split(value, is_ascii, size):
-    text, leaves, found = json.dumps(value, ensure_ascii=is_ascii), LeafStream(), {}
+    text, scalars, found = json.dumps(value, ensure_ascii=is_ascii), PartialJson(), {}
     pieces = [text[at : at + size] for at in range(0, len(text), size)]
     for path, part, _ in [
-        leaf for piece in pieces for leaf in leaves.feed(piece)
-    ] + leaves.finish():
+        scalar for piece in pieces for scalar in scalars.feed(piece)
+    ] + scalars.finish():
         found[path] = found[path] + part if path in found else part
     assert found == dict(scalars(value))
 

@@ -7,11 +7,11 @@ from itertools import chain, takewhile
 
 import pytest
 
-from strictcall_grammars.parser import Call, Departure, Parser
-from strictcall_grammars.turn import Reasoning
+from strictcall_grammars.parsing.parser import Call, Departure, Parser
+from strictcall_grammars.spec import Reasoning
 from tests.support.families import model_of
 from tests.support.live import live
-from tests.support.replies import spell, turn_of
+from tests.support.replies import spec_of, spell
 from tests.support.served import NAME
 from tests.support.tools import SAVE, WEATHER
 
@@ -224,7 +224,7 @@ def test_a_damaged_request_is_served_or_refused(qwen, path, caplog):
 def test_the_parser_takes_any_tokens(name, is_loose):
     model, draw = model_of(name), random.Random(0)
     sound = model.vocabulary.encode_marked(spell(model, ("save", {"text": 'a"\n北'})))
-    turn, calls = turn_of(model, [SAVE, WEATHER], eager=frozenset(["save"])), []
+    spec, calls = spec_of(model, [SAVE, WEATHER], eager=frozenset(["save"])), []
     for _ in range(100 * SCALE):
         tokens = list(sound)
         for _ in range(draw.randint(0, 3)):
@@ -233,7 +233,7 @@ def test_the_parser_takes_any_tokens(name, is_loose):
                 draw.choice([sound, range(300), [*model.vocabulary.reserved_ids]]),
             )
             tokens[at : at + draw.randint(0, 1)] = draw.choices(pool, k=draw.randint(0, 2))
-        parser = Parser(turn, model.vocabulary, draw.choice(list(Reasoning)), is_loose)
+        parser = Parser(spec, model.vocabulary, draw.choice(list(Reasoning)), is_loose)
         fed = (piece for token in tokens for piece in parser.feed(token))
         finished = (
             piece for is_cut in [draw.random() < 0.3] for piece in parser.finish(is_cut=is_cut)

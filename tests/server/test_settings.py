@@ -9,7 +9,7 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from strictcall.cli import app
+from strictcall.cli.main import app
 from strictcall.server.keys import digest
 
 

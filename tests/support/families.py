@@ -10,8 +10,8 @@ from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 from strictcall import Sampling
-from strictcall.model import Model, read_vocabulary
-from strictcall.template import Template
+from strictcall.model.files import Model, read_vocabulary
+from strictcall.model.template import Template
 from strictcall_grammars.formats import FORMATS
 from tests.support.models import (
     QWEN_SPLIT,

@@ -11,14 +11,14 @@ from threading import Event, Thread
 import httpx
 
 from strictcall import Config, Engine
-from strictcall.backends.transformers import CachedNetwork
-from strictcall.loop.executor import Executor
+from strictcall.backends.embedded.backend import CachedNetwork
 from strictcall.server.app import create_app
 from strictcall.server.audit import AuditLog
 from strictcall.server.http import HttpServer
 from strictcall.server.keys import Key, digest
 from strictcall.server.run import ready_message
 from strictcall.server.settings import Settings
+from strictcall.tool_loop.mcp.executor import Executor
 from tests.support.scripted import script_transformers
 from tests.support.served import KEY, NAME, Served
 from tests.support.wishes import Wishes

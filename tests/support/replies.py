@@ -5,24 +5,24 @@ from itertools import groupby
 
 import numpy as np
 
-from strictcall.turns import compiled
-from strictcall_grammars.constraint import Constraint
+from strictcall.engine.spec import compile_cached
 from strictcall_grammars.drafts import Drafter
-from strictcall_grammars.grammar import compile_turn
-from strictcall_grammars.parser import Call, Departure, Misstep, Parser, Text, Thought
-from strictcall_grammars.turn import FullMask, Reasoning, Start, Turn
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.masks.grammar import grammar_of
+from strictcall_grammars.parsing.parser import Call, Departure, FalseClosing, Parser, Text, Thought
+from strictcall_grammars.spec import FullMask, Reasoning, ReplySpec, Start
 from tests.support.tools import schema_of
 
 
-def turn_of(model, tools, **mode):
+def spec_of(model, tools, **mode):
     names = [entry["function"]["name"] for entry in tools]
-    return Turn(
-        model.format, tuple((n, compiled(schema_of(tools, n), "tool")) for n in names), **mode
+    return ReplySpec(
+        model.format, tuple((n, compile_cached(schema_of(tools, n), "tool")) for n in names), **mode
     )
 
 
-def constraint_of(model, turn, reasoning=Reasoning.OFF, budget=None):
-    return Constraint(compile_turn(turn, model.vocabulary), Start(reasoning, budget))
+def constraint_of(model, spec, reasoning=Reasoning.OFF, budget=None):
+    return Constraint(grammar_of(spec, model.vocabulary), Start(reasoning, budget))
 
 
 def assert_departures_are_sound(grammar, tokens, choose, reasoning=Reasoning.OFF):
@@ -31,7 +31,7 @@ def assert_departures_are_sound(grammar, tokens, choose, reasoning=Reasoning.OFF
     vocabulary = grammar.vocabulary
     full = Constraint(grammar, Start(reasoning))
     form = Constraint(grammar, Start(reasoning, full_mask=FullMask.NOWHERE))
-    parser = Parser(grammar.frames.turn, vocabulary, reasoning)
+    parser = Parser(grammar.graph.spec, vocabulary, reasoning)
     for token in tokens:
         place = b"".join(vocabulary.spellings[one] for one in full.tokens)
         narrow, wide = mask_of(full), mask_of(form)
@@ -47,7 +47,7 @@ def assert_departures_are_sound(grammar, tokens, choose, reasoning=Reasoning.OFF
         assert full.accept(token) and form.accept(token) and not form.has_departed, place
         pieces = parser.feed(token)
         assert Departure() not in pieces, place
-        if any(isinstance(piece, Misstep) for piece in pieces):
+        if any(isinstance(piece, FalseClosing) for piece in pieces):
             return
 
 
@@ -71,9 +71,9 @@ def think(model, text):
     return opener + text + closer
 
 
-def parse(model, turn, tokens, reasoning=Reasoning.OFF, is_cut=False, is_loose=False):
+def parse(model, spec, tokens, reasoning=Reasoning.OFF, is_cut=False, is_loose=False):
     """The pieces, with runs of text joined, and each call as its name and values."""
-    parser = Parser(turn, model.vocabulary, reasoning, is_loose)
+    parser = Parser(spec, model.vocabulary, reasoning, is_loose)
     found = [piece for token in tokens for piece in parser.feed(token)]
     joined = []
     for kind, group in groupby([*found, *parser.finish(is_cut=is_cut)], type):
@@ -84,20 +84,20 @@ def parse(model, turn, tokens, reasoning=Reasoning.OFF, is_cut=False, is_loose=F
     return joined
 
 
-def unbent(model, turn, reply, reasoning=Reasoning.OFF):
+def unbent(model, spec, reply, reasoning=Reasoning.OFF):
     """The pieces of a reply, given as text or tokens, that every mask lets through."""
     tokens = model.vocabulary.encode_marked(reply) if isinstance(reply, str) else reply
-    constraint = constraint_of(model, turn, reasoning)
+    constraint = constraint_of(model, spec, reasoning)
     for token in [*tokens, min(model.vocabulary.stop_ids)]:
         place = model.tokenizer.decode(constraint.tokens), model.vocabulary.spellings[token]
         assert mask_of(constraint)[token], place
         assert constraint.accept(token), place
-    return parse(model, turn, tokens, reasoning)
+    return parse(model, spec, tokens, reasoning)
 
 
-def passes(model, turn, question, tokens, reasoning=Reasoning.OFF, prompt=()):
+def passes(model, spec, question, tokens, reasoning=Reasoning.OFF, prompt=()):
     """The tokens that each forward pass yields, with drafts, for a model that writes `tokens`."""
-    constraint, rest = constraint_of(model, turn, reasoning), list(tokens)
+    constraint, rest = constraint_of(model, spec, reasoning), list(tokens)
     drafter = Drafter(constraint, prompt, question)
     while rest:
         before = list(constraint.tokens)

@@ -80,8 +80,8 @@ if __name__ in ("__main__", "__mp_main__") and os.environ.get("TRITON_INTERPRET"
     interpret_triton()
 
 if __name__ == "__main__":
-    from strictcall.backends.transformers import TransformersBackend
-    from strictcall.cli import app
+    from strictcall.backends.embedded.backend import TransformersBackend
+    from strictcall.cli.main import app
 
     load = TransformersBackend.load
     TransformersBackend.load = lambda model, config: script_transformers(

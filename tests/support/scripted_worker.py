@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from transformers import AutoTokenizer
 
-from strictcall.backends.vllm import Worker
+from strictcall.backends.vllm.worker import Worker
 from tests.support.scripted import TRACE, read_script, steer, trace
 
 

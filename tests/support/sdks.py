@@ -13,7 +13,7 @@ from tests.support.served import KEY, NAME
 
 
 @dataclass
-class Turn:
+class SdkReply:
     text: str
     reasoning: str
     calls: list  # ids, names and values
@@ -84,7 +84,7 @@ class Chat(Sdk):
         ]
         reason = reply.choices[0].finish_reason
         assert reason in ("length", "tool_calls" if calls else "stop")
-        return Turn(
+        return SdkReply(
             message.content or "",
             getattr(message, "reasoning_content", ""),
             calls,
@@ -133,7 +133,7 @@ class Responses(Chat):
         self.history += reply.output
         calls = [item for item in reply.output if item.type == "function_call"]
         assert reply.status == ("incomplete" if reply.incomplete_details else "completed")
-        return Turn(
+        return SdkReply(
             reply.output_text,
             "".join(item.content[0].text for item in reply.output if item.type == "reasoning"),
             [(call.call_id, call.name, json.loads(call.arguments)) for call in calls],
@@ -191,7 +191,7 @@ class Anthropic(Sdk):
         refusal = reply.stop_details and reply.stop_details.explanation
         ordinary = ("max_tokens", "tool_use" if calls else "end_turn")
         assert reply.stop_reason in (("refusal",) if refusal else ordinary)
-        return Turn(
+        return SdkReply(
             "".join(block.text for block in reply.content if block.type == "text"),
             "".join(block.thinking for block in reply.content if block.type == "thinking"),
             calls,
@@ -267,7 +267,7 @@ class Gemini(Sdk):
         calls = [part.function_call for part in parts if part.function_call]
         last = chunks[-1].candidates[0]
         assert last.finish_reason in (("OTHER",) if last.finish_message else ("STOP", "MAX_TOKENS"))
-        return Turn(
+        return SdkReply(
             "".join(part.text or "" for part in parts if not part.thought),
             "".join(part.text for part in parts if part.thought),
             [(call.id, call.name, call.args) for call in calls],

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 from openai import OpenAI
 
-from strictcall.model import Model, load_model
+from strictcall.model.files import Model, load_model
 from strictcall_bench.servers import running
 from tests.support.scripted import TRACE, script_message
 

@@ -6,7 +6,7 @@ import json
 import torch
 
 from strictcall import Conversation, Engine, Message, Reply, Sampling, Tool
-from strictcall.backends.transformers import TransformersBackend
+from strictcall.backends.embedded.backend import TransformersBackend
 from strictcall.conversation import ArgumentsDelta, CallBegin
 
 

@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from strictcall.protocols.wire import as_text
+from strictcall.protocols.common.wire import as_text
 from strictcall_bench.accuracy.cases import Json
 from strictcall_bench.accuracy.results import Reply
 from strictcall_bench.accuracy.scoring import Call

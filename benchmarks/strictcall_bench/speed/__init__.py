@@ -17,7 +17,7 @@ from strictcall.backends.hardware import (
     vllm_environment,
 )
 from strictcall.errors import StrictcallError
-from strictcall.model import load_model
+from strictcall.model.files import load_model
 from strictcall_bench.choices import Contender
 from strictcall_bench.errors import BenchError
 from strictcall_bench.machine import hardware, peak_memory

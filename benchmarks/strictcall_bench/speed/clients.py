@@ -12,12 +12,12 @@ from typing import Any, Protocol
 import httpx
 
 from strictcall.conversation import Conversation, Tool
-from strictcall.model import Model
-from strictcall.prompt import Prompt, Prompter
-from strictcall.turns import plan_turn
+from strictcall.engine.spec import reply_spec
+from strictcall.model.files import Model
+from strictcall.model.prompt import Prompt, Prompter
 from strictcall_bench.errors import BenchError
 from strictcall_bench.speed.stock_grammar import structural_tag
-from strictcall_grammars.parser import Call, Parser
+from strictcall_grammars.parsing.parser import Call, Parser
 
 NAME = "bench"
 
@@ -129,8 +129,8 @@ class Stock:
 
     def answer(self, conversation: Conversation, chunks: list[Json]) -> Answer:
         tokens, prompt = _choices(chunks, lambda c: c.get("token_ids")), self._prompt(conversation)
-        turn = plan_turn(conversation, self._model.format)
-        parser = Parser(turn, self._model.vocabulary, prompt.reasoning, is_loose=True)
+        spec = reply_spec(conversation, self._model.format)
+        parser = Parser(spec, self._model.vocabulary, prompt.reasoning, is_loose=True)
         calls = [p for token in tokens for p in parser.feed(token) if isinstance(p, Call)]
         made = [(call.name, json.loads(call.arguments)) for call in calls]
         return Answer(made, len(prompt.ids), len(tokens))

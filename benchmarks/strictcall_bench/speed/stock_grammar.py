@@ -24,14 +24,12 @@ _STOCK_NAMES = {
 }
 
 
-def structural_tag(family: Format, functions: Sequence[dict[str, Any]]) -> str:
-    if family.name in _STOCK_NAMES:
-        from strictcall.backends.vllm import stock_structural_tag
-
-        return stock_structural_tag(_STOCK_NAMES[family.name], functions)
-    if family.name != "smollm2":
+def structural_tag(tool_format: Format, functions: Sequence[dict[str, Any]]) -> str:
+    if tool_format.name in _STOCK_NAMES:
+        return _stock_tag(_STOCK_NAMES[tool_format.name], functions)
+    if tool_format.name != "smollm2":
         advice = "Leave its strict modes out with --only."
-        raise BenchError(f"stock vLLM has no strict grammar for {family.name}. {advice}")
+        raise BenchError(f"stock vLLM has no strict grammar for {tool_format.name}. {advice}")
     # vLLM has no parser for SmolLM2. This is its grammar for Qwen, with the calls in a list.
     calls = [
         {
@@ -46,3 +44,12 @@ def structural_tag(family: Format, functions: Sequence[dict[str, Any]]) -> str:
     block = {"type": "tag", "begin": "<tool_call>[", "content": listed, "end": "]</tool_call>"}
     triggered = {"type": "triggered_tags", "triggers": ["<tool_call>"], "tags": [block]}
     return json.dumps({"type": "structural_tag", "format": triggered})
+
+
+def _stock_tag(family: str, functions: Sequence[dict[str, Any]]) -> str:
+    """What stock vLLM enforces in its strict mode."""
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionToolsParam
+    from vllm.tool_parsers.structural_tag_registry import get_model_structural_tag
+
+    tools = [ChatCompletionToolsParam(function=f | {"strict": True}) for f in functions]
+    return str(get_model_structural_tag(family, tools, "auto", reasoning=False).model_dump_json())

@@ -11,7 +11,7 @@ from strictcall.backends.base import Backend
 from strictcall.backends.hardware import vllm_environment
 from strictcall.config import Config
 from strictcall.errors import StartupError
-from strictcall.model import Model
+from strictcall.model.files import Model
 
 # The seam uses interfaces that vLLM does not keep stable.
 TESTED_RELEASES = ("0.32.0", "0.36.0")
@@ -24,11 +24,11 @@ def start_backend(model: Model, config: Config) -> Backend:
         raise StartupError("engine arguments and tensor parallelism need the vllm backend")
     prefers_vllm = needs_vllm or (has_vllm and torch.cuda.is_available())
     if config.backend == "transformers" or (config.backend == "auto" and not prefers_vllm):
-        from strictcall.backends.transformers import TransformersBackend
+        from strictcall.backends.embedded.backend import TransformersBackend
 
         return TransformersBackend.load(model, config)
     _prepare_vllm(config)
-    from strictcall.backends.vllm import VllmBackend
+    from strictcall.backends.vllm.backend import VllmBackend
 
     return VllmBackend(model, config)
 
@@ -36,7 +36,7 @@ def start_backend(model: Model, config: Config) -> Backend:
 def lend_devices(model: Model, config: Config) -> None:
     """Works for a server on another node, until that or a signal ends it."""
     _prepare_vllm(config)
-    from strictcall.backends.vllm import run_headless
+    from strictcall.backends.vllm.backend import run_headless
 
     run_headless(model, config)
 

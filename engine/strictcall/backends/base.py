@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from strictcall.conversation import Conversation, Sampling
-from strictcall.prompt import Prompt
-from strictcall_grammars.turn import Reasoning, Start, Turn
+from strictcall.model.prompt import Prompt
+from strictcall_grammars.spec import Reasoning, ReplySpec, Start
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     conversation: Conversation
     prompt: Prompt
-    turn: Turn
+    spec: ReplySpec
     sampling: Sampling
     max_tokens: int
     stop: Sequence[str] = ()  # applied by the engine, since a backend's would cut a call
@@ -32,9 +32,9 @@ class Job:
     @property
     def needs_masks(self) -> bool:
         """Plain chat has nothing to enforce."""
-        turn = self.turn
-        has_markup = self.start.reasoning is not Reasoning.OFF or turn.format.preamble
-        has_rules = turn.knows_tools or turn.answer or has_markup
+        spec = self.spec
+        has_markup = self.start.reasoning is not Reasoning.OFF or spec.format.preamble
+        has_rules = spec.knows_tools or spec.answer or has_markup
         return self.constrain and bool(has_rules)
 
     def reseeded(self, offset: int) -> Job:

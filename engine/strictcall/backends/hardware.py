@@ -10,7 +10,7 @@ import psutil
 import torch
 
 from strictcall.errors import StartupError
-from strictcall.model import Model, weight_files
+from strictcall.model.files import Model, weight_files
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _DTYPES = {

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from strictcall.conversation import Conversation
 from strictcall.errors import StrictcallError
-from strictcall.loop.plan import LoopEvent, Plan
+from strictcall.tool_loop.plan import LoopEvent, Plan
 
 Json: TypeAlias = dict[str, Any]
 

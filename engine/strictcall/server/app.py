@@ -12,17 +12,17 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from strictcall.engine import Engine
+from strictcall.engine.engine import Engine
 from strictcall.errors import EngineStoppedError, NotFoundError, WrongMethodError
-from strictcall.loop.executor import Executor
 from strictcall.server import routes
 from strictcall.server.audit import AuditLog
-from strictcall.server.gate import GEMINI_PREFIXES, Gate
+from strictcall.server.middleware import GEMINI_PREFIXES, Middleware
 from strictcall.server.openapi import describe
 from strictcall.server.service import OMITTED_HEADER, Service
 from strictcall.server.settings import Settings
 from strictcall.server.store import Store
 from strictcall.server.transport import json_response
+from strictcall.tool_loop.mcp.executor import Executor
 
 # Beside /v1. DeepSeek's base URL has no prefix, or /beta.
 _OPENAI_PREFIXES = ("", "/beta")
@@ -94,7 +94,7 @@ def create_app(
         for prefix in ("/v1", *others):
             app.include_router(router, prefix=prefix, include_in_schema=prefix == "/v1")
     app.add_exception_handler(HTTPException, _no_such_route)
-    app.add_middleware(Gate, settings=settings, metrics=service.metrics)
+    app.add_middleware(Middleware, settings=settings, metrics=service.metrics)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,

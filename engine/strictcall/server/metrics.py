@@ -16,8 +16,8 @@ from prometheus_client.core import CounterMetricFamily, Metric, SummaryMetricFam
 from prometheus_client.registry import Collector
 
 from strictcall.conversation import Usage
-from strictcall.engine import Engine
-from strictcall.turns import compiler
+from strictcall.engine.engine import Engine
+from strictcall.engine.spec import compiler
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
 

@@ -11,13 +11,13 @@ from fastapi import APIRouter, Request, Response
 from strictcall.protocols.anthropic.request import MessagesRequest
 from strictcall.protocols.anthropic.response import MessagesRenderer
 from strictcall.protocols.base import Ask, Json
+from strictcall.protocols.common.wire import parsed
 from strictcall.protocols.gemini.request import CountRequest, GenerateRequest
 from strictcall.protocols.gemini.response import GenerateRenderer
 from strictcall.protocols.openai_chat.request import ChatRequest
 from strictcall.protocols.openai_chat.response import ChatRenderer
 from strictcall.protocols.openai_responses.request import ResponsesRequest
 from strictcall.protocols.openai_responses.response import ResponsesRenderer
-from strictcall.protocols.wire import parsed
 from strictcall.server.openapi import takes
 from strictcall.server.service import Exchange, Service
 from strictcall.server.store import Store

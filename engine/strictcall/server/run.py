@@ -12,16 +12,16 @@ import sys
 
 from strictcall.backends import lend_devices
 from strictcall.config import Config
-from strictcall.engine import Engine
+from strictcall.engine.engine import Engine
 from strictcall.errors import EngineStoppedError, StartupError
-from strictcall.loop.config import read_config
-from strictcall.loop.executor import Executor
-from strictcall.model import load_configured
+from strictcall.model.files import load_configured
 from strictcall.server.app import create_app
 from strictcall.server.audit import AuditLog
-from strictcall.server.gate import is_loopback
 from strictcall.server.http import HttpServer
+from strictcall.server.middleware import is_loopback
 from strictcall.server.settings import Settings
+from strictcall.tool_loop.mcp.config import read_config
+from strictcall.tool_loop.mcp.executor import Executor
 from strictcall_grammars.formats.plain import GENERIC
 
 _BACKLOG = 2048

@@ -18,7 +18,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from strictcall.conversation import Conversation, Finish
-from strictcall.engine import Engine
+from strictcall.engine.engine import Engine
 from strictcall.errors import (
     EngineStoppedError,
     ForbiddenError,
@@ -26,13 +26,12 @@ from strictcall.errors import (
     RequestError,
     UnknownModelError,
 )
-from strictcall.loop.executor import Executor
-from strictcall.loop.runner import Run, Runner
 from strictcall.protocols.base import Ask, Renderer
 from strictcall.server.audit import AuditLog
-from strictcall.server.gate import foreseen
 from strictcall.server.keys import Key
 from strictcall.server.metrics import Metrics
+from strictcall.server.middleware import foreseen
+from strictcall.server.recorder import Recorder
 from strictcall.server.settings import Settings
 from strictcall.server.transport import (
     EventStream,
@@ -42,7 +41,8 @@ from strictcall.server.transport import (
     read_json,
     unless_client_leaves,
 )
-from strictcall.server.watch import Watch
+from strictcall.tool_loop.mcp.executor import Executor
+from strictcall.tool_loop.runner import Run, Runner
 
 OMITTED_HEADER = "x-strictcall-omitted"
 _OMITTED_CHARS = 2000
@@ -104,27 +104,27 @@ class Service:
     def reply(self, translate: Callable[[Any], Awaitable[Exchange]]) -> Response:
         async def act(request: Request, send: Send) -> None:
             state, clock = request.state, asyncio.get_running_loop().time
-            watch = Watch(self.metrics, self._audit, state.id, state.key.name, state.protocol)
+            recorder = Recorder(self.metrics, self._audit, state.id, state.key.name, state.protocol)
             deadline = clock() + self.settings.request_seconds
             with self._slots(1):
                 body = await self._body(request)
                 exchange = await translate(body)
                 ask = exchange.ask
                 if ask.plan.servers:
-                    watch.on_execution = self._guard_against_retry(request, body)
+                    recorder.on_execution = self._guard_against_retry(request, body)
                 conversation, omitted = self._permitted(ask, state.key)
                 if ask.choices > (most := self.settings.max_requests):
                     raise RequestError(f"this server makes at most {most} choices at a time")
-                watch.is_constrained = conversation.constrain
+                recorder.is_constrained = conversation.constrain
                 with self._slots(ask.choices - 1), self.metrics.duration.time():
                     # Not cancelled if the client leaves: the slot stands for its thread too.
                     run = await self._runner.prepare(conversation, ask.plan, state.key)
                     _name_omitted(request, [*omitted, *run.omitted])
-                    frames = self._frames(exchange, run, watch, deadline)
+                    frames = self._frames(exchange, run, recorder, deadline)
                     if ask.stream:
                         response: Response = EventStream(frames, exchange.renderer.media_type)
                     else:
-                        response = await _whole(request, frames, exchange.renderer, watch)
+                        response = await _whole(request, frames, exchange.renderer, recorder)
                     await response(request.scope, request.receive, send)
 
         return Deferred(act)
@@ -166,10 +166,10 @@ class Service:
         return conversation, omitted
 
     async def _frames(
-        self, exchange: Exchange, run: Run, watch: Watch, deadline: float
+        self, exchange: Exchange, run: Run, recorder: Recorder, deadline: float
     ) -> AsyncGenerator[str]:
         ask, renderer, on_finish = exchange
-        streams = [watch.over(run.events(n, watch, deadline)) for n in range(ask.choices)]
+        streams = [recorder.over(run.events(n, recorder, deadline)) for n in range(ask.choices)]
         try:
             async with aclosing(merged(streams, self.stopping)) as entries:
                 async for entry in entries:
@@ -182,13 +182,13 @@ class Service:
             if not ask.stream:
                 raise
             self.metrics.stream_errors.inc()
-            yield renderer.failure(foreseen(error, watch.request_id))
+            yield renderer.failure(foreseen(error, recorder.request_id))
         else:
             yield renderer.ending() if ask.stream else ""
 
 
 async def _whole(
-    request: Request, frames: AsyncGenerator[str], renderer: Renderer, watch: Watch
+    request: Request, frames: AsyncGenerator[str], renderer: Renderer, recorder: Recorder
 ) -> Response:
     async def drain() -> None:
         async with aclosing(frames):
@@ -198,7 +198,7 @@ async def _whole(
     try:
         await unless_client_leaves(request, drain())
     finally:
-        if watch.has_executed:  # an SDK's retry would run the tools again
+        if recorder.has_executed:  # an SDK's retry would run the tools again
             request.state.headers["x-should-retry"] = "false"
     return json_response(renderer.whole())
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from strictcall_grammars.constraint import Constraint
-from strictcall_grammars.drafts.clues import Clues
 from strictcall_grammars.drafts.markup import next_symbol
 from strictcall_grammars.drafts.odds import ODDS, kind_of
-from strictcall_grammars.frames.threads import Kind, read
+from strictcall_grammars.drafts.source_text import SourceText
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.reply_graph.threads import Kind, read
 
 _BYTES_PER_TOKEN = 5
 _RECENT_TOKENS = 256
@@ -30,7 +30,7 @@ class Drafter:
         """`question` is the part of the prompt that the reply is likeliest to copy from."""
         self._constraint = constraint
         self._vocabulary = constraint.grammar.vocabulary
-        self._clues = Clues(question.encode(), lambda: self._text(prompt))
+        self._source = SourceText(question.encode(), lambda: self._text(prompt))
         self._reach = _LONGEST  # shrinks for a model whose habits are not those of `ODDS`
         self._last = _Draft(0, [], 0)
 
@@ -64,14 +64,14 @@ class Drafter:
         constraint, guess = self._constraint, list[bytes | int]()
         threads, at, odds = constraint.threads, constraint.at, 1.0
         written = self._text(constraint.tokens[-_RECENT_TOKENS:])
-        while size > 0 and (piece := next_symbol(threads, at, written, self._clues)) != b"":
+        while size > 0 and (piece := next_symbol(threads, at, written, self._source)) != b"":
             ends_call = any(t.mark.kind is Kind.CALL_END and t.mark.at == at for t in threads)
             if (lower := odds * ODDS[kind_of(threads, piece, ends_call)]) < least_odds:
                 break
             odds = lower
             if isinstance(piece, int):
                 text, size = self._vocabulary.spellings[piece], size - _BYTES_PER_TOKEN
-                threads = constraint.grammar.frames.step(threads, piece, at)
+                threads = constraint.grammar.graph.step(threads, piece, at)
             else:
                 text, size, threads = piece, size - len(piece), read(threads, piece, at)
             if not threads:

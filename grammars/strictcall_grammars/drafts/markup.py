@@ -3,33 +3,33 @@
 from __future__ import annotations
 
 from strictcall_grammars.drafts import values
-from strictcall_grammars.drafts.clues import Clues
-from strictcall_grammars.frames.markup import Byte, Filler, Space, Token, leading_bytes
-from strictcall_grammars.frames.slots import Json, Name, Raw, Thought, raw_string
-from strictcall_grammars.frames.threads import Thread, Threads
+from strictcall_grammars.drafts.source_text import SourceText
 from strictcall_grammars.guard.states import InNumber, InString
+from strictcall_grammars.reply_graph.markup import Byte, Filler, Space, Token, leading_bytes
+from strictcall_grammars.reply_graph.slots import Json, Name, Raw, Thought, raw_string
+from strictcall_grammars.reply_graph.threads import Thread, Threads
 
 
-def next_symbol(threads: Threads, at: int, written: bytes, clues: Clues) -> bytes | int:
+def next_symbol(threads: Threads, at: int, written: bytes, source: SourceText) -> bytes | int:
     """Text or a reserved token. Empty, where there is no guess worth verifying."""
-    threads = [thread for thread in threads if not thread.place.is_watch]
+    threads = [thread for thread in threads if not thread.place.is_lookout]
     raw = raw_string(threads)
     if raw and raw.mark.at == at:
-        return _guess(raw, at, written, clues)
+        return _guess(raw, at, written, source)
     just_begun = raw and all(t is raw or t.mark.at == at - 1 for t in threads)
-    if raw and just_begun and (copied := _raw_text(raw, at, written, clues)[0]):
+    if raw and just_begun and (copied := _raw_text(raw, at, written, source)[0]):
         return copied  # and not a closing tag
     # Markup that has begun is likelier than the free text that it could still be.
     threads.sort(key=lambda thread: thread.place.is_free and not isinstance(thread.place, Json))
     for thread in threads:
         is_opener = isinstance(thread.state, InString) and not thread.place.is_free
         is_optional = is_opener and len(threads) > 1 + bool(raw)
-        if not is_optional or values.has_more(thread.state.opening.parent, clues):
-            return _guess(thread, at, written, clues)
+        if not is_optional or values.has_more(thread.state.opening.parent, source):
+            return _guess(thread, at, written, source)
     return b""
 
 
-def _guess(thread: Thread, at: int, written: bytes, clues: Clues) -> bytes | int:
+def _guess(thread: Thread, at: int, written: bytes, source: SourceText) -> bytes | int:
     place, state = thread.place, thread.state
     text, may_end = b"", False
     if isinstance(place, Token):
@@ -44,27 +44,27 @@ def _guess(thread: Thread, at: int, written: bytes, clues: Clues) -> bytes | int
         text = b"0" if may_end and place.is_first else b""
     elif isinstance(place, Name):
         names = (name for raw, name in place.names.values.items() if raw.startswith(state))
-        text, may_end = values.rest(clues.likeliest(names) or "", state)[:-1], True
+        text, may_end = values.rest(source.likeliest(names) or "", state)[:-1], True
     elif isinstance(place, Json):
         may_end = isinstance(state, InNumber) and place.is_bare(state)
-        text = (values.digits if may_end else values.next_piece)(state, written, clues)
+        text = (values.digits if may_end else values.next_piece)(state, written, source)
     elif isinstance(place, Raw):
-        text, may_end = _raw_text(thread, at, written, clues)
+        text, may_end = _raw_text(thread, at, written, source)
     elif isinstance(place, Thought):
         # Paragraphs end in a blank line, and only the last in one line break.
         is_cued = written.endswith(place.cue) and not written.endswith(place.cue * 2)
         may_end = is_cued and at - thread.mark.at > len(place.cue)
     if text or not may_end:
         return text
-    return next_symbol(thread.place.exits(thread, at), at, written, clues)
+    return next_symbol(thread.place.exits(thread, at), at, written, source)
 
 
-def _raw_text(thread: Thread, at: int, written: bytes, clues: Clues) -> tuple[bytes, bool]:
+def _raw_text(thread: Thread, at: int, written: bytes, source: SourceText) -> tuple[bytes, bool]:
     """How a raw key or string goes on, and whether it then ends."""
     state: InString = thread.state
     start = written[max(0, len(written) - at + thread.mark.at) :]
-    if (fixed := values.likeliest_fixed(state, clues)) is not None:
+    if (fixed := values.likeliest_fixed(state, source)) is not None:
         return fixed.encode()[len(start) :], True
     if state.opening.is_key:
         return b"", False
-    return clues.rest_of_string(start, written, b"\n<")
+    return source.rest_of_string(start, written, b"\n<")

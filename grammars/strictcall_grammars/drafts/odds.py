@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from strictcall_grammars.frames.slots import Json, Name, Raw
-from strictcall_grammars.frames.threads import Threads
 from strictcall_grammars.guard.states import AfterValue, BeforeValue, InNumber, InString
+from strictcall_grammars.reply_graph.slots import Json, Name, Raw
+from strictcall_grammars.reply_graph.threads import Threads
 
 # Counted on SmolLM2-1.7B's own calls for 150 BFCL cases.
 ODDS = {

@@ -14,10 +14,10 @@ from strictcall_grammars.formats import (
 from strictcall_grammars.formats.format import Format
 
 FORMATS = {
-    family.name: family
+    tool_format.name: tool_format
     for module in (qwen, glm, llama, deepseek, kimi, minimax, gpt_oss, mistral, plain)
-    for family in vars(module).values()
-    if isinstance(family, Format)
+    for tool_format in vars(module).values()
+    if isinstance(tool_format, Format)
 }
 
 __all__ = ["FORMATS", "Format"]

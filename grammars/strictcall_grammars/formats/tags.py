@@ -60,19 +60,19 @@ class RawValue(NamedTuple):
 
 
 class Tags:
-    def __init__(self, family: Format) -> None:
-        heads, tails = zip(*(VALUE_SLOT.split(p) for p in family.parameter), strict=True)
+    def __init__(self, tool_format: Format) -> None:
+        heads, tails = zip(*(VALUE_SLOT.split(p) for p in tool_format.parameter), strict=True)
         self.closer = text_of(tails[0])
         self.ending = tails[0].partition(self.closer.decode())[0].encode() + self.closer
         self.spacing = tails[0].partition(self.closer.decode())[2].replace("~", "").encode()
-        self.call_closer = text_of(family.call[0].partition("$parameters")[2])
-        self.block_closer = text_of(family.block[0].partition("$calls")[2])
+        self.call_closer = text_of(tool_format.call[0].partition("$parameters")[2])
+        self.block_closer = text_of(tool_format.block[0].partition("$calls")[2])
         self._is_framed = self.ending != self.closer
         self._stem = text_of(heads[0].partition("$key")[0])
-        self._call_stem = text_of(family.call[0].partition("$name")[0])
+        self._call_stem = text_of(tool_format.call[0].partition("$name")[0])
         openers = [regex_of(head.rstrip("\n!")) for head in heads]
         framing = rb"\n?" if self._is_framed else b""
-        slots = [VALUE_SLOT.findall(pattern)[0] for pattern in family.parameter]
+        slots = [VALUE_SLOT.findall(pattern)[0] for pattern in tool_format.parameter]
         self._heads = {s: re.sub("[~!]", "", head) for s, head in zip(slots, heads, strict=True)}
         self.openers = {
             slot: re.compile(rb"\s*" + opener + framing)

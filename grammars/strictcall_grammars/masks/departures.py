@@ -10,9 +10,6 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from strictcall_grammars.frames.markup import Byte, stops_after
-from strictcall_grammars.frames.slots import Json, Name, Prose, Role
-from strictcall_grammars.frames.threads import Kind, Thread, Threads, call_start, expanded
 from strictcall_grammars.guard.states import (
     AfterValue,
     BeforeKey,
@@ -20,8 +17,11 @@ from strictcall_grammars.guard.states import (
     InNumber,
     InString,
 )
+from strictcall_grammars.reply_graph.markup import Byte, stops_after
+from strictcall_grammars.reply_graph.slots import Json, Name, Prose, Role
+from strictcall_grammars.reply_graph.threads import Kind, Thread, Threads, call_start, expanded
 from strictcall_grammars.schema.nodes import Number, Object
-from strictcall_grammars.turn import Turn
+from strictcall_grammars.spec import ReplySpec
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 _IN_STRING = rb'(?:[^"\\\x00-\x1f]|\\["\\/bfnrtu])*(?:\\?\Z|"\s*(?:[,:\]}]|\Z))'
@@ -51,9 +51,9 @@ class DepartureMasks:
     def _find_starting(self, regex: bytes) -> Mask:
         return self._vocabulary.mask_where(re.compile(regex).match) & self._vocabulary.prose
 
-    def covering(self, threads: Threads, turn: Turn) -> Mask | None:
+    def covering(self, threads: Threads, spec: ReplySpec) -> Mask | None:
         """A mask that also holds every token that the schema allows, where there is one."""
-        if turn.format.parameter and _is_past_name(threads[0]):
+        if spec.format.parameter and _is_past_name(threads[0]):
             return self._in_tags if not _has_prose(threads) else None
         place, state, _, _ = threads[0]
         if len(threads) > 1 or not isinstance(place, Json):
@@ -69,14 +69,14 @@ class DepartureMasks:
         regex = {AfterValue: _AFTER_VALUE, BeforeKey: _BEFORE_KEY}.get(type(state))
         return self._starting(regex) if regex else None
 
-    def widen(self, mask: Mask, threads: Threads, at: int, turn: Turn) -> None:
+    def widen(self, mask: Mask, threads: Threads, at: int, spec: ReplySpec) -> None:
         """Adds to the schema's own mask, where no mask covers it."""
         if _has_prose(threads):
             return
         for place, state, _, _ in expanded(threads, at):
-            if isinstance(place, Name) and not turn.is_name_forced:
+            if isinstance(place, Name) and not spec.is_name_forced:
                 mask |= self._vocabulary.prose
-            elif isinstance(place, Byte) and place.takes in b'"=' and not turn.is_name_forced:
+            elif isinstance(place, Byte) and place.takes in b'"=' and not spec.is_name_forced:
                 # These bytes often share a token with the name that follows.
                 if any(isinstance(stop, Name) for stop in stops_after(place.next)):
                     mask |= self._starting(place.takes + rb"\w")

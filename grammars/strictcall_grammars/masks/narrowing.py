@@ -14,9 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from strictcall_grammars.frames import threads
-from strictcall_grammars.frames.slots import Json, Role
-from strictcall_grammars.frames.threads import Thread
 from strictcall_grammars.guard.states import InString, State, read
 from strictcall_grammars.masks.string_tokens import (
     BLANKS,
@@ -25,6 +22,9 @@ from strictcall_grammars.masks.string_tokens import (
     index_by,
     json_rows,
 )
+from strictcall_grammars.reply_graph import threads
+from strictcall_grammars.reply_graph.slots import Json, Role
+from strictcall_grammars.reply_graph.threads import Thread
 from strictcall_grammars.schema.spelling import Literals
 from strictcall_grammars.strings.language import rests_after
 from strictcall_grammars.vocabulary import Mask, Vocabulary

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from strictcall_grammars.frames.markup import leading_bytes
-from strictcall_grammars.frames.slots import Raw
-from strictcall_grammars.frames.threads import Thread, read
 from strictcall_grammars.guard.characters import decode
 from strictcall_grammars.guard.states import InString
 from strictcall_grammars.masks.string_tokens import Row, StringTokens
 from strictcall_grammars.masks.trie import Trie
+from strictcall_grammars.reply_graph.markup import leading_bytes
+from strictcall_grammars.reply_graph.slots import Raw
+from strictcall_grammars.reply_graph.threads import Thread, read
 from strictcall_grammars.strings.language import rests_after
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
-from strictcall_grammars.frames.slots import Json
-from strictcall_grammars.frames.threads import BAN, Threads, alive, expanded, settled
 from strictcall_grammars.guard.states import BeforeValue
+from strictcall_grammars.reply_graph.slots import Json
+from strictcall_grammars.reply_graph.threads import BAN, Threads, alive, expanded, settled
 
 _VALUE_STARTS = b'{["-0123456789tfn'
 _FEW = 8

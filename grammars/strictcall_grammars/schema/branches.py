@@ -139,7 +139,7 @@ class Branches:
         """Keys that a condition speaks of count as declared, whichever way it goes."""
         rules = part.get("dependentSchemas", {})
         tests = [
-            *self._document.family(part.get("if", True)),
+            *self._document.with_conjuncts(part.get("if", True)),
             *filter(_only_requires, rules.values()),
             *([part["then"]] if _is_rule_about_keys(part) else []),
         ]
@@ -194,14 +194,16 @@ class Branches:
         """An object that satisfies several branches may have the keys of them all."""
         if not self._closes_objects:
             return
-        declaring = [o for o in options if any("properties" in p for p in self._document.family(o))]
+        declaring = [
+            o for o in options if any("properties" in p for p in self._document.with_conjuncts(o))
+        ]
         if len(declaring) <= _MAX_BLENDED:
             for size in range(2, len(declaring) + 1):
                 yield from combinations(declaring, size)
 
     def _is_exclusive(self, options: Sequence[Subschema], required: Sequence[str] = ()) -> bool:
         """A quick proof for the usual `oneOf`: of constants, or of objects that carry a tag."""
-        types = [types_of(tuple(self._document.family(option))) for option in options]
+        types = [types_of(tuple(self._document.with_conjuncts(option))) for option in options]
         tags = [self._tags(option, required) for option in options]
         if types.count(["null"]) == 1:
             index = types.index(["null"])
@@ -214,7 +216,7 @@ class Branches:
         return False
 
     def _tags(self, schema: Subschema, required: Sequence[str]) -> dict[str | None, list[Any]]:
-        parts = tuple(self._document.family(schema))
+        parts = tuple(self._document.with_conjuncts(schema))
         places: dict[str | None, list[Subschema]] = {None: [schema]}
         if types_of(parts) == ["object"]:
             places |= {key: member_rules(parts, key) for key in (*required_keys(parts), *required)}
@@ -222,7 +224,7 @@ class Branches:
             key: part["enum"]
             for key, rules in places.items()
             for rule in rules
-            for part in self._document.family(rule)
+            for part in self._document.with_conjuncts(rule)
             if "enum" in part
         }
 

@@ -58,7 +58,7 @@ class Document:
         """The subschemas that hold wherever `part` does."""
         return [*([self.resolve(part["$ref"])] if "$ref" in part else []), *part.get("allOf", ())]
 
-    def family(self, schema: Subschema) -> Iterator[Part]:
+    def with_conjuncts(self, schema: Subschema) -> Iterator[Part]:
         """`schema` and its conjuncts, and theirs."""
         stack, seen = [schema], set()
         while stack:

@@ -83,7 +83,7 @@ class _Process:
                 self._child.kill()
 
 
-class Compiler:
+class SchemaCompiler:
     def __init__(self, seconds: float = MAX_SECONDS) -> None:
         self.hits = self.compiles = 0  # those that the cache spared, and the others
         self.compile_seconds = 0.0

@@ -10,10 +10,10 @@ from typing import Any
 from strictcall_grammars.formats.format import PYTHON_WORDS, Format
 from strictcall_grammars.formats.regexes import regex_of, text_of
 from strictcall_grammars.formats.tags import LONGEST_SEQUENCE, RawValue, tags_of
-from strictcall_grammars.frames.loose import is_json
-from strictcall_grammars.frames.quoting import declared_keys
+from strictcall_grammars.reply_graph.loose import is_json
+from strictcall_grammars.reply_graph.quoting import declared_keys
 from strictcall_grammars.schema.nodes import Value
-from strictcall_grammars.wanted.loose_json import Progress, Reading, read_json
+from strictcall_grammars.wanted.loose_json import LooseValue, Progress, read_json
 
 _JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
 _BEFORE_ARGUMENTS = re.compile(rb'[^{}]{0,96}?(?="?\{|\})')
@@ -27,17 +27,17 @@ class WantedCall:
     name: str | None  # None for a JSON answer, or before the name is whole
     progress: Progress
     end: int = 0  # in bytes, once it is whole
-    json: Reading = field(default_factory=Reading)
+    json: LooseValue = field(default_factory=LooseValue)
     tagged: tuple[tuple[str, str, str], ...] | None = None  # each key, slot and raw text
 
-    def arguments(self, tool: Value | None, family: Format) -> Reading:
+    def arguments(self, tool: Value | None, tool_format: Format) -> LooseValue:
         """Between tags, a value's type depends on the tool."""
         if self.tagged is None:
             return self.json
-        reading = Reading({})
+        reading = LooseValue({})
         for key, slot, text in self.tagged:
             value: Any = text
-            word = _JSON_WORDS.get(text, text) if family.python_words else text
+            word = _JSON_WORDS.get(text, text) if tool_format.python_words else text
             if slot != "$string" and is_json(word, key, tool if slot == "$value" else None):
                 inner = read_json(word)
                 value = inner.value if inner.progress is Progress.WHOLE else text
@@ -55,10 +55,10 @@ def read_answer(text: bytes, is_last: bool) -> WantedCall:
 
 
 class CallReader:
-    def __init__(self, family: Format, tools: Mapping[str, Value], quoted: bytes) -> None:
-        self._family, self._tools, self._quoted = family, tools, quoted
+    def __init__(self, tool_format: Format, tools: Mapping[str, Value], quoted: bytes) -> None:
+        self._format, self._tools, self._quoted = tool_format, tools, quoted
         self._heads, self._tails = list[re.Pattern[bytes]](), list[re.Pattern[bytes]]()
-        for pattern in family.call:
+        for pattern in tool_format.call:
             before, _, after = pattern.partition("$name")
             # Only as much follows the name as shows where it ends.
             ending = re.match(r"~\s*\$parameters|:\$index|[^<\[]|.[^>\]]*.", after)
@@ -67,9 +67,9 @@ class CallReader:
             self._heads.append(re.compile(b"%s(?=%s)" % (regex_of(f"{before}$name"), lookahead)))
             self._tails.append(re.compile(regex_of(after.partition("$arguments")[2])))
         self._after_name = re.compile(regex_of(after.partition("$parameters")[0]).rstrip(b"!"))
-        closers = "".join(block.partition("$calls")[2] for block in family.block)
+        closers = "".join(block.partition("$calls")[2] for block in tool_format.block)
         self._closing_bytes = set(text_of(closers) + b"}] \t\r\n")
-        self._markup_bytes = self._closing_bytes | set(text_of(family.block[0]) + b",;")
+        self._markup_bytes = self._closing_bytes | set(text_of(tool_format.block[0]) + b",;")
 
     def is_closing(self, text: bytes) -> bool:
         """Whether `text`, after a call, does no more than close its block."""
@@ -78,7 +78,7 @@ class CallReader:
     def last_calls(self, text: bytes) -> list[WantedCall]:
         """The complete calls that `text` ends with, if their block was opened too."""
         calls: list[WantedCall] = []
-        position, opener = 0, self._family.opener.strip().encode()
+        position, opener = 0, self._format.opener.strip().encode()
         while head := self._heads[0].search(text, position):
             call, gap = self.read(text[head.start() :], is_last=True), text[position : head.start()]
             if not (calls and self._markup_bytes.issuperset(gap)):
@@ -90,7 +90,7 @@ class CallReader:
             if call.progress is not Progress.WHOLE:
                 calls = []
             position = head.start() + max(call.end if calls else 0, len(head[0]))
-        is_closed = text.rstrip().endswith(self._family.endings)
+        is_closed = text.rstrip().endswith(self._format.endings)
         return calls if is_closed and self.is_closing(text[position:]) else []
 
     def read(self, text: bytes, is_last: bool) -> WantedCall:
@@ -99,13 +99,13 @@ class CallReader:
         if head is None:
             return WantedCall(name=None, progress=_stalled(text, 0, is_last))
         name = head[1].decode(errors="replace").strip()
-        if self._family.parameter:
+        if self._format.parameter:
             opened = self._after_name.match(text, head.end())
             return self._tagged(name, text, opened.end() if opened else head.end(), is_last)
         if (gap := _BEFORE_ARGUMENTS.match(text, head.end())) is None:
             return WantedCall(name=name, progress=_stalled(text, head.end(), is_last))
         if text.startswith(b"}", gap.end()):
-            empty = Reading({})
+            empty = LooseValue({})
             return WantedCall(name=name, progress=Progress.WHOLE, end=gap.end() + 1, json=empty)
         call = read_answer(text[gap.end() :], is_last)
         end = gap.end() + call.end
@@ -117,7 +117,7 @@ class CallReader:
         return replace(call, name=name, progress=progress, end=max(tails, default=end))
 
     def _tagged(self, name: str, text: bytes, at: int, is_last: bool) -> WantedCall:
-        tags, declared = tags_of(self._family), declared_keys(self._tools.get(name))
+        tags, declared = tags_of(self._format), declared_keys(self._tools.get(name))
         members: list[tuple[str, str, str]] = []
         progress = Progress.WHOLE
         while True:

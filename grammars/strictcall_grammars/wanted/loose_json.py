@@ -31,7 +31,7 @@ class Progress(Enum):
 
 
 @dataclass
-class Reading:
+class LooseValue:
     value: Any = MISSING  # short of `WHOLE`, as far as it was written
     progress: Progress = Progress.WHOLE
     end: int = 0
@@ -46,7 +46,7 @@ class _StopError(Exception):
     pass
 
 
-def read_json(text: str, is_last: bool = True) -> Reading:
+def read_json(text: str, is_last: bool = True) -> LooseValue:
     """The value that `text` starts with. With `is_last`, no more text will come."""
     reader = _Reader(text, is_last)
     root: list[Any] = []
@@ -60,7 +60,7 @@ def read_json(text: str, is_last: bool = True) -> Reading:
 
 class _Reader:
     def __init__(self, text: str, is_last: bool) -> None:
-        self._text, self._is_last, self.reading = text, is_last, Reading()
+        self._text, self._is_last, self.reading = text, is_last, LooseValue()
 
     def _stop(self, is_at_end: bool) -> _StopError:
         may_go_on = is_at_end and not self._is_last

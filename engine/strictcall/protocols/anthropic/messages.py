@@ -9,10 +9,10 @@ from pydantic import BeforeValidator
 
 from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
-from strictcall.loop.plan import SEARCH, qualified, search_result
 from strictcall.protocols.base import Json
-from strictcall.protocols.history import History, Media
-from strictcall.protocols.wire import Wire, as_text, parsed, unsealed
+from strictcall.protocols.common.history import History, Media
+from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
+from strictcall.tool_loop.plan import SEARCH, qualified, search_result
 
 # Claude Code's first system block differs in every request, and would defeat the prefix cache.
 _BILLING = "x-anthropic-billing-header:"
@@ -25,7 +25,7 @@ def _as_blocks(content: Any) -> Any:
 Blocks = Annotated[list[Json], BeforeValidator(_as_blocks)]
 
 
-class Turn(Wire):
+class InputMessage(Wire):
     role: Literal["user", "assistant", "system"]
     content: Blocks
 
@@ -123,7 +123,7 @@ class BlockReader:
         self.defined: dict[str, Json] = {}  # tools that the history adds
         self.removed: set[str] = set()
 
-    def read(self, system: Sequence[Json], turns: Sequence[Turn]) -> list[Message]:
+    def read(self, system: Sequence[Json], turns: Sequence[InputMessage]) -> list[Message]:
         parts = [
             part.partition("\n")[2] if isinstance(part, str) and part.startswith(_BILLING) else part
             for part in _all_parts(system, "system")
@@ -187,7 +187,7 @@ class BlockReader:
             history.assistant([as_text(block.get("content"))])
         elif kind == "thinking":
             thought = parsed(Thinking, block, at)
-            history.assistant(reasoning=thought.thinking or unsealed(thought.signature))
+            history.assistant(reasoning=thought.thinking or decode_reasoning(thought.signature))
         elif kind in ("tool_use", "mcp_tool_use") or is_search:
             use = parsed(Use, block, at)
             name = qualified(use.server_name, use.name) if use.server_name else use.name

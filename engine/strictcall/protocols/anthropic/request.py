@@ -9,10 +9,9 @@ from pydantic import Field
 
 from strictcall.conversation import Conversation, Effort, OnConflict, Sampling, Tool, ToolChoice
 from strictcall.errors import RequestError
-from strictcall.loop.plan import SEARCH, Plan, ServerChoice, ServerTool, Use
-from strictcall.protocols.anthropic.messages import BlockReader, Blocks, Turn
+from strictcall.protocols.anthropic.messages import BlockReader, Blocks, InputMessage
 from strictcall.protocols.base import Ask, Json
-from strictcall.protocols.wire import (
+from strictcall.protocols.common.wire import (
     Seed,
     Share,
     StopStrings,
@@ -24,6 +23,7 @@ from strictcall.protocols.wire import (
     likeliest_only,
     parsed,
 )
+from strictcall.tool_loop.plan import SEARCH, Plan, ServerChoice, ServerTool, Use
 
 _HARMLESS = ("metadata", "cache_control", "service_tier", "speed", "inference_geo")
 _REFUSED = ("container", "thread")
@@ -96,7 +96,7 @@ def _server_choice(label: str, allowance: Allowance, toolset: Toolset | None) ->
 
 class MessagesRequest(Wire):
     model: str | None = None
-    messages: list[Turn] = Field(min_length=1)
+    messages: list[InputMessage] = Field(min_length=1)
     system: Blocks = []
     max_tokens: int | None = Field(None, ge=1)
     stream: bool = False

@@ -18,11 +18,11 @@ from strictcall.conversation import (
     Usage,
 )
 from strictcall.errors import ContextLengthError, StrictcallError
-from strictcall.loop.plan import Execution, LoopEvent, Pause, Search
 from strictcall.protocols.anthropic.request import MessagesRequest
 from strictcall.protocols.base import Json, NamedEvents
-from strictcall.protocols.conflicts import report
-from strictcall.protocols.wire import sealed
+from strictcall.protocols.common.conflicts import report
+from strictcall.protocols.common.wire import encode_reasoning
+from strictcall.tool_loop.plan import Execution, LoopEvent, Pause, Search
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -130,7 +130,7 @@ class MessagesRenderer(NamedEvents):
             if block["type"] == "thinking":
                 # Thinking that is not shown comes back to us in the signature.
                 shown, hidden = ("", text) if self._hides_thinking else (text, "")
-                block = block | {"thinking": shown, "signature": sealed(hidden)}
+                block = block | {"thinking": shown, "signature": encode_reasoning(hidden)}
                 yield self._delta("signature_delta", signature=block["signature"])
             elif block["type"] == "text":
                 block = block | {"text": text}

@@ -9,9 +9,9 @@ from pydantic import model_validator
 
 from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
+from strictcall.protocols.common.history import History, Media
+from strictcall.protocols.common.wire import as_text, decode_reasoning
 from strictcall.protocols.gemini.dialect import Proto, Repeated
-from strictcall.protocols.history import History, Media
-from strictcall.protocols.wire import as_text, unsealed
 
 
 class Blob(Proto):
@@ -99,7 +99,7 @@ class ContentReader:
         for index, part in enumerate(parts):
             place = f"{at}.parts[{index}]"
             # A client sends back the thoughts, or their signature, or both.
-            signed = "" if self._has_thoughts else unsealed(part.thought_signature)
+            signed = "" if self._has_thoughts else decode_reasoning(part.thought_signature)
             self._history.assistant(reasoning=signed)
             self._has_thoughts = self._has_thoughts or bool(part.thought and part.text)
             if (call := part.function_call) and call.will_continue:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from strictcall.protocols.wire import Wire
+from strictcall.protocols.common.wire import Wire
 
 T = TypeVar("T")
 

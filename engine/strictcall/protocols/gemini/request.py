@@ -17,9 +17,7 @@ from strictcall.conversation import (
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.base import Ask, Json
-from strictcall.protocols.gemini.contents import Content, ContentReader
-from strictcall.protocols.gemini.dialect import Proto, Repeated, Upper, standard
-from strictcall.protocols.wire import (
+from strictcall.protocols.common.wire import (
     MAX_CHOICES,
     Penalty,
     Seed,
@@ -30,6 +28,8 @@ from strictcall.protocols.wire import (
     check_not_forced,
     likeliest_only,
 )
+from strictcall.protocols.gemini.contents import Content, ContentReader
+from strictcall.protocols.gemini.dialect import Proto, Repeated, Upper, standard
 
 _HARMLESS = ("model", "labels", "safetySettings", "safety_settings", "serviceTier", "store")
 _REFUSED = ("cachedContent", "cached_content")

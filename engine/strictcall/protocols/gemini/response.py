@@ -20,12 +20,12 @@ from strictcall.conversation import (
     Usage,
 )
 from strictcall.errors import ContextLengthError, StrictcallError
-from strictcall.loop.plan import LoopEvent
 from strictcall.protocols.base import Json, Renderer
-from strictcall.protocols.conflicts import report
+from strictcall.protocols.common.conflicts import report
+from strictcall.protocols.common.partial_json import PartialJson, PartialValue
+from strictcall.protocols.common.wire import as_text, encode_reasoning
 from strictcall.protocols.gemini.request import GenerateRequest
-from strictcall.protocols.leaves import Leaf, LeafStream
-from strictcall.protocols.wire import as_text, sealed
+from strictcall.tool_loop.plan import LoopEvent
 
 _STATUSES = {
     401: "UNAUTHENTICATED",
@@ -59,7 +59,7 @@ class _Candidate:
         default_factory=list
     )  # an enum's text, which has yet to lose its quotes
     unsigned: list[str] = field(default_factory=list)  # thoughts
-    streamed: tuple[str, LeafStream] | None = None
+    streamed: tuple[str, PartialJson] | None = None
     finish: Finish | None = None
 
 
@@ -112,7 +112,7 @@ class GenerateRenderer(Renderer):
             case TextDelta():
                 yield {"text": event.text}
             case CallBegin():
-                candidate.streamed = event.id, LeafStream()
+                candidate.streamed = event.id, PartialJson()
                 yield {"functionCall": {"id": event.id, "name": event.name, "willContinue": True}}
             case ArgumentsDelta() if candidate.streamed:
                 yield from _partial(candidate.streamed[0], candidate.streamed[1].feed(event.text))
@@ -126,7 +126,7 @@ class GenerateRenderer(Renderer):
                     [],
                     None,
                 )
-                signature = {"thoughtSignature": sealed(thoughts)} if thoughts else {}
+                signature = {"thoughtSignature": encode_reasoning(thoughts)} if thoughts else {}
                 yield {"functionCall": call} | signature
             case Finish() if event.refusal:
                 # As text too, since only the content comes back as history.
@@ -170,20 +170,20 @@ def _joined(parts: Iterable[Json]) -> list[Json]:
     return joined
 
 
-def _partial(call_id: str, leaves: list[Leaf]) -> Iterator[Json]:
+def _partial(call_id: str, scalars: list[PartialValue]) -> Iterator[Json]:
     def step(key: str | int) -> str:
         is_plain = isinstance(key, str) and key.isidentifier()
         return f".{key}" if is_plain else f"[{json.dumps(key, ensure_ascii=False)}]"
 
     arguments = [
         {
-            "jsonPath": "$" + "".join(map(step, leaf.path)),
-            _VALUE_FIELDS.get(type(leaf.value), "nullValue"): (
-                "NULL_VALUE" if leaf.value is None else leaf.value
+            "jsonPath": "$" + "".join(map(step, scalar.path)),
+            _VALUE_FIELDS.get(type(scalar.value), "nullValue"): (
+                "NULL_VALUE" if scalar.value is None else scalar.value
             ),
-            "willContinue": leaf.goes_on,
+            "willContinue": scalar.goes_on,
         }
-        for leaf in leaves
+        for scalar in scalars
     ]
     if arguments:
         yield {"functionCall": {"id": call_id, "partialArgs": arguments, "willContinue": True}}

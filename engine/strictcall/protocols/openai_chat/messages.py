@@ -10,8 +10,8 @@ from pydantic_core import from_json
 
 from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
-from strictcall.protocols.history import History, Media, Parts
-from strictcall.protocols.wire import as_text
+from strictcall.protocols.common.history import History, Media, Parts
+from strictcall.protocols.common.wire import as_text
 
 
 class FunctionCall(BaseModel):

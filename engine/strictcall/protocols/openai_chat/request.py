@@ -17,10 +17,8 @@ from strictcall.conversation import (
     ToolChoice,
 )
 from strictcall.errors import RequestError
-from strictcall.loop.plan import Plan
 from strictcall.protocols.base import Ask
-from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
-from strictcall.protocols.wire import (
+from strictcall.protocols.common.wire import (
     MAX_CHOICES,
     Penalty,
     Seed,
@@ -31,6 +29,8 @@ from strictcall.protocols.wire import (
     likeliest_only,
     parsed,
 )
+from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
+from strictcall.tool_loop.plan import Plan
 
 # Labels and hints, which could not change the reply.
 HARMLESS = {

@@ -24,10 +24,10 @@ from strictcall.conversation import (
     Usage,
 )
 from strictcall.errors import StrictcallError
-from strictcall.loop.plan import LoopEvent
 from strictcall.protocols.base import Json, Renderer
-from strictcall.protocols.conflicts import report
+from strictcall.protocols.common.conflicts import report
 from strictcall.protocols.openai_chat.request import ChatRequest
+from strictcall.tool_loop.plan import LoopEvent
 
 _LEAST_LOGPROB = -9999.0
 

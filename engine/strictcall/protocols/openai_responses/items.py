@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
-from strictcall.loop.plan import SEARCH, qualified, search_result
 from strictcall.protocols.base import Json
-from strictcall.protocols.history import History, Media, Parts
+from strictcall.protocols.common.history import History, Media, Parts
+from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
 from strictcall.protocols.openai_responses.tools import Toolbox, full_name
-from strictcall.protocols.wire import Wire, as_text, parsed, unsealed
+from strictcall.tool_loop.plan import SEARCH, qualified, search_result
 from strictcall_grammars.schema.text_input import INPUT
 
 _DENIED = "The user did not approve this call, so it did not run."
@@ -128,7 +128,7 @@ class ItemReader:
             case "reasoning":
                 thought = parsed(Reasoning, item, at)
                 shown = "\n".join(part.text or "" for part in thought.content or thought.summary)
-                history.assistant(reasoning=unsealed(thought.encrypted_content) or shown)
+                history.assistant(reasoning=decode_reasoning(thought.encrypted_content) or shown)
             case "function_call" | "custom_tool_call" as kind:
                 call = parsed(Call, item, at)
                 given = call.arguments if kind == "function_call" else {INPUT: call.input}

@@ -9,12 +9,8 @@ from pydantic import Field, field_validator
 
 from strictcall.conversation import Conversation, Effort, OnConflict, Sampling, ToolChoice
 from strictcall.errors import RequestError
-from strictcall.loop.plan import Plan, qualified
 from strictcall.protocols.base import Ask, Json
-from strictcall.protocols.openai_chat.request import HARMLESS, NamedSchema, answer_schema
-from strictcall.protocols.openai_responses.items import ItemReader
-from strictcall.protocols.openai_responses.tools import Toolbox, full_name
-from strictcall.protocols.wire import (
+from strictcall.protocols.common.wire import (
     Penalty,
     Seed,
     Share,
@@ -24,6 +20,10 @@ from strictcall.protocols.wire import (
     check_not_forced,
     likeliest_only,
 )
+from strictcall.protocols.openai_chat.request import HARMLESS, NamedSchema, answer_schema
+from strictcall.protocols.openai_responses.items import ItemReader
+from strictcall.protocols.openai_responses.tools import Toolbox, full_name
+from strictcall.tool_loop.plan import Plan, qualified
 
 _HARMLESS = {*HARMLESS, "stream_options", "client_metadata"}
 _REFUSED = ("background", "conversation", "prompt")

@@ -22,14 +22,14 @@ from strictcall.conversation import (
     Usage,
 )
 from strictcall.errors import StrictcallError
-from strictcall.loop.plan import ApprovalRequest, Execution, LoopEvent, Search, ToolsListed
 from strictcall.protocols.base import Json, NamedEvents
-from strictcall.protocols.conflicts import report
-from strictcall.protocols.leaves import LeafStream
+from strictcall.protocols.common.conflicts import report
+from strictcall.protocols.common.partial_json import PartialJson
+from strictcall.protocols.common.wire import encode_reasoning
 from strictcall.protocols.openai_chat.response import error_body, logprob_entry
 from strictcall.protocols.openai_responses.request import ResponsesRequest
 from strictcall.protocols.openai_responses.tools import Declared, Toolbox
-from strictcall.protocols.wire import sealed
+from strictcall.tool_loop.plan import ApprovalRequest, Execution, LoopEvent, Search, ToolsListed
 from strictcall_grammars.schema.text_input import INPUT
 
 _ECHOED = (
@@ -72,7 +72,7 @@ class ResponsesRenderer(NamedEvents):
         self._open: Json | None = None  # the item that is growing
         self._pieces: list[str] = []
         self._logprobs: list[Json] = []
-        self._input = LeafStream()
+        self._input = PartialJson()
 
     def whole(self) -> Json:
         return self._head | {"output": list(self._output)}
@@ -94,7 +94,7 @@ class ResponsesRenderer(NamedEvents):
             case CallBegin():
                 yield from self._start_call(event.id, event.name)
             case ArgumentsDelta() if self._open and self._open["type"] == "custom_tool_call":
-                yield from (self._grow(leaf.value) for leaf in self._input.feed(event.text))
+                yield from (self._grow(scalar.value) for scalar in self._input.feed(event.text))
             case ArgumentsDelta():
                 yield self._grow(event.text)
             case ToolCall():
@@ -154,7 +154,7 @@ class ResponsesRenderer(NamedEvents):
             return
         yield from self._close()
         self._open = item = self._item(kind, _GROWING[kind][0], status="in_progress", **fields)
-        self._pieces, self._logprobs, self._input = [], [], LeafStream()
+        self._pieces, self._logprobs, self._input = [], [], PartialJson()
         yield self._added(item)
         if "content" in item:
             yield self._about(item, "content_part.added", part=self._part(item, ""))
@@ -179,7 +179,7 @@ class ResponsesRenderer(NamedEvents):
         yield self._about(item, f"{stem}.done", text=text, **more)
         yield self._about(item, "content_part.done", part=part)
         if not is_text and "reasoning.encrypted_content" in self._request.include:
-            item = item | {"encrypted_content": sealed(text)}
+            item = item | {"encrypted_content": encode_reasoning(text)}
         yield self._done(item | {"status": status, "content": [part]})
 
     def _known_as(self, name: str) -> Declared:

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from strictcall.conversation import InputGrammar, Tool
 from strictcall.errors import RequestError
-from strictcall.loop.plan import SEARCH, ServerChoice, ServerTool, Use
-from strictcall.protocols.wire import Wire, as_text, parsed
+from strictcall.protocols.common.wire import Wire, as_text, parsed
+from strictcall.tool_loop.plan import SEARCH, ServerChoice, ServerTool, Use
 from strictcall_grammars.schema.text_input import arguments_schema
 
 _DEFAULT_NAMESPACE = "functions"

@@ -1,0 +1,174 @@
+"""The embedded backend: one reply at a time, on CPU or CUDA."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
+from operator import eq
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, DynamicCache
+
+from strictcall.backends.base import Job, Output
+from strictcall.backends.embedded.sampling import Sampler
+from strictcall.backends.hardware import (
+    check_room,
+    choose_dtype,
+    dtype_name,
+    free_memory,
+    kv_bytes_per_token,
+)
+from strictcall.config import Config
+from strictcall.errors import GenerationError, StartupError
+from strictcall.model.files import Model
+from strictcall_grammars import DeadEndError
+from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.masks.grammar import grammar_of
+from strictcall_grammars.masks.thread_masks import masks_of
+from strictcall_grammars.vocabulary import Vocabulary
+
+# A long prompt is read in pieces, which bounds memory and lets an abort take effect.
+_PREFILL_TOKENS = 512
+
+
+class CachedNetwork:
+    """A model that keeps the keys and values of the last sequence it read."""
+
+    def __init__(self, network: Any) -> None:
+        self._network = network
+        # A recurrent layer, such as Qwen3.5's, can't forget its last tokens.
+        self.can_rewind = not getattr(network, "_is_stateful", False)
+        self._cache: Any = None
+        self._tokens: list[int] = []
+        self._salt: str | None = None
+
+    def keep_for(self, salt: str | None) -> None:
+        """Forgets what was read under another salt."""
+        if salt != self._salt:
+            self._salt, self._tokens = salt, []
+
+    def known(self, tokens: Sequence[int]) -> int:
+        """How many of the first `tokens` are cached."""
+        count = sum(takewhile(bool, map(eq, self._tokens, tokens)))
+        return count if self.can_rewind or count == len(self._tokens) < len(tokens) else 0
+
+    @torch.inference_mode()
+    def logits(self, tokens: Sequence[int], count: int) -> torch.Tensor:
+        """After each of the last `count` tokens."""
+        kept = min(self.known(tokens), len(tokens) - count)
+        if not kept:
+            # With no config, a sliding window keeps all its tokens, and so can be rewound.
+            self._cache = DynamicCache(config=None if self.can_rewind else self._network.config)
+        elif kept < len(self._tokens):
+            self._cache.crop(kept - len(self._tokens))
+        self._tokens = []  # a failed pass leaves the cache half written
+        new = torch.tensor([tokens[kept:]], device=self._network.device)
+        logits: torch.Tensor = self._network(
+            new, past_key_values=self._cache, use_cache=True, logits_to_keep=count
+        ).logits
+        self._tokens = list(tokens)
+        return logits[0].float().cpu()
+
+
+class TransformersBackend:
+    is_alive = True
+
+    def __init__(
+        self, network: CachedNetwork, vocabulary: Vocabulary, context_length: int, draft_tokens: int
+    ) -> None:
+        self.description = "transformers"
+        self.context_length, self.max_logprobs = context_length, vocabulary.size
+        self._network, self._vocabulary, self._draft_tokens = network, vocabulary, draft_tokens
+        self._turn = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "strictcall-model")
+
+    @classmethod
+    def load(cls, model: Model, config: Config) -> Self:
+        dtype, longest = choose_dtype(config.dtype), model.config.max_position_embeddings
+        if (config.max_model_len or 0) > longest:
+            raise StartupError(f"--max-model-len is past this model's {longest} positions")
+        check_room(model, dtype, devices=1)
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        try:
+            network = AutoModelForCausalLM.from_pretrained(
+                model.folder, dtype=dtype, trust_remote_code=config.trust_remote_code
+            ).to(device)
+        except (OSError, torch.OutOfMemoryError) as error:
+            raise StartupError(f"the weights did not load: {error}") from error
+        fitting = free_memory() // 2 // kv_bytes_per_token(model.config, dtype)
+        context = config.max_model_len or min(longest, fitting)
+        masks_of(model.vocabulary)
+        cached = CachedNetwork(network)
+        drafts = config.draft_tokens if cached.can_rewind else 0
+        backend = cls(cached, model.vocabulary, context, drafts)
+        backend.description = f"transformers ({device}, {dtype_name(dtype)})"
+        return backend
+
+    def check(self, job: Job) -> None:
+        """Every setting is supported."""
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    async def generate(self, job: Job) -> AsyncGenerator[Output]:
+        loop, passes = asyncio.get_running_loop(), self._passes(job)
+        async with self._turn:
+            try:
+                while output := await loop.run_in_executor(self._thread, next, passes, None):
+                    yield output
+            except (DeadEndError, torch.OutOfMemoryError, torch.AcceleratorError) as error:
+                self.is_alive = self.is_alive and not isinstance(error, torch.AcceleratorError)
+                raise GenerationError(f"generation failed: {error}") from error
+
+    def _passes(self, job: Job) -> Iterator[Output]:
+        """One output for each forward pass."""
+        prompt, constraint, drafter = job.ids, None, None
+        if job.needs_masks:
+            constraint = Constraint(grammar_of(job.spec, self._vocabulary), job.start)
+            drafter = Drafter(constraint, prompt, job.prompt.question)
+        self._network.keep_for(job.cache_salt)
+        cached = min(self._network.known(prompt), len(prompt) - 1)
+        for end in range(cached + _PREFILL_TOKENS, len(prompt), _PREFILL_TOKENS):
+            self._network.logits(prompt[:end], 1)
+            yield Output((), cached_tokens=cached)
+        sampler = Sampler(job.sampling, prompt)
+        generated: list[int] = []
+        accepted = drafted = 0
+        finish: Literal["stop", "length"] | None = None
+        while finish is None:
+            start, logprobs = len(generated), []
+            limit = min(self._draft_tokens, job.max_tokens - start - 1)
+            draft = drafter.propose(limit) if drafter else []
+            rows = self._network.logits([*prompt, *generated, *draft], len(draft) + 1)
+            # Each token is sampled as it would be alone. A draft only saves the next row's pass.
+            for row, guess in zip(rows, [*draft, None], strict=True):
+                logits = self._masked(row, constraint) if constraint else row
+                token = sampler.sample(logits, generated)
+                if constraint and not constraint.accept(token):
+                    raise DeadEndError("the model's logits left no permitted token")
+                generated.append(token)
+                if job.top_logprobs is not None:
+                    logprobs.append(_logprobs(logits, token, job.top_logprobs))
+                if token != guess:
+                    break
+            accepted, drafted = accepted + len(generated) - start - 1, drafted + len(draft)
+            if generated[-1] in self._vocabulary.stop_ids:
+                finish = "stop"
+            elif len(generated) == job.max_tokens:
+                finish = "length"
+            yield Output(generated[start:], logprobs, finish, cached, accepted, drafted - accepted)
+
+    def _masked(self, logits: torch.Tensor, constraint: Constraint) -> torch.Tensor:
+        mask = np.empty_like(self._vocabulary.stops)
+        constraint.fill_mask(mask)
+        return logits.where(torch.from_numpy(self._vocabulary.unpack(mask)), -torch.inf)
+
+
+def _logprobs(logits: torch.Tensor, token: int, count: int) -> dict[int, float]:
+    logprobs = logits.log_softmax(-1)
+    return {i: float(logprobs[i]) for i in [token, *logprobs.topk(count).indices.tolist()]}

@@ -1,0 +1,130 @@
+"""The server's side of vLLM: it sends jobs to the engine core, and reads their tokens."""
+
+from __future__ import annotations
+
+import pickle
+import secrets
+from argparse import Namespace
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import asdict
+from typing import Any
+
+from vllm.exceptions import VLLMError
+from vllm.inputs import tokens_input
+from vllm.platforms import current_platform
+from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
+
+from strictcall.backends.base import Job, Output
+from strictcall.backends.hardware import check_room, choose_dtype, dtype_name
+from strictcall.backends.vllm.arguments import KEY, engine_arguments, has_drafts
+from strictcall.config import Config
+from strictcall.errors import (
+    EngineStoppedError,
+    GenerationError,
+    RequestError,
+    StartupError,
+)
+from strictcall.model.files import Model
+
+_SHUTDOWN_SECONDS = 10
+_CHANGES_ROOM = ("quantization", "offload", "parallel", "dtype")
+
+
+def run_headless(model: Model, config: Config) -> None:
+    from vllm.entrypoints.cli import serve
+
+    arguments = vars(engine_arguments(model, config))
+    try:
+        serve.run_headless(Namespace(**arguments, api_server_count=0))
+    except (ValueError, RuntimeError, VLLMError) as error:
+        raise StartupError(f"vLLM did not start: {error}") from error
+    raise EngineStoppedError("the engine died. Its log, above, may have the cause.")
+
+
+class VllmBackend:
+    """A `Backend` over vLLM's `AsyncLLM`, which starts the engine core in another process."""
+
+    def __init__(self, model: Model, config: Config) -> None:
+        self._stop_ids = sorted(model.vocabulary.stop_ids)
+        self._has_drafts = has_drafts(config)
+        if not any(part in name for name in config.engine_args for part in _CHANGES_ROOM):
+            dtype = choose_dtype(config.dtype)
+            check_room(model, dtype, config.tensor_parallel_size)
+        try:
+            self._llm = AsyncLLM.from_engine_args(engine_arguments(model, config))
+        except (ValueError, RuntimeError, VLLMError) as error:
+            advice = "If it lacked memory, lower --max-model-len or free the GPU."
+            raise StartupError(f"vLLM did not start: {error} {advice}") from error
+        loaded = self._llm.model_config
+        self.context_length: int = loaded.max_model_len
+        is_limited = loaded.max_logprobs >= 0
+        self.max_logprobs: int = loaded.max_logprobs if is_limited else model.vocabulary.size
+        self.description = f"vllm ({current_platform.device_type}, {dtype_name(loaded.dtype)})"
+
+    @property
+    def is_alive(self) -> bool:
+        return not self._llm.errored
+
+    def close(self) -> None:
+        self._llm.shutdown(timeout=_SHUTDOWN_SECONDS)
+        # Its finaliser shuts down again, which prints an error while Python exits.
+        self._llm.shutdown = lambda: None
+
+    def check(self, job: Job) -> None:
+        for name in ("min_p", "logit_bias"):
+            if self._has_drafts and getattr(job.sampling, name):
+                reason = "vLLM can't apply it beside drafts, which --draft-tokens 0 turns off"
+                raise RequestError(f"'{name}' is not supported on this server: {reason}", name)
+        if (most := self.max_logprobs) < (job.top_logprobs or 0):
+            raise RequestError(f"'top_logprobs' is at most {most} on this server", "top_logprobs")
+        try:
+            self._parameters(job)
+        except (ValueError, VLLMError) as error:
+            raise RequestError(str(error)) from error
+
+    def _parameters(self, job: Job) -> SamplingParams:
+        chosen = {name: value for name, value in asdict(job.sampling).items() if value is not None}
+        if job.needs_masks:
+            # A placeholder makes vLLM ask for masks, and keeps its checks away from our schemas.
+            chosen["structured_outputs"] = StructuredOutputsParams(regex="!")
+            plan = (job.spec, job.start, job.prompt.question)
+            chosen["extra_args"] = {KEY: pickle.dumps(plan)}
+        return SamplingParams(
+            **chosen,
+            max_tokens=job.max_tokens,
+            logprobs=job.top_logprobs,
+            stop_token_ids=list(self._stop_ids),
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+        )
+
+    async def generate(self, job: Job) -> AsyncGenerator[Output]:
+        prompt = tokens_input(job.ids, cache_salt=job.cache_salt)
+        results = self._llm.generate(prompt, self._parameters(job), secrets.token_hex(8))
+        try:
+            async with aclosing(results):
+                async for result in results:
+                    yield _output(result)
+        except (EngineDeadError, EngineGenerateError) as error:
+            raise GenerationError("vLLM failed; the server's log has the cause") from error
+        except VLLMError as error:
+            raise GenerationError(f"vLLM refused the request: {error}") from error
+
+
+def _output(result: Any) -> Output:
+    (completion,) = result.outputs
+    if completion.finish_reason not in (None, "stop", "length"):
+        raise GenerationError("vLLM ended the request; the server's log has the cause")
+    drafts = completion.spec_decode_metrics
+    accepted = sum(n * passes for n, passes in enumerate(drafts.histogram)) if drafts else 0
+    return Output(
+        list(completion.token_ids),
+        [{i: entry.logprob for i, entry in row.items()} for row in completion.logprobs or ()],
+        completion.finish_reason,
+        result.num_cached_tokens or 0,
+        accepted,
+        drafts.num_draft_tokens - accepted if drafts else 0,
+    )

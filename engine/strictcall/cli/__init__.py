@@ -1,0 +1,1 @@
+"""The `strictcall` command."""

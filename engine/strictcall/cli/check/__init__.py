@@ -1,0 +1,88 @@
+"""`strictcall check`: whether tools will be enforced, with no model."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+
+from strictcall.cli.check.advice import advise
+from strictcall.cli.check.files import Entry
+from strictcall.engine.spec import MAX_TOOLS, check_name, compile_cached
+from strictcall.errors import RequestError
+from strictcall_grammars import CompiledSchema, DeadEndError, SchemaError
+
+_MANY_TOOLS = 20
+_SHOWN_CHARS = 300
+_MOST_SAMPLED_KEYS = 500  # a sample's time grows with their square
+
+
+@dataclass
+class Verdict:
+    name: str
+    enforced: bool = False
+    pointer: str | None = None
+    keyword: str | None = None
+    reason: str | None = None
+    sample: str | None = None  # JSON text
+    advice: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Report:
+    ok: bool
+    tools: list[Verdict]
+    advice: list[str]
+
+    def as_json(self) -> str:
+        return json.dumps(asdict(self), indent=2)
+
+    def as_text(self) -> str:
+        lines = []
+        for verdict in self.tools:
+            lines.append(f"{'enforced' if verdict.enforced else 'REFUSED '}  {verdict.name}")
+            notes = [("reason", verdict.reason), ("sample", _shortened(verdict.sample))]
+            notes += [("advice", text) for text in verdict.advice]
+            lines += [f"          {label}: {text}" for label, text in notes if text]
+        enforced = sum(verdict.enforced for verdict in self.tools)
+        lines += ["", *self.advice, f"{enforced} of {len(self.tools)} will be enforced."]
+        # A file's text must not reach the terminal as control codes.
+        return "\n".join(
+            "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines
+        )
+
+
+def _shortened(text: str | None) -> str | None:
+    return text if not text or len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]} ..."
+
+
+def check(entries: list[Entry]) -> Report:
+    verdicts, names = [], set[str]()
+    for entry in entries:
+        verdicts.append(_verdict(entry, names))
+        names |= {entry.name} if entry.is_tool else set()
+    count, advice = sum(entry.is_tool for entry in entries), []
+    if count > MAX_TOOLS:
+        advice.append(f"REFUSED: {count} tools are past a request's limit of {MAX_TOOLS}.")
+    elif count > _MANY_TOOLS:
+        advice.append(f"{count} tools: models choose worse among more than about {_MANY_TOOLS}.")
+    return Report(count <= MAX_TOOLS and all(v.enforced for v in verdicts), verdicts, advice)
+
+
+def _verdict(entry: Entry, earlier: set[str]) -> Verdict:
+    if entry.fault:
+        return Verdict(entry.name, reason=entry.fault)
+    try:
+        if entry.is_tool:
+            check_name(entry.name, earlier)
+        schema = compile_cached(entry.schema, "tool" if entry.is_tool else "answer")
+    except RequestError as error:
+        return Verdict(entry.name, reason=str(error))
+    except SchemaError as error:
+        return Verdict(entry.name, False, error.pointer, error.keyword, str(error))
+    verdict = Verdict(entry.name, enforced=True, advice=advise(entry, schema))
+    try:
+        if (walkable := CompiledSchema(schema)).most_required <= _MOST_SAMPLED_KEYS:
+            verdict.sample = walkable.sample(0, tidy=True)
+    except DeadEndError:
+        verdict.advice.append("no sample was found at random, so a model may struggle too")
+    return verdict

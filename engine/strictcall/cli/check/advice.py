@@ -1,0 +1,109 @@
+"""What is worth telling about a schema that is enforced."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from strictcall.cli.check.files import Entry
+from strictcall_grammars.schema import Schema
+from strictcall_grammars.schema.nodes import Object
+from strictcall_grammars.schema.reader import KEYWORDS, LISTS, MAPS, SINGLES
+from strictcall_grammars.schema.references import child
+from strictcall_grammars.strings.formats import FORMATS
+
+_SHOWN = 3
+# What OpenAI's structured outputs leave out. Its list changes, so this is only advice.
+_NOT_IN_STRICT_MODE = (
+    *("allOf", "oneOf", "not", "if", "dependentRequired", "dependentSchemas", "dependencies"),
+    *("patternProperties", "propertyNames", "minProperties", "maxProperties", "uniqueItems"),
+    *("contains", "unevaluatedItems", "unevaluatedProperties"),
+)
+_STRICT_FORMATS = (
+    *("date-time", "time", "date", "duration", "email"),
+    *("hostname", "ipv4", "ipv6", "uuid"),
+)
+_STRICT = "OpenAI's strict mode would reject"
+
+
+def advise(entry: Entry, compiled: Schema) -> list[str]:
+    advice = list(_unwritable(entry.schema, compiled))
+    if entry.is_tool:
+        if not entry.description:
+            advice.append("the tool has no description, which is what a model chooses it by")
+        if entry.schema is None:
+            advice.append("the tool has no parameters, so its arguments are always {}")
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", entry.name):
+            advice.append("OpenAI would reject the name: it takes 64 letters, digits, _ and -")
+    places: dict[str, list[str]] = defaultdict(list)
+    for pointer, schema in _subschemas(entry.schema):
+        for note in (*_ignored(schema), *_strict_mode(schema, is_root=not pointer)):
+            places[note].append(f"#{pointer}")
+        for name, member in _properties(schema).items() if not pointer else ():
+            if isinstance(member, dict) and not (member.get("description") or "$ref" in member):
+                places["no description"].append(f"#{child('', 'properties', name)}")
+    for note, pointers in places.items():
+        more = f" and {len(pointers) - _SHOWN} more" if len(pointers) > _SHOWN else ""
+        advice.append(f"{note}, at {', '.join(pointers[:_SHOWN])}{more}")
+    return advice
+
+
+def _properties(schema: Any) -> dict[str, Any]:
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    return properties if isinstance(properties, dict) else {}
+
+
+def _unwritable(schema: Any, compiled: Schema) -> Iterator[str]:
+    objects = [node for node in compiled.value.options if isinstance(node, Object)]
+    for key, rule in _properties(schema).items():
+        values = [node.properties[key] for node in objects if key in node.properties]
+        if rule is not False and values and not any(value.is_possible for value in values):
+            yield f"no value satisfies the property '{key}', so it can never be written"
+
+
+def _subschemas(root: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    queue = [("", root)]
+    for pointer, schema in queue:  # grows
+        if not isinstance(schema, dict):
+            continue
+        yield pointer, schema
+        for keyword, value in schema.items():
+            if keyword in (*LISTS, "items") and isinstance(value, list):
+                queue += [(child(pointer, keyword, n), one) for n, one in enumerate(value)]
+            elif keyword in (*MAPS, "$defs", "definitions") and isinstance(value, dict):
+                queue += [(child(pointer, keyword, name), one) for name, one in value.items()]
+            elif keyword in SINGLES:
+                queue.append((child(pointer, keyword), value))
+
+
+def _ignored(schema: dict[str, Any]) -> Iterator[str]:
+    for keyword in sorted(schema.keys() - KEYWORDS):
+        if meant := get_close_matches(keyword, KEYWORDS, 1, 0.8):
+            yield f"'{keyword}' is no keyword and constrains nothing (is it '{meant[0]}'?)"
+        elif isinstance(schema[keyword], dict) and "type" in schema[keyword]:
+            yield f"'{keyword}' is no keyword and constrains nothing (is it for 'properties'?)"
+    if "type" in schema and schema["type"] is None:
+        yield "'type' is not set and constrains nothing (in YAML, write \"null\" in quotes)"
+    elif schema.get("nullable") is True and "type" not in schema:
+        yield "'nullable' has no effect without 'type'; use 'anyOf' with the type null"
+    if isinstance(name := schema.get("format"), str) and name not in FORMATS:
+        yield f"the format '{name}' is unknown and constrains nothing"
+
+
+def _strict_mode(schema: dict[str, Any], is_root: bool) -> Iterator[str]:
+    if is_root and (schema.get("type") != "object" or "anyOf" in schema):
+        yield f"{_STRICT} a root that is not one object"
+    yield from (f"{_STRICT} '{keyword}'" for keyword in _NOT_IN_STRICT_MODE if keyword in schema)
+    if isinstance(name := schema.get("format"), str) and name not in _STRICT_FORMATS:
+        yield f"{_STRICT} the format '{name}'"
+    properties, required = schema.get("properties"), schema.get("required")
+    if schema.get("type") == "object" or isinstance(properties, dict):
+        if schema.get("additionalProperties") is not False:
+            yield f"{_STRICT} an object without 'additionalProperties': false"
+        if isinstance(properties, dict) and any(
+            not isinstance(required, list) or key not in required for key in properties
+        ):
+            yield f"{_STRICT} optional properties"

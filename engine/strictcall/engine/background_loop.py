@@ -1,0 +1,52 @@
+"""A backend stays bound to the first event loop that uses it, while a script or a notebook may
+bring a new loop for every call. So Python callers reach it through one that lasts."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from threading import Thread
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def outside_any_loop(action: Callable[[], T]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(action).result()
+    return action()
+
+
+class BackgroundLoop:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        Thread(target=self._loop.run_forever, name="strictcall-loop", daemon=True).start()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def relay(self, source: AsyncGenerator[T]) -> AsyncGenerator[T]:
+        """Runs `source` here, and yields its items in the caller's loop."""
+        caller = asyncio.get_running_loop()
+        queue: asyncio.Queue[T | None] = asyncio.Queue()
+
+        async def pump() -> None:
+            async with aclosing(source):
+                async for item in source:
+                    caller.call_soon_threadsafe(queue.put_nowait, item)
+
+        done = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(pump(), self._loop))
+        done.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while (item := await queue.get()) is not None:
+                yield item
+            done.result()
+        finally:
+            done.cancel()

@@ -1,0 +1,138 @@
+"""The second look: after a departure, the model finishes its call, greedily and unmasked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from strictcall.backends.base import Output
+from strictcall.engine.meter import Meter
+from strictcall_grammars.spec import FullMask
+from strictcall_grammars.vocabulary import Vocabulary
+from strictcall_grammars.wanted.calls import WantedCall, read_answer
+from strictcall_grammars.wanted.loose_json import Progress
+
+if TYPE_CHECKING:
+    from strictcall.engine.reader import ReplyReader
+
+LIKELIEST_TOKENS = 20
+# A wish is firm if the likeliest token is forbidden, and the forbidden ones among the likeliest
+# have this much probability. Random weights give those a few thousandths.
+FIRM_PROBABILITY = 0.2
+_CERTAIN = 0.8
+_TOKENS_AFTER = 8  # enough to close a block and stop, which spares most replies a new generation
+_LOOP_TOKENS, _LONGEST_LOOP = 1024, 64
+
+
+@dataclass(frozen=True)
+class NoWish:
+    full_mask: FullMask  # one token after a stray sample, and the whole reply for a model at a loss
+
+
+@dataclass(frozen=True, kw_only=True)
+class Look:
+    call: WantedCall
+    tokens: Sequence[int] = ()  # from the departure through the call's end
+    overshoot: bytes = b""
+    unused: int = 0  # tokens that were read past it
+    ends_reply: bool = False
+
+
+async def second_look(
+    reader: ReplyReader, slipped: Sequence[int], meter: Meter, vocabulary: Vocabulary
+) -> Look | NoWish:
+    job, parser = reader.job, reader.parser
+    wish = _Wish(reader, vocabulary, slipped)
+    meter.tokens += len(slipped)
+    unmasked = replace(
+        job,
+        constrain=False,
+        sampling=replace(job.sampling, temperature=0.0),
+        top_logprobs=None if slipped else min(LIKELIEST_TOKENS, meter.backend.max_logprobs),
+        start=replace(job.start, written=(*parser.tokens, *slipped)),
+    )
+    async with aclosing(meter.generate(unmasked)) as outputs:
+        async for output in outputs:
+            is_first = bool(output.tokens) and not wish.tokens
+            if is_first and (no_wish := _unless_firm(output, reader, vocabulary)):
+                return no_wish
+            for token in output.tokens:
+                meter.tokens += 1
+                if look := wish.add(token):
+                    return look
+    return wish.conclude(is_last=False)
+
+
+def _unless_firm(output: Output, reader: ReplyReader, vocabulary: Vocabulary) -> NoWish | None:
+    parser, has_tags = reader.parser, bool(reader.job.spec.format.parameter)
+    odds = {
+        token: math.exp(logprob) for row in output.logprobs[:1] for token, logprob in row.items()
+    }
+    if not (has_tags and parser.in_call):
+        # No value is written with markers, so a weak wish for one says nothing of the value.
+        odds = {t: p for t, p in odds.items() if t not in vocabulary.reserved_ids or p > _CERTAIN}
+    if sum(odds.values()) < FIRM_PROBABILITY:
+        return NoWish(FullMask.REPLY)
+    forbidden = sum(odd for token, odd in odds.items() if not parser.takes(token))
+    likeliest = output.tokens[0]
+    is_firm = forbidden >= FIRM_PROBABILITY and likeliest in odds and not parser.takes(likeliest)
+    return None if is_firm else NoWish(FullMask.TOKEN)
+
+
+class _Wish:
+    """The text of the wanted call or answer, as it grows."""
+
+    def __init__(self, reader: ReplyReader, vocabulary: Vocabulary, tokens: Sequence[int]) -> None:
+        self._calls, self._vocabulary = reader.call_reader, vocabulary
+        self._read = read_answer if reader.parser.in_answer else self._calls.read
+        self._start = reader.parser.open_text()
+        self.tokens = list(tokens)
+        self._text = bytearray(self._start + b"".join(vocabulary.spellings[t] for t in tokens))
+        self._whole_at: int | None = None  # in tokens
+        self._read_at = 0  # in bytes
+
+    def add(self, token: int) -> Look | None:
+        if token in self._vocabulary.stop_ids:
+            return self.conclude(is_last=True, has_stopped=True)
+        spelling = self._vocabulary.spellings[token]
+        self.tokens.append(token)
+        self._text += spelling
+        if self._whole_at is not None:
+            is_enough = len(self.tokens) >= self._whole_at + _TOKENS_AFTER
+            return self.conclude(is_last=False) if is_enough else None
+        if len(self.tokens) % _LONGEST_LOOP == 0 and _is_looping(self.tokens):
+            return self.conclude(is_last=True)
+        # Each reading starts from the top, so they get rarer as the text grows.
+        if len(self._text) < self._read_at * 1.01:
+            return None
+        self._read_at = len(self._text)
+        progress = self._read(bytes(self._text), False).progress
+        self._whole_at = len(self.tokens) if progress is Progress.WHOLE else None
+        return self.conclude(is_last=False) if progress is Progress.BROKEN else None
+
+    def conclude(self, is_last: bool, has_stopped: bool = False) -> Look:
+        text = bytes(self._text)
+        call = self._read(text, is_last)
+        if call.progress is not Progress.WHOLE:
+            return Look(call=call)
+        sizes = (len(self._vocabulary.spellings[token]) for token in self.tokens)
+        ends = list(accumulate(sizes, initial=len(self._start)))
+        count = next(index for index, end in enumerate(ends) if end >= call.end)
+        return Look(
+            call=call,
+            tokens=self.tokens[:count],
+            overshoot=text[call.end : ends[count]],
+            unused=len(self.tokens) - count + has_stopped,
+            ends_reply=has_stopped and self._calls.is_closing(text[call.end :]),
+        )
+
+
+def _is_looping(tokens: Sequence[int]) -> bool:
+    """With no mask to end it, a greedy model may repeat a list's items for ever."""
+    last = tokens[-_LOOP_TOKENS:]
+    periods = range(1, _LONGEST_LOOP + 1) if len(last) == _LOOP_TOKENS else ()
+    return any(last[period:] == last[:-period] for period in periods)

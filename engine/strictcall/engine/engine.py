@@ -1,0 +1,176 @@
+"""The engine: a conversation in, a reply's events out. The server is a thin layer over it."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from dataclasses import asdict, replace
+from itertools import accumulate
+from typing import Self, TypeVar, get_args
+
+from strictcall.backends import start_backend
+from strictcall.backends.base import Backend, Job
+from strictcall.config import Config
+from strictcall.conversation import Conversation, Event, OnConflict, Reply, Sampling, ServerEvent
+from strictcall.engine.background_loop import BackgroundLoop, outside_any_loop
+from strictcall.engine.generation import Generation
+from strictcall.engine.meter import Meter
+from strictcall.engine.spec import reply_spec
+from strictcall.errors import ContextLengthError, GenerationError, RequestError
+from strictcall.model.files import Model, load_configured
+from strictcall.model.prompt import LONG_TEXT, Prompter
+from strictcall_grammars.formats.tags import tags_of
+from strictcall_grammars.spec import FullMask, ReplySpec, Start
+
+# A reply that must be a call or JSON keeps a quarter of its tokens for it, within these bounds.
+KEPT_FROM_REASONING = (128, 1024)
+
+T = TypeVar("T")
+
+
+class Engine:
+    def __init__(self, model: Model, backend: Backend) -> None:
+        self.model = model
+        self.backend = backend
+        self.validator_catches = 0
+        self._prompter = Prompter(model)
+        self.can_reason = self._prompter.can_reason
+        # Many, so that requests that wait for a slow schema leave room for the others.
+        self._preparers = ThreadPoolExecutor(256, "strictcall-prepare")
+        self._background = BackgroundLoop()
+        self._is_closed = False
+
+    @classmethod
+    def load(cls, config: Config) -> Self:
+        """Downloads the model if need be and starts a backend. Raises `StartupError`."""
+        model = load_configured(config)
+        return cls(model, outside_any_loop(lambda: start_backend(model, config)))
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            self.backend.close()
+            self._background.close()
+            self._preparers.shutdown(wait=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def complete(self, conversation: Conversation) -> Reply:
+        return Reply.from_events([event async for event in self._events(conversation)])
+
+    def stream(self, conversation: Conversation) -> AsyncGenerator[Event]:
+        """Closing the stream, or cancelling its reader, aborts generation."""
+        return self._events(replace(conversation, eager_answer=True))
+
+    async def _events(self, conversation: Conversation) -> AsyncGenerator[Event]:
+        if self._is_closed:
+            raise GenerationError("the engine is closed")
+        job = await self.prepare(conversation)
+        async with aclosing(self._background.relay(self.run(job))) as events:
+            async for event in events:
+                if isinstance(event, Event):
+                    yield event
+
+    async def prepare(self, conversation: Conversation) -> Job:
+        """All that can refuse a request, with a `RequestError`, happens here."""
+        return await self.in_thread(lambda: self._prepare(conversation))
+
+    async def count_tokens(self, conversation: Conversation) -> int:
+        """Of the prompt, whether or not it fits."""
+
+        def count() -> int:
+            if len(text := self._prompter.render(conversation)) > LONG_TEXT:
+                return sum(self._prompter.counts(text))
+            return len(self._prompter.encode(text, conversation).ids)
+
+        return await self.in_thread(count)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """For work that may wait for a schema to compile."""
+        return await asyncio.get_running_loop().run_in_executor(self._preparers, work)
+
+    def _prepare(self, conversation: Conversation) -> Job:
+        if conversation.max_tokens is not None and conversation.max_tokens < 1:
+            raise RequestError("max_tokens must be at least 1", "max_tokens")
+        if conversation.on_conflict not in (None, *get_args(OnConflict)):
+            raise RequestError("on_conflict must be 'decline' or 'nearest'", "on_conflict")
+        spec = reply_spec(conversation, self.model.format)
+        text = self._prompter.render(conversation)
+        # Far too long a text is refused without the cost of tokenising all of it.
+        for count in accumulate(self._prompter.counts(text) if len(text) > LONG_TEXT else ()):
+            self._room_after(count, "at least ")
+        prompt = self._prompter.encode(text, conversation)
+        room = self._room_after(len(prompt.ids))
+        max_tokens = min(conversation.max_tokens or room, room)
+        start = Start(
+            reasoning=prompt.reasoning,
+            reasoning_budget=_reasoning_budget(conversation, spec, max_tokens),
+            full_mask=FullMask.NOWHERE,
+            quoted=_quoted(conversation, spec),
+        )
+        job = Job(
+            conversation=conversation,
+            prompt=prompt,
+            spec=spec,
+            sampling=self._with_defaults(conversation.sampling),
+            max_tokens=max_tokens,
+            stop=conversation.stop,
+            top_logprobs=conversation.top_logprobs,
+            constrain=conversation.constrain,
+            start=start,
+            cache_salt=_digest(conversation.cache_salt) if conversation.cache_salt else None,
+        )
+        self.backend.check(job)
+        return job
+
+    def _room_after(self, prompt_tokens: int, qualifier: str = "") -> int:
+        context = self.backend.context_length
+        if prompt_tokens >= context:
+            raise ContextLengthError(prompt_tokens, context, qualifier)
+        return context - prompt_tokens
+
+    def _with_defaults(self, sampling: Sampling) -> Sampling:
+        size = self.model.vocabulary.size
+        if not 0 <= (sampling.temperature or 0) <= 2:
+            raise RequestError("temperature must be from 0 to 2", "temperature")
+        if any(not 0 <= token < size for token in sampling.logit_bias or ()):
+            raise RequestError(f"logit_bias takes token ids from 0 to {size - 1}", "logit_bias")
+        chosen = {name: value for name, value in asdict(sampling).items() if value is not None}
+        return replace(self.model.sampling, **chosen)
+
+    def run(self, job: Job, deadline: float | None = None) -> AsyncGenerator[ServerEvent]:
+        """For a server, whose one event loop lasts. Other callers use `stream`. At `deadline`, by
+        that loop's clock, the reply is cut."""
+        meter, vocabulary = Meter(self.backend, job, deadline), self.model.vocabulary
+        generation = Generation(job, meter, vocabulary, prepare=self.prepare, on_catch=self._count)
+        return generation.events()
+
+    def _count(self) -> None:
+        self.validator_catches += 1
+
+
+def _quoted(conversation: Conversation, spec: ReplySpec) -> bytes:
+    if not (spec.format.parameter and spec.tools):
+        return b""
+    texts = (message.content for message in conversation.messages if message.role != "assistant")
+    return tags_of(spec.format).passages(texts)
+
+
+def _digest(salt: str) -> str:
+    """vLLM limits a salt's length and characters."""
+    return hashlib.sha256(salt.encode(errors="surrogatepass")).hexdigest()
+
+
+def _reasoning_budget(conversation: Conversation, spec: ReplySpec, max_tokens: int) -> int | None:
+    budgets = [] if conversation.reasoning_budget is None else [conversation.reasoning_budget]
+    if spec.required or spec.answer:
+        least, most = KEPT_FROM_REASONING
+        budgets.append(max_tokens - min(max(least, max_tokens // 4), most))
+    return min(budgets, default=None)

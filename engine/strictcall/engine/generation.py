@@ -1,0 +1,140 @@
+"""One reply, attempt by attempt. Each attempt has one outcome, and most replies need only one."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+
+from strictcall.backends.base import Job
+from strictcall.conversation import Begin, Conversation, Reply, ServerEvent
+from strictcall.engine.conflicts.look import Look, NoWish, second_look
+from strictcall.engine.conflicts.settler import Settled, Settler
+from strictcall.engine.meter import Meter
+from strictcall.engine.outcomes import Declined, Departed, Done, Invalid, Misplaced, Outcome, Rewind
+from strictcall.engine.reader import ReplyReader
+from strictcall.errors import GenerationError
+from strictcall_grammars.spec import FullMask
+from strictcall_grammars.vocabulary import Vocabulary
+from strictcall_grammars.wanted.calls import WantedCall
+from strictcall_grammars.wanted.loose_json import Progress
+
+MAX_RESAMPLES = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Generation:
+    """What has been streamed is never taken back, so `ReplyReader` holds whatever might be."""
+
+    def __init__(
+        self,
+        job: Job,
+        meter: Meter,
+        vocabulary: Vocabulary,
+        *,
+        prepare: Callable[[Conversation], Awaitable[Job]],
+        on_catch: Callable[[], None],
+    ) -> None:
+        self._job, self._meter, self._vocabulary = job, meter, vocabulary
+        self._prepare, self._on_catch = prepare, on_catch
+        self._reader = ReplyReader(job, vocabulary, meter)
+        self._settler = Settler(job, self._ask)
+        self._has_begun, self._resamples, self._counted_before = False, 0, meter.tokens
+
+    async def events(self) -> AsyncGenerator[ServerEvent]:
+        outcome: Outcome = Rewind(full_mask=self._job.start.full_mask)
+        while not isinstance(outcome, Done | Declined):
+            match outcome:
+                case Rewind():
+                    async with aclosing(self._attempt(outcome)) as steps:
+                        async for step in steps:
+                            if isinstance(step, Outcome):
+                                outcome = step
+                            else:
+                                yield step
+                case Departed():
+                    outcome = await self._follow_departure(outcome)
+                case Misplaced():
+                    outcome = await self._deliver(outcome.calls) or Done()
+                case Invalid():
+                    outcome = self._resample(outcome)
+        self._reader.end(outcome)
+        for event in self._reader.take_events():
+            yield event
+
+    async def _attempt(self, rewind: Rewind) -> AsyncGenerator[ServerEvent | Outcome]:
+        """Its events, and last its outcome."""
+        async with aclosing(self._meter.generate(self._reader.resume(rewind))) as outputs:
+            async for output in outputs:
+                if not self._has_begun and (output.tokens or output.finish) and not output.is_late:
+                    self._has_begun = True
+                    yield Begin(self._meter.usage)
+                outcome = self._reader.read(output)
+                for event in self._reader.take_events():
+                    yield event
+                if outcome:
+                    break
+        assert outcome
+        yield outcome
+
+    async def _follow_departure(self, departed: Departed) -> Outcome:
+        counted = self._meter.tokens
+        look = await second_look(self._reader, departed.slipped, self._meter, self._vocabulary)
+        if isinstance(look, NoWish) or self._settler.takes_nearest(look.call):
+            # As if the mask had been there all along, so the look's tokens are not counted.
+            self._meter.tokens = counted
+            if isinstance(look, NoWish):
+                return self._reader.mask_departure(look.full_mask)
+            self._reader.expect(self._settler.nearest(look.call))
+            return self._reader.mask_departure(FullMask.CALL)
+        if look.call.progress is Progress.UNFINISHED:
+            self._reader.has_cut_call = look.call.name is not None
+            return Done(is_cut=True)
+        # Where the syntax breaks and no value is at stake, the mask mends it. After a slipped
+        # tag, the break may be far off, and the mask could bend a value on its way there.
+        is_broken = look.call.progress is Progress.BROKEN and not departed.slipped
+        reshaped = self._settler.wrong_shape(look.call)
+        if reshaped or (is_broken and not self._settler.has_faults(look.call)):
+            self._meter.tokens = counted
+            self._reader.expect(reshaped)
+            return self._reader.mask_departure(FullMask.TOKEN)
+        return await self._deliver([look.call]) or self._go_on_after(look)
+
+    async def _deliver(self, calls: Sequence[WantedCall]) -> Outcome | None:
+        """None if the reply may go on."""
+        for call in calls:
+            settled = await self._settler.settle(call)
+            if not isinstance(settled, Settled):
+                return Done(is_cut=True) if settled is None else settled
+            if outcome := self._reader.add_settled(settled):
+                return outcome
+        return None
+
+    def _go_on_after(self, look: Look) -> Outcome:
+        if look.ends_reply:
+            return Done()
+        self._meter.tokens -= look.unused
+        self._reader.skip_call(look.tokens, look.overshoot)
+        return Rewind(full_mask=FullMask.NOWHERE)
+
+    def _resample(self, invalid: Invalid) -> Rewind:
+        self._on_catch()
+        logger.error("The validator caught a fault of the masks: %s", invalid.reason)
+        if self._reader.has_sent or self._resamples == MAX_RESAMPLES:
+            raise GenerationError(f"no valid reply was generated: {invalid.reason}")
+        self._resamples += 1
+        self._meter.tokens, self._meter.reasoning_tokens = self._counted_before, 0
+        self._reader = ReplyReader(self._job, self._vocabulary, self._meter)
+        return Rewind(full_mask=self._job.start.full_mask)
+
+    async def _ask(self, conversation: Conversation) -> Reply:
+        """A question about a conflict, under the full mask. Its tokens count as the reply's."""
+        job = await self._prepare(conversation)
+        job = replace(job, start=replace(job.start, full_mask=FullMask.REPLY))
+        aside = Generation(
+            job, self._meter, self._vocabulary, prepare=self._prepare, on_catch=self._on_catch
+        )
+        async with aclosing(aside.events()) as events:
+            return Reply.from_events([event async for event in events])

@@ -1,0 +1,97 @@
+"""A conversation as the token ids that the model was trained to see."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from strictcall.conversation import Conversation
+from strictcall.errors import RequestError
+from strictcall.model.files import Model
+from strictcall.model.prompt.hiding import Hider, well_formed
+from strictcall.model.prompt.history import fitted
+from strictcall.model.prompt.thinking import Thinking
+from strictcall.model.prompt.tools import definition
+from strictcall.model.template import TEMPLATE_ERRORS, Fields
+from strictcall_grammars.spec import Reasoning
+
+LONG_TEXT = 1 << 19  # in characters. A tokenizer takes about a hundred bytes for each.
+_PIECE = 1 << 17
+_SEAM_TOKENS = 8  # that a cut through a word or a marker could add
+_EXAMPLE = ("tool_name", '{"parameter": "value"}')
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    reasoning: Reasoning
+    question: str  # the newest user message and what follows it, for drafts to copy from
+
+
+class Prompter:
+    def __init__(self, model: Model) -> None:
+        self._vocabulary, self._template = model.vocabulary, model.template
+        self._hider, self._thinking = Hider(model.vocabulary.reserved), Thinking(model.template)
+        self.can_reason = self._thinking.is_possible
+        arguments = inspect.signature(model.tokenizer.apply_chat_template).parameters
+        self._reserved_options = {*arguments, *model.tokenizer.special_tokens_map, "messages"}
+
+    def render(self, conversation: Conversation) -> str:
+        """The prompt's text, for `encode`."""
+        if not conversation.messages:
+            raise RequestError("there must be at least one message", "messages")
+        try:
+            return self._render(conversation)
+        except RecursionError:
+            raise RequestError("a tool, a call or a template option nests too deeply") from None
+
+    def _render(self, conversation: Conversation) -> str:
+        template, hide = self._template, self._hider.hide
+        if taken := self._reserved_options.intersection(conversation.template_options):
+            raise RequestError(f"'{min(taken)}' is not a template option", "chat_template_kwargs")
+        # A model that is shown tools it may not call writes their JSON as text.
+        offered = () if conversation.tool_choice.mode == "none" else conversation.tools
+        options = self._thinking.options(conversation) | hide(conversation.template_options)
+        try:
+            tools = [self._hider.hide_tool(definition(tool, template)) for tool in offered]
+            system = self._instructions(conversation, tools)
+            messages = fitted(conversation.messages, system, template, hide)
+            return template.render(messages, tools if template.shows_tools else None, **options)
+        except TEMPLATE_ERRORS as error:
+            reason = well_formed(self._hider.restore(str(error)))
+            raise RequestError(
+                f"the chat template refused the request: {reason}", "messages"
+            ) from None
+
+    def _instructions(self, conversation: Conversation, tools: list[Fields]) -> str:
+        tool_format, parts = self._template.format, []
+        if conversation.answer_schema is not None and conversation.shows_answer_schema:
+            when = "Unless you call a tool, answer" if tools else "Answer"
+            schema = _json(self._hider.hide(conversation.answer_schema))
+            parts.append(f"{when} with JSON alone, following this schema: {schema}")
+        if tools and not self._template.shows_tools:
+            wording = tool_format.tool_prompt.system.replace(
+                "{example}", tool_format.write([_EXAMPLE])
+            )
+            parts.append(wording.replace("{tools}", _json(tools)))
+        return "\n\n".join(parts)
+
+    def counts(self, text: str) -> Iterator[int]:
+        """The tokens of a long text, piece by piece. Their sum is at most a few too low."""
+        for start in range(0, len(text), _PIECE):
+            ids = self._vocabulary.encode_marked(text[start : start + _PIECE], self._hider.restore)
+            yield max(0, len(ids) - _SEAM_TOKENS)
+
+    def encode(self, text: str, conversation: Conversation) -> Prompt:
+        text, reasoning = self._thinking.finish(text, conversation)
+        ids = self._vocabulary.encode_marked(text, self._hider.restore)
+        messages = conversation.messages
+        newest = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
+        question = "\n".join(message.content for message in messages[newest:])
+        return Prompt(ids, reasoning, well_formed(question))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,101 @@
+"""A turn compiled for one vocabulary: immutable, cached and shared between requests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import xgrammar
+
+from strictcall_grammars.masks.ebnf import Rules, quote
+from strictcall_grammars.masks.thread_masks import masks_of
+from strictcall_grammars.reply_graph.graph import ReplyGraph
+from strictcall_grammars.reply_graph.markup import Byte, Space, stops_after
+from strictcall_grammars.reply_graph.slots import Json, Role
+from strictcall_grammars.reply_graph.threads import Mark, Place, Threads, expanded
+from strictcall_grammars.schema.nodes import Node, Object, Value
+from strictcall_grammars.spec import ReplySpec
+from strictcall_grammars.vocabulary import Mask, Vocabulary
+
+_TAIL_BYTES = 12  # no real token reaches further past the end of a value
+_MAX_MEMBERS = 512
+
+
+class Grammar:
+    """xgrammar matches each JSON value of a reply. A value's number, which the model never
+    writes, leads the matcher to its rule."""
+
+    def __init__(self, spec: ReplySpec, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.graph = ReplyGraph(spec, vocabulary)
+        self._masks = masks_of(vocabulary)
+        for place in self.graph.patterns.raw_places:
+            self._masks.raw.table(place)  # now, and not between two forward passes
+        self._numbers: dict[tuple[Role, Sequence[Node] | None], bytes] = {}
+        self._compiled = vocabulary.compiler.compile_grammar(self._ebnf())
+
+    def _values(self, role: Role) -> list[Value]:
+        tools = list(self.graph.tools.values())
+        if role is Role.MEMBER:
+            objects = [node for tool in tools for node in tool.options if isinstance(node, Object)]
+            members = (value for node in objects for value in node.values() if value.is_possible)
+            return [v for v in members if any(node.depth for node in v.options)][:_MAX_MEMBERS]
+        return [self.graph.answer] if role is Role.ANSWER and self.graph.answer else tools
+
+    def _ebnf(self) -> str:
+        rules, choices, places = Rules(), [], self.graph.patterns.json_places
+        for role in dict.fromkeys(place.role for place in places):
+            named = {value.options: rules.value(value) for value in self._values(role)}
+            bodies: dict[str, str] = {}
+            # Any other member, such as a number, is matched as plain JSON.
+            for options, rule in [
+                *named.items(),
+                *([(None, "any")] if role is Role.MEMBER else []),
+            ]:
+                number = bodies.setdefault(rule, f"{role.value}.{len(bodies)}:")
+                self._numbers[role, options] = number.encode()
+            values = " | ".join(f'"{number}" {rule}' for rule, number in bodies.items())
+            tails = dict.fromkeys(_tail(p.next, _TAIL_BYTES) for p in places if p.role is role)
+            choices.append(f"({values}) ({' | '.join(tails)})")
+        return rules.text(" | ".join(choices) or '""')
+
+    def matcher(self, place: Json, mark: Mark, text: bytes) -> xgrammar.GrammarMatcher | None:
+        """For the value that starts at `mark` with `text`."""
+        matcher, numbers = xgrammar.GrammarMatcher(self._compiled), self._numbers
+        number = numbers.get((place.role, mark.start.nodes)) or numbers[place.role, None]
+        return matcher if matcher.accept_string(number + text) else None
+
+    def fill_mask(
+        self, threads: Threads, at: int, matcher: xgrammar.GrammarMatcher | None, mask: Mask
+    ) -> None:
+        """A token may follow if one thread takes it, unless on it another thread ends that one."""
+        parts = [(t.place, self._masks.of(t, at, matcher)) for t in expanded(threads, at)]
+        if len(parts) == 1:
+            mask[:] = parts[0][1].allowed
+            return
+        mask[:] = 0
+        for place, part in parts:
+            if place.is_free:
+                mask |= part.allowed
+        for _, part in parts:
+            if part.decisive is not None:
+                mask &= ~part.decisive
+        for place, part in parts:
+            if not place.is_free:
+                mask |= part.allowed
+
+
+def _tail(place: Place, length: int) -> str:
+    """The plain markup that follows, for the tokens that end a value and go on."""
+    options = []
+    for stop in stops_after(place):
+        if length and isinstance(stop, Space):
+            options.append(f"ws {_tail(stop.next, length - 1)}")
+        elif length and isinstance(stop, Byte) and stop.takes.isascii():
+            options.append(f"{quote(stop.takes.decode())} {_tail(stop.next, length - 1)}")
+        else:
+            options.append('""')
+    return f"({' | '.join(dict.fromkeys(options))})"
+
+
+grammar_of = lru_cache(maxsize=64)(Grammar)

@@ -1,0 +1,1 @@
+"""Reads a reply's tokens back into reasoning, text and calls."""

@@ -1,0 +1,132 @@
+"""The graph of one turn's whole reply."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from strictcall_grammars import guard
+from strictcall_grammars.reply_graph.markup import END, Commit, Condition, Fork, Note, Space
+from strictcall_grammars.reply_graph.patterns import Patterns, ban, noted, symbols
+from strictcall_grammars.reply_graph.slots import Prose, Role, Thought
+from strictcall_grammars.reply_graph.threads import Kind, Mark, Place, Threads, read, read_reserved
+from strictcall_grammars.spec import Reasoning, ReplySpec
+from strictcall_grammars.vocabulary import Vocabulary
+
+
+class ReplyGraph:
+    """With `is_loose` it reads what a model wrote without masks, whatever the turn demanded."""
+
+    def __init__(self, spec: ReplySpec, vocabulary: Vocabulary, is_loose: bool = False) -> None:
+        self.spec, self.vocabulary = spec, vocabulary
+        self.tools = {name: schema.value for name, schema in spec.tools}
+        self.patterns = Patterns(spec.format, vocabulary, self.tools, is_loose)
+        self._format, self._is_loose = spec.format, is_loose
+        self._required = spec.required and not is_loose
+        self.answer = spec.answer.value if spec.answer and not (spec.required or is_loose) else None
+        self._has_prose = not self._required and self.answer is None
+        self._is_bare = spec.format.text == ("$text",)
+
+        self._blocks, self._prose_exits, self._after_call = Fork([]), Fork([END]), Fork([])
+        self.prose = noted(Kind.TEXT, Prose, self._prose_exits)
+        if spec.knows_tools if is_loose else spec.tools:
+            self._blocks.options.append(self._block())
+        self._add_prose_exits()
+        body = self._body(b"")
+        thought = self._thought()
+        opener = self._format.reasoning[0].strip()
+        thinking = self._spaced(self.patterns.chain([opener], Commit(thought)), b"")
+        self._starts = {
+            Reasoning.OFF: body,
+            Reasoning.OPEN: thought,
+            Reasoning.OPTIONAL: Fork([thinking, body]),
+        }
+
+    def start(self, reasoning: Reasoning) -> Threads:
+        return self._starts[reasoning].enter((), Mark(Kind.MARKUP, 0, None), 0)
+
+    def after_call(self, overshoot: bytes, at: int) -> Threads:
+        """After a call that was read outside the graph, and the rest of its last token."""
+        end = at - len(overshoot)
+        threads = self._after_call.enter((), Mark(Kind.CALL_END, end, None), end)
+        return read(threads, overshoot, end) or threads
+
+    def step(self, threads: Threads, token: int, at: int) -> Threads:
+        """After any token but a stop token. `at` counts the bytes of the tokens before it."""
+        vocabulary = self.vocabulary
+        text = vocabulary.texts[token]
+        if token in vocabulary.reserved_ids:
+            return read_reserved(threads, token, text, at, at + len(vocabulary.spellings[token]))
+        return read(threads, text, at) if text else ()
+
+    def _spaced(self, place: Place, habit: bytes | None) -> Place:
+        """Where text has markup of its own, no spacing stands outside markup."""
+        return Space(place, habit) if self._is_bare else place
+
+    def _thought(self) -> Place:
+        opener, closer = self._format.reasoning
+        cue, marker, habit = closer.partition(closer.strip())
+        after = self.patterns.chain([marker], Commit(self._body(habit.encode())))
+        opener_id = self.vocabulary.reserved.get(opener.strip())
+        return noted(Kind.THOUGHT, lambda end: Thought(end, opener_id, cue.encode()), after)
+
+    def _body(self, habit: bytes) -> Place:
+        """All that follows reasoning."""
+        tool_format, chain = self._format, self.patterns.chain
+        options = [self._spaced(self._blocks, habit)] if self._blocks.options else []
+        if self._has_prose:
+            firsts = (symbols(text, self.vocabulary)[:1] for text in self.spec.banned_openings)
+            opening = Fork([self.prose, *(Space(ban(first), is_lookout=True) for first in firsts)])
+            options.append(chain(tool_format.text, END, text=lambda _: opening))
+            if tool_format.preamble:
+                text = partial(noted, Kind.TEXT, Prose)
+                options.append(chain([tool_format.preamble], Fork([*options]), text=text))
+        elif (answer := self.answer) is not None:
+            value = noted(Kind.TEXT, partial(self.patterns.json, Role.ANSWER), Space(END))
+            start = Space(Condition(value, lambda _: guard.start(answer)), habit)
+            options.append(chain(tool_format.text, END, text=lambda _: start))
+        return Fork(options)
+
+    def _block(self) -> Place:
+        tool_format, chain = self._format, self.patterns.chain
+        is_parallel = self.spec.parallel or self._is_loose
+        after = Fork([Space(END)])
+        if is_parallel and tool_format.block_separator is not None:
+            after.options.insert(0, Space(self._blocks, None))
+            # With no closing tag, a stray brace could not be told from text.
+            has_closer = tool_format.write([("f", "{}")]).endswith(">")
+            after.options += [self.prose] if self._has_prose and has_closer else []
+        blocks, calls = list(tool_format.block), tool_format.call
+        if self._is_loose and tool_format.keys:
+            blocks += [block.replace("[~$calls~]", "$calls") for block in blocks]
+            calls = ("$object",)
+
+        def several(after: Place) -> Place:
+            more = Fork([after])
+            self._after_call.options.append(more)
+            call = Note(chain(calls, Note(more, Kind.CALL_END)), Kind.CALL_START)
+            if is_parallel and tool_format.call_separator is not None:
+                more.options.append(chain([tool_format.call_separator], call))
+                # Without a way out, a stray comma would force the model to invent a call.
+                more.options += [chain(tool_format.no_more, after)] if tool_format.no_more else []
+            return call
+
+        if tool_format.no_call and not self._required:
+            blocks.append(f"{tool_format.no_call}$none")
+        return chain(blocks, after, calls=several, none=lambda after: Note(after, Kind.NO_CALL))
+
+    def _add_prose_exits(self) -> None:
+        tool_format, exits = self._format, self._prose_exits.options
+        if tool_format.block_separator is None:
+            return
+        exits.append(self._blocks)
+        if self._is_loose or not self.spec.knows_tools:
+            return
+        # Reserved tokens never stand in prose. These are for markers that are plain text.
+        closer = (
+            tool_format.block[0].rpartition("~")[2].strip() if "~" in tool_format.block[0] else ""
+        )
+        for marker in (closer, *(() if self.spec.tools else tool_format.openers)):
+            spelled = symbols(marker, self.vocabulary)
+            if len(spelled) > 2 and all(isinstance(symbol, bytes) for symbol in spelled):
+                # Refusing only a marker's last byte would leave the rest of it in the reply.
+                exits.append(ban(spelled[: len(spelled) // 2 + (marker == closer)]))

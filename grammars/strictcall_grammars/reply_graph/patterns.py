@@ -1,0 +1,210 @@
+"""Turns a format's patterns into places."""
+
+from __future__ import annotations
+
+import string
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from strictcall_grammars import guard
+from strictcall_grammars.formats.format import PYTHON_WORDS, SIGNS, Format
+from strictcall_grammars.guard.containers import Container
+from strictcall_grammars.guard.states import (
+    OPEN_OBJECT,
+    QUOTE,
+    AfterValue,
+    BeforeValue,
+    State,
+    open_key,
+    read,
+)
+from strictcall_grammars.reply_graph.loose import AnyName, Braces, anything
+from strictcall_grammars.reply_graph.markup import (
+    Byte,
+    Commit,
+    Condition,
+    Filler,
+    Fork,
+    Note,
+    Space,
+    Token,
+)
+from strictcall_grammars.reply_graph.slots import Json, Name, Raw, Role, closed
+from strictcall_grammars.reply_graph.threads import BAN, Kind, Place
+from strictcall_grammars.schema.nodes import Choice, String, Value
+from strictcall_grammars.schema.spelling import literals
+from strictcall_grammars.vocabulary import Vocabulary
+
+# One byte, a reserved token's id, or a sign such as `$name`.
+Symbol: TypeAlias = bytes | int | str
+Slot: TypeAlias = Callable[[Place], Place]
+
+_ID = (string.ascii_letters + string.digits).encode()
+
+
+def symbols(pattern: str, vocabulary: Vocabulary) -> list[Symbol]:
+    found: list[Symbol] = []
+    for index, part in enumerate(SIGNS.split(pattern)):
+        for piece in () if index % 2 else vocabulary.split_marked(part):
+            found += [piece] if isinstance(piece, int) else [bytes([b]) for b in piece.encode()]
+        found += [part] if index % 2 else []
+    return found
+
+
+def ban(stem: Sequence[Symbol]) -> Place:
+    """Keeps `stem` out of free text."""
+    place = BAN
+    for symbol in reversed(stem):
+        assert not isinstance(symbol, str)
+        place = Token(place, symbol, True) if isinstance(symbol, int) else Byte(place, symbol, True)
+    return place
+
+
+def noted(kind: Kind, slot: Slot, after: Place) -> Place:
+    return Note(slot(_ended(after)), kind)
+
+
+def _as_string(state: BeforeValue) -> State | None:
+    return state.step(QUOTE)
+
+
+def _as_json(state: BeforeValue) -> State | None:
+    nodes = tuple(node for node in state.nodes if not isinstance(node, String | Choice))
+    return state._replace(nodes=nodes) if nodes else None
+
+
+def _as_word(word: str, state: BeforeValue) -> Container | None:
+    after, _ = read(state, word.encode())
+    return after.parent if isinstance(after, AfterValue) else None
+
+
+def _as_object(state: Any) -> Any:
+    return state.step(OPEN_OBJECT).parent
+
+
+def _any_key(_: Any) -> Any:
+    """Even one that has been used."""
+    return open_key(_as_object(guard.start(anything())))
+
+
+def _if(test: Callable[[Any], object], state: Any) -> Any:
+    return state if test(state) else None
+
+
+class Patterns:
+    """`is_loose` is for a reply that was written without masks."""
+
+    def __init__(
+        self,
+        tool_format: Format,
+        vocabulary: Vocabulary,
+        tools: Mapping[str, Value],
+        is_loose: bool,
+    ) -> None:
+        self.json_places: list[Json] = []
+        self.raw_places: list[Raw] = []
+        self._format, self._vocabulary = tool_format, vocabulary
+        self._tools, self._is_loose = tools, is_loose
+
+    def chain(self, patterns: Iterable[str], after: Place, **slots: Slot) -> Place:
+        """Any one of `patterns`, and then `after`. They share the places of a common start."""
+        return self._chain([symbols(p, self._vocabulary) for p in patterns], after, slots)
+
+    def _chain(self, rests: list[list[Symbol]], after: Place, slots: dict[str, Slot]) -> Place:
+        groups: dict[Symbol | None, list[list[Symbol]]] = defaultdict(list)
+        for rest in rests:
+            groups[rest[0] if rest else None].append(rest[1:])
+        options = []
+        for symbol, tails in groups.items():
+            place = after
+            if symbol is not None:
+                place = self._place(symbol, self._chain(tails, after, slots), tails[0], slots)
+            # Where the markup tells a value's type, a thread takes only the way that it can finish.
+            for slot, test in (("$string", _as_string), ("$json", _as_json)):
+                if len(groups) > 1 and slot in tails[0] and "$key" not in tails[0]:
+                    place = Condition(place, partial(_if, test))
+            options.append(place)
+        return options[0] if len(options) == 1 else Fork(options)
+
+    def _place(
+        self, symbol: Symbol, after: Place, rest: list[Symbol], slots: dict[str, Slot]
+    ) -> Place:
+        if isinstance(symbol, bytes):
+            return Byte(after, symbol)
+        if isinstance(symbol, int):
+            return Token(after, symbol)
+        match symbol:
+            case "!":
+                return Commit(after)
+            case "$name":
+                return noted(Kind.NAME, self._name, after)
+            case "$arguments":
+                slot = Braces if self._is_loose else partial(self.json, Role.ARGUMENTS)
+                return noted(Kind.ARGUMENTS, slot, after)
+            case "$object":
+                return noted(Kind.OBJECT, Braces, after)
+            case "$parameters":
+                return self._parameters(after)
+            case "$key":
+                self.raw_places.append(Raw(_closing(after), is_key=True))
+                return Note(self.raw_places[-1], Kind.KEY)
+            case "$value" | "$string" | "$json":
+                return self._value(symbol, after, rest)
+            case "$id":
+                return Filler(after, _ID, 16)
+            case "$index":
+                return Filler(after, string.digits.encode(), 6)
+        return Space(after, symbol[1:].encode()) if symbol[0] == "~" else slots[symbol[1:]](after)
+
+    def json(self, role: Role, after: Place) -> Place:
+        self.json_places.append(Json(after, role))
+        return self.json_places[-1]
+
+    def _name(self, after: Place) -> Place:
+        names = literals(tuple(self._tools))
+        # Where a reply has no marker, only an offered name tells a call from text.
+        if names is None or (self._is_loose and self._format.opener.lstrip()[:1] != "{"):
+            return AnyName(after)
+        return Name(after, names, self._tools)
+
+    def _parameters(self, after: Place) -> Place:
+        choice = Fork([])
+        choice.options += [
+            Condition(
+                self.chain(self._format.parameter, choice),
+                _any_key if self._is_loose else open_key,
+            ),
+            Condition(after, lambda members: () if members.complete_nodes() else None),
+        ]
+        return Condition(choice, _as_object)
+
+    def _value(self, slot: str, after: Place, rest: list[Symbol]) -> Place:
+        tag = [symbol for symbol in rest if symbol != b"\n"]
+        stem = ban(tag[: 1 if isinstance(tag[0], int) else 2])
+        raw = Raw(_closing(after), firm=Raw(Fork([_closing(after), stem])))
+        self.raw_places.append(raw)
+        if self._is_loose:
+            kind = {"$string": Kind.STRING, "$json": Kind.JSON}.get(slot, Kind.UNTYPED)
+            return Condition(Note(raw, kind), _as_string)
+        # Text that can be read as another type is of that type, so those come first.
+        options: list[Place] = []
+        for word, spelled in PYTHON_WORDS.items() if self._format.python_words else ():
+            place = noted(Kind.JSON, partial(self.chain, [spelled]), after)
+            options.append(Condition(place, partial(_as_word, word)))
+        if slot != "$string":
+            options.append(
+                Note(Condition(self.json(Role.MEMBER, _ended(after)), _as_json), Kind.JSON)
+            )
+        if slot != "$json":
+            options.append(Condition(Note(raw, Kind.STRING), _as_string))
+        return Fork(options)
+
+
+def _ended(after: Place) -> Place:
+    return Note(after, Kind.MARKUP)
+
+
+def _closing(after: Place) -> Place:
+    return Condition(_ended(after), closed)

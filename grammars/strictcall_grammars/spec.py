@@ -1,0 +1,59 @@
+"""What one reply may hold, and where one generation starts in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+from strictcall_grammars.formats import Format
+from strictcall_grammars.schema import Schema
+
+
+class Reasoning(StrEnum):
+    OFF = "off"
+    OPTIONAL = "optional"  # the reply may start with it
+    OPEN = "open"  # the prompt has opened it
+
+
+@dataclass(frozen=True)
+class ReplySpec:
+    """Plain data, so that it can key a cache and cross to another process."""
+
+    format: Format
+    tools: tuple[tuple[str, Schema], ...] = ()  # the callable ones, by name
+    required: bool = False
+    parallel: bool = True
+    answer: Schema | None = None  # of a reply that is not a call
+    knows_tools: bool = True  # if not, the call markers are ordinary text
+    is_name_forced: bool = False  # the client chose the tool, whichever the model would have
+    banned_openings: tuple[str, ...] = ()  # of text. The model has tried them, and would again.
+    eager: frozenset[str] = frozenset()  # tools whose arguments leave as they are written
+
+
+class FullMask(Enum):
+    """How far the whole schema masks. Past that, only form is masked, and the first token that
+    breaks the schema is a departure, which ends the generation."""
+
+    NOWHERE = auto()
+    TOKEN = auto()  # the next one
+    CALL = auto()  # the rest of the call or JSON answer that has begun
+    REPLY = auto()
+
+
+class SkippedCall(NamedTuple):
+    """The reply's first tokens end in a call that was read outside the grammar."""
+
+    tokens: int
+    overshoot: bytes  # what the last of them holds past the call's end
+
+
+@dataclass(frozen=True)
+class Start:
+    reasoning: Reasoning = Reasoning.OFF
+    reasoning_budget: int | None = None  # after this many tokens, reasoning is closed
+    written: tuple[int, ...] = ()  # the reply so far
+    settled: SkippedCall | None = None
+    ends_value: bool = False  # `written` stops at a raw string's closing tag, which is not data
+    full_mask: FullMask = FullMask.REPLY
+    quoted: bytes = b""  # the conversation's passages that hold this format's tags

@@ -1,0 +1,42 @@
+"""An exception from a grammar would kill vLLM's engine, and every other request with it."""
+
+import pickle
+
+import pytest
+import xgrammar
+
+from strictcall.backends.vllm.grammar import RequestGrammar
+from strictcall_bench.speed.stock_grammar import structural_tag
+from strictcall_grammars.spec import Start
+from tests.support.replies import spec_of, spell
+from tests.support.tools import VARIED, WEATHER
+
+
+@pytest.fixture
+def grammar(qwen):
+    plan = pickle.dumps((spec_of(qwen, VARIED, required=True), Start(), ""))
+    return RequestGrammar(plan, [], qwen.vocabulary)
+
+
+def test_a_failed_constraint_fails_only_its_own_next_token(qwen, grammar):
+    opener = qwen.vocabulary.reserved["<tool_call>"]
+    assert grammar.validate_tokens([opener]) == [opener]
+    grammar._constraint.fill_mask = lambda row: 1 / 0
+    bitmask = xgrammar.allocate_token_bitmask(2, qwen.vocabulary.size).zero_()
+    grammar.fill_bitmask(bitmask, 1)
+    assert (bitmask[0].any(), bitmask[1].all()) == (False, True)
+    assert (grammar.validate_tokens([opener]), grammar.propose(8, 0)) == ([], [])
+    assert not grammar.accept_tokens("request", [opener])
+
+
+def test_refused_tokens_leave_the_state_as_it_was(qwen, grammar):
+    good, bad = (qwen.vocabulary.encode_marked(f"<tool_call>\n{text}") for text in ("{", "no"))
+    assert not grammar.accept_tokens("request", bad)
+    assert grammar.accept_tokens("request", good)
+
+
+def test_the_benchmarks_peer_grammar_is_vllms_own_and_takes_a_valid_call(qwen):
+    tag = structural_tag(qwen.format, [WEATHER["function"]])
+    compiled = qwen.vocabulary.compiler.compile_structural_tag(tag)
+    texts = [spell(qwen, ("get_weather", {"city": city})) for city in ("Oslo", 5)]
+    assert [xgrammar.GrammarMatcher(compiled).accept_string(t) for t in texts] == [True, False]

@@ -1,0 +1,152 @@
+"""`strictcall check`, on files as people keep them."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from strictcall.cli.main import app
+from tests.support.judge import assert_valid
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"day": {"type": "string", "format": "date", "description": "When."}},
+    "required": ["day"],
+    "additionalProperties": False,
+}
+NAMED = {"name": "book", "description": "Books a day."}
+OPENAI = {"type": "function", "function": NAMED | {"parameters": SCHEMA}}
+ANSWER = {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}}
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(content, *flags, name="tools.json"):
+        text = content if isinstance(content, str | bytes) else json.dumps(content)
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        result = CliRunner().invoke(app, ["check", str(tmp_path / name), *flags])
+        assert isinstance(result.exception, SystemExit | None), result.exception
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (SCHEMA, "schema"),
+        (OPENAI, "book"),
+        ([OPENAI], "book"),
+        ([NAMED | {"type": "function", "parameters": SCHEMA}], "book"),
+        ([NAMED | {"input_schema": SCHEMA}], "book"),
+        ({"jsonrpc": "2.0", "result": {"tools": [NAMED | {"inputSchema": SCHEMA}]}}, "book"),
+        ({"model": "m", "messages": [], "tools": [OPENAI]}, "book"),
+        ({"messages": [], "functions": [OPENAI["function"]]}, "book"),
+        ({"messages": [], "tools": None, "response_format": ANSWER}, "response_format"),
+        (json.dumps([OPENAI]).encode("utf-16"), "book"),
+    ],
+)
+def test_each_shape_gets_a_verdict_and_a_valid_sample(check, content, name):
+    result = check(content, "--json")
+    (verdict,) = json.loads(result.stdout)["tools"]
+    assert (result.exit_code, verdict["name"], verdict["advice"]) == (0, name, [])
+    assert_valid(SCHEMA, verdict["sample"])
+
+
+def test_yaml_means_what_the_same_json_would(check):
+    text = """
+    required: [on, "404", day, small]
+    properties:
+      on: {const: no}
+      404: {const: 010}
+      day: {const: 2026-12-31}
+      small: {const: 1e-3}
+    type: object
+    """
+    (verdict,) = json.loads(check(text, "--json", name="a.yaml").stdout)["tools"]
+    expected = {"on": "no", "404": 10, "day": "2026-12-31", "small": 0.001}
+    assert json.loads(verdict["sample"]) == expected
+
+
+def test_each_refusal_is_reported_and_fails_the_run(check):
+    backreference = {"properties": {"a/b": {"pattern": r"(a)\1"}}}
+    tools = [OPENAI, {"name": "bad", "parameters": backreference}, OPENAI, {"type": "web_search"}]
+    result = check(tools, "--json")
+    good, bad, twin, hosted = json.loads(result.stdout)["tools"]
+    assert (result.exit_code, good["enforced"], bad["enforced"]) == (1, True, False)
+    assert (bad["pointer"], bad["keyword"]) == ("/properties/a~1b", "pattern")
+    assert "two tools are named" in twin["reason"]
+    assert "not a function" in hosted["reason"]
+    assert "1 of 4 will be enforced" in check(tools).stdout
+
+
+def test_advice_does_not_fail_the_run(check):
+    loose = {"type": "object", "properties": {"a": {"maxlength": 3, "format": "colour"}}}
+    tools = [{"name": "a.b", "parameters": loose}, *({"name": f"t{n}"} for n in range(20))]
+    result = check(tools)
+    assert result.exit_code == 0
+    for advice in (
+        "the tool has no description",
+        "no description, at #/properties/a",
+        "(is it 'maxLength'?), at #/properties/a",
+        "the format 'colour' is unknown",
+        "would reject optional properties, at #",
+        "would reject an object without 'additionalProperties'",
+        "would reject the name",
+        "21 tools",
+    ):
+        assert advice in result.stdout
+
+
+def test_control_codes_never_reach_the_terminal(check):
+    assert "\x1b" not in check([{"name": "a\x1b[2J"}], name="a.json").stdout
+
+
+BOMB = "a0: &a0 [" + "x" * 5000 + "]\n"
+BOMB += "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "cause"),
+    [
+        ('{"a": 1,}', "a.json", "line 1 column"),
+        ("a: [", "a.yaml", "neither JSON nor YAML"),
+        ("type: object\ntype: string", "a.yaml", "duplicate key"),
+        ("", "a.yaml", "holds no schema"),
+        ({"version": 1}, "a.json", "holds no schema"),
+        ({"messages": [], "tools": []}, "a.json", "holds no schema"),
+        ({"tools": {"a": 1}}, "a.json", "not a list"),
+        ("[" * 100_000, "a.json", "nests too deeply"),
+        (BOMB, "a.yaml", "aliases expand"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_file_that_cannot_be_read_says_why(check, content, name, cause):
+    result = check(content, "--json", name=name)
+    assert (result.exit_code, json.loads(result.stdout)["ok"]) == (2, False)
+    assert cause in result.stderr
+
+
+IRREGULAR = {"type": "json_schema", "schema": {"type": "string", "format": "regex"}}
+
+
+@pytest.mark.parametrize(
+    ("content", "status", "message"),
+    [
+        ({"input": "", "tools": [OPENAI], "text": {"format": IRREGULAR}}, 1, "'regex'"),
+        ({"tools": [OPENAI], "output_config": {"format": IRREGULAR}}, 1, "'regex'"),
+        ([{"function": NAMED, "parameters": SCHEMA}], 1, "under 'parameters', is not where"),
+        (NAMED | {"parameters": {"city": {"type": "string"}}}, 0, "is it for 'properties'"),
+        (NAMED | {"type": "function"}, 0, "no parameters"),
+        ({"name": "app", "description": "", "version": "1", "dependencies": {}}, 2, "no schema"),
+        ({"properties": {"a": {"enum": [1], "type": "string"}}}, 0, "can never be written"),
+        ({"allOf": [SCHEMA], "nullable": True}, 0, "'nullable' has no effect"),
+        ({"required": [f"k{n}" for n in range(5000)]}, 0, "1 of 1"),
+        ("enum: [=]", 0, 'sample: "="'),
+        ("type: null", 0, "in quotes"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_nothing_passes_unread(check, content, status, message):
+    result = check(content, name="file")
+    assert (result.exit_code, message in result.output) == (status, True), result.output
