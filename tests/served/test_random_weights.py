@@ -38,7 +38,7 @@ def one_request(served, seed):
     if answer and outcome.finish == "stop":
         assert_valid(answer, outcome.content)
     # Inside a JSON answer's strings, markers are data.
-    assert answer or not any(marker in outcome.content for marker in MARKUP)
+    assert answer or not any(marker in outcome.content for marker in MARKUP), outcome
     assert outcome.completion_tokens <= fields["max_tokens"]
     if outcome.finish != "length":
         assert (outcome.finish == "tool_calls") == bool(outcome.calls)

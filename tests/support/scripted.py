@@ -26,12 +26,16 @@ def script_message(steps, afterwards=()):
 
 
 def read_script(tokenizer, prompt):
-    found = re.findall(r"script\(([\w+/=]+)\)", tokenizer.decode(prompt))
+    text = tokenizer.decode(prompt)
+    found = re.findall(r"script\(([\w+/=]+)\)", text)
     if not found:
         return None
     steps, afterwards = json.loads(base64.b64decode(found[-1]))
     # After a rewind, the prompt ends in the start of the reply.
     done = next((n for n in range(len(steps), 1, -1) if list(prompt[-n:]) == steps[:n]), 0)
+    is_plain = steps and all(isinstance(step, int) for step in steps)
+    if is_plain and tokenizer.decode(steps) in text.rpartition(found[-1])[2]:
+        done = len(steps)
     return steps[done:], afterwards
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
@@ -20,10 +21,11 @@ if TYPE_CHECKING:
     from strictcall.reply import ReplyReader
 
 LIKELIEST_TOKENS = 20
-# A wish is firm if the likeliest token is forbidden, and the forbidden ones among the likeliest
-# have this much probability. Random weights give those a few thousandths.
-FIRM_PROBABILITY = 0.2
+# A model has a wish if some token has the first probability, which random weights give to none.
+# It is firm if that token is forbidden, and the forbidden ones among the likeliest have the second.
+ANY_WISH, FIRM_PROBABILITY = 0.06, 0.2
 _CERTAIN = 0.8
+_JSON_START = re.compile(rb'\s*[-"{\d]')
 _TOKENS_AFTER = 8  # enough to close a block and stop, which spares most replies a new generation
 _LOOP_TOKENS, _LONGEST_LOOP = 1024, 64
 
@@ -75,11 +77,13 @@ def _unless_firm(output: Output, reader: ReplyReader, vocabulary: Vocabulary) ->
     if not (has_tags and parser.in_call):
         # No value is written with markers, so a weak wish for one says nothing of the value.
         odds = {t: p for t, p in odds.items() if t not in vocabulary.reserved_ids or p > _CERTAIN}
-    if sum(odds.values()) < FIRM_PROBABILITY:
+    if max(odds.values(), default=0) < ANY_WISH:
         return NoWish(FullMask.REPLY)
     forbidden = sum(odd for token, odd in odds.items() if not parser.takes(token))
     likeliest = output.tokens[0]
     is_firm = forbidden >= FIRM_PROBABILITY and likeliest in odds and not parser.takes(likeliest)
+    if parser.in_answer and not parser.open_text():  # prose in place of JSON is a matter of form
+        is_firm = is_firm and _JSON_START.match(vocabulary.spellings[likeliest]) is not None
     return None if is_firm else NoWish(FullMask.TOKEN)
 
 
