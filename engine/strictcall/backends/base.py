@@ -13,6 +13,8 @@ from strictcall_grammars.spec import Reasoning, ReplySpec, Start
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """A checked request, ready to generate. Each attempt is a copy with another `start`."""
+
     conversation: Conversation
     prompt: Prompt
     spec: ReplySpec
@@ -61,6 +63,8 @@ class Output:
 
 
 class Backend(Protocol):
+    """It applies a job's masks and drafts, and knows nothing of text."""
+
     description: str
     context_length: int
     max_logprobs: int  # for one token

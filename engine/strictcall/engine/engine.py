@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 
 class Engine:
+    """One loaded model. `prepare` checks a conversation and makes a job of it; `run` generates."""
+
     def __init__(self, model: Model, backend: Backend) -> None:
         self.model = model
         self.backend = backend
@@ -149,10 +151,12 @@ class Engine:
         """For a server, whose one event loop lasts. Other callers use `stream`. At `deadline`, by
         that loop's clock, the reply is cut."""
         meter, vocabulary = Meter(self.backend, job, deadline), self.model.vocabulary
-        generation = Generation(job, meter, vocabulary, prepare=self.prepare, on_catch=self._count)
+        generation = Generation(
+            job, meter, vocabulary, prepare=self.prepare, on_catch=self._count_catch
+        )
         return generation.events()
 
-    def _count(self) -> None:
+    def _count_catch(self) -> None:
         self.validator_catches += 1
 
 

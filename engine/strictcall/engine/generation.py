@@ -26,7 +26,10 @@ logger = logging.getLogger(__name__)
 
 
 class Generation:
-    """What has been streamed is never taken back, so `ReplyReader` holds whatever might be."""
+    """Acts on each attempt's outcome until the reply is `Done` or `Declined`.
+
+    What has been streamed is never taken back: `ReplyWriter` holds whatever might be.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,9 @@ class Generation:
         self._prepare, self._on_catch = prepare, on_catch
         self._reader = ReplyReader(job, vocabulary, meter)
         self._settler = Settler(job, self._ask)
-        self._has_begun, self._resamples, self._counted_before = False, 0, meter.tokens
+        self._has_begun = self._has_cut_call = False
+        self._resamples = 0
+        self._counted_before = meter.tokens  # by the reply that this is a question about, if any
 
     async def events(self) -> AsyncGenerator[ServerEvent]:
         outcome: Outcome = Rewind(full_mask=self._job.start.full_mask)
@@ -60,8 +65,8 @@ class Generation:
                     outcome = await self._deliver(outcome.calls) or Done()
                 case Invalid():
                     outcome = self._resample(outcome)
-        self._reader.end(outcome)
-        for event in self._reader.take_events():
+        self._reader.writer.end(outcome, self._has_cut_call or self._reader.parser.in_call)
+        for event in self._reader.writer.take_events():
             yield event
 
     async def _attempt(self, rewind: Rewind) -> AsyncGenerator[ServerEvent | Outcome]:
@@ -72,7 +77,7 @@ class Generation:
                     self._has_begun = True
                     yield Begin(self._meter.usage)
                 outcome = self._reader.read(output)
-                for event in self._reader.take_events():
+                for event in self._reader.writer.take_events():
                     yield event
                 if outcome:
                     break
@@ -87,10 +92,10 @@ class Generation:
             self._meter.tokens = counted
             if isinstance(look, NoWish):
                 return self._reader.mask_departure(look.full_mask)
-            self._reader.expect(self._settler.nearest(look.call))
+            self._reader.writer.expect(self._settler.nearest(look.call))
             return self._reader.mask_departure(FullMask.CALL)
         if look.call.progress is Progress.UNFINISHED:
-            self._reader.has_cut_call = look.call.name is not None
+            self._has_cut_call = look.call.name is not None
             return Done(is_cut=True)
         # Where the syntax breaks and no value is at stake, the mask mends it. After a slipped
         # tag, the break may be far off, and the mask could bend a value on its way there.
@@ -98,7 +103,7 @@ class Generation:
         reshaped = self._settler.wrong_shape(look.call)
         if reshaped or (is_broken and not self._settler.has_faults(look.call)):
             self._meter.tokens = counted
-            self._reader.expect(reshaped)
+            self._reader.writer.expect(reshaped)
             return self._reader.mask_departure(FullMask.TOKEN)
         return await self._deliver([look.call]) or self._go_on_after(look)
 
@@ -108,7 +113,7 @@ class Generation:
             settled = await self._settler.settle(call)
             if not isinstance(settled, Settled):
                 return Done(is_cut=True) if settled is None else settled
-            if outcome := self._reader.add_settled(settled):
+            if outcome := self._reader.writer.add_settled(settled):
                 return outcome
         return None
 
@@ -122,7 +127,7 @@ class Generation:
     def _resample(self, invalid: Invalid) -> Rewind:
         self._on_catch()
         logger.error("The validator caught a fault of the masks: %s", invalid.reason)
-        if self._reader.has_sent or self._resamples == MAX_RESAMPLES:
+        if self._reader.writer.has_sent or self._resamples == MAX_RESAMPLES:
             raise GenerationError(f"no valid reply was generated: {invalid.reason}")
         self._resamples += 1
         self._meter.tokens, self._meter.reasoning_tokens = self._counted_before, 0

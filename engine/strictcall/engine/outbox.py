@@ -12,6 +12,8 @@ from strictcall.conversation import ReasoningDelta, ServerEvent, ToolCall
 
 
 class Outbox:
+    """It also counts repeated calls, since it has them all."""
+
     def __init__(self, holds_calls: bool) -> None:
         self._holds_calls = holds_calls
         self._ready: list[ServerEvent] = []

@@ -9,6 +9,8 @@ from strictcall.conversation import TextDelta, TokenLogprob
 
 
 class TextStream:
+    """Sends text at once, but for an end that could grow into a stop string."""
+
     def __init__(self, stops: Sequence[str], send: Callable[[TextDelta], None]) -> None:
         self._stops, self._send = [text for text in stops if text], send
         self.held = ""  # may be the start of a stop string

@@ -26,6 +26,8 @@ _SUBFOLDERS = ["*/*"]  # exports for other runtimes
 
 @dataclass(frozen=True)
 class Model:
+    """What the engine needs to write a model's prompts and read its tokens."""
+
     folder: Path
     config: Any
     tokenizer: Any

@@ -32,8 +32,10 @@ _TOOLS = [{"type": "function", "function": _FUNCTION}]
 
 
 class Template:
+    """Renders messages, and has a property for each thing that templates differ in."""
+
     def __init__(self, tokenizer: Any, tool_format: Format | None = None) -> None:
-        """Recognises the format, unless `family` gives it."""
+        """Recognises the format, unless `tool_format` gives it."""
         self._tokenizer = tokenizer
         self.source: str = tokenizer.get_chat_template(tools=_TOOLS)
         self.wants_text_arguments = False
@@ -65,7 +67,7 @@ class Template:
         return GENERIC
 
     def _find_call(self, tool_format: Format) -> str | None:
-        """The kind of arguments from which the template writes a call as `family` does."""
+        """The kind of arguments from which the template writes a call as `tool_format` does."""
         text = json.dumps(_ARGUMENTS)
         expected = tool_format.write([("probe", text)])
         for kind, arguments in (("object", _ARGUMENTS), ("text", text)):

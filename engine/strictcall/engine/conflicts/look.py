@@ -37,6 +37,8 @@ class NoWish:
 
 @dataclass(frozen=True, kw_only=True)
 class Look:
+    """The call that the model wants, and how the reply may go on after it."""
+
     call: WantedCall
     tokens: Sequence[int] = ()  # from the departure through the call's end
     overshoot: bytes = b""

@@ -32,6 +32,8 @@ def words(text: str) -> list[str]:
 
 
 class Provenance:
+    """The conversation's words and numbers, read only once there is a conflict."""
+
     def __init__(self, messages: Sequence[Message]) -> None:
         self._users = [message.content for message in messages if message.role == "user"]
         # What the assistant wrote earlier may be the user's by now, in a "yes, do that".

@@ -57,6 +57,8 @@ def _has_other_numbers(name: str, member: str) -> bool:
 
 
 class Questions:
+    """Each is greedy, without reasoning, and under the cache salt of the request."""
+
     def __init__(self, conversation: Conversation, ask: Ask) -> None:
         self._ask = ask
         options = conversation.template_options.items()

@@ -48,6 +48,8 @@ _MAX_REPORTED = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Settled:
+    """A call or a JSON answer that is now valid, and means what the model wanted."""
+
     name: str | None  # None for a JSON answer
     text: str  # valid JSON
     conflicts: Sequence[Conflict]
@@ -112,6 +114,8 @@ class _Draft:
 
 
 class Settler:
+    """Tries the rules first, then questions to the model, and declines what is left."""
+
     def __init__(self, job: Job, ask: Ask) -> None:
         self._job, self._tools = job, dict(job.spec.tools)
         self._questions = Questions(job.conversation, ask)

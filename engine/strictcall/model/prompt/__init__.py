@@ -31,6 +31,8 @@ class Prompt:
 
 
 class Prompter:
+    """`render` runs the chat template with users' text hidden, and `encode` tokenises that."""
+
     def __init__(self, model: Model) -> None:
         self._vocabulary, self._template = model.vocabulary, model.template
         self._hider, self._thinking = Hider(model.vocabulary.reserved), Thinking(model.template)
