@@ -38,7 +38,7 @@ test-production: .venv/tools/ready
 
 test-vllm-next: .venv/vllm-next
 	PYTHONPATH=$(CURDIR)/$< $(BIN)/pytest -m 'slow or not slow' \
-		-k 'vllm_grammar or v2' tests/engine tests/e2e/test_drafts_on_real_weights.py $(ARGS)
+		-k 'vllm_grammar or v2' tests/backends tests/e2e/test_drafts_on_real_weights.py $(ARGS)
 
 bench: .venv/testing
 	$(BIN)/strictcall bench speed "$(MODEL)" $(ARGS)
