@@ -75,6 +75,7 @@ def test_a_correction_is_taken(said, keyword, wanted, new, more):
         ("定时两小时", "maximum", {"minutes": 120}, {"minutes": 90}, {}),
         ("Allow it 10 minutes", "maximum", {"timeout": 600}, {"timeout": 60}, {}),
         ("Zip 02134", "type", {"zip": "02134"}, {"zip": 2134}, {}),
+        ("Room four one two", "pattern", {"room": "41"}, {"room": "411"}, {}),
         ("Show 500", "maximum", {"limit": 500}, {"limit": 100}, {}),
         ("Refund it", "minimum", {"sum": 9.5}, {"sum": 10}, {"result": '{"paid": 9.50}'}),
         ("Refund both", "minimum", {"sum": 7}, {"sum": 10}, {"result": "3 and 4"}),

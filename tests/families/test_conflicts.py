@@ -439,3 +439,10 @@ def test_one_call_repeated_among_new_ones_is_no_loop():
     model = model_of("generic")
     calls = [call for n in range(6) for call in (("save", {"text": f"edit {n}"}), GOOD)]
     assert calls_of(reply_of(model, [spell(model, *calls)], [SAVE, PAY], max_tokens=900)) == calls
+
+
+def test_a_code_is_never_another_name_for_a_code():
+    model, zones = model_of("generic"), tool("move", {"zone": {"enum": ["rack-northeast-2"]}})
+    wish = spell(model, ("move", {"zone": "rack-north-2"}))
+    reply = reply_of(model, [wish], [zones], asked="rack-north-2", asides=['"rack-northeast-2"'])
+    assert [conflict.outcome for conflict in reply.conflicts] == ["declined"]

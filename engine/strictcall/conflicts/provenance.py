@@ -100,7 +100,9 @@ class Provenance:
             is_remark = fault.keyword == UNKNOWN_KEY and len(words(value)) >= _SHINGLE
             if fault.keyword == "maxLength" or is_remark:
                 return not self._is_copied(value)
-            return not self._shares_a_word(value)
+            # Its digits may stand for a number that the user gave in words.
+            has_digits = any(map(str.isdigit, value)) and self._recent_numbers
+            return not (has_digits or self._shares_a_word(value))
         if isinstance(value, list) and Decimal(len(value)) in self._recent_numbers:
             return False
         return not any(

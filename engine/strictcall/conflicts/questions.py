@@ -50,10 +50,9 @@ def _is_spelled_alike(name: str, member: str) -> bool:
     return is_abbreviation or (len(initials) > 1 and text.startswith(initials))
 
 
-def _has_other_numbers(name: str, member: str) -> bool:
-    """No model's word makes eu-west-3 the same as eu-west-1."""
-    numbers = [re.findall(r"\d+", text) for text in (name, member)]
-    return all(numbers) and numbers[0] != numbers[1]
+def _are_codes(name: str, member: str) -> bool:
+    """Two codes that no rule makes the same are two things, as eu-west-3 and eu-west-1 are."""
+    return all(re.search(r"\d", text) for text in (name, member))
 
 
 class Questions:
@@ -91,7 +90,7 @@ class Questions:
         member, probability = await self._choice(noun, name, members)
         is_alike = _is_spelled_alike(name, member)
         is_doubtful = probability < (_LIKELY if is_alike else _SURE)
-        if member == _NONE or is_doubtful or _has_other_numbers(name, member):
+        if member == _NONE or is_doubtful or _are_codes(name, member):
             return None
         if is_alike:
             again = await self._choice(noun, name, members[::-1])
