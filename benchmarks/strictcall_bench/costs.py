@@ -16,7 +16,7 @@ from strictcall import Conversation, Tool
 from strictcall.engine.spec import reply_spec
 from strictcall_bench.capped import capped
 from strictcall_bench.corpus import Case, Data
-from strictcall_bench.engines import Converter, Engine, Ours, RefusedError, all_engines
+from strictcall_bench.engines import Converter, Engine, Ours, OursFormFirst, RefusedError, all_engines
 from strictcall_bench.tables import progress, table
 from strictcall_grammars import compile_schema
 from strictcall_grammars.formats.qwen import QWEN
@@ -85,6 +85,7 @@ def _calls(case: Case) -> list[str]:
 def real_tools(data: Data, vocabulary: Vocabulary) -> Iterator[str]:
     cases = [(case.schema, _calls(case)) for cases in data.tools.values() for case in cases]
     engines, results = all_engines(vocabulary, extra_keys=False), []
+    engines.insert(1, OursFormFirst(vocabulary, extra_keys=False))
     for engine in engines:
         costs = capped(partial(_cost, engine, vocabulary), cases, _SECONDS)
         results.append(list(progress(f"masks, {engine.name}", costs, len(cases))))

@@ -14,6 +14,7 @@ from strictcall_grammars import SchemaError
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.schema import load_schema
+from strictcall_grammars.spec import FullMask, Start
 from strictcall_grammars.standalone import value_grammar
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
@@ -35,7 +36,7 @@ class Engine(Protocol):
 
 
 class Ours:
-    name = "strictcall"
+    name, full_mask = "strictcall", FullMask.REPLY
 
     def __init__(self, vocabulary: Vocabulary, extra_keys: bool = True) -> None:
         self._vocabulary, self._extra_keys = vocabulary, extra_keys
@@ -50,10 +51,16 @@ class Ours:
         grammar = value_grammar(compiled, self._vocabulary)
 
         def start() -> Matcher:
-            constraint = Constraint(grammar)
+            constraint = Constraint(grammar, Start(full_mask=self.full_mask))
             return Matcher(constraint.accept, constraint.fill_mask)
 
         return start
+
+
+class OursFormFirst(Ours):
+    """With the masks that a request gets until the model departs from the schema."""
+
+    name, full_mask = "strictcall, departure masks", FullMask.NOWHERE
 
 
 class Converter:
