@@ -1,4 +1,4 @@
-"""JSON Schema → checked document → normal form → xgrammar's EBNF."""
+"""JSON Schema → checked document → normal form, which the guard and the masks both read."""
 
 from __future__ import annotations
 

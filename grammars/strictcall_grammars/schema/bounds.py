@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any, TypeAlias
 
 from strictcall_grammars.schema.grid import Span, common_multiple
+from strictcall_grammars.schema.private_keywords import NOT_MULTIPLE_OF
 
 Real: TypeAlias = int | float | Decimal
 Spans: TypeAlias = tuple[Span, ...]
@@ -38,7 +39,7 @@ def spans(schemas: Sequence[dict[str, Any]]) -> tuple[Span, Span]:
         for kind in (0, 1)
     )
     steps = [exact(s["multipleOf"]) for s in schemas if "multipleOf" in s]
-    off = tuple({exact(s["$notMultipleOf"]): None for s in schemas if "$notMultipleOf" in s})
+    off = tuple({exact(s[NOT_MULTIPLE_OF]): None for s in schemas if NOT_MULTIPLE_OF in s})
     if not (steps or off):
         return whole, real
     low, high = max(real.low, -LARGEST_EXACT), min(real.high, LARGEST_EXACT)

@@ -1,4 +1,14 @@
-"""Multiplies combinators out into branches: lists of parts whose own keywords all hold."""
+"""Multiplies combinators out into branches: lists of parts whose own keywords all hold.
+
+A part is one subschema. `{"type": "integer", "anyOf": [{"maximum": 0}, {"minimum": 10}]}` has two
+branches: that part with `{"maximum": 0}`, and that part with `{"minimum": 10}`. Whoever reads a
+branch merges the plain keywords of its parts and ignores their combinators, which have been dealt
+with.
+
+Taking a part into a branch takes all that must hold with it (`allOf`, `$ref`), and notes its
+choices as forks. Each fork then multiplies the branch. What JSON Schema has no keyword for is said
+in `private_keywords`.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +21,15 @@ from strictcall_grammars.schema.bounds import is_past_exact
 from strictcall_grammars.schema.document import Document, Part, Subschema
 from strictcall_grammars.schema.members import item_rules, member_rules, required_keys
 from strictcall_grammars.schema.negation import Absent, AnyMember, Condition, Member, Negation
+from strictcall_grammars.schema.private_keywords import (
+    ALSO,
+    ANY_CONDITION,
+    CLAUSE,
+    DECLARES,
+    HAS,
+    IS_TEST,
+    LACKS,
+)
 from strictcall_grammars.schema.scalars import Parts, Scalars, limits, types_of
 
 # Splitting an object's clauses into branches is exact, but multiplies. Past this many branches
@@ -22,16 +41,22 @@ _OBJECT: Part = {"type": ["object"]}
 
 
 class _Fork(NamedTuple):
+    """A choice that a branch has yet to make."""
+
     rank: int  # plain unions are taken first, since they make later forks needless
     owner: Part
     options: Sequence[Any]
 
 
-_UNION, _NEGATION, _CLAUSE = range(3)
+# A fork's options are subschemas, or the one part that must fail, or an object's conditions.
+_UNION, _NEGATION, _CONDITIONS = range(3)
+# The parts that are taken, by their id(), and the forks that are left.
 _Branch: TypeAlias = tuple[dict[int, Part], tuple[_Fork, ...]]
 
 
 class Branches:
+    """Finds one document's branches. Parts compare by identity, so derived ones are cached."""
+
     def __init__(self, document: Document, scalars: Scalars, closes_objects: bool) -> None:
         self._document, self._scalars, self._closes_objects = document, scalars, closes_objects
         self._negation = Negation(document)
@@ -48,6 +73,7 @@ class Branches:
         return self._unions.setdefault(frozenset(map(id, schemas)), {"anyOf": schemas})
 
     def of(self, schemas: Iterable[Subschema]) -> Iterator[Parts]:
+        """The branches of a value that must satisfy all of `schemas`."""
         first = self._take(({}, ()), schemas)
         stack = [(first, 1)] if first else []
         while stack:
@@ -61,7 +87,7 @@ class Branches:
             if options is None:
                 stack.append((rest, split))
                 continue
-            split *= len(options) if fork.rank == _CLAUSE else 1
+            split *= len(options) if fork.rank == _CONDITIONS else 1
             for option in reversed(options):
                 branch = self._take(rest, [option])
                 if branch and not _contradicts(branch[0]) and self._may_hold(branch[0], 0):
@@ -86,16 +112,17 @@ class Branches:
             if self._allows(taken, [_OBJECT, one], 0):
                 viable.append((condition, one))
         if len(viable) > 1 and split * len(viable) > _MAX_SPLIT:
-            clause = {"$clause": [condition for condition, _ in viable]}
+            clause = {CLAUSE: [condition for condition, _ in viable]}
             return [self._document.derive(fork.owner, "not", clause)]
         others = [name for name in types_of(tuple(taken.values())) if name != "object"]
         return [one for _, one in viable] or ([{"type": others}] if others else [])
 
     def _condition(self, owner: Part, condition: Condition) -> Part:
+        """The part that says `condition`: the same object every time."""
         key = tuple(id(field) if isinstance(field, dict) else field for field in condition)
         if key not in self._conditions:
-            part: Part = {"$lacks" if isinstance(condition, Absent) else "$has": condition}
-            part = {"$clause": [condition]} if isinstance(condition, AnyMember) else part
+            part: Part = {LACKS if isinstance(condition, Absent) else HAS: condition}
+            part = {CLAUSE: [condition]} if isinstance(condition, AnyMember) else part
             self._conditions[key] = self._document.derive(owner, "not", part)
         return self._conditions[key]
 
@@ -106,6 +133,7 @@ class Branches:
         return self._failures[id(part)]
 
     def _take(self, branch: _Branch, schemas: Iterable[Subschema]) -> _Branch | None:
+        """`branch` with `schemas` and their conjuncts, or None if one of them is `false`."""
         taken, forks, stack = dict(branch[0]), list(branch[1]), list(schemas)[::-1]
         while stack:
             schema = stack.pop()
@@ -120,11 +148,12 @@ class Branches:
         return taken, tuple(forks)
 
     def _lower(self, part: Part) -> tuple[list[Subschema], list[_Fork]]:
+        """What must hold with `part`, and the choices that it opens."""
         if id(part) not in self._lowered:
-            conjuncts = [*self._document.conjuncts(part), part.get("$also", True)]
+            conjuncts = [*self._document.conjuncts(part), part.get(ALSO, True)]
             conjuncts += [*self._rewritten(part), part.get("not") is not True]
             if "if" in part or "dependentSchemas" in part:
-                conjuncts.append({"$declares": self._tested_keys(part)})
+                conjuncts.append({DECLARES: self._tested_keys(part)})
             self._lowered[id(part)] = part, conjuncts, list(self._forks(part))
         return self._lowered[id(part)][1:]
 
@@ -156,7 +185,7 @@ class Branches:
             blends = [all_of("anyOf", *blend) for blend in self._blends(part["anyOf"])]
             yield _Fork(_UNION, part, [*part["anyOf"], *blends])
         if options := part.get("oneOf"):
-            also = part.get("$also")
+            also = part.get(ALSO)
             tagged = also.get("required", ()) if isinstance(also, dict) else ()
             if not self._is_exclusive(options, tagged):
                 self._document.spend(len(options) ** 2, (part,))
@@ -173,7 +202,7 @@ class Branches:
                 Member(key, self.no(rule)) for key, rule in test.get("properties", {}).items()
             ]
             for needed in part["then"]["required"]:
-                yield _Fork(_CLAUSE, part, [*unmet, Member(needed, True)])
+                yield _Fork(_CONDITIONS, part, [*unmet, Member(needed, True)])
         elif "if" in part and ("then" in part or "else" in part):
             passed = all_of("if", part["if"], part.get("then", True))
             failed = all_of("if", self.no(part["if"]), part.get("else", True))
@@ -181,14 +210,14 @@ class Branches:
         for key, rule in part.get("dependentSchemas", {}).items():
             if _only_requires(rule):
                 for needed in rule["required"]:
-                    yield _Fork(_CLAUSE, part, [Absent(key), Member(needed, True)])
+                    yield _Fork(_CONDITIONS, part, [Absent(key), Member(needed, True)])
             elif rule is not True:
                 given = all_of("dependentSchemas", {"type": ["object"], "required": [key]}, rule)
                 yield _Fork(_UNION, part, [self._condition(part, Absent(key)), given])
         if isinstance(part.get("not"), dict):
             yield _Fork(_NEGATION, part, [part["not"]])
-        if "$any" in part:
-            yield _Fork(_CLAUSE, part, part["$any"])
+        if ANY_CONDITION in part:
+            yield _Fork(_CONDITIONS, part, part[ANY_CONDITION])
 
     def _blends(self, options: list[Subschema]) -> Iterator[tuple[Subschema, ...]]:
         """An object that satisfies several branches may have the keys of them all."""
@@ -280,7 +309,7 @@ def _contradicts(taken: dict[int, Part]) -> bool:
 def _is_rule_about_keys(part: Part) -> bool:
     """An `if` that tests members and then only requires keys. Many such need no union."""
     test = part.get("if")
-    is_plain = isinstance(test, dict) and test.keys() <= {"properties", "required", "$test"}
+    is_plain = isinstance(test, dict) and test.keys() <= {"properties", "required", IS_TEST}
     return is_plain and "else" not in part and _only_requires(part.get("then", True))
 
 

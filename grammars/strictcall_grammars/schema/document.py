@@ -18,7 +18,7 @@ _COSTLY = ("oneOf", "anyOf", "if", "not", "dependentSchemas", "patternProperties
 @dataclass
 class Document:
     """Draft 2020-12, with no boolean bounds, no `const`, and only scalars in an `enum`. Every
-    `$ref` reads `#/$defs/N`, and definition 0 is the root. Keywords of our own start with `$`."""
+    `$ref` reads `#/$defs/N`, and definition 0 is the root. It may also hold `private_keywords`."""
 
     draft4: bool
     definitions: dict[str, Subschema] = field(default_factory=dict)

@@ -84,6 +84,8 @@ class _Process:
 
 
 class SchemaCompiler:
+    """A cache of compiled schemas and refusals, before a few processes. Threads may share it."""
+
     def __init__(self, seconds: float = MAX_SECONDS) -> None:
         self.hits = self.compiles = 0  # those that the cache spared, and the others
         self.compile_seconds = 0.0

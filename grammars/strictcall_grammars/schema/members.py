@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from strictcall_grammars.schema.document import Subschema
+from strictcall_grammars.schema.private_keywords import HAS, LACKS
 from strictcall_grammars.schema.scalars import Parts
 from strictcall_grammars.strings.patterns import automaton_of
 from strictcall_grammars.strings.syntax import Group
@@ -19,7 +20,7 @@ def item_rules(parts: Parts, index: int) -> list[Subschema]:
 
 def required_keys(parts: Parts) -> list[str]:
     keys = [key for part in parts for key in part.get("required", ())]
-    return list(dict.fromkeys(keys + [part["$has"].key for part in parts if "$has" in part]))
+    return list(dict.fromkeys(keys + [part[HAS].key for part in parts if HAS in part]))
 
 
 def matches(pattern: Group, key: str) -> bool:
@@ -44,7 +45,7 @@ def key_rules(parts: Parts, key: str | None, fits: Callable[[Group], bool]) -> I
                     yield rule
         if not is_covered and "additionalProperties" in part:
             yield part["additionalProperties"]
-        if "$has" in part and part["$has"].key == key:
-            yield part["$has"].value
-        if "$lacks" in part and part["$lacks"].key == key:
+        if HAS in part and part[HAS].key == key:
+            yield part[HAS].value
+        if LACKS in part and part[LACKS].key == key:
             yield False

@@ -8,23 +8,39 @@ from typing import NamedTuple, TypeAlias
 
 from strictcall_grammars.schema.assertions import TYPES
 from strictcall_grammars.schema.document import Document, Part, Subschema
+from strictcall_grammars.schema.private_keywords import (
+    ANY_CONDITION,
+    HAS,
+    NOT_ENUM,
+    NOT_FORMAT,
+    NOT_MULTIPLE_OF,
+    NOT_PATTERN,
+    REPEATS,
+    TALLY,
+)
 
 
 class Absent(NamedTuple):
+    """The object does not have this key."""
+
     key: str
 
 
 class Member(NamedTuple):
+    """The object has this key, and its value satisfies `value`."""
+
     key: str
     value: Subschema
 
 
 class AnyMember(NamedTuple):
+    """The object has some member whose key satisfies `key`, and whose value satisfies `value`."""
+
     key: Subschema
     value: Subschema
 
 
-# An object meets a `$clause` by meeting any one of its conditions.
+# An object meets a clause by meeting any one of its conditions.
 Condition: TypeAlias = Absent | Member | AnyMember
 
 
@@ -43,14 +59,14 @@ _OPPOSITES = {
     "maximum": ("number", "exclusiveMinimum", 0),
     "exclusiveMinimum": ("number", "maximum", 0),
     "exclusiveMaximum": ("number", "minimum", 0),
-    "multipleOf": ("number", "$notMultipleOf", 0),
-    "pattern": ("string", "$notPattern", 0),
-    "format": ("string", "$notFormat", 0),
+    "multipleOf": ("number", NOT_MULTIPLE_OF, 0),
+    "pattern": ("string", NOT_PATTERN, 0),
+    "format": ("string", NOT_FORMAT, 0),
     "minLength": ("string", "maxLength", -1),
     "maxLength": ("string", "minLength", 1),
     "minItems": ("array", "maxItems", -1),
     "maxItems": ("array", "minItems", 1),
-    "uniqueItems": ("array", "$repeats", 0),
+    "uniqueItems": ("array", REPEATS, 0),
     "minProperties": ("object", "maxProperties", -1),
     "maxProperties": ("object", "minProperties", 1),
 }
@@ -61,6 +77,8 @@ def tally_of(part: Part) -> Tally:
 
 
 class Negation:
+    """Rewrites `not` as a union: a value fails a part if it fails any one of its keywords."""
+
     def __init__(self, document: Document) -> None:
         self._document = document
         self._negated: dict[int, Part] = {}
@@ -98,7 +116,7 @@ class Negation:
             yield "if", [part["if"], no(part.get("then", True))]
             yield "if", [no(part["if"]), no(part.get("else", True))]
         for key, rule in part.get("dependentSchemas", {}).items():
-            yield "dependentSchemas", [{"type": ["object"], "$has": Member(key, True)}, no(rule)]
+            yield "dependentSchemas", [{"type": ["object"], HAS: Member(key, True)}, no(rule)]
 
     def _array(self, part: Part) -> Iterator[tuple[str, Part]]:
         array, prefix = {"type": ["array"]}, part.get("prefixItems", ())
@@ -107,13 +125,13 @@ class Negation:
             items = [*[True] * index, self.no(item)]
             yield "prefixItems", array | {"minItems": index + 1, "prefixItems": items}
         if part.get("items", True) is not True:
-            yield "items", array | {"$tally": Tally(self.no(part["items"]), 1, None, len(prefix))}
+            yield "items", array | {TALLY: Tally(self.no(part["items"]), 1, None, len(prefix))}
         if "contains" in part:
             item, least, most, _ = tally_of(part)
             if least:
-                yield "contains", array | {"$tally": Tally(item, 0, least - 1)}
+                yield "contains", array | {TALLY: Tally(item, 0, least - 1)}
             if most is not None:
-                yield "maxContains", array | {"$tally": Tally(item, most + 1)}
+                yield "maxContains", array | {TALLY: Tally(item, most + 1)}
 
     def _object(self, part: Part) -> Iterator[tuple[str, Part]]:
         no, named, patterns = self.no, part.get("properties", {}), part.get("patternProperties", {})
@@ -128,7 +146,7 @@ class Negation:
         if part.get("propertyNames", True) is not True:
             conditions.append(AnyMember(no(part["propertyNames"]), True))
         if conditions:
-            yield "properties", {"type": ["object"], "$any": conditions}
+            yield "properties", {"type": ["object"], ANY_CONDITION: conditions}
 
 
 def _scalar(part: Part) -> Iterator[tuple[str, Part]]:
@@ -138,9 +156,9 @@ def _scalar(part: Part) -> Iterator[tuple[str, Part]]:
         if others := [name for name in TYPES if name not in given | numeric]:
             yield "type", {"type": others}
         if numeric and "number" not in given:
-            yield "type", {"type": ["number"], "$notMultipleOf": 1}
+            yield "type", {"type": ["number"], NOT_MULTIPLE_OF: 1}
     if "enum" in part:
-        yield "enum", {"$notEnum": part["enum"]}
+        yield "enum", {NOT_ENUM: part["enum"]}
     for keyword, (kind, opposite, change) in _OPPOSITES.items():
         if keyword in part:
             value = part[keyword] + change if change else part[keyword]

@@ -38,6 +38,8 @@ class Word:
 
 @dataclass(eq=False)
 class Number:
+    """The numbers that one branch admits."""
+
     whole: tuple[Span, ...]  # values that may be written as plain digits
     real: tuple[Span, ...]  # values that may be written with a fraction or an exponent
     point_zero: bool  # whether a whole value may be written as 5.0
@@ -66,6 +68,8 @@ Counts: TypeAlias = tuple[int, ...]  # one for each of an array's tallies
 
 @dataclass(eq=False)
 class Array:
+    """The arrays that one branch admits."""
+
     # What each position may hold, and the tallies that it adds to. The last is for all the rest.
     positions: tuple[tuple[tuple[Value, Counts], ...], ...]
     min_items: int = 0
@@ -117,6 +121,8 @@ class Clause:
 
 @dataclass(eq=False)
 class Object:
+    """The objects that one branch admits: named keys, and classes of `others`."""
+
     properties: dict[str, Value]
     required: frozenset[str]
     others: dict[String, Value] = field(default_factory=dict)

@@ -16,6 +16,7 @@ from strictcall_grammars.schema.members import item_rules
 from strictcall_grammars.schema.negation import Tally, tally_of
 from strictcall_grammars.schema.nodes import NOTHING, Array, Choice, Counts, Node, Value
 from strictcall_grammars.schema.objects import Objects
+from strictcall_grammars.schema.private_keywords import REPEATS, TALLY
 from strictcall_grammars.schema.satisfiable import blame, prune
 from strictcall_grammars.schema.scalars import Parts, Scalars, limits, types_of
 
@@ -33,6 +34,8 @@ def normalize(document: Document, *, extra_keys: bool, point_zero: bool, is_tool
 
 
 class _Normalizer:
+    """Makes each `Value` empty when it is first met and fills it later, so one may hold itself."""
+
     def __init__(self, document: Document, extra_keys: bool, point_zero: bool) -> None:
         self._document = document
         self._scalars = Scalars(document, point_zero)
@@ -77,19 +80,19 @@ class _Normalizer:
 
     def _arrays(self, parts: Parts) -> Iterator[Array]:
         least, most = limits(parts, "minItems", "maxItems")
-        is_unique, repeats = (any(k in p for p in parts) for k in ("uniqueItems", "$repeats"))
+        is_unique, repeats = (any(k in p for p in parts) for k in ("uniqueItems", REPEATS))
         least = max(least, 2 * repeats)
         if (most is not None and most < least) or (is_unique and repeats):
             return
-        counting = [part for part in parts if "contains" in part or "$tally" in part]
-        tallies = [part.get("$tally") or tally_of(part) for part in counting]
+        counting = [part for part in parts if "contains" in part or TALLY in part]
+        tallies = [part.get(TALLY) or tally_of(part) for part in counting]
         states = math.prod(tally.least + 1 for tally in tallies)
         if len(tallies) > _MAX_TALLIES or states > _MAX_TALLY_STATES:
             raise self._document.error(counting[0], "contains", "has too many combinations")
         lengths = [len(part.get("prefixItems", ())) for part in parts]
         prefix = max([*lengths, *(tally.start for tally in tallies)], default=0)
         if repeats and (prefix or tallies or most is not None):
-            part = next(part for part in parts if "$repeats" in part)
+            part = next(part for part in parts if REPEATS in part)
             reason = "can't be negated beside 'maxItems', 'prefixItems' or 'contains'"
             raise self._document.error(part, "uniqueItems", reason)
         self._document.spend((prefix + 1) * (len(parts) << len(tallies)), parts)

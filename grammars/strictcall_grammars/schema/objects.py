@@ -11,6 +11,7 @@ from strictcall_grammars.schema.document import Document, Part, Subschema
 from strictcall_grammars.schema.members import key_rules, matches, member_rules, required_keys
 from strictcall_grammars.schema.negation import Absent, AnyMember, Condition, Member
 from strictcall_grammars.schema.nodes import Choice, Clause, Node, Object, Slot, String, Value
+from strictcall_grammars.schema.private_keywords import CLAUSE, DECLARES, HAS, IS_TEST, LACKS
 from strictcall_grammars.schema.scalars import Parts, Scalars, limits, types_of
 from strictcall_grammars.strings.syntax import Group
 
@@ -19,6 +20,8 @@ _MAX_KEY_CLASSES = 128
 
 
 class Objects:
+    """Merges a branch's parts into one `Object` node."""
+
     def __init__(
         self,
         document: Document,
@@ -33,12 +36,12 @@ class Objects:
         self._pattern_parts: dict[Group, Part] = {}
 
     def node(self, parts: Parts, is_root: bool) -> Object:
-        listed = ("properties", "required", "$declares")
+        listed = ("properties", "required", DECLARES)
         declared = {key: None for name in listed for part in parts for key in part.get(name, ())}
         least, most = limits(parts, "minProperties", "maxProperties")
         is_closed = self._closes(parts, is_root) and least <= len(declared)
-        clauses: list[list[Condition]] = [part["$clause"] for part in parts if "$clause" in part]
-        conditions = [p[k] for p in parts for k in ("$has", "$lacks") if k in p]
+        clauses: list[list[Condition]] = [part[CLAUSE] for part in parts if CLAUSE in part]
+        conditions = [p[k] for p in parts for k in (HAS, LACKS) if k in p]
         conditions += [condition for clause in clauses for condition in clause]
         patterns = {p: None for part in parts for p in part.get("patternProperties", ())}
         names = [part["propertyNames"] for part in parts if "propertyNames" in part]
@@ -81,7 +84,7 @@ class Objects:
             "additionalProperties" in part or "unevaluatedProperties" in part for part in parts
         ):
             return False
-        described = [p["properties"] for p in parts if "properties" in p and "$test" not in p]
+        described = [p["properties"] for p in parts if "properties" in p and IS_TEST not in p]
         return any(described) or (is_root and bool(described))
 
     def _pattern_part(self, pattern: Group) -> Part:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from strictcall_grammars.schema.assertions import ASSERTIONS, MAX_DEPTH, Assertions, pattern_errors
 from strictcall_grammars.schema.document import Document, Part, Subschema
 from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.private_keywords import ALSO, IS_TEST
 from strictcall_grammars.schema.references import REFERENCES, References, child
 from strictcall_grammars.strings.patterns import automaton_of
 from strictcall_grammars.strings.syntax import parse
@@ -38,6 +39,8 @@ KEYWORDS = frozenset(
 
 
 class _Place(NamedTuple):
+    """Where a subschema stands in the user's schema."""
+
     at: str
     resolver: Any
     depth: int = 0
@@ -58,6 +61,8 @@ def _key(value: object) -> object:
 
 
 class _Reader:
+    """Copies the keywords that it knows, in one dialect, and follows each reference once."""
+
     def __init__(self, schema: object) -> None:
         self._references, self._assertions = References(schema), Assertions()
         self._document = Document(self._references.draft == 4)
@@ -98,7 +103,7 @@ class _Reader:
         if later:
             # Its author meant it, and a validator ignores it. It is enforced, but never relied
             # on to make a subschema fail, which suits both.
-            clean["$also"] = self._share(self._clean(later, place), at)
+            clean[ALSO] = self._share(self._clean(later, place), at)
         shared = self._share(clean, at)
         if "pattern" in clean:
             written = {k: given[k] for k in ("pattern", "minLength", "maxLength") if k in given}
@@ -121,7 +126,7 @@ class _Reader:
                 raise SchemaError(at, keyword, "is from draft 3, which is not supported")
         clean = self._assertions.read(given, at) | self._children(given, place)
         if place.is_test and "properties" in clean:
-            clean["$test"] = True
+            clean[IS_TEST] = True
         more = []
         for keyword in REFERENCES:
             if keyword in given:
@@ -221,7 +226,7 @@ class _Reader:
                 *schema.get("dependentSchemas", {}).values(),
             ]
             inner += [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
-            inner += [schema[k] for k in ("not", "if", "then", "else", "$also") if k in schema]
+            inner += [schema[k] for k in ("not", "if", "then", "else", ALSO) if k in schema]
             self._heights[id(schema)] = 3 * MAX_DEPTH  # for a loop to find
             below = max((self._height(one, depth + 1) for one in inner), default=0)
             self._heights[id(schema)] = below + 1

@@ -36,6 +36,8 @@ class Target(NamedTuple):
 
 
 class References:
+    """Resolves references inside one schema, by the rules of its draft."""
+
     def __init__(self, root: object) -> None:
         self._root = root
         top = root if isinstance(root, dict) else {}

@@ -12,6 +12,7 @@ from strictcall_grammars.schema.bounds import LARGEST_EXACT, exact, spans, witho
 from strictcall_grammars.schema.document import Document, Part
 from strictcall_grammars.schema.grid import Span
 from strictcall_grammars.schema.nodes import FALSE, NULL, TRUE, Choice, Datum, Node, Number, String
+from strictcall_grammars.schema.private_keywords import NOT_ENUM, NOT_FORMAT, NOT_PATTERN
 from strictcall_grammars.strings.automaton import ANYTHING, Automaton, combine
 from strictcall_grammars.strings.formats import FORMATS
 from strictcall_grammars.strings.patterns import automaton_of
@@ -54,6 +55,8 @@ def _format_automaton(name: str, is_narrow: bool) -> Automaton:
 
 
 class Scalars:
+    """Merges a branch's parts into a node for each type of scalar that they admit."""
+
     def __init__(self, document: Document, point_zero: bool) -> None:
         self._document, self._point_zero = document, point_zero
         self._data: dict[int, tuple[list[Any], dict[Datum, Any]]] = {}
@@ -65,7 +68,7 @@ class Scalars:
 
     def nodes(self, parts: Parts, types: Sequence[str]) -> Iterator[Node]:
         lists = [self.data(part["enum"]) for part in parts if "enum" in part]
-        refused = [self.data(part["$notEnum"]) for part in parts if "$notEnum" in part]
+        refused = [self.data(part[NOT_ENUM]) for part in parts if NOT_ENUM in part]
         fixed = None
         if lists:
             shortest = min(lists, key=len)
@@ -111,10 +114,10 @@ class Scalars:
     def _automaton(self, parts: Parts) -> Automaton:
         automaton = ANYTHING
         for part in parts:
-            for keyword in ("format", "pattern", "$notFormat", "$notPattern"):
+            for keyword in ("format", "pattern", NOT_FORMAT, NOT_PATTERN):
                 if keyword not in part:
                     continue
-                holds, given = keyword[0] != "$", part[keyword]
+                holds, given = keyword in ("format", "pattern"), part[keyword]
                 is_format = isinstance(given, str)
                 other = _format_automaton(given, holds) if is_format else automaton_of(given)
                 self._document.spend(len(automaton.table) // 8, parts)

@@ -27,6 +27,8 @@ class _Case(NamedTuple):
 
 
 class Unevaluated:
+    """One use of one of the two keywords, in the part that is its `owner`."""
+
     def __init__(self, document: Document, negation: Negation, owner: Part, keyword: str) -> None:
         self._document, self._negation = document, negation
         self._owner, self._keyword = owner, keyword

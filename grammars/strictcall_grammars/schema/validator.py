@@ -11,10 +11,10 @@ import jsonschema_rs
 
 from strictcall_grammars.schema.bounds import LARGEST
 from strictcall_grammars.schema.document import Document
+from strictcall_grammars.schema.private_keywords import WRITTEN
 from strictcall_grammars.strings.syntax import Group, spell
 
 _REGEX_BYTES = 64 << 20
-WRITTEN = "$written"  # a subschema's keywords as its author gave them, where we changed them
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -47,6 +47,8 @@ def standard_form(document: Document) -> Any:
 
 
 class Validator:
+    """Judges finished JSON against a schema's standard form."""
+
     def __init__(self, schema: Any) -> None:
         self.schema = schema
         self._validator = jsonschema_rs.Draft202012Validator(

@@ -30,7 +30,7 @@ class Rules:
     ignored: Sequence[str] = ()  # terminals that may stand between any two
 
 
-class _Frame(NamedTuple):
+class _OpenRule(NamedTuple):
     """A `head` that lacks only `rest`, on the way to a `goal` that it may be the start of."""
 
     goal: str
@@ -38,11 +38,11 @@ class _Frame(NamedTuple):
     rest: Symbols
 
 
-_Stack: TypeAlias = tuple[_Frame, ...]
+_Stack: TypeAlias = tuple[_OpenRule, ...]
 # The next terminal is a start of the goal. None stands for the end of the text.
 _Expecting: TypeAlias = tuple[_Stack, str] | None
-_Thread: TypeAlias = tuple[_Expecting, str, int]  # with a terminal, and its automaton's state
-_State: TypeAlias = tuple[frozenset[_Thread], bool]
+_Scan: TypeAlias = tuple[_Expecting, str, int]  # with a terminal, and its automaton's state
+_State: TypeAlias = tuple[frozenset[_Scan], bool]
 
 
 class _Recogniser:
@@ -80,15 +80,15 @@ class _Recogniser:
     def _is_left_recursive(self, goal: str) -> bool:
         return any(head in self._corners(goal) for head, _ in self._started_by.get(goal, ()))
 
-    def _expecting(self, stack: _Stack, frame: _Frame) -> Iterator[_Expecting]:
-        for symbol, rest in self._next_symbols(frame.rest):
-            is_last = not rest and frame.head == frame.goal
-            if is_last and (symbol == frame.goal or not self._is_left_recursive(frame.goal)):
+    def _expecting(self, stack: _Stack, rule: _OpenRule) -> Iterator[_Expecting]:
+        for symbol, rest in self._next_symbols(rule.rest):
+            is_last = not rest and rule.head == rule.goal
+            if is_last and (symbol == rule.goal or not self._is_left_recursive(rule.goal)):
                 yield stack, symbol
                 continue
-            deeper = (*stack, frame._replace(rest=rest))
+            deeper = (*stack, rule._replace(rest=rest))
             heads, goals = [one.head for one in deeper], [one.goal for one in deeper]
-            if max(heads.count(frame.head), goals.count(frame.goal)) <= self._depth:
+            if max(heads.count(rule.head), goals.count(rule.goal)) <= self._depth:
                 yield deeper, symbol
             else:
                 self.is_exact = False
@@ -98,7 +98,7 @@ class _Recogniser:
         finished = [(stack, goal, terminal)]
         for stack, goal, symbol in finished:  # grows
             steps = [
-                (stack, _Frame(goal, head, rest))
+                (stack, _OpenRule(goal, head, rest))
                 for head, rest in self._started_by.get(symbol, ())
                 if head in self._corners(goal)
             ]
@@ -106,10 +106,10 @@ class _Recogniser:
                 steps.append((stack[:-1], stack[-1]))
             elif symbol == goal:
                 expected.add(None)
-            for below, frame in steps:
-                expected.update(self._expecting(below, frame))
-                done = (below, frame.goal, frame.head)
-                if self._empty.issuperset(frame.rest) and done not in finished:
+            for below, rule in steps:
+                expected.update(self._expecting(below, rule))
+                done = (below, rule.goal, rule.head)
+                if self._empty.issuperset(rule.rest) and done not in finished:
                     finished.append(done)
         return self._ready(expected)
 
@@ -138,7 +138,7 @@ class _Recogniser:
         }
 
         @cache
-        def settled(threads: frozenset[_Thread]) -> _State:
+        def settled(threads: frozenset[_Scan]) -> _State:
             reached = []
             for expecting, name, state in threads:
                 if rules.terminals[name].accepting[state]:
@@ -148,7 +148,7 @@ class _Recogniser:
             return going.union(*(new for new, _ in reached)), any(ends for _, ends in reached)
 
         def successors(state: _State) -> Iterator[_State]:
-            moved: list[list[_Thread]] = [[] for _ in examples]
+            moved: list[list[_Scan]] = [[] for _ in examples]
             for expecting, name, place in state[0]:
                 for column, target in moves[name][place]:
                     moved[column].append((expecting, name, target))

@@ -74,7 +74,7 @@ def _plain_escape(match: re.Match[str]) -> str:
     return match[0] if match[1].isascii() and match[1].isalnum() else _letter(ord(match[1]))
 
 
-def _compile(pattern: str, is_atom: bool = False) -> regress.Regex:
+def _regex(pattern: str, is_atom: bool = False) -> regress.Regex:
     """Schemas often hold what Unicode mode forbids, such as [\\w-.], so the old mode is next."""
     pattern = _ESCAPE.sub(_plain_escape, pattern)
     try:
@@ -99,7 +99,7 @@ def parse(pattern: str) -> Group:
     if foreign := next(filter(None, _FOREIGN.findall(pattern)), None):
         raise PatternError(f"is not an ECMA-262 regular expression: it has {foreign}")
     try:
-        _compile(pattern)
+        _regex(pattern)
     except (regress.RegressError, UnicodeError) as error:
         raise PatternError(f"is not an ECMA-262 regular expression: {error}") from None
     stack: list[tuple[str, list[list[Term]]]] = [("(", [[]])]
@@ -148,7 +148,7 @@ def characters(atom: str) -> Ranges:
     else:
         last = 0x10000 if atom == "." or re.search(r"\\[sSux0-7]|[^\x00-\x7f]", atom) else 0x80
     text, ranges = _code_points(last), []
-    for match in _compile(f"(?:{atom})+", is_atom=True).find_iter(text.decode()) or ():
+    for match in _regex(f"(?:{atom})+", is_atom=True).find_iter(text.decode()) or ():
         run = text[match.range()].decode()
         ranges.append((ord(run[0]), LAST if ord(run[-1]) == last else ord(run[-1])))
     return tuple(ranges)

@@ -24,6 +24,8 @@ _BEGUN_TAG = re.compile(rb"(?:</[^<>]{0,32}>\s{0,32})?(?:<[^<>]{0,160})?\Z")
 
 @dataclass(frozen=True, kw_only=True)
 class WantedCall:
+    """A call as the model wrote it, whether or not its schema allows it."""
+
     name: str | None  # None for a JSON answer, or before the name is whole
     progress: Progress
     end: int = 0  # in bytes, once it is whole
@@ -55,6 +57,8 @@ def read_answer(text: bytes, is_last: bool) -> WantedCall:
 
 
 class CallReader:
+    """Reads one format's calls with regexes, and so takes what the reply graph would refuse."""
+
     def __init__(self, tool_format: Format, tools: Mapping[str, Value], quoted: bytes) -> None:
         self._format, self._tools, self._quoted = tool_format, tools, quoted
         self._heads, self._tails = list[re.Pattern[bytes]](), list[re.Pattern[bytes]]()

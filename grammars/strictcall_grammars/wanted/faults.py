@@ -13,7 +13,7 @@ from strictcall_grammars.guard.states import BeforeValue, End, read
 from strictcall_grammars.schema import Schema
 from strictcall_grammars.schema.bounds import LARGEST
 from strictcall_grammars.schema.nodes import Array, Choice, Node, Object, String, Value
-from strictcall_grammars.schema.validator import WRITTEN
+from strictcall_grammars.schema.private_keywords import WRITTEN
 from strictcall_grammars.strings.automaton import NEVER
 from strictcall_grammars.wanted.values import MISSING, Path, dumps, loads, value_at, walk
 
