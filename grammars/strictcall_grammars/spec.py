@@ -11,6 +11,8 @@ from strictcall_grammars.schema import Schema
 
 
 class Reasoning(StrEnum):
+    """Whether a reply starts with reasoning."""
+
     OFF = "off"
     OPTIONAL = "optional"  # the reply may start with it
     OPEN = "open"  # the prompt has opened it
@@ -50,6 +52,8 @@ class SkippedCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Start:
+    """Where one generation starts in a reply. After a take-back, that is not at its beginning."""
+
     reasoning: Reasoning = Reasoning.OFF
     reasoning_budget: int | None = None  # after this many tokens, reasoning is closed
     written: tuple[int, ...] = ()  # the reply so far

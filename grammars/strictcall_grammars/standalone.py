@@ -27,6 +27,8 @@ def value_grammar(schema: Schema, vocabulary: Vocabulary) -> Grammar:
 
 
 class CompiledSchema:
+    """A schema to test texts against and to sample from, through the decoder's own masks."""
+
     def __init__(self, schema: Schema) -> None:
         self._value = schema.value
         nodes = (node for value in reachable(schema.value) for node in value.options)

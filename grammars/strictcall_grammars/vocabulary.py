@@ -21,6 +21,12 @@ _MARKUP = re.compile(r"[<\[\]｜].*[>\]\[｜]|/\w+")
 
 
 class Vocabulary:
+    """A tokenizer's tokens as bytes, and the masks that depend on nothing else.
+
+    A *reserved* token, such as `<tool_call>`, is a marker by its id. `spellings` has every token's
+    bytes. `texts` is the same, but empty for stop tokens and special ones, which can never be data.
+    """
+
     def __init__(
         self,
         spellings: Sequence[bytes],

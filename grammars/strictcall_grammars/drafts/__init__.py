@@ -20,12 +20,21 @@ _LONGEST, _SURE = 64, 0.9
 
 
 class _Draft(NamedTuple):
+    """The latest draft, kept to learn whether the model took it."""
+
     start: int
     tokens: list[int]
     odds: float
 
 
 class Drafter:
+    """Drafts for one reply, from where its constraint stands.
+
+    It walks ahead through the reply graph, and takes the likeliest piece at each place: markup as
+    the format spells it, keys from the schema, and values from the request's text. That text is
+    then tokenised, and cut at the first token that the constraint refuses.
+    """
+
     def __init__(self, constraint: Constraint, prompt: Sequence[int], question: str) -> None:
         """`question` is the part of the prompt that the reply is likeliest to copy from."""
         self._constraint = constraint

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from strictcall_grammars.drafts import values
 from strictcall_grammars.drafts.source_text import SourceText
-from strictcall_grammars.guard.states import InNumber, InString
+from strictcall_grammars.guard.containers import OpenObject
+from strictcall_grammars.guard.states import InNumber, InString, State
 from strictcall_grammars.reply_graph.markup import Byte, Filler, Space, Token, leading_bytes
-from strictcall_grammars.reply_graph.slots import Json, Name, Raw, Thought, raw_string
+from strictcall_grammars.reply_graph.slots import Json, Name, Raw, Thinking, raw_string
 from strictcall_grammars.reply_graph.threads import Thread, Threads
 
 
@@ -21,11 +22,15 @@ def next_symbol(threads: Threads, at: int, written: bytes, source: SourceText) -
         return copied  # and not a closing tag
     # Markup that has begun is likelier than the free text that it could still be.
     threads.sort(key=lambda thread: thread.place.is_free and not isinstance(thread.place, Json))
+    has_choice = len(threads) > 1 + bool(raw)
     for thread in threads:
-        is_opener = isinstance(thread.state, InString) and not thread.place.is_free
-        is_optional = is_opener and len(threads) > 1 + bool(raw)
-        if not is_optional or values.has_more(thread.state.opening.parent, source):
-            return _guess(thread, at, written, source)
+        state = thread.state
+        if isinstance(state, InString) and not thread.place.is_free and has_choice:
+            # It is in the tag that opens another parameter, and the call could end instead.
+            assert isinstance(state.opening.parent, OpenObject)
+            if not values.has_more(state.opening.parent, source):
+                continue
+        return _guess(thread, at, written, source)
     return b""
 
 
@@ -43,14 +48,18 @@ def _guess(thread: Thread, at: int, written: bytes, source: SourceText) -> bytes
         may_end = place.takes.isdigit()
         text = b"0" if may_end and place.is_first else b""
     elif isinstance(place, Name):
+        assert isinstance(state, bytes)
         names = (name for raw, name in place.names.values.items() if raw.startswith(state))
         text, may_end = values.rest(source.likeliest(names) or "", state)[:-1], True
     elif isinstance(place, Json):
-        may_end = isinstance(state, InNumber) and place.is_bare(state)
-        text = (values.digits if may_end else values.next_piece)(state, written, source)
+        if isinstance(state, InNumber) and place.is_bare(state):
+            text, may_end = values.digits(state, written, source), True
+        else:
+            assert isinstance(state, State)
+            text = values.next_piece(state, written, source)
     elif isinstance(place, Raw):
         text, may_end = _raw_text(thread, at, written, source)
-    elif isinstance(place, Thought):
+    elif isinstance(place, Thinking):
         # Paragraphs end in a blank line, and only the last in one line break.
         is_cued = written.endswith(place.cue) and not written.endswith(place.cue * 2)
         may_end = is_cued and at - thread.mark.at > len(place.cue)
@@ -61,7 +70,8 @@ def _guess(thread: Thread, at: int, written: bytes, source: SourceText) -> bytes
 
 def _raw_text(thread: Thread, at: int, written: bytes, source: SourceText) -> tuple[bytes, bool]:
     """How a raw key or string goes on, and whether it then ends."""
-    state: InString = thread.state
+    state = thread.state
+    assert isinstance(state, InString)
     start = written[max(0, len(written) - at + thread.mark.at) :]
     if (fixed := values.likeliest_fixed(state, source)) is not None:
         return fixed.encode()[len(start) :], True

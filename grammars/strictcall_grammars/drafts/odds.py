@@ -22,6 +22,7 @@ ODDS = {
 def kind_of(threads: Threads, piece: bytes | int, ends_call: bool) -> str:
     for place, state, _, _ in threads:
         if isinstance(place, Name):
+            assert isinstance(state, bytes)
             return "name" if sum(n.startswith(state) for n in place.names.values) > 1 else "markup"
         if not isinstance(place, Json | Raw):
             continue

@@ -1,4 +1,4 @@
-"""Each model family's tool-call syntax. Grammar, parser and drafts all derive from it."""
+"""The formats in which models write calls. Grammar, parser and drafts all derive from it."""
 
 from strictcall_grammars.formats import (
     deepseek,

@@ -34,7 +34,7 @@ PLAIN_PROMPT = ToolPrompt(
 
 @dataclass(frozen=True)
 class Format:
-    """Each tuple of patterns lists the habitual spelling first."""
+    """How a model writes calls, as patterns. Each tuple lists the habitual spelling first."""
 
     name: str
     block: tuple[str, ...]  # around `$calls`

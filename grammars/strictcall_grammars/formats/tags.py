@@ -1,13 +1,23 @@
-"""Where a raw string ends, in a format that writes arguments between tags.
+r"""Where a model meant a raw string to end, in a format that writes arguments between tags.
+
+A *closing sequence* runs from a string's end through the *next tag*, which opens another parameter
+or closes the call: `\n</parameter>\n<parameter=text>`. A closing tag alone proves nothing, since
+any file may hold one. So `Tags.boundary` looks for a next tag, and works back from it.
 
 Models slip. They leave out the line break before `</parameter>`, indent the next parameter, and
-misspell, double or omit the closing tag. All of that is markup. It is data only where something
-shows that it is: the conversation holds the same passage, or the string opened the tag itself.
+misspell, double or omit the closing tag. All of that is markup, and each of these ends at `a.txt`:
+
+    a.txt</parameter>\n<parameter=text>
+    a.txt\n</param>\n  <parameter=text>
+    a.txt\n</function>\n</tool_call>
+
+Tags are data only where something shows that they are: the conversation holds the same passage
+(`quotations`), or the string opened the element itself. This module reads text alone.
+`parsing.false_closings` says what is done with its answer.
 """
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Container, Iterable
 from difflib import SequenceMatcher
@@ -15,28 +25,13 @@ from functools import cache
 from typing import NamedTuple
 
 from strictcall_grammars.formats.format import VALUE_SLOT, Format
+from strictcall_grammars.formats.quotations import Quotations
 from strictcall_grammars.formats.regexes import regex_of, text_of
 
 LONGEST_SEQUENCE = 320  # bytes, from a string's end through the next tag
-_CONTEXT = 48  # bytes before a tag that must match the conversation too
-_LEAST_CONTEXT = 12  # of those, once spacing is gone, to outweigh a flawless closing sequence,
-# unless the text starts with them
+_LONGEST_INDENT = 48  # bytes before a tag, with the line break
 _NEAR = 0.68  # `</param>` and `</value>` are near their closing tags, and `</pre>` is not
-# A passage is still the same after JSON's escapes and a file reader's line numbers.
-_NOISE = re.compile(rb"(?:^|\n|\\n)[ ]*\d+(?:[\t:|]|\\t|\xe2\x86\x92)|\\[nrt]|[\\\s]")
-_ESCAPES = re.compile(rb"(?:\\u[0-9a-fA-F]{4})+")
-_NEW_TEXT = b"\t"  # among passages, which have no spacing of their own
 _LINE_START = re.compile(rb"\n[ \t]*\Z")
-
-
-def _unescaped(text: bytes | bytearray) -> bytes:
-    return _ESCAPES.sub(
-        lambda run: json.loads(b'"%s"' % run[0]).encode(errors="replace"), bytes(text)
-    )
-
-
-def _skeleton(text: bytes | bytearray) -> bytes:
-    return _NOISE.sub(b"", _unescaped(text))
 
 
 def _is_open(reply: bytes | bytearray, start: int, end: int, closer: bytes) -> bool:
@@ -49,89 +44,65 @@ def _is_open(reply: bytes | bytearray, start: int, end: int, closer: bytes) -> b
 
 
 class Boundary(NamedTuple):
+    """Where a raw string was meant to end. Between the two is its closing tag, or a slip for it."""
+
     value_end: int
     next_tag: int  # where the next parameter or the call's end starts
 
 
 class RawValue(NamedTuple):
+    """A string that is being read between tags."""
+
     start: int  # in the reply
     key: str
     declared: Container[str]  # the tool's keys
 
 
 class Tags:
+    r"""The tags of one format, taken from its patterns. The examples are for `qwen-xml`."""
+
     def __init__(self, tool_format: Format) -> None:
         heads, tails = zip(*(VALUE_SLOT.split(p) for p in tool_format.parameter), strict=True)
-        self.closer = text_of(tails[0])
-        self.ending = tails[0].partition(self.closer.decode())[0].encode() + self.closer
-        self.spacing = tails[0].partition(self.closer.decode())[2].replace("~", "").encode()
-        self.call_closer = text_of(tool_format.call[0].partition("$parameters")[2])
-        self.block_closer = text_of(tool_format.block[0].partition("$calls")[2])
-        self._is_framed = self.ending != self.closer
-        self._stem = text_of(heads[0].partition("$key")[0])
-        self._call_stem = text_of(tool_format.call[0].partition("$name")[0])
-        openers = [regex_of(head.rstrip("\n!")) for head in heads]
-        framing = rb"\n?" if self._is_framed else b""
+        self.closer = text_of(tails[0])  # </parameter>
+        before, _, after = tails[0].partition(self.closer.decode())
+        self.ending = before.encode() + self.closer  # \n</parameter>
+        self.spacing = after.replace("~", "").encode()  # the \n after that
+        self.call_closer = text_of(tool_format.call[0].partition("$parameters")[2])  # </function>
+        self.block_closer = text_of(tool_format.block[0].partition("$calls")[2])  # </tool_call>
+        self._value_has_own_lines = bool(before)
+
+        # One opener for each kind of value that the markup tells apart, such as `$string`.
         slots = [VALUE_SLOT.findall(pattern)[0] for pattern in tool_format.parameter]
+        openers = [regex_of(head.rstrip("\n!")) for head in heads]  # <parameter=(key)>
+        line_break = rb"\n?" if self._value_has_own_lines else b""
         self._heads = {s: re.sub("[~!]", "", head) for s, head in zip(slots, heads, strict=True)}
         self.openers = {
-            slot: re.compile(rb"\s*" + opener + framing)
+            slot: re.compile(rb"\s*" + opener + line_break)
             for slot, opener in zip(slots, openers, strict=True)
         }
+
+        # An opener, the call's closer or the block's. The group `more` is what bears the call's
+        # closer out: the block's closer after it, or the start of another call.
+        call_stem = text_of(tool_format.call[0].partition("$name")[0])  # <function=
         ends = [re.escape(tag) for tag in (self.call_closer, self.block_closer) if tag]
-        after_call = b"|".join([*ends[1:], re.escape(self._call_stem)])
+        after_call = b"|".join([*ends[1:], re.escape(call_stem)])
         self._next_tag = re.compile(
             b"|".join([*openers, rb"%s(?P<more>\s*(?:%s))?" % (ends[0], after_call), *ends[1:]])
         )
-        bare = (re.escape(_skeleton(text_of(head.replace("$key", "@")))) for head in heads)
-        self._bare_opener = re.compile(b"|".join(bare).replace(b"@", b"[^<>]+"))
-        tags = (self.closer, self._stem, self.call_closer, self.block_closer)
-        self._any_tag = re.compile(b"|".join(re.escape(_skeleton(tag)) for tag in tags if tag))
         # A tag's last byte often shares a token with the line break, which a pattern may forbid.
         self._begun = re.compile(re.escape(self.closer[:-1]) + rb"(?:>?\Z|>\s*<)")
+        self._quotations = Quotations(
+            openers=[text_of(head.replace("$key", "@")) for head in heads],
+            opener_stem=text_of(heads[0].partition("$key")[0]),
+            closer=self.closer,
+            call_closer=self.call_closer,
+            block_closer=self.block_closer,
+            reach=LONGEST_SEQUENCE,
+        )
 
     def passages(self, texts: Iterable[str]) -> bytes:
-        """What `is_quoted` needs of a conversation."""
-        found, name = [], self.closer.strip(b"</>")[:3]
-        ends = [name, self.call_closer.strip(b"</>"), self.block_closer.strip(b"</>") or name]
-        for raw in (_unescaped(text.encode(errors="replace")) for text in texts):
-            if not any(one in raw for one in ends):
-                continue
-            text, reached = _skeleton(raw), 0
-            found.append(_NEW_TEXT)
-            for match in self._any_tag.finditer(text):
-                start = max(0, match.start() - LONGEST_SEQUENCE)
-                found.append(b"\n" * (start > reached))
-                found.append(text[max(start, reached) : match.end() + LONGEST_SEQUENCE])
-                reached = match.end() + LONGEST_SEQUENCE
-        return b"".join(found)
-
-    def is_quoted(
-        self, reply: bytes | bytearray, start: int, tags: range, quoted: bytes, is_flawless: bool
-    ) -> bool:
-        """Whether the string from `start` is copying `tags` from the conversation."""
-        if not quoted:
-            return False
-        # From a line's start where one is near, so that a line number is seen for what it is.
-        first = max(start, tags.start - _CONTEXT)
-        if first > start:
-            first = max(reply.rfind(b"\n", first - 8, first + 1), first - 8, start)
-        context, passage = _skeleton(reply[first : tags.start]), _skeleton(reply[first : tags.stop])
-        value = _skeleton(reply[start : tags.start])
-        is_weak = is_flawless and len(context) < _LEAST_CONTEXT
-        has_opened = self._ends_in_parameter(value, len(value))
-        for match in re.finditer(re.escape(passage), quoted):
-            if is_weak and not quoted.endswith((_NEW_TEXT, b'"'), 0, match.start()):
-                continue
-            # A call that the conversation shows as an example is copied as a call.
-            if has_opened or not self._ends_in_parameter(quoted, match.start() + len(context)):
-                return True
-        return False
-
-    def _ends_in_parameter(self, skeleton: bytes, end: int) -> bool:
-        ends = (_skeleton(self.closer), _NEW_TEXT)
-        last = max(0, *(skeleton.rfind(mark, 0, end) for mark in ends))
-        return self._bare_opener.search(skeleton, last, end) is not None
+        """What `boundary` needs of a conversation's texts, as its `quoted`."""
+        return self._quotations.passages(texts)
 
     def boundary(
         self,
@@ -141,7 +112,8 @@ class Tags:
         since: int = 0,
         is_last: bool = False,
     ) -> Boundary | None:
-        """The first whose next tag ends at `since` or later. With `is_last`, the reply is over."""
+        """The string's first boundary whose next tag ends at `since` or later. With `is_last` the
+        reply is over, so a closing tag needs no next tag."""
         for tag in self._next_tag.finditer(reply, max(value.start, since - LONGEST_SEQUENCE)):
             if tag.end() < since:
                 continue
@@ -149,13 +121,14 @@ class Tags:
             if end is not None:
                 is_flawless = reply[end : tag.start()].rstrip() == self.ending
                 tags = range(end, tag.start("more") if tag["more"] else tag.end())
-                if not self.is_quoted(reply, value.start, tags, quoted, is_flawless):
+                if not self._quotations.is_copying(reply, value.start, tags, quoted, is_flawless):
                     return Boundary(end, tag.start())
         if is_last and (end := self._closer_before(reply, value, len(reply))) is not None:
-            return Boundary(self._unframed(reply, value.start, end), len(reply))
+            return Boundary(self._end_before(reply, value.start, end), len(reply))
         return None
 
     def ends_sequence(self, reply: bytes | bytearray, value_end: int) -> bool:
+        """Whether a whole next tag follows `value_end`."""
         return self._next_tag.search(reply, value_end) is not None
 
     def tag_at(self, reply: bytearray, at: int) -> str:
@@ -170,7 +143,7 @@ class Tags:
     def cut_short(self, reply: bytearray, start: int) -> Boundary | None:
         """A length or a pattern may mask the rest of a closing sequence, so its start must do."""
         begun = self._begun.search(reply, max(start + 1, len(reply) - LONGEST_SEQUENCE))
-        return begun and Boundary(self._unframed(reply, start, begun.start()), len(reply))
+        return begun and Boundary(self._end_before(reply, start, begun.start()), len(reply))
 
     def _value_end(
         self,
@@ -180,33 +153,39 @@ class Tags:
         quoted: bytes,
         is_last: bool,
     ) -> int | None:
+        """Where the string ends if `tag` is the markup after it, or None if `tag` is data."""
         start, at = value.start, tag.start()
         key = None if tag["more"] else next(filter(None, tag.groups()), None)
         is_declared = key is not None and key.decode(errors="replace") in value.declared
         ends_reply = is_last and not reply[tag.end() :].strip()
         closers = [one for one in (self.call_closer, self.block_closer) if one and one in tag[0]]
-        is_own = not (ends_reply or is_declared) and all(
+        # The tag could be the string's own: it closes nothing that the string has not opened.
+        may_be_own = not (ends_reply or is_declared) and all(
             _is_open(reply, start, at, one) for one in closers
         )
+
         closer = self._closer_before(reply, value, at)
         if closer is not None:
-            if is_own and _is_open(reply, start, closer, self.closer):
+            if may_be_own and _is_open(reply, start, closer, self.closer):
                 return None
             while (earlier := self._doubled(reply, value, closer, quoted)) is not None:
                 closer = earlier
-            return self._unframed(reply, start, closer)
-        line = _LINE_START.search(reply, max(start, at - _CONTEXT), at)
+            return self._end_before(reply, start, closer)
+
+        # The closing tag is left out, so `tag` must show by itself that it is markup.
+        line = _LINE_START.search(reply, max(start, at - _LONGEST_INDENT), at)
         if key:
+            # A declared key counts anywhere but in quotes, and another only at the margin.
             is_inline = is_declared and reply[at - 1] not in b"\"'`"
             is_at_margin = at == start or (line is not None and len(line[0]) == 1)
-            is_nested = is_own and _is_open(reply, start, at, self.call_closer)
+            is_nested = may_be_own and _is_open(reply, start, at, self.call_closer)
             is_markup = is_inline or (is_at_margin and not is_nested)
         else:
             is_final = bool(tag["more"]) or ends_reply
             # A piece of XML may hold a lone `</function>`, so what follows must bear it out.
             is_outermost = tag[0] == (self.block_closer or self.call_closer)
             starts_line = line is not None or at == start
-            is_markup = not is_own and (is_final or (is_outermost and starts_line))
+            is_markup = not may_be_own and (is_final or (is_outermost and starts_line))
         if not is_markup:
             return None
         return line.start() if line else at
@@ -231,18 +210,20 @@ class Tags:
     def _doubled(
         self, reply: bytes | bytearray, value: RawValue, closer: int, quoted: bytes
     ) -> int | None:
+        """Where another closing tag starts just before the one at `closer`, unless it is data."""
         at = self._closer_before(reply, value, closer)
         if at is None or not reply.startswith(self.closer, at) or at == value.start:
             return None
         tags = range(at, at + len(self.closer))
-        is_data = _is_open(reply, value.start, at, self.closer) or self.is_quoted(
+        is_data = _is_open(reply, value.start, at, self.closer) or self._quotations.is_copying(
             reply, value.start, tags, quoted, is_flawless=False
         )
         return None if is_data else at
 
-    def _unframed(self, reply: bytes | bytearray, start: int, closer: int) -> int:
-        line = _LINE_START.search(reply, max(start, closer - _CONTEXT), closer)
-        return line.start() if line and self._is_framed else closer
+    def _end_before(self, reply: bytes | bytearray, start: int, closer: int) -> int:
+        """Where the string ends, without the line break that belongs to the tag at `closer`."""
+        line = _LINE_START.search(reply, max(start, closer - _LONGEST_INDENT), closer)
+        return line.start() if line and self._value_has_own_lines else closer
 
 
 tags_of = cache(Tags)

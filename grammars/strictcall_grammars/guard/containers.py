@@ -33,6 +33,8 @@ def _options(values: Iterable[Value], depth: int) -> tuple[Node, ...]:
 
 
 class OpenArray(NamedTuple):
+    """An array so far. `entries` are the nodes that it still fits, each with its tallies."""
+
     parent: Container | None
     depth: int
     entries: tuple[tuple[Array, Counts], ...]
@@ -96,6 +98,8 @@ class OpenArray(NamedTuple):
 
 
 class OpenObject(NamedTuple):
+    """An object so far. `entries` are the nodes that it still fits."""
+
     parent: Container | None
     depth: int
     entries: tuple[tuple[Object, tuple[Clause, ...]], ...]  # each with its clauses not yet met

@@ -44,6 +44,8 @@ class End(NamedTuple):
 
 
 class BeforeValue(NamedTuple):
+    """A value of one of `nodes` comes next."""
+
     parent: Container | None
     nodes: tuple[Node, ...]
     avoid: Data = frozenset()  # values that would lead to a repeated item
@@ -71,6 +73,8 @@ class BeforeValue(NamedTuple):
 
 
 class AfterValue(NamedTuple):
+    """An item or a member is whole. A comma or a closing bracket comes next."""
+
     parent: Container
 
     def step(self, byte: int) -> State | None:
@@ -87,6 +91,8 @@ class AfterValue(NamedTuple):
 
 
 class BeforeKey(NamedTuple):
+    """After an object's opening brace, where it `may_close`, or after a comma."""
+
     parent: OpenObject
     may_close: bool = False
 
@@ -99,6 +105,8 @@ class BeforeKey(NamedTuple):
 
 
 class AfterKey(NamedTuple):
+    """A key is whole, and its colon comes next."""
+
     following: BeforeValue
 
     def step(self, byte: int) -> State | None:
@@ -117,6 +125,8 @@ class Opening(NamedTuple):
 
 
 class InString(NamedTuple):
+    """Inside a key or a string, with the branches of the schema that its text still fits."""
+
     opening: Opening
     cursors: tuple[tuple[String, int], ...]  # each with its automaton's state
     fixed: Literals | None  # the named keys or fixed values, while one may still match
@@ -203,6 +213,8 @@ class InString(NamedTuple):
 
 
 class InWord(NamedTuple):
+    """The first `length` bytes of `true`, `false` or `null` have been read."""
+
     parent: Container | None
     node: Word
     length: int
@@ -216,6 +228,8 @@ class InWord(NamedTuple):
 
 
 class InNumber(NamedTuple):
+    """Inside a number, which is over only when a byte comes that is no part of one."""
+
     parent: Container | None
     nodes: tuple[tuple[Number, Number], ...]  # each with what is left of it to choose from
     text: bytes

@@ -32,6 +32,8 @@ _BEFORE_KEY = rb'\s*(?:["}]|\Z)|\d'  # a digit, as in 1,000
 
 
 class DepartureMasks:
+    """One vocabulary's masks for form, each of them the tokens that match a regex."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._starting = lru_cache(None)(self._find_starting)

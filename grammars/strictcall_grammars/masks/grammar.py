@@ -1,4 +1,4 @@
-"""A turn compiled for one vocabulary: immutable, cached and shared between requests."""
+"""A `ReplySpec` made ready for one vocabulary: immutable, cached and shared between requests."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import xgrammar
 
+from strictcall_grammars.guard.states import BeforeValue
 from strictcall_grammars.masks.ebnf import Rules, quote
 from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.reply_graph.graph import ReplyGraph
@@ -22,8 +23,13 @@ _MAX_MEMBERS = 512
 
 
 class Grammar:
-    """xgrammar matches each JSON value of a reply. A value's number, which the model never
-    writes, leads the matcher to its rule."""
+    """The reply graph, and one xgrammar grammar for all the JSON values in it.
+
+    xgrammar never sees the whole reply. Each JSON value gets a matcher of its own when it starts.
+    So that one compile serves all the tools, the root rule is a choice of numbered values, such as
+    `"1.0:" first_tool | "1.1:" second_tool`. A new matcher is fed its value's number, which the
+    model never writes, and that leads it to the right rule.
+    """
 
     def __init__(self, spec: ReplySpec, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
@@ -62,27 +68,28 @@ class Grammar:
     def matcher(self, place: Json, mark: Mark, text: bytes) -> xgrammar.GrammarMatcher | None:
         """For the value that starts at `mark` with `text`."""
         matcher, numbers = xgrammar.GrammarMatcher(self._compiled), self._numbers
-        number = numbers.get((place.role, mark.start.nodes)) or numbers[place.role, None]
+        assert isinstance(mark.state, BeforeValue)
+        number = numbers.get((place.role, mark.state.nodes)) or numbers[place.role, None]
         return matcher if matcher.accept_string(number + text) else None
 
     def fill_mask(
         self, threads: Threads, at: int, matcher: xgrammar.GrammarMatcher | None, mask: Mask
     ) -> None:
         """A token may follow if one thread takes it, unless on it another thread ends that one."""
-        parts = [(t.place, self._masks.of(t, at, matcher)) for t in expanded(threads, at)]
-        if len(parts) == 1:
-            mask[:] = parts[0][1].allowed
+        masks = [(t.place, self._masks.of(t, at, matcher)) for t in expanded(threads, at)]
+        if len(masks) == 1:
+            mask[:] = masks[0][1].allowed
             return
         mask[:] = 0
-        for place, part in parts:
+        for place, own in masks:
             if place.is_free:
-                mask |= part.allowed
-        for _, part in parts:
-            if part.decisive is not None:
-                mask &= ~part.decisive
-        for place, part in parts:
+                mask |= own.allowed
+        for _, own in masks:
+            if own.decisive is not None:
+                mask &= ~own.decisive
+        for place, own in masks:
             if not place.is_free:
-                mask |= part.allowed
+                mask |= own.allowed
 
 
 def _tail(place: Place, length: int) -> str:

@@ -43,6 +43,11 @@ def _rows(vocabulary: Vocabulary, terminator: bytes) -> Iterator[Row]:
 
 
 class RawMasks:
+    """Does for a `Raw` place what xgrammar and `narrowing` do for a JSON string.
+
+    No quote ends a raw string, so its closing tokens are those that run into the markup after it.
+    """
+
     def __init__(self, vocabulary: Vocabulary, trie: Trie) -> None:
         self._vocabulary, self._trie = vocabulary, trie
         self._table = lru_cache(None)(self._find_table)
@@ -68,7 +73,8 @@ class RawMasks:
 
     def of(self, thread: Thread, place: Raw, at: int) -> Mask:
         vocabulary = self._vocabulary
-        state: InString = thread.state
+        state = thread.state
+        assert isinstance(state, InString)
         is_open = not place.is_key and state.takes_any(vocabulary.longest)
         fits = partial(self._fits, thread, at)
         if state.pending:
@@ -81,7 +87,7 @@ class RawMasks:
         if is_open:
             return mask
         if place.is_key:
-            mask &= self._without(frozenset(place.leaves_on or ()))
+            mask &= self._without(frozenset(place.exits_on or ()))
         mask &= ~vocabulary.mask_of(token for token in doubtful if not fits(token))
         rests = rests_after(state.text, state.fixed.strings if state.fixed else ())
         along = (t for rest in rests for t in self._trie.prefixes_of(rest.encode()))
@@ -92,7 +98,8 @@ class RawMasks:
 
     def _closing(self, thread: Thread, place: Raw, table: StringTokens, at: int) -> Iterator[int]:
         """Those fare alike that end the same branches and have the same tail."""
-        state: InString = thread.state
+        state = thread.state
+        assert isinstance(state, InString)
         readings = [table.reading(node, position, state.length) for node, position in state.cursors]
         special = rests_after(state.text, state.named())
         groups: dict[object, list[int]] = defaultdict(list)

@@ -38,6 +38,8 @@ def index_by(pairs: Iterable[tuple[int, Key]]) -> dict[Key, tuple[int, ...]]:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
+    """What one branch of a string's schema makes of every token, from one position."""
+
     goes_on: Mask  # the tokens that leave the string open, and able to close
     ends: list[bool]  # for each closing token, whether the string may end at its quote
 
@@ -70,6 +72,13 @@ def json_rows(vocabulary: Vocabulary, pending: bytes) -> Iterator[Row]:
 
 
 class StringTokens:
+    """Every token as a body, which is the characters that it adds to a string, and a tail.
+
+    A closing token is one with a tail: `ab",` has the body `ab` and the tail `",`. Bodies are
+    stored by column, longest first, so one array operation steps an automaton through the nth
+    character of all.
+    """
+
     def __init__(self, vocabulary: Vocabulary, readings: Iterable[Row]) -> None:
         self._vocabulary = vocabulary
         rows = sorted(readings, key=lambda row: -len(row[1]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import xgrammar
@@ -15,24 +15,57 @@ from strictcall_grammars.masks.narrowing import Narrower
 from strictcall_grammars.masks.raw import RawMasks
 from strictcall_grammars.masks.trie import Trie
 from strictcall_grammars.reply_graph.markup import END, Filler, Space, Token, stems
-from strictcall_grammars.reply_graph.slots import Json, Prose, Raw, Thought
-from strictcall_grammars.reply_graph.threads import Place, Thread, expanded, read
+from strictcall_grammars.reply_graph.slots import Json, Prose, Raw, Thinking
+from strictcall_grammars.reply_graph.threads import Place, Thread, ThreadState, expanded, read
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
+_GENERATION = 2048  # masks, each of 19 KB for Qwen's vocabulary
 
-class Part(NamedTuple):
+
+class ThreadMask(NamedTuple):
+    """One thread's share of a mask. It is cached, so nobody may write to its arrays."""
+
     allowed: Mask
     decisive: Mask | None = None  # the tokens on which the thread commits or bans
 
 
-@lru_cache(maxsize=4096)
-def _known(place: Place, kind: str, state: Any, masks: Masks) -> list[Part]:
-    """A place for one thread's part. States are tuples, which may equal those of another `kind`."""
-    return []
+# States are tuples, and two of different types may be equal, so the type is part of the key.
+_Key: TypeAlias = tuple[Place, type, ThreadState]
 
 
-class Masks:
-    """One for each vocabulary. Building it takes a second, which no request should pay."""
+class _MaskCache:
+    """Keeps the masks that were used lately, in two generations.
+
+    When the newer generation is full, the older is dropped and the newer takes its place. A mask
+    that is used again moves to the newer one. This comes close to `lru_cache`, which can't serve
+    here: a miss needs the request's matcher, and that must stay out of the key. Unlike an ordered
+    dict, it hashes a deeply nested state only once for a hit, and needs no lock.
+    """
+
+    def __init__(self) -> None:
+        self._newer: dict[_Key, ThreadMask] = {}
+        self._older: dict[_Key, ThreadMask] = {}
+
+    def get(self, key: _Key) -> ThreadMask | None:
+        mask = self._newer.get(key)
+        if mask is None and (mask := self._older.pop(key, None)) is not None:
+            self.put(key, mask)
+        return mask
+
+    def put(self, key: _Key, mask: ThreadMask) -> None:
+        if len(self._newer) >= _GENERATION:
+            self._older, self._newer = self._newer, {}
+        self._newer[key] = mask
+
+
+class ThreadMasks:
+    """Finds the tokens that a thread can take, by the method that suits its place.
+
+    Markup walks a trie of the vocabulary. A JSON value takes xgrammar's mask, less what the guard
+    refuses. Free text takes nearly everything. The result depends only on the place and the state,
+    so requests share it. There is one of these for each vocabulary: building it takes a second,
+    which no request should pay.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -43,27 +76,30 @@ class Masks:
         self.raw = RawMasks(vocabulary, self._trie)
         self.departures = DepartureMasks(vocabulary)
         self._matching = lru_cache(256)(self._find_matching)
+        self._cache = _MaskCache()
 
-    def of(self, thread: Thread, at: int, matcher: xgrammar.GrammarMatcher | None) -> Part:
+    def of(self, thread: Thread, at: int, matcher: xgrammar.GrammarMatcher | None) -> ThreadMask:
         place, state = thread.place, thread.state
         if place.is_free and isinstance(state, InString) and state.length:
+            # Far from its bounds, a string's length makes no difference to the next token.
             state = state.alike_within(self._vocabulary.longest)
-        known = _known(place, type(state).__name__, state, self)
-        if not known:
-            known.append(self._find(Thread(place, state, thread.mark), at, matcher))
-        return known[0]
+        key = place, type(state), state
+        if (mask := self._cache.get(key)) is None:
+            mask = self._find(Thread(place, state, thread.mark), at, matcher)
+            self._cache.put(key, mask)
+        return mask
 
-    def _find(self, thread: Thread, at: int, matcher: xgrammar.GrammarMatcher | None) -> Part:
+    def _find(self, thread: Thread, at: int, matcher: xgrammar.GrammarMatcher | None) -> ThreadMask:
         place, vocabulary = thread.place, self._vocabulary
         if place is END:
-            return Part(vocabulary.stops)
+            return ThreadMask(vocabulary.stops)
         if isinstance(place, Token):
             token = vocabulary.mask_of([place.token])
-            return Part(token & 0, token) if place.is_lookout else Part(token)
+            return ThreadMask(token & 0, token) if place.is_lookout else ThreadMask(token)
         if isinstance(place, Filler):
-            return Part(self._matching(b"^[%s]{1,%d}\\Z" % (place.takes, place.most)))
+            return ThreadMask(self._matching(b"^[%s]{1,%d}\\Z" % (place.takes, place.most)))
         if isinstance(place, Prose | Raw):
-            return Part(self._free_text(thread, place, at))
+            return ThreadMask(self._free_text(thread, place, at))
         is_start = isinstance(thread.state, BeforeValue) and thread.mark.at == at
         if isinstance(place, Json) and not is_start:
             assert matcher is not None
@@ -71,19 +107,21 @@ class Masks:
             matcher.fill_next_token_bitmask(mask)
             mask &= vocabulary.written
             self._narrower.narrow(thread, place, mask)
-            return Part(mask)
+            return ThreadMask(mask)
         if isinstance(place, Space):
             allowed, decisive = self._spaced.walk(list(expanded(place.exits(thread, at), at)), at)
             allowed += [] if place.is_lookout else vocabulary.ids(vocabulary.blanks)
         else:
             allowed, decisive = self._trie.walk([thread], at)
-        return Part(vocabulary.mask_of(allowed), vocabulary.mask_of(decisive) if decisive else None)
+        return ThreadMask(
+            vocabulary.mask_of(allowed), vocabulary.mask_of(decisive) if decisive else None
+        )
 
     def _free_text(self, thread: Thread, place: Prose | Raw, at: int) -> Mask:
         vocabulary = self._vocabulary
         if isinstance(place, Raw):
             mask = self.raw.of(thread, place, at)
-        elif isinstance(place, Thought):
+        elif isinstance(place, Thinking):
             mask = vocabulary.written & ~vocabulary.mask_of(filter(None, [place.opener]))
         else:
             mask = vocabulary.prose
@@ -100,4 +138,4 @@ class Masks:
         return self._vocabulary.mask_where(search) & self._vocabulary.prose
 
 
-masks_of = lru_cache(maxsize=8)(Masks)
+masks_of = lru_cache(maxsize=8)(ThreadMasks)

@@ -14,6 +14,8 @@ _DEFINITION = re.compile(r'"description"\s*:')
 
 
 class BareCalls:
+    """Holds a reply's first text for as long as it may be a call to one of `names`."""
+
     OPENINGS = ("`", "{", "[")
 
     def __init__(self, names: Collection[str]) -> None:

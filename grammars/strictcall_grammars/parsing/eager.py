@@ -17,6 +17,8 @@ _LAST_LINE = re.compile(rb"\n[ \t]*\Z")
 
 @dataclass(frozen=True)
 class Opened:
+    """A call has begun, and its name is whole. Its fragments follow."""
+
     name: str
 
 
@@ -28,6 +30,12 @@ class Fragment:
 
 
 class EagerCalls:
+    """Streams the calls to some tools from the stretches that the parser has settled.
+
+    What has left can't be taken back, so the end of a raw string is held from any recent `<`, which
+    may yet prove to be a false closing.
+    """
+
     def __init__(self, names: Collection[str], words: dict[str, str]) -> None:
         """`words` are the format's own spellings of true, false and null."""
         self._names, self._words = names, words
@@ -35,7 +43,9 @@ class EagerCalls:
         self._sent = 0  # bytes of the reply
         self._begun: Mark | None = None  # the string whose opening quote has left
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._tags: deque[tuple[int, int]] = deque()  # tokens to which a misstep could go back
+        self._tags: deque[tuple[int, int]] = (
+            deque()
+        )  # tokens to which a false closing could go back
 
     def note(self, token: bytes, at: int) -> None:
         while self._tags and self._tags[0][1] < at - LONGEST_SEQUENCE:

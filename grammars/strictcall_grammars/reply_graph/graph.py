@@ -1,20 +1,32 @@
-"""The graph of one turn's whole reply."""
+"""The graph of a whole reply: reasoning, then text, calls or a JSON answer."""
 
 from __future__ import annotations
 
 from functools import partial
 
 from strictcall_grammars import guard
-from strictcall_grammars.reply_graph.markup import END, Commit, Condition, Fork, Note, Space
+from strictcall_grammars.reply_graph.markup import END, Commit, Fork, Note, Space, StateChange
 from strictcall_grammars.reply_graph.patterns import Patterns, ban, noted, symbols
-from strictcall_grammars.reply_graph.slots import Prose, Role, Thought
-from strictcall_grammars.reply_graph.threads import Kind, Mark, Place, Threads, read, read_reserved
+from strictcall_grammars.reply_graph.slots import Prose, Role, Thinking
+from strictcall_grammars.reply_graph.threads import (
+    NO_VALUE,
+    Kind,
+    Mark,
+    Place,
+    Threads,
+    read,
+    read_reserved,
+)
 from strictcall_grammars.spec import Reasoning, ReplySpec
 from strictcall_grammars.vocabulary import Vocabulary
 
 
 class ReplyGraph:
-    """With `is_loose` it reads what a model wrote without masks, whatever the turn demanded."""
+    """Every reply that a `ReplySpec` allows, as places that threads step through.
+
+    It is immutable and shared: the caller keeps the threads, from `start` and then from each
+    `step`. With `is_loose` it reads what a model wrote without masks, whatever the spec demanded.
+    """
 
     def __init__(self, spec: ReplySpec, vocabulary: Vocabulary, is_loose: bool = False) -> None:
         self.spec, self.vocabulary = spec, vocabulary
@@ -42,12 +54,12 @@ class ReplyGraph:
         }
 
     def start(self, reasoning: Reasoning) -> Threads:
-        return self._starts[reasoning].enter((), Mark(Kind.MARKUP, 0, None), 0)
+        return self._starts[reasoning].enter(NO_VALUE, Mark(Kind.MARKUP, 0, None), 0)
 
     def after_call(self, overshoot: bytes, at: int) -> Threads:
         """After a call that was read outside the graph, and the rest of its last token."""
         end = at - len(overshoot)
-        threads = self._after_call.enter((), Mark(Kind.CALL_END, end, None), end)
+        threads = self._after_call.enter(NO_VALUE, Mark(Kind.CALL_END, end, None), end)
         return read(threads, overshoot, end) or threads
 
     def step(self, threads: Threads, token: int, at: int) -> Threads:
@@ -67,7 +79,7 @@ class ReplyGraph:
         cue, marker, habit = closer.partition(closer.strip())
         after = self.patterns.chain([marker], Commit(self._body(habit.encode())))
         opener_id = self.vocabulary.reserved.get(opener.strip())
-        return noted(Kind.THOUGHT, lambda end: Thought(end, opener_id, cue.encode()), after)
+        return noted(Kind.THOUGHT, lambda end: Thinking(end, opener_id, cue.encode()), after)
 
     def _body(self, habit: bytes) -> Place:
         """All that follows reasoning."""
@@ -82,7 +94,7 @@ class ReplyGraph:
                 options.append(chain([tool_format.preamble], Fork([*options]), text=text))
         elif (answer := self.answer) is not None:
             value = noted(Kind.TEXT, partial(self.patterns.json, Role.ANSWER), Space(END))
-            start = Space(Condition(value, lambda _: guard.start(answer)), habit)
+            start = Space(StateChange(value, lambda _: guard.start(answer)), habit)
             options.append(chain(tool_format.text, END, text=lambda _: start))
         return Fork(options)
 

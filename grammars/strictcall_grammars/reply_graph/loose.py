@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import json
 from functools import cache
-from typing import Any
 
 from strictcall_grammars import guard
 from strictcall_grammars.guard.states import BACKSLASH, CLOSE_OBJECT, OPEN_OBJECT, QUOTE
 from strictcall_grammars.reply_graph.markup import Linked
-from strictcall_grammars.reply_graph.threads import Mark, Thread, Threads
+from strictcall_grammars.reply_graph.threads import (
+    NO_VALUE,
+    BraceCount,
+    Mark,
+    Thread,
+    Threads,
+    ThreadState,
+)
 from strictcall_grammars.schema import load_schema
 from strictcall_grammars.schema.nodes import Array, Choice, Number, Object, String, Value, Word
 
@@ -27,9 +33,11 @@ def anything() -> Value:
 
 
 class AnyName(Linked):
-    leaves_on = None
+    """A tool's name, offered or not. Its state is whether it has begun."""
 
-    def enter(self, state: Any, mark: Mark, at: int) -> Threads:
+    exits_on = None
+
+    def enter(self, state: ThreadState, mark: Mark, at: int) -> Threads:
         return (Thread(self, False, mark),)
 
     def feed(self, thread: Thread, byte: int, at: int) -> Threads:
@@ -42,10 +50,11 @@ class AnyName(Linked):
 class Braces(Linked):
     """From an opening brace to the one that matches it."""
 
-    def enter(self, state: Any, mark: Mark, at: int) -> Threads:
-        return (Thread(self, (0, False, False), mark),)
+    def enter(self, state: ThreadState, mark: Mark, at: int) -> Threads:
+        return (Thread(self, BraceCount(0, False, False), mark),)
 
     def feed(self, thread: Thread, byte: int, at: int) -> Threads:
+        assert isinstance(thread.state, BraceCount)
         depth, in_string, is_escaped = thread.state
         if not depth and byte != OPEN_OBJECT:
             return ()
@@ -57,11 +66,12 @@ class Braces(Linked):
         else:
             in_string, depth = byte == QUOTE, depth + (byte == OPEN_OBJECT) - (byte == CLOSE_OBJECT)
         if not depth:
-            return self.next.enter((), thread.mark, at)
-        return (Thread(self, (depth, in_string, is_escaped), thread.mark),)
+            return self.next.enter(NO_VALUE, thread.mark, at)
+        return (Thread(self, BraceCount(depth, in_string, is_escaped), thread.mark),)
 
     def feed_reserved(self, thread: Thread, token: int, text: bytes, at: int) -> Threads:
-        return (thread,) if text and thread.state[1] else ()
+        assert isinstance(thread.state, BraceCount)
+        return (thread,) if text and thread.state.in_string else ()
 
 
 def is_json(text: str, key: str, tool: Value | None) -> bool:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from strictcall_grammars.guard.states import WHITESPACE
-from strictcall_grammars.reply_graph.threads import Kind, Mark, Place, Thread, Threads
+from strictcall_grammars.reply_graph.threads import Kind, Mark, Place, Thread, Threads, ThreadState
 
 
 @dataclass(eq=False, repr=False)
 class Linked(Place):
+    """A place that leads to one other."""
+
     next: Place
 
     def following(self) -> Sequence[Place]:
@@ -20,6 +21,8 @@ class Linked(Place):
 
 @dataclass(eq=False, repr=False)
 class Byte(Linked):
+    """One byte of markup."""
+
     takes: bytes = field()
     is_lookout: bool = False
 
@@ -29,6 +32,8 @@ class Byte(Linked):
 
 @dataclass(eq=False, repr=False)
 class Token(Linked):
+    """A marker that is one reserved token. Ordinary tokens that spell it do not count."""
+
     token: int
     is_lookout: bool = False
     takes = b""
@@ -39,10 +44,12 @@ class Token(Linked):
 
 @dataclass(eq=False, repr=False)
 class Space(Linked):
+    """Any whitespace, or none. `habit` is what models usually write here, which drafts guess."""
+
     habit: bytes | None = b""  # None where the reply usually ends instead
     is_lookout: bool = False
     takes = WHITESPACE
-    leaves_on = None
+    exits_on = None
 
     def feed(self, thread: Thread, byte: int, at: int) -> Threads:
         return (thread,) if byte in WHITESPACE else ()
@@ -58,7 +65,7 @@ class Filler(Linked):
     takes: bytes = field()
     most: int
     is_first: bool = True
-    leaves_on = None
+    exits_on = None
 
     def __post_init__(self) -> None:
         more = self.most > 1
@@ -71,24 +78,26 @@ class Filler(Linked):
         return () if self.is_first else self.next.enter(thread.state, thread.mark, at)
 
 
-class End(Place):
+class ReplyEnd(Place):
     """A stop token may follow."""
 
     takes = b""
 
 
-END = End()
+END = ReplyEnd()
 
 
 class Joint(Place):
-    """No thread stays at one."""
+    """A place that reads nothing. A thread passes through it as it enters."""
 
 
 @dataclass(eq=False, repr=False)
 class Fork(Joint):
+    """Starts one thread for each option."""
+
     options: list[Place]
 
-    def enter(self, state: Any, mark: Mark, at: int) -> Threads:
+    def enter(self, state: ThreadState, mark: Mark, at: int) -> Threads:
         return [thread for option in self.options for thread in option.enter(state, mark, at)]
 
     def following(self) -> Sequence[Place]:
@@ -97,26 +106,30 @@ class Fork(Joint):
 
 @dataclass(eq=False, repr=False)
 class Note(Linked, Joint):
+    """Leaves a `Mark`: from here on, the reply is of this `kind`."""
+
     kind: Kind
 
-    def enter(self, state: Any, mark: Mark, at: int) -> Threads:
+    def enter(self, state: ThreadState, mark: Mark, at: int) -> Threads:
         return self.next.enter(state, Mark(self.kind, at, mark, state), at)
 
 
 class Commit(Linked, Joint):
-    def enter(self, state: Any, mark: Mark, at: int) -> Threads:
+    """A pattern's `!`. The thread that gets here ends all others, so a marker is no longer text."""
+
+    def enter(self, state: ThreadState, mark: Mark, at: int) -> Threads:
         return [thread._replace(commits=True) for thread in self.next.enter(state, mark, at)]
 
 
 @dataclass(eq=False, repr=False)
-class Condition(Linked, Joint):
+class StateChange(Linked, Joint):
     """Passes on what `change` makes of the state, unless that is None."""
 
-    change: Callable[[Any], Any]
+    change: Callable[[ThreadState], ThreadState | None]
 
-    def enter(self, state: Any, mark: Mark, at: int) -> Threads:
-        state = self.change(state)
-        return () if state is None else self.next.enter(state, mark, at)
+    def enter(self, state: ThreadState, mark: Mark, at: int) -> Threads:
+        changed = self.change(state)
+        return () if changed is None else self.next.enter(changed, mark, at)
 
 
 def stops_after(place: Place) -> list[Place]:
@@ -151,6 +164,6 @@ def stems(place: Place) -> list[bytes]:
         if isinstance(stop, Byte):
             is_open = isinstance(stop.next, Byte | Token | Fork)
             found += [stop.takes + rest for rest in (stems(stop.next) if is_open else [b""])]
-        elif not isinstance(stop, Token | End):
+        elif not isinstance(stop, Token | ReplyEnd):
             found.append(b"")
     return found

@@ -1,4 +1,4 @@
-"""Turns a format's patterns into places."""
+"""Builds places from a format's patterns."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ import string
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from strictcall_grammars import guard
 from strictcall_grammars.formats.format import PYTHON_WORDS, SIGNS, Format
-from strictcall_grammars.guard.containers import Container
+from strictcall_grammars.guard.containers import Container, OpenObject
 from strictcall_grammars.guard.states import (
     OPEN_OBJECT,
     QUOTE,
     AfterValue,
+    BeforeKey,
     BeforeValue,
     State,
     open_key,
@@ -24,15 +25,15 @@ from strictcall_grammars.reply_graph.loose import AnyName, Braces, anything
 from strictcall_grammars.reply_graph.markup import (
     Byte,
     Commit,
-    Condition,
     Filler,
     Fork,
     Note,
     Space,
+    StateChange,
     Token,
 )
 from strictcall_grammars.reply_graph.slots import Json, Name, Raw, Role, closed
-from strictcall_grammars.reply_graph.threads import BAN, Kind, Place
+from strictcall_grammars.reply_graph.threads import BAN, NO_VALUE, Kind, Place, ThreadState
 from strictcall_grammars.schema.nodes import Choice, String, Value
 from strictcall_grammars.schema.spelling import literals
 from strictcall_grammars.vocabulary import Vocabulary
@@ -66,35 +67,59 @@ def noted(kind: Kind, slot: Slot, after: Place) -> Place:
     return Note(slot(_ended(after)), kind)
 
 
-def _as_string(state: BeforeValue) -> State | None:
+# What a `StateChange` does to the guard. Where arguments are written between tags, these feed it
+# the braces and quotes that the model does not write. Each returns None if the schema refuses.
+
+
+def _as_string(state: ThreadState) -> State | None:
+    assert isinstance(state, BeforeValue)
     return state.step(QUOTE)
 
 
-def _as_json(state: BeforeValue) -> State | None:
+def _as_json(state: ThreadState) -> State | None:
+    assert isinstance(state, BeforeValue)
     nodes = tuple(node for node in state.nodes if not isinstance(node, String | Choice))
     return state._replace(nodes=nodes) if nodes else None
 
 
-def _as_word(word: str, state: BeforeValue) -> Container | None:
+def _as_word(word: str, state: ThreadState) -> Container | None:
+    assert isinstance(state, BeforeValue)
     after, _ = read(state, word.encode())
     return after.parent if isinstance(after, AfterValue) else None
 
 
-def _as_object(state: Any) -> Any:
-    return state.step(OPEN_OBJECT).parent
+def _as_object(state: ThreadState) -> OpenObject:
+    assert isinstance(state, BeforeValue)
+    opened = state.step(OPEN_OBJECT)
+    assert isinstance(opened, BeforeKey)  # a tool's arguments are always an object
+    return opened.parent
 
 
-def _any_key(_: Any) -> Any:
+def _next_key(members: ThreadState) -> State | None:
+    assert isinstance(members, OpenObject)
+    return open_key(members)
+
+
+def _any_key(_: ThreadState) -> State | None:
     """Even one that has been used."""
     return open_key(_as_object(guard.start(anything())))
 
 
-def _if(test: Callable[[Any], object], state: Any) -> Any:
+def _if_complete(members: ThreadState) -> ThreadState | None:
+    assert isinstance(members, OpenObject)
+    return NO_VALUE if members.complete_nodes() else None
+
+
+def _if(test: Callable[[ThreadState], object], state: ThreadState) -> ThreadState | None:
     return state if test(state) else None
 
 
 class Patterns:
-    """`is_loose` is for a reply that was written without masks."""
+    """Builds the chain of places for a pattern such as `<function=$name>!~$parameters`.
+
+    Text becomes `Byte`s and `Token`s, `~` a `Space`, `!` a `Commit`, and each `$slot` a place where
+    the model writes something of its own. `is_loose` is for a reply that was written without masks.
+    """
 
     def __init__(
         self,
@@ -124,7 +149,7 @@ class Patterns:
             # Where the markup tells a value's type, a thread takes only the way that it can finish.
             for slot, test in (("$string", _as_string), ("$json", _as_json)):
                 if len(groups) > 1 and slot in tails[0] and "$key" not in tails[0]:
-                    place = Condition(place, partial(_if, test))
+                    place = StateChange(place, partial(_if, test))
             options.append(place)
         return options[0] if len(options) == 1 else Fork(options)
 
@@ -172,33 +197,33 @@ class Patterns:
     def _parameters(self, after: Place) -> Place:
         choice = Fork([])
         choice.options += [
-            Condition(
+            StateChange(
                 self.chain(self._format.parameter, choice),
-                _any_key if self._is_loose else open_key,
+                _any_key if self._is_loose else _next_key,
             ),
-            Condition(after, lambda members: () if members.complete_nodes() else None),
+            StateChange(after, _if_complete),
         ]
-        return Condition(choice, _as_object)
+        return StateChange(choice, _as_object)
 
     def _value(self, slot: str, after: Place, rest: list[Symbol]) -> Place:
         tag = [symbol for symbol in rest if symbol != b"\n"]
         stem = ban(tag[: 1 if isinstance(tag[0], int) else 2])
-        raw = Raw(_closing(after), firm=Raw(Fork([_closing(after), stem])))
+        raw = Raw(_closing(after), binding=Raw(Fork([_closing(after), stem])))
         self.raw_places.append(raw)
         if self._is_loose:
             kind = {"$string": Kind.STRING, "$json": Kind.JSON}.get(slot, Kind.UNTYPED)
-            return Condition(Note(raw, kind), _as_string)
+            return StateChange(Note(raw, kind), _as_string)
         # Text that can be read as another type is of that type, so those come first.
         options: list[Place] = []
         for word, spelled in PYTHON_WORDS.items() if self._format.python_words else ():
             place = noted(Kind.JSON, partial(self.chain, [spelled]), after)
-            options.append(Condition(place, partial(_as_word, word)))
+            options.append(StateChange(place, partial(_as_word, word)))
         if slot != "$string":
             options.append(
-                Note(Condition(self.json(Role.MEMBER, _ended(after)), _as_json), Kind.JSON)
+                Note(StateChange(self.json(Role.MEMBER, _ended(after)), _as_json), Kind.JSON)
             )
         if slot != "$json":
-            options.append(Condition(Note(raw, Kind.STRING), _as_string))
+            options.append(StateChange(Note(raw, Kind.STRING), _as_string))
         return Fork(options)
 
 
@@ -207,4 +232,4 @@ def _ended(after: Place) -> Place:
 
 
 def _closing(after: Place) -> Place:
-    return Condition(_ended(after), closed)
+    return StateChange(_ended(after), closed)

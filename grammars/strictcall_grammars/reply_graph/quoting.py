@@ -1,4 +1,10 @@
-"""Keeps a raw string open where a whole closing sequence in it is data."""
+r"""Keeps a raw string open where a whole closing sequence in it is data.
+
+A model that copies a file about tool calls may write `\n</parameter>\n<parameter=mode>\n` in the
+middle of the file's text. The graph takes that for the string's end, and commits. If `formats.tags`
+finds that the tags are data, the commit is undone here. The constraint and the parser both do so
+after each token, so they stay in step. `parsing.false_closings` explains the opposite mistake.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +24,8 @@ def declared_keys(tool: Value | None) -> set[str]:
 
 
 def raw_value(raw: Thread, reply: bytes | bytearray, graph: ReplyGraph) -> RawValue:
-    """From the text, since without masks the guard knows nothing of the tool."""
+    """The string that `raw` reads. Its key and tool come from the text, since without masks the
+    guard knows neither."""
     start = call_start(raw.mark)
     assert start
     texts = {
@@ -36,7 +43,7 @@ def value_end(raw: Thread, thread: Thread) -> int | None:
     return marks[1].at if is_same and len(marks) > 1 else None
 
 
-def unless_data(
+def reopen_if_data(
     before: Threads,
     after: Threads,
     reply: Callable[[], bytes | bytearray],
@@ -44,10 +51,15 @@ def unless_data(
     graph: ReplyGraph,
     quoted: bytes,
 ) -> Threads:
-    """`after`, or the string alone. `reply` ends in the token that led from `before`, at `at`."""
-    raw = raw_string(before) if graph.spec.format.parameter else None
+    """`after`, or the open string alone if the token has closed it at tags that are data.
+
+    The token starts at byte `at`, and led from `before` to `after`. `reply` gives the reply through
+    that token. It is a function because the constraint keeps only tokens, and seldom needs their
+    text.
+    """
+    raw = raw_string(before)
     if raw is None or any(t.place is raw.place and t.mark is raw.mark for t in after):
-        return after
+        return after  # no string was open, or it still is
     if (end := value_end(raw, after[0])) is None:
         return after
     text, tags = reply(), tags_of(graph.spec.format)
@@ -55,6 +67,6 @@ def unless_data(
     if not tags.ends_sequence(text, end):
         return after
     if tags.boundary(text, raw_value(raw, text, graph), quoted, since=end):
-        return after
+        return after  # the model did mean to close it
     assert isinstance(raw.place, Raw)
     return raw.place.with_text(raw, bytes(text[at:])) or after

@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
 
 from strictcall_grammars import guard
 from strictcall_grammars.guard.containers import Container
@@ -25,7 +24,7 @@ from strictcall_grammars.guard.states import (
     read,
 )
 from strictcall_grammars.reply_graph.markup import Linked, first_bytes
-from strictcall_grammars.reply_graph.threads import Mark, Thread, Threads
+from strictcall_grammars.reply_graph.threads import NO_VALUE, Mark, Thread, Threads, ThreadState
 from strictcall_grammars.schema.nodes import Value
 from strictcall_grammars.schema.spelling import Literals
 
@@ -38,18 +37,20 @@ class Free(Linked):
     is_free = True
 
     @cached_property
-    def leaves_on(self) -> Collection[int] | None:  # type: ignore[override]
+    def exits_on(self) -> Collection[int] | None:  # type: ignore[override]
         return first_bytes(self.next)
 
     def exits(self, thread: Thread, at: int) -> Threads:
         return self.next.enter(thread.state, thread.mark, at)
 
     def _plain_length(self, text: bytes) -> int:
-        starts = text if self.leaves_on is None else self.leaves_on
+        starts = text if self.exits_on is None else self.exits_on
         return min((index for byte in starts if (index := text.find(byte)) >= 0), default=len(text))
 
 
 class Prose(Free):
+    """The reply's own text, which may hold any ordinary token."""
+
     def feed(self, thread: Thread, byte: int, at: int) -> Threads:
         return (thread,)
 
@@ -59,8 +60,8 @@ class Prose(Free):
 
 
 @dataclass(eq=False, repr=False)
-class Thought(Prose):
-    """Call markers are only words here."""
+class Thinking(Prose):
+    """The reasoning. Call markers are only words here."""
 
     opener: int | None
     cue: bytes  # what the model habitually writes just before the closer
@@ -75,22 +76,26 @@ class Name(Linked):
 
     names: Literals
     tools: Mapping[str, Value]
-    leaves_on = None
+    exits_on = None
 
-    def enter(self, state: Any, mark: Mark, at: int) -> Threads:
+    def enter(self, state: ThreadState, mark: Mark, at: int) -> Threads:
         return (Thread(self, b"", mark),)
 
     def feed(self, thread: Thread, byte: int, at: int) -> Threads:
+        assert isinstance(thread.state, bytes)
         raw = thread.state + bytes([byte])
         fits = byte != QUOTE and self.names.has_prefix(raw)
         return (Thread(self, raw, thread.mark),) if fits else ()
 
     def exits(self, thread: Thread, at: int) -> Threads:
+        assert isinstance(thread.state, bytes)
         name = self.names.values.get(thread.state + b'"')
         return self.next.enter(guard.start(self.tools[name]), thread.mark, at) if name else ()
 
 
 class Role(Enum):
+    """What a JSON value is to the reply."""
+
     ARGUMENTS = auto()
     ANSWER = auto()
     MEMBER = auto()  # of arguments that are written one by one
@@ -98,32 +103,37 @@ class Role(Enum):
 
 @dataclass(eq=False, repr=False)
 class Json(Linked):
-    """One JSON value, with no spacing around it."""
+    """One JSON value, with no spacing around it. Its state is the guard's."""
 
     role: Role
     is_free = True
-    leaves_on = None
+    exits_on = None
 
-    def is_bare(self, state: State) -> bool:
+    def is_bare(self, state: ThreadState) -> bool:
         """Whether `state` is at the value's start, or in a number that is the whole value."""
         if not isinstance(state, BeforeValue | InNumber):
             return False
         return state.parent is None or (self.role is Role.MEMBER and state.parent.parent is None)
 
     def is_past(self, state: State) -> bool:
+        """Whether the guard has read this value to its end."""
         if self.role is Role.MEMBER:
             return isinstance(state, AfterValue) and state.parent.parent is None
         return isinstance(state, End)
 
     def after(self, state: State | None, mark: Mark, at: int) -> Threads:
+        """The threads for a new state of the guard: still here, at the next place, or none."""
         if state is None:
             return ()
         if not self.is_past(state):
             return (Thread(self, state, mark),)
-        return self.next.enter(state.parent if isinstance(state, AfterValue) else (), mark, at)
+        return self.next.enter(
+            state.parent if isinstance(state, AfterValue) else NO_VALUE, mark, at
+        )
 
     def feed(self, thread: Thread, byte: int, at: int) -> Threads:
         state = thread.state
+        assert isinstance(state, State)
         is_spacing = byte not in NUMBER_BYTES if isinstance(state, InNumber) else byte in WHITESPACE
         if is_spacing and self.is_bare(state):
             return ()
@@ -137,12 +147,15 @@ class Json(Linked):
     def skim(self, thread: Thread, text: bytes, at: int) -> tuple[Threads, bytes] | None:
         if self.is_bare(thread.state):
             return None
+        assert isinstance(thread.state, State)
         state, rest = read(thread.state, text, self.role is Role.MEMBER)
         return self.after(state, thread.mark, at + len(text) - len(rest)), rest
 
     def exits(self, thread: Thread, at: int) -> Threads:
-        is_number = isinstance(thread.state, InNumber) and self.is_bare(thread.state)
-        return self.after(thread.state.step(ord(" ")), thread.mark, at) if is_number else ()
+        # Only a bare number can be over with no byte to close it.
+        if isinstance(thread.state, InNumber) and self.is_bare(thread.state):
+            return self.after(thread.state.step(ord(" ")), thread.mark, at)
+        return ()
 
 
 @dataclass(eq=False, repr=False)
@@ -150,12 +163,14 @@ class Raw(Free):
     """A key or a string with no quotes or escapes. The guard reads it as if it had them."""
 
     is_key: bool = False
-    firm: Raw | None = None  # the same place, where what starts a closing tag is never data
+    # The same place after a false closing: what starts a closing tag there is never data.
+    binding: Raw | None = None
 
     def holds_end(self, text: bytes) -> bool:
         return self._plain_length(text) < len(text)
 
     def with_text(self, thread: Thread, text: bytes) -> Threads:
+        assert isinstance(thread.state, InString)
         state, _ = read(thread.state, b"".join([_ESCAPED[byte] for byte in text]))
         if not isinstance(state, InString):
             return ()
@@ -176,11 +191,13 @@ class Raw(Free):
 
 
 def raw_string(threads: Threads) -> Thread | None:
+    """The thread that is reading a value between tags as a string, if there is one."""
     return next((t for t in threads if isinstance(t.place, Raw) and not t.place.is_key), None)
 
 
-def closed(state: InString) -> BeforeValue | Container | None:
+def closed(state: ThreadState) -> BeforeValue | Container | None:
     """What the guard goes on from, if a raw key or string can end here."""
+    assert isinstance(state, InString)
     after = None if state.pending else state.step(QUOTE)
     if isinstance(after, AfterKey):
         return after.following

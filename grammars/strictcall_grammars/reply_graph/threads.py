@@ -1,17 +1,53 @@
 """Steps through the graph of places.
 
-Where a reply can be read in more than one way, each reading is a thread: a `<` may be text, or the
-start of a marker. Threads are immutable, so rolling back is keeping the old ones.
+Where a reply can be read in more than one way, each reading is a thread. After `Hello <`, in a
+format whose marker `<tool_call>` is plain text, there are two: one is still in prose, and one is a
+byte into the marker. If `b` follows, the second thread dies. If `tool_call>` follows, the second
+reaches a `Commit`, which ends the first.
+
+Threads are immutable, so rolling back is keeping the old ones.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
+
+from strictcall_grammars.guard.containers import Container
+from strictcall_grammars.guard.states import State
+
+
+class NoValue:
+    """The state of a thread that is in no name and no value, as in prose or between calls."""
+
+
+NO_VALUE: Final = NoValue()
+
+
+class BraceCount(NamedTuple):
+    """How far `loose.Braces` has come in a JSON object that no guard reads."""
+
+    depth: int
+    in_string: bool
+    is_escaped: bool
+
+
+# What a thread remembers besides its place. Markup passes it on untouched, so that a tool's name
+# can choose the schema of arguments that start several markers later.
+ThreadState: TypeAlias = (
+    NoValue
+    | State  # the guard's: from the end of a tool's name, and in each key and value
+    | Container  # the arguments so far, between two parameters that are written in tags
+    | bytes  # at `Name`, the name so far
+    | bool  # at `AnyName`, whether the name has begun
+    | BraceCount
+)
 
 
 class Kind(Enum):
+    """What a stretch of the reply is, from one `Mark` to the next."""
+
     MARKUP = auto()
     THOUGHT = auto()
     TEXT = auto()
@@ -28,13 +64,20 @@ class Kind(Enum):
 
 
 class Mark:
-    """From byte `at` to the next mark, the reply is of one `kind`."""
+    """From byte `at` to the next mark, the reply is of one `kind`.
 
-    __slots__ = ("at", "before", "depth", "kind", "start")
+    Each mark links to the one `before`, so a thread's latest mark holds its whole reading of the
+    reply. The parser cuts the reply into pieces along that chain. `depth` counts the marks before
+    this one.
+    """
 
-    def __init__(self, kind: Kind, at: int, before: Mark | None, start: Any = None) -> None:
+    __slots__ = ("at", "before", "depth", "kind", "state")
+
+    def __init__(
+        self, kind: Kind, at: int, before: Mark | None, state: ThreadState = NO_VALUE
+    ) -> None:
         self.kind, self.at, self.before = kind, at, before
-        self.start = start  # the thread's state there
+        self.state = state  # the thread's, when it passed here
         self.depth: int = before.depth + 1 if before else 0
 
     def since(self, depth: int) -> list[Mark]:
@@ -53,9 +96,11 @@ def call_start(mark: Mark | None) -> Mark | None:
 
 
 class Thread(NamedTuple):
+    """One reading of the reply so far: where in the graph it is, and how it came there."""
+
     place: Place
-    state: Any  # the guard's, mostly, which markup carries from one slot to the next
-    mark: Mark
+    state: ThreadState
+    mark: Mark  # its latest
     commits: bool = False  # it has just become the only reading
 
 
@@ -63,21 +108,29 @@ Threads: TypeAlias = Sequence[Thread]
 
 
 class Place:
-    """`at` is always the number of bytes read, with those that are being fed."""
+    """A node of the reply graph: a byte of markup, a reserved token, a JSON value, free text.
+
+    A place is shared and holds nothing of a reply. Its methods take a thread and return the threads
+    that it becomes, or none if it dies. `at` is always the number of bytes read, with those that
+    are being fed.
+    """
 
     is_free = False  # it reads what the model pleases, and not markup
     is_lookout = False  # it only waits for text that is banned
     # The bytes that `feed` may take, and those that `exits` may. None stands for any.
     takes: Collection[int] | None = None
-    leaves_on: Collection[int] | None = ()
+    exits_on: Collection[int] | None = ()
 
-    def enter(self, state: Any, mark: Mark, at: int) -> Threads:
+    def enter(self, state: ThreadState, mark: Mark, at: int) -> Threads:
+        """The threads that start here, when the place before is done."""
         return (Thread(self, state, mark),)
 
     def feed(self, thread: Thread, byte: int, at: int) -> Threads:
+        """After one byte of an ordinary token."""
         return ()
 
     def feed_reserved(self, thread: Thread, token: int, text: bytes, at: int) -> Threads:
+        """After a reserved token, which is read whole."""
         return ()
 
     def skim(self, thread: Thread, text: bytes, at: int) -> tuple[Threads, bytes] | None:
@@ -98,10 +151,11 @@ BAN = Place()
 
 
 def expanded(threads: Threads, at: int, byte: int | None = None) -> Iterator[Thread]:
+    """`threads` and all their exits. With `byte`, it skips exits that could not take that byte."""
     for thread in threads:
         yield thread
-        leaves_on = thread.place.leaves_on
-        if leaves_on is None or (byte in leaves_on if byte is not None else leaves_on != ()):
+        exits_on = thread.place.exits_on
+        if exits_on is None or (byte in exits_on if byte is not None else exits_on != ()):
             yield from expanded(thread.place.exits(thread, at), at, byte)
 
 
@@ -125,6 +179,7 @@ def settled(threads: Threads) -> Threads:
 
 
 def alive(threads: Threads) -> Threads:
+    """Lookouts alone are no reading of the reply."""
     return threads if any(not thread.place.is_lookout for thread in threads) else ()
 
 

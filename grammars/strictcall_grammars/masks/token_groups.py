@@ -1,0 +1,171 @@
+"""Sorts tokens into groups that the guard must treat alike, so that one can be tried for all.
+
+After `{"name": "Ad`, with a free string for `name`, hundreds of tokens close the string: `a",`,
+`am",`, `",`, `"}` and so on. The text before the quote makes no difference to the first three, so
+they are one group, and `"}` is in another. Whenever it is unsure, this module leaves a token in a
+group of its own: that costs time, and never a wrong mask.
+
+Nothing here runs the guard. `narrowing` does that.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from strictcall_grammars.guard.states import InString
+from strictcall_grammars.masks.string_tokens import BLANKS, Reading, StringTokens, index_by
+from strictcall_grammars.strings.language import rests_after
+from strictcall_grammars.vocabulary import Mask, Vocabulary
+
+# A token that opens a string: up to its quote, its plain text, and the rest from a closing quote.
+_OPENS_STRING = re.compile(
+    rb'(?P<head>[^"]*")(?P<body>(?:[ !#-\[\]-~]|\\[^u])*)(?P<tail>"[^"]*"?)?'
+)
+_CHUNKS = re.compile(rb'[^",\]}]*[",\]}]|.+', re.DOTALL)
+
+
+class Group(NamedTuple):
+    """Tokens that the guard either all takes or all refuses."""
+
+    sample: int  # the shortest, which is tried for all
+    chunks: list[bytes]  # of its text, cut where groups are likely to share a start
+    words: list[tuple[int, int]]  # each word of a mask that holds members, and their bits in it
+    members: tuple[int, ...]
+    # If there is one, the members open a string with these chunks, and differ in its text. They
+    # are then alike only if that string is free, which `split` settles.
+    head: tuple[bytes, ...] = ()
+
+
+class _TokenSet(NamedTuple):
+    """A sparse mask that can key a cache."""
+
+    words: bytes
+    bits: bytes
+
+    @classmethod
+    def of(cls, mask: Mask) -> _TokenSet:
+        (words,) = mask.astype(bool).nonzero()
+        return cls(words.tobytes(), mask[words].tobytes())
+
+    def tokens(self) -> list[int]:
+        words = np.frombuffer(self.words, np.intp)
+        (bits,) = np.unpackbits(np.frombuffer(self.bits, np.uint8), bitorder="little").nonzero()
+        tokens: list[int] = (words[bits >> 5] * 32 + (bits & 31)).tolist()
+        return tokens
+
+
+class _StringEnd(NamedTuple):
+    """All that decides whether two tokens close the current string alike."""
+
+    table: StringTokens
+    readings: tuple[Reading, ...]  # one for each branch of the schema that the string still fits
+    named: frozenset[str]  # texts that would complete a key, an enum's member or a repeat
+    is_recorded: bool  # the string is inside an array whose items must differ
+
+
+class TokenGroups:
+    """Groups one vocabulary's tokens. The same sets come up again and again, so it caches them."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._outside = lru_cache(512)(self._find_outside)
+        self._inside = lru_cache(2048)(self._find_inside)
+        self._by_text = lru_cache(512)(self._find_by_text)
+
+    def outside_string(self, tokens: Mask) -> list[Group]:
+        """Tokens are alike if they differ only in spacing, or in the text of a free string."""
+        return self._outside(_TokenSet.of(tokens))
+
+    def inside_string(
+        self, tokens: Mask, state: InString, table: StringTokens | None
+    ) -> list[Group]:
+        """Closing tokens are alike if they end the same branches and have the same tail.
+
+        There is no `table` in the middle of a character, and each token then stands alone.
+        """
+        if table is None:
+            return self._inside(_TokenSet.of(tokens), None)
+        parent = state.opening.parent
+        end = _StringEnd(
+            table,
+            tuple(table.reading(node, position, state.length) for node, position in state.cursors),
+            frozenset(rests_after(state.text, state.named()) & table.bodies.keys()),
+            bool(parent and parent.records),
+        )
+        return self._inside(_TokenSet.of(tokens), end)
+
+    def split(self, group: Group, opened: InString | None) -> list[Group] | None:
+        """Smaller groups, or None if any text would do in the string that `group` opens.
+
+        `opened` is the guard's state after the group's head, or None if nothing is known of it.
+        """
+        longest = self._vocabulary.longest
+        if opened is None or not all(node.automaton.takes_all for node, _ in opened.cursors):
+            return self._by_text(group.members, False)
+        if opened.text is not None:  # the guard will look at the text when the string closes
+            stays_open = self._vocabulary.texts[group.sample].count(b'"') == 1
+            is_free = stays_open and opened.takes_any(longest)
+            return None if is_free else self._by_text(group.members, False)
+        is_free = all(not node.min_length and node.room(0) > longest for node, _ in opened.cursors)
+        return None if is_free else self._by_text(group.members, True)
+
+    def _find_outside(self, tokens: _TokenSet) -> list[Group]:
+        groups = self._groups(tokens.tokens(), self._key_outside)
+        return [self._with_head(group) for group in groups]
+
+    def _find_inside(self, tokens: _TokenSet, end: _StringEnd | None) -> list[Group]:
+        return self._groups(tokens.tokens(), partial(self._key_inside, end) if end else _alone)
+
+    def _find_by_text(self, tokens: tuple[int, ...], only_length_matters: bool) -> list[Group]:
+        return self._groups(tokens, self._key_by_length if only_length_matters else _alone)
+
+    # Tokens with equal keys form a group. A token whose key is its own id stands alone.
+
+    def _key_outside(self, token: int) -> Hashable:
+        text = self._vocabulary.texts[token]
+        if parts := _OPENS_STRING.fullmatch(text):
+            head, tail = parts["head"], parts["tail"]
+            return BLANKS.sub(b" ", head), tail and BLANKS.sub(b" ", tail)
+        is_alone = b'"' in text or token in self._vocabulary.reserved_ids
+        return token if is_alone else BLANKS.sub(b" ", text)
+
+    def _key_inside(self, end: _StringEnd, token: int) -> Hashable:
+        if token not in end.table.closers:
+            return token
+        index, body, tail = end.table.closers[token]
+        # A tail that opens the next item could start a repeat of this one.
+        if end.is_recorded and b'"' in tail[1:-1]:
+            return token
+        if body in end.named:
+            return body, BLANKS.sub(b" ", self._vocabulary.texts[token])
+        ends = tuple(reading.ends[index] for reading in end.readings)
+        return (tail, ends) if any(ends) else None  # one group for all that end no branch
+
+    def _key_by_length(self, token: int) -> Hashable:
+        parts = _OPENS_STRING.fullmatch(self._vocabulary.texts[token])
+        return len(re.sub(rb"\\.", b"x", parts["body"])) if parts else token
+
+    def _groups(self, tokens: Iterable[int], key: Callable[[int], Hashable]) -> list[Group]:
+        texts, groups = self._vocabulary.texts, []
+        for members in index_by((token, key(token)) for token in tokens).values():
+            words: dict[int, int] = {}
+            for token in members:
+                words[token >> 5] = words.get(token >> 5, 0) | 1 << (token & 31)
+            sample = min(members, key=lambda token: len(texts[token]))
+            groups.append(Group(sample, _CHUNKS.findall(texts[sample]), [*words.items()], members))
+        return groups
+
+    def _with_head(self, group: Group) -> Group:
+        text = self._vocabulary.texts[group.sample]
+        if len(group.members) > 1 and (parts := _OPENS_STRING.fullmatch(text)):
+            return group._replace(head=tuple(_CHUNKS.findall(parts["head"])))
+        return group
+
+
+def _alone(token: int) -> Hashable:
+    return token

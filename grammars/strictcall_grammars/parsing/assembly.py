@@ -1,0 +1,84 @@
+"""Puts a call together from the marks that its thread left.
+
+`<function=wait>\n<parameter=seconds>\n5\n</parameter>\n</function>` leaves a `NAME` mark at `wait`,
+a `KEY` at `seconds` and a `JSON` at `5`, with `MARKUP` between them and `CALL_END` last. Those
+stretches become `Call("wait", '{"seconds": 5}')`. Where a format writes its arguments as JSON,
+there is one `ARGUMENTS` stretch, and it is passed on as the model wrote it.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from strictcall_grammars.formats.format import PYTHON_WORDS
+from strictcall_grammars.parsing.pieces import Call, Text
+from strictcall_grammars.parsing.transcript import Transcript
+from strictcall_grammars.reply_graph.graph import ReplyGraph
+from strictcall_grammars.reply_graph.loose import is_json
+from strictcall_grammars.reply_graph.threads import Kind, Mark
+
+_JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
+_BEFORE_ARGUMENTS = re.compile(r'\{\s*"\w+"\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*"\w+"\s*:')
+
+
+class CallAssembler:
+    """With `is_loose`, no mask has held the call, which may then turn out to be only text."""
+
+    def __init__(self, graph: ReplyGraph, transcript: Transcript, is_loose: bool) -> None:
+        self._graph, self._transcript, self._is_loose = graph, transcript, is_loose
+        # The format's own spellings of true, false and null.
+        self.json_words = _JSON_WORDS if graph.spec.format.python_words else {}
+
+    def call(self, end: Mark) -> Call | Text:
+        """The call whose last mark is `end`."""
+        marks = [end]
+        while marks[-1].kind not in (Kind.NAME, Kind.OBJECT) and marks[-1].before:
+            marks.append(marks[-1].before)
+        (kind, head), *parts = (
+            (mark.kind, self._transcript.text(mark.at, following.at))
+            for mark, following in pairwise(reversed(marks))
+            if mark.kind is not Kind.MARKUP
+        )
+        try:
+            if kind is Kind.OBJECT:
+                return self._object_call(head)
+            name = json.loads(f'"{head}"')
+            if self._graph.spec.format.parameter:
+                return Call(name, self._members(name, parts))
+            if self._is_loose:
+                json.loads(parts[0][1])
+            return Call(name, parts[0][1])
+        except (ValueError, RecursionError):
+            return Text(self._transcript.text(marks[-1].at, end.at))
+
+    def _members(self, name: str, parts: Sequence[tuple[Kind, str]]) -> str:
+        """The JSON object for keys and values that were written between tags."""
+        members = {}  # without masks a key may come again, and its last value stands
+        for (_, key), (kind, text) in zip(parts[::2], parts[1::2], strict=True):
+            value = self.json_words.get(text, text)
+            is_string = kind is Kind.STRING
+            if self._is_loose and not is_string:
+                tool = self._graph.tools.get(name) if kind is Kind.UNTYPED else None
+                is_string = not is_json(value, key, tool)
+            members[key] = f"{_json(key)}: {_json(text) if is_string else value}"
+        return f"{{{', '.join(members.values())}}}"
+
+    def _object_call(self, text: str) -> Call | Text:
+        """For a call that was read as one JSON object, whose members may come in any order."""
+        call, keys = json.loads(text), self._graph.spec.format.keys
+        assert keys
+        if not isinstance(name := call.get(keys[0]), str):
+            return Text(text)
+        arguments = call.get(keys[1], {})
+        if isinstance(arguments, str):  # JSON in a string, which vLLM's parsers decode too
+            return Call(name, arguments)
+        if tuple(call) == keys and (head := _BEFORE_ARGUMENTS.match(text)):
+            return Call(name, text[head.end() : -1].strip())
+        return Call(name, _json(arguments))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
