@@ -3,6 +3,7 @@
 import json
 import os
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -93,9 +94,12 @@ schemas = _schemas(st.recursive(st.booleans(), _schemas, max_leaves=6))
 
 
 def loaded(schema, extra_keys=True):
+    """None for a schema that is refused, which must be for a reason that it can have."""
     try:
         return load_schema(schema, extra_keys=extra_keys)
-    except SchemaError:
+    except SchemaError as error:
+        reasons = ("can't be satisfied", "can't be negated", "too many")
+        assert any(reason in error.reason for reason in reasons), error
         return None
 
 
@@ -126,17 +130,28 @@ def assert_valid_unless_deep(schema, text):
         assert_valid(schema, text)
 
 
+WALKS = Counter()
+
+
+@pytest.fixture(autouse=True)
+def most_walks_end():
+    """A walk that does not end is passed over, so a test in which none ends checks nothing."""
+    WALKS.clear()
+    yield
+    assert WALKS["endless"] <= WALKS["ended"] / 4, WALKS
+
+
 def walks(compiled, vocabulary, count):
     grammar = value_grammar(compiled, vocabulary)
     for seed in range(count):
         constraint = Constraint(grammar)
         try:
-            yield (
-                constraint,
-                respell_integers(compiled.value, walk(constraint, random.Random(seed), 400)),
-            )
+            text = walk(constraint, random.Random(seed), 400)
         except EndlessWalkError:
+            WALKS["endless"] += 1
             continue
+        WALKS["ended"] += 1
+        yield constraint, respell_integers(compiled.value, text)
 
 
 @settings(max_examples=300 * SCALE)
@@ -252,7 +267,7 @@ def test_bounds_hold_at_any_scale(low, high, number, is_open, kind, step):
     names = ("exclusiveMinimum", "exclusiveMaximum") if is_open else ("minimum", "maximum")
     schema = {"type": kind, names[0]: low, names[1]: high} | step
     if not (compiled := loaded(schema)):
-        assert abs(number) > 2**53 or not is_valid(schema, number)
+        assert not any(is_valid(schema, n) for n in (low, high, number) if abs(n) <= 2**53)
         return
     for _, text in walks(compiled, byte_vocabulary(), 3):
         assert_valid(schema, text)

@@ -36,6 +36,8 @@ def test_the_cache_is_bounded(monkeypatch):
     for number in [*range(20), 0]:
         compiler.compile(text(number), "tool")
     assert compiler.compiles == 21
+    compiler.compile(text(19), "tool")
+    assert compiler.compiles == 21, "a recent schema is still there"
 
 
 def test_a_refusal_is_cached_with_its_place():

@@ -10,7 +10,7 @@ from strictcall_grammars.schema import load_schema
 from strictcall_grammars.wanted.faults import find_faults
 from strictcall_grammars.wanted.respelling import respelled, same_tool
 from strictcall_grammars.wanted.values import MISSING, continued, dumps, loads, plain
-from tests.support.judge import assert_valid
+from tests.support.judge import assert_valid, is_valid
 
 INTEGER, NUMBER = {"type": "integer"}, {"type": "number"}
 
@@ -37,7 +37,7 @@ def mended(schema, arguments):
         if (result := respelled(compiled, value, faults[0])) is None:
             return None
         value = result[0]
-    return None
+    pytest.fail(f"the rules go round in circles, at {dumps(value)}")
 
 
 DATE, DATE_TIME = text(format="date"), text(format="date-time")
@@ -230,6 +230,7 @@ def test_any_value_has_a_fault_or_is_valid_and_may_be_respelled(pair, value):
     if not (faults := find_faults(compiled, instance)):
         assert_valid(schema, dumps(instance))
     for fault in faults:
+        assert not is_valid(schema, {"v": value}), fault
         result = respelled(compiled, instance, fault)
         assert result is None or result[0] is not MISSING
 

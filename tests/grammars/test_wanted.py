@@ -38,32 +38,43 @@ def damaged(text, edits):
     return raw
 
 
-def assert_can_be_reported(call, text, family):
+def assert_can_be_reported(call, text, tool_format):
     assert 0 <= call.end <= len(text)
     for tool in (None, SCHEMA.value):
-        value = call.arguments(tool, family).value
+        value = call.arguments(tool, tool_format).value
         json.dumps(plain(value), ensure_ascii=False, allow_nan=False).encode()
     for fault in find_faults(SCHEMA, value) if value is not MISSING else ():
         respelled(SCHEMA, value, fault)
 
 
-def call_in(family):
+def typed(value):
+    """For comparing, since to Python `True` equals 1."""
+    return json.loads(json.dumps(value), parse_int=as_number, parse_float=as_number)
+
+
+def as_number(text):
+    return "number", float(text)
+
+
+def call_in(tool_format):
     """From the call's start, which is past its block's opener."""
-    text = family.write([("f", json.dumps(ARGUMENTS, ensure_ascii=False))])
-    return text[text.index(family.call[0].split("$")[0].split("~")[0].split("!")[0]) :]
+    text = tool_format.write([("f", json.dumps(ARGUMENTS, ensure_ascii=False))])
+    return text[text.index(tool_format.call[0].split("$")[0].split("~")[0].split("!")[0]) :]
 
 
 @pytest.mark.parametrize("name", FORMATS)
 @settings(max_examples=60 * SCALE)
 @given(edits, st.floats(0, 2), st.booleans())
 def test_no_bytes_make_a_calls_reader_raise(name, edits, share, is_last):
-    family = FORMATS[name]
-    text = damaged(call_in(family), edits)
+    tool_format = FORMATS[name]
+    text = damaged(call_in(tool_format), edits)
     text = text[: int(share * len(text))]
-    quoted = tags_of(family).passages([call_in(family)]) if family.parameter else b""
-    reader = CallReader(family, {"f": SCHEMA.value}, quoted)
-    for call in [reader.read(text, is_last), *reader.last_calls(family.opener.encode() + text)]:
-        assert_can_be_reported(call, family.opener.encode() + text, family)
+    quoted = tags_of(tool_format).passages([call_in(tool_format)]) if tool_format.parameter else b""
+    reader = CallReader(tool_format, {"f": SCHEMA.value}, quoted)
+    assert_can_be_reported(reader.read(text, is_last), text, tool_format)
+    block = tool_format.opener.encode() + text
+    for call in reader.last_calls(block):
+        assert_can_be_reported(call, block, tool_format)
 
 
 @settings(max_examples=300 * SCALE)
@@ -75,21 +86,21 @@ def test_nor_an_answers(value, edits, is_last):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_call_is_unfinished_until_it_is_whole(name):
-    family = FORMATS[name]
-    reader, text = CallReader(family, {"f": SCHEMA.value}, b""), call_in(family).encode()
+    tool_format = FORMATS[name]
+    reader, text = CallReader(tool_format, {"f": SCHEMA.value}, b""), call_in(tool_format).encode()
     calls = [reader.read(text[:size], is_last=False) for size in range(len(text) + 1)]
     whole = [call for call in calls if call.progress is not Progress.UNFINISHED]
     assert whole == calls[-len(whole) :]
     for call in whole:
         assert (call.name, call.progress) == ("f", Progress.WHOLE)
-        assert plain(call.arguments(SCHEMA.value, family).value) == ARGUMENTS
+        assert plain(call.arguments(SCHEMA.value, tool_format).value) == ARGUMENTS
 
 
 @settings(max_examples=100 * SCALE)
 @given(values, st.booleans(), st.sampled_from([None, 2]))
 def test_json_is_read_as_json(value, escaped, indent):
     reading = read_json(json.dumps(value, ensure_ascii=escaped, indent=indent))
-    assert (plain(reading.value), reading.progress) == (value, Progress.WHOLE)
+    assert (typed(plain(reading.value)), reading.progress) == (typed(value), Progress.WHOLE)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +116,7 @@ def test_json_is_read_as_json(value, escaped, indent):
 )
 def test_json_as_a_model_writes_it(text, value, progress):
     reading = read_json(text, is_last=False)
-    assert (plain(reading.value), reading.progress) == (value, progress)
+    assert (typed(plain(reading.value)), reading.progress) == (typed(value), progress)
 
 
 @pytest.mark.parametrize(
