@@ -8,17 +8,14 @@ from strictcall.config import Config
 from strictcall.conversation import (
     Conflict,
     Conversation,
-    Finish,
     Message,
-    ReasoningDelta,
-    Reply,
     Sampling,
-    TextDelta,
     Tool,
     ToolCall,
     ToolChoice,
 )
 from strictcall.errors import GenerationError, RequestError, StartupError
+from strictcall.events import Finish, ReasoningDelta, Reply, TextDelta
 
 if TYPE_CHECKING:
     from strictcall.engine.engine import Engine

@@ -1,29 +1,38 @@
-"""The one request that every protocol translates to, and the events of its reply."""
+"""The one request that every protocol translates to. `events` has its reply."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
+Json: TypeAlias = dict[str, Any]
 JsonSchema: TypeAlias = Mapping[str, Any] | bool
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 # What becomes of a value that the schema forbids, when nothing valid means the same.
 OnConflict: TypeAlias = Literal["decline", "nearest"]
 ConflictOutcome: TypeAlias = Literal["respelled", "corrected", "declined", "nearest"]
 
+TOOL_SEARCH = "tool_search"  # what the model calls the search for deferred tools
+MCP_SEPARATOR = "__"
+
 
 @dataclass(frozen=True)
 class InputGrammar:
+    """What a tool's free-text input must match."""
+
     syntax: Literal["regex", "lark"]
     definition: str
 
 
 @dataclass(frozen=True)
 class Tool:
+    """A function that the model may call, with the schema of its arguments."""
+
     name: str
     description: str | None = None
     parameters: JsonSchema | None = None
+    _: KW_ONLY
     grammar: InputGrammar | None = None  # for a tool whose one argument is the string `input`
     eager: bool = False  # a server streams its arguments as they are written
     deferred: bool = False  # a server keeps it out of the prompt until a search finds it
@@ -45,19 +54,48 @@ class Conflict:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """Counts of tokens. The cached are part of the prompt's, and reasoning of the completion's."""
+
+    prompt_tokens: int
+    _: KW_ONLY
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    reasoning_tokens: int = 0
+    accepted_drafts: int = 0
+    rejected_drafts: int = 0
+
+    def plus(self, other: Usage) -> Usage:
+        """With another generation from the same prompt, which counts once."""
+        return replace(
+            self,
+            completion_tokens=self.completion_tokens + other.completion_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            accepted_drafts=self.accepted_drafts + other.accepted_drafts,
+            rejected_drafts=self.rejected_drafts + other.rejected_drafts,
+        )
+
+
+@dataclass(frozen=True)
 class ToolCall:
+    """One whole call, in a message of the history or as an event of a reply."""
+
     id: str
     name: str
     arguments: str  # JSON text
+    _: KW_ONLY
     usage: Usage | None = field(default=None, compare=False, repr=False)  # when it was complete
     conflicts: Sequence[Conflict] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Message:
+    """One entry of the history."""
+
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
     tool_calls: Sequence[ToolCall] = ()
+    _: KW_ONLY
     reasoning: str = ""
     tool_call_id: str | None = None  # the call that a tool message answers
     found_tools: Sequence[str] = ()  # the deferred tools that a search's result loads
@@ -65,6 +103,8 @@ class Message:
 
 @dataclass(frozen=True)
 class ToolChoice:
+    """Whether the model may or must call, which tools, and whether several at once."""
+
     mode: Literal["auto", "required", "none"] = "auto"
     names: Sequence[str] | None = None  # the callable tools, if not all of them
     parallel: bool = True
@@ -87,9 +127,12 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Conversation:
+    """All that the engine needs for one reply: the history, the tools and the settings."""
+
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
     tool_choice: ToolChoice = ToolChoice()
+    _: KW_ONLY
     answer_schema: JsonSchema | None = None  # makes a reply without calls JSON
     sampling: Sampling = Sampling()
     max_tokens: int | None = None
@@ -106,107 +149,72 @@ class Conversation:
     eager_answer: bool = False  # a JSON answer leaves as it is written, and not once it is whole
 
 
-@dataclass(frozen=True)
-class TokenLogprob:
-    token: bytes
-    logprob: float
-    top: Sequence[TokenLogprob] = ()
+@dataclass(frozen=True, kw_only=True)
+class McpTool:
+    """A tool as one of the operator's MCP servers lists it."""
 
-
-@dataclass(frozen=True)
-class ReasoningDelta:
-    text: str
-
-
-@dataclass(frozen=True)
-class TextDelta:
-    text: str
-    logprobs: Sequence[TokenLogprob] = ()
-
-
-@dataclass(frozen=True)
-class Usage:
-    prompt_tokens: int
-    cached_tokens: int = 0
-    completion_tokens: int = 0
-    reasoning_tokens: int = 0
-    accepted_drafts: int = 0
-    rejected_drafts: int = 0
-
-    def plus(self, other: Usage) -> Usage:
-        """With another generation from the same prompt, which counts once."""
-        return Usage(
-            self.prompt_tokens,
-            self.cached_tokens,
-            self.completion_tokens + other.completion_tokens,
-            self.reasoning_tokens + other.reasoning_tokens,
-            self.accepted_drafts + other.accepted_drafts,
-            self.rejected_drafts + other.rejected_drafts,
-        )
-
-
-FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "refusal"]
-
-
-@dataclass(frozen=True)
-class Begin:
-    """The first token exists."""
-
-    usage: Usage  # of the prompt
-
-
-@dataclass(frozen=True)
-class CallBegin:
-    """Of an eager tool. Its deltas follow, and then the whole call, unless the reply is cut."""
-
-    id: str
+    label: str  # the server's
     name: str
+    description: str | None
+    schema: Mapping[str, Any]
+    is_read_only: bool = False
+    needs_approval: bool = False  # by the operator's rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class McpToolPolicy:
+    """How a request wants one MCP tool offered."""
+
+    is_deferred: bool = False
+    needs_approval: bool = False
 
 
 @dataclass(frozen=True)
-class ArgumentsDelta:
-    text: str
+class McpServerChoice:
+    """A request knows one of the operator's servers by its label, and by nothing else."""
+
+    label: str
+    # A function, since the tools are listed only later. None leaves the tool out.
+    policy: Callable[[McpTool], McpToolPolicy | None]
 
 
-@dataclass(frozen=True)
-class Finish:
-    reason: FinishReason
-    usage: Usage
-    stop_string: str | None = None
-    is_context_full: bool = False
-    has_cut_call: bool = False
-    conflicts: Sequence[Conflict] = ()  # all of the reply's
-    # A decline is text where the reply may be text. Elsewhere `reason` is "refusal", and this
-    # has the words. An eager call or answer that had begun then stays unfinished.
-    refusal: str | None = None
-    withheld: Sequence[ToolCall] = ()  # after a decline: the calls that never left, as wanted
+@dataclass(frozen=True, kw_only=True)
+class ToolLoopOptions:
+    """What a request asks of the tools that the server runs. The engine never sees it."""
+
+    servers: Sequence[McpServerChoice] = ()
+    whole_servers: Sequence[str] = ()  # labels whose tools all join the tool choice's names
+    keeps_names: bool = False  # those names are a limit for every round, and not a forced choice
+    approved: Sequence[ToolCall] = ()  # calls in the history that the client now lets run
+    max_calls: int | None = None
+    can_approve: bool = False  # the protocol has a step for it
+    can_pause: bool = False
+
+    def later_choice(self, first: ToolChoice) -> ToolChoice:
+        """The choice once a call has met `first`, which would otherwise force calls for ever."""
+        names = first.names if self.keeps_names else None
+        return ToolChoice("none" if first.mode == "none" else "auto", names, first.parallel)
 
 
-# A `ToolCall` event is whole and valid. `Finish` comes last.
-Event: TypeAlias = ReasoningDelta | TextDelta | ToolCall | Finish
-# What a protocol hears besides.
-ServerEvent: TypeAlias = Event | Begin | CallBegin | ArgumentsDelta
+def mcp_tool_name(label: str, name: str) -> str:
+    """What the model calls a server's tool."""
+    return f"{label}{MCP_SEPARATOR}{name}"
 
 
-@dataclass(frozen=True)
-class Reply:
-    message: Message
-    finish_reason: FinishReason
-    usage: Usage
-    logprobs: Sequence[TokenLogprob] = ()
-    conflicts: Sequence[Conflict] = ()
-    refusal: str | None = None
+# The tool loop writes these texts, and a protocol writes them again when it reads the history.
+# They must agree, or the next prompt would miss the prefix cache.
 
-    @classmethod
-    def from_events(cls, events: Sequence[ServerEvent]) -> Reply:
-        finish = events[-1]
-        assert isinstance(finish, Finish)
-        texts = [event for event in events if isinstance(event, TextDelta)]
-        message = Message(
-            "assistant",
-            "".join(event.text for event in texts),
-            tuple(event for event in events if isinstance(event, ToolCall)),
-            "".join(event.text for event in events if isinstance(event, ReasoningDelta)),
-        )
-        logprobs = tuple(logprob for event in texts for logprob in event.logprobs)
-        return cls(message, finish.reason, finish.usage, logprobs, finish.conflicts, finish.refusal)
+
+def found_tools_text(names: Sequence[str]) -> str:
+    if not names:
+        return "No tool matches. Try other words."
+    return f"You can now call these tools: {', '.join(names)}"
+
+
+def result_text(text: str, is_error: bool) -> str:
+    return f"Error: {text}" if is_error else text
+
+
+def media_placeholder(kind: str) -> str:
+    """What the model reads in place of content that is not text."""
+    return f"[{kind} left out: this model reads only text]"

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from strictcall import Reply, Sampling, ToolChoice
-from strictcall.conversation import TextDelta
+from strictcall.events import TextDelta
 from strictcall_grammars.spec import FullMask
 from tests.support.families import model_of
 from tests.support.replies import say, spell

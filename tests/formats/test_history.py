@@ -50,7 +50,7 @@ def text_of(model, messages, **fields):
 def round_of(*names, content="", reasoning=""):
     calls = [ToolCall(f"call_{n}", "dig", json.dumps({"id": f"ARGUMENT{n}"})) for n in names]
     results = [Message("tool", f"RESULT{n}", tool_call_id=f"call_{n}") for n in names]
-    return [Message("assistant", content, calls, reasoning), *reversed(results)]
+    return [Message("assistant", content, calls, reasoning=reasoning), *reversed(results)]
 
 
 SYSTEM, USER = Message("system", "TEXT0"), Message("user", "TEXT1")
@@ -167,7 +167,10 @@ def test_control_tokens_in_any_field_stay_text(model):
         call = ToolCall(text, text, json.dumps({text: text, "list": [text]}))
         messages = [
             *(Message("system", text), Message("user", text)),
-            *(Message("assistant", text, [call], text), Message("tool", text, tool_call_id=text)),
+            *(
+                Message("assistant", text, [call], reasoning=text),
+                Message("tool", text, tool_call_id=text),
+            ),
             *(Message("system", text), Message("assistant", text), Message("user", text)),
         ]
         options = {"model_identity": text, "date_string": text}

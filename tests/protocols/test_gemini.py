@@ -4,7 +4,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from strictcall.protocols.gemini.dialect import standard
+from strictcall.protocols.gemini.schema import to_json_schema
 from tests.support.sdks import Gemini
 from tests.support.served import KEY, NAME
 from tests.support.tools import SAVE, VARIED, WEATHER
@@ -65,7 +65,7 @@ def test_the_sdk_calls_python_functions_by_itself(server, sdk):
     ],
 )
 def test_the_openapi_dialect_becomes_json_schema(given, meant):
-    assert standard(given) == meant
+    assert to_json_schema(given) == meant
 
 
 def test_response_schemas_of_a_model_and_of_an_enum(server, sdk):

@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from strictcall.errors import NotFoundError
-from strictcall.server.store import Store
+from strictcall.protocols.openai_responses.store import Store
 from tests.support.sdks import Responses
 from tests.support.served import NAME
 from tests.support.tools import WEATHER

@@ -7,7 +7,7 @@ import torch
 
 from strictcall import Conversation, Engine, Message, Reply, Sampling, Tool
 from strictcall.backends.embedded.backend import TransformersBackend
-from strictcall.conversation import ArgumentsDelta, CallBegin
+from strictcall.events import ArgumentsDelta, CallBegin
 
 
 class Wishes(TransformersBackend):

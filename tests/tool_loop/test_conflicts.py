@@ -8,7 +8,8 @@ import uvicorn
 from typer.testing import CliRunner
 
 from strictcall.cli.main import app
-from strictcall.conversation import Begin, Finish, Usage
+from strictcall.conversation import Usage
+from strictcall.events import Begin, Finish
 from strictcall.tool_loop.mcp.config import McpConfig
 from tests.protocols.test_conflicts import ASKED, NEAREST, TOO_LITTLE, TRANSFER, audited
 from tests.support import mcp_server

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from strictcall import StartupError
+from strictcall.conversation import McpTool
 from strictcall.tool_loop.mcp.config import read_config
 from strictcall.tool_loop.mcp.executor import Executor
-from strictcall.tool_loop.plan import ServerTool
 from tests.tool_loop.conftest import ALLOWED
 
 
@@ -86,7 +86,9 @@ def test_the_executor_checks_name_and_arguments_itself(site, whole_site):
         executor = Executor(whole_site[1])
         try:
             return [
-                await executor.execute(ServerTool("local", name, None, {}), arguments, 60)
+                await executor.execute(
+                    McpTool(label="local", name=name, description=None, schema={}), arguments, 60
+                )
                 for name, arguments in [("wipe", "{}"), ("echo", '{"text": 1}')]
             ]
         finally:

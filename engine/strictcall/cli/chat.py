@@ -6,12 +6,12 @@ import json
 import ssl
 import time
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import httpx
 import typer
 
-Json = dict[str, Any]
+from strictcall.conversation import Json
 
 _SHOWN_CHARS = 2000
 

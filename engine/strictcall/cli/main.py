@@ -39,7 +39,7 @@ def main(
         ),
     ] = False,
 ) -> None:
-    pass
+    pass  # it only carries the options that come before a command
 
 
 @app.command()

@@ -169,16 +169,16 @@ def serve(
             mcp_config=mcp_config,
         )
         loading = Config(
-            model,
-            backend,
-            dtype,
-            max_model_len,
-            tensor_parallel_size,
-            draft_tokens,
-            parse_pairs(engine_arg or ()),
-            tool_format,
-            chat_template,
-            trust_remote_code,
+            model=model,
+            backend=backend,
+            dtype=dtype,
+            max_model_len=max_model_len,
+            tensor_parallel_size=tensor_parallel_size,
+            draft_tokens=draft_tokens,
+            engine_args=parse_pairs(engine_arg or ()),
+            tool_format=tool_format,
+            chat_template=chat_template,
+            trust_remote_code=trust_remote_code,
         )
         typer.echo(f"Loading {model} ...", err=True)
         from strictcall.server import run

@@ -14,12 +14,13 @@ from typing import Self, TypeVar, get_args
 from strictcall.backends import start_backend
 from strictcall.backends.base import Backend, Job
 from strictcall.config import Config
-from strictcall.conversation import Conversation, Event, OnConflict, Reply, Sampling, ServerEvent
+from strictcall.conversation import Conversation, OnConflict, Sampling
 from strictcall.engine.background_loop import BackgroundLoop, outside_any_loop
 from strictcall.engine.generation import Generation
 from strictcall.engine.meter import Meter
 from strictcall.engine.spec import reply_spec
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
+from strictcall.events import Event, Reply, ServerEvent
 from strictcall.model.files import Model, load_configured
 from strictcall.model.prompt import LONG_TEXT, Prompter
 from strictcall_grammars.formats.tags import tags_of

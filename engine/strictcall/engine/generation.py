@@ -8,13 +8,14 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from strictcall.backends.base import Job
-from strictcall.conversation import Begin, Conversation, Reply, ServerEvent
+from strictcall.conversation import Conversation
 from strictcall.engine.conflicts.look import Look, NoWish, second_look
 from strictcall.engine.conflicts.settler import Settled, Settler
 from strictcall.engine.meter import Meter
 from strictcall.engine.outcomes import Declined, Departed, Done, Invalid, Misplaced, Outcome, Rewind
 from strictcall.engine.reader import ReplyReader
 from strictcall.errors import GenerationError
+from strictcall.events import Begin, Reply, ServerEvent
 from strictcall_grammars.spec import FullMask
 from strictcall_grammars.vocabulary import Vocabulary
 from strictcall_grammars.wanted.calls import WantedCall

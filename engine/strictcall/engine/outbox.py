@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from strictcall.conversation import ReasoningDelta, ServerEvent, ToolCall
+from strictcall.conversation import ToolCall
+from strictcall.events import ReasoningDelta, ServerEvent
 
 
 class Outbox:

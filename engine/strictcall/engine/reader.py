@@ -8,18 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from strictcall.backends.base import Job, Output
-from strictcall.conversation import (
-    ArgumentsDelta,
-    CallBegin,
-    Conflict,
-    Finish,
-    FinishReason,
-    ReasoningDelta,
-    ServerEvent,
-    TextDelta,
-    TokenLogprob,
-    ToolCall,
-)
+from strictcall.conversation import Conflict, ToolCall
 from strictcall.engine.conflicts.quantities import quantities
 from strictcall.engine.conflicts.settler import Settled
 from strictcall.engine.conflicts.wording import decline_words
@@ -27,6 +16,16 @@ from strictcall.engine.meter import Meter
 from strictcall.engine.outbox import Outbox
 from strictcall.engine.outcomes import Declined, Departed, Done, Invalid, Misplaced, Outcome, Rewind
 from strictcall.engine.text_stream import TextStream
+from strictcall.events import (
+    ArgumentsDelta,
+    CallBegin,
+    Finish,
+    FinishReason,
+    ReasoningDelta,
+    ServerEvent,
+    TextDelta,
+    TokenLogprob,
+)
 from strictcall_grammars.guard import respell_integers
 from strictcall_grammars.parsing.bare_calls import BareCalls
 from strictcall_grammars.parsing.eager import Fragment, Opened
@@ -296,7 +295,7 @@ class ReplyReader:
             replace(c, call_id=call_id, delivered=name if c.keyword == "name" else c.delivered)
             for c in conflicts
         ]
-        call = ToolCall(call_id, name, arguments, self._meter.usage, conflicts)
+        call = ToolCall(call_id, name, arguments, usage=self._meter.usage, conflicts=conflicts)
         self._outbox.put(call, is_eager=bool(eager))
         return Done() if self._is_looping(self._most_copies) else None
 

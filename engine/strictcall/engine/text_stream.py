@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from itertools import dropwhile
 
-from strictcall.conversation import TextDelta, TokenLogprob
+from strictcall.events import TextDelta, TokenLogprob
 
 
 class TextStream:

@@ -1,1 +1,4 @@
-"""Each protocol is a pure translation to and from `strictcall.conversation`."""
+"""Each protocol translates its requests to `strictcall.conversation`, and `strictcall.events` back.
+
+`base` says what a protocol provides, and `registry` lists them.
+"""

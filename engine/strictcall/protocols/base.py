@@ -1,56 +1,131 @@
-"""What the server needs of a protocol."""
+"""What a protocol gives the server, and what it is given. It needs no web framework."""
 
 from __future__ import annotations
 
-import json
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from fnmatch import fnmatchcase
+from typing import Any, ClassVar, Literal, TypeAlias
 
-from strictcall.conversation import Conversation
-from strictcall.errors import StrictcallError
-from strictcall.tool_loop.plan import LoopEvent, Plan
+from pydantic import BaseModel
 
-Json: TypeAlias = dict[str, Any]
+from strictcall.conversation import Conversation, Json, ToolLoopOptions
+from strictcall.errors import StrictcallError, UnknownModelError
+from strictcall.protocols.renderer import Renderer
 
 
-@dataclass(frozen=True)
-class Ask:
+@dataclass(frozen=True, kw_only=True)
+class ServerInfo:
+    """What a protocol may know of the server: its model and its limits."""
+
+    names: Sequence[str]
+    aliases: Sequence[str]  # patterns
+    context_length: int
+    max_body_bytes: int
+    store_bytes: int  # for each key, of what a protocol keeps between requests
+    store_seconds: float
+    started: int = field(default_factory=lambda: int(time.time()))
+
+    def model_name(self, asked: str | None) -> str:
+        """The name for a reply to carry. Raises `UnknownModelError` for another model's."""
+        if asked and not (asked in self.names or any(fnmatchcase(asked, a) for a in self.aliases)):
+            reason = f"the model '{asked[:200]}' does not exist; this server has '{self.names[0]}'"
+            raise UnknownModelError(reason, "model")
+        return asked or self.names[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HttpRequest:
+    """What a route's handler is given, once the key has been checked."""
+
+    key_name: str
+    path_params: Mapping[str, str]
+    query: Mapping[str, str]  # the parameters that the route declares
+    body: Any  # any JSON value
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedRequest:
+    """A request with nothing left of its protocol."""
+
     conversation: Conversation
-    model: str | None
     stream: bool
     choices: int = 1
-    plan: Plan = field(default_factory=Plan)
+    loop_options: ToolLoopOptions = field(default_factory=ToolLoopOptions)
     omitted: Sequence[str] = ()  # tools and fields that have no effect here
     # Agents ask every model to reason, so in their protocols one that can't is not refused.
     insists_on_reasoning: bool = False
 
 
-class Renderer(ABC):
-    """Hears every event of a reply, whether or not it is streamed."""
+@dataclass(frozen=True, kw_only=True)
+class _Route:
+    path: str  # below the prefix, with parameters as "{name}", or "{name:path}" to allow slashes
+    method: Literal["GET", "POST", "DELETE"] = "POST"
+    body: type[BaseModel] | None = None  # for /openapi.json. The handler does the checking.
+    query: Mapping[str, str] = field(default_factory=dict)  # each parameter's default
 
-    keep_alive = ": keep-alive\n\n"
-    media_type = "text/event-stream"
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateRoute(_Route):
+    """The server runs the handler in a thread, and feeds the reply's events to its renderer."""
+
+    handler: Callable[[HttpRequest], tuple[ParsedRequest, Renderer]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountRoute(_Route):
+    """The server runs the handler in a thread, and answers with the size of the prompt."""
+
+    handler: Callable[[HttpRequest], ParsedRequest]
+    count_field: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonRoute(_Route):
+    """Needs neither a body nor the model. The handler gives the answer, on the event loop."""
+
+    handler: Callable[[HttpRequest], Json]
+
+
+Route: TypeAlias = GenerateRoute | CountRoute | JsonRoute
+
+
+class ApiProtocol(ABC):
+    """One vendor's API: its routes, and its shapes for errors and models. A server has one of each.
+
+    A request's path picks its route. `recognises` picks whose errors and model cards it gets,
+    since a request may match no route, and all protocols share `/models`.
+    """
+
+    name: ClassVar[str]  # in the metrics and the audit log
+    prefixes: ClassVar[Sequence[str]] = ()  # where its routes are served, beside /v1
+    # Where its clients put their key, beside `Authorization: Bearer`. Every route takes them all.
+    key_headers: ClassVar[Sequence[str]] = ()
+    key_query_params: ClassVar[Sequence[str]] = ()
+
+    def __init__(self, server: ServerInfo) -> None:
+        self.server = server
 
     @abstractmethod
-    def feed(self, choice: int, event: LoopEvent) -> Iterable[Json]:
-        """The chunks that a stream sends for `event`."""
+    def routes(self) -> Sequence[Route]: ...
 
     @abstractmethod
-    def whole(self) -> Json: ...
+    def recognises(self, path: str, headers: Mapping[str, str]) -> bool: ...
 
     @abstractmethod
-    def failure(self, error: StrictcallError) -> str:
-        """The end of a stream that fails."""
+    def error_body(self, error: StrictcallError) -> Json: ...
 
-    def ending(self) -> str:
-        return ""
+    @abstractmethod
+    def model_card(self, name: str) -> Json: ...
 
-    def frame(self, chunk: Json) -> str:
-        return f"data: {json.dumps(chunk)}\n\n"
+    def model_list(self) -> Json:
+        """By default, a shape that both OpenAI's and Anthropic's clients read."""
+        names = self.server.names
+        ends = {"first_id": names[0], "last_id": names[-1], "has_more": False}
+        return {"object": "list", "data": list(map(self.model_card, names)), **ends}
 
-
-class NamedEvents(Renderer):
-    def frame(self, chunk: Json) -> str:
-        return f"event: {chunk['type']}\n{super().frame(chunk)}"
+    def expire(self) -> None:
+        """Called now and then, for a protocol that keeps something between requests."""
+        return

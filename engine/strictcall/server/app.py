@@ -14,18 +14,17 @@ from starlette.middleware.cors import CORSMiddleware
 
 from strictcall.engine.engine import Engine
 from strictcall.errors import EngineStoppedError, NotFoundError, WrongMethodError
-from strictcall.server import routes
+from strictcall.protocols.base import ServerInfo
+from strictcall.protocols.registry import PROTOCOLS
 from strictcall.server.audit import AuditLog
-from strictcall.server.middleware import GEMINI_PREFIXES, Middleware
+from strictcall.server.endpoints import add_protocols
+from strictcall.server.middleware import Middleware
 from strictcall.server.openapi import describe
 from strictcall.server.service import OMITTED_HEADER, Service
 from strictcall.server.settings import Settings
-from strictcall.server.store import Store
 from strictcall.server.transport import json_response
 from strictcall.tool_loop.mcp.executor import Executor
 
-# Beside /v1. DeepSeek's base URL has no prefix, or /beta.
-_OPENAI_PREFIXES = ("", "/beta")
 _SWEEP_SECONDS = 30
 
 
@@ -37,12 +36,21 @@ def create_app(
 ) -> FastAPI:
     executor = executor or Executor(None)
     service = Service(engine, settings, executor, audit)
-    store = Store(settings.store_mib << 20, settings.store_seconds)
+    info = ServerInfo(
+        names=settings.names,
+        aliases=settings.aliases,
+        context_length=engine.backend.context_length,
+        max_body_bytes=settings.max_body_mib << 20,
+        store_bytes=settings.store_mib << 20,
+        store_seconds=settings.store_seconds,
+    )
+    protocols = [kind(info) for kind in PROTOCOLS]
 
     async def sweep() -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            store.expire()
+            for protocol in protocols:
+                protocol.expire()
             if audit:
                 audit.catch_up()
 
@@ -85,16 +93,9 @@ def create_app(
     async def openapi() -> Response:
         return json_response(describe(app))
 
-    for router, others in [
-        (routes.model_routes(service), (*_OPENAI_PREFIXES, *GEMINI_PREFIXES)),
-        (routes.openai_routes(service, store), _OPENAI_PREFIXES),
-        (routes.anthropic_routes(service), ()),
-        (routes.gemini_routes(service), GEMINI_PREFIXES),
-    ]:
-        for prefix in ("/v1", *others):
-            app.include_router(router, prefix=prefix, include_in_schema=prefix == "/v1")
+    add_protocols(app, protocols, service)
     app.add_exception_handler(HTTPException, _no_such_route)
-    app.add_middleware(Middleware, settings=settings, metrics=service.metrics)
+    app.add_middleware(Middleware, settings=settings, metrics=service.metrics, protocols=protocols)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -107,7 +108,7 @@ def create_app(
 
 
 async def _no_such_route(request: Request, error: Exception) -> Response:
-    """The gate renders it, in the client's protocol."""
+    """The middleware renders it, in the client's protocol."""
     assert isinstance(error, HTTPException)
     request.state.headers.update(error.headers or {})
     kind = WrongMethodError if error.status_code == 405 else NotFoundError

@@ -25,6 +25,8 @@ def digest(secret: str) -> bytes:
 
 @dataclass(frozen=True)
 class Key:
+    """An API key's name and digest, and the tools and MCP servers that it may use."""
+
     name: str
     digest: bytes = field(default=b"", repr=False)
     tools: Sequence[str] | None = None  # patterns. None allows all.

@@ -23,6 +23,8 @@ _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
 
 
 class Metrics(Collector):
+    """One server's series, in a registry of its own."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._registry = registry = CollectorRegistry()

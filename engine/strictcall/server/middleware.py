@@ -6,8 +6,7 @@ import asyncio
 import ipaddress
 import logging
 import secrets
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
@@ -23,35 +22,16 @@ from strictcall.errors import (
     UnknownKeyError,
     without_text,
 )
-from strictcall.protocols.anthropic import response as anthropic
-from strictcall.protocols.base import Json
-from strictcall.protocols.gemini import response as gemini
-from strictcall.protocols.openai_chat import response as openai
+from strictcall.protocols.base import ApiProtocol
 from strictcall.server.keys import ANONYMOUS, Key, digest
 from strictcall.server.metrics import Metrics
 from strictcall.server.settings import Settings
 from strictcall.server.transport import json_response
 
-GEMINI_PREFIXES = ("/v1beta", "/v1alpha")
 RETRY_SECONDS = 2
 _READING_SECONDS = 60  # past a request's own time, for a slow client to take the reply
 
 logger = logging.getLogger(__name__)
-
-
-class Dialect(NamedTuple):
-    name: str
-    error_body: Callable[[StrictcallError], Json]
-
-
-def dialect_of(request: Request) -> Dialect:
-    path, headers = request.scope["path"], request.headers
-    if "/v1/messages" in path or "anthropic-version" in headers:
-        return Dialect("anthropic", anthropic.error_body)
-    is_method = path.endswith(("Content", ":countTokens"))
-    if path.startswith(GEMINI_PREFIXES) or is_method or "x-goog-api-key" in headers:
-        return Dialect("gemini", gemini.error_body)
-    return Dialect("responses" if "/responses" in path else "chat", openai.error_body)
 
 
 def is_loopback(host: str | None) -> bool:
@@ -68,7 +48,7 @@ def _is_local(url: str) -> bool:
         return False
 
 
-def foreseen(error: Exception, request_id: str) -> StrictcallError:
+def public_error(error: Exception, request_id: str) -> StrictcallError:
     """What the client is told of `error`."""
     if isinstance(error, StrictcallError):
         return error
@@ -79,9 +59,20 @@ def foreseen(error: Exception, request_id: str) -> StrictcallError:
 
 
 class Middleware:
-    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
+    """Checks a request's key, and renders any error in the request's protocol.
+
+    It leaves in `request.state` the request's `id`, `key` and `protocol`, and `headers`, to
+    which later steps add those of the response.
+    """
+
+    def __init__(
+        self, app: ASGIApp, settings: Settings, metrics: Metrics, protocols: Sequence[ApiProtocol]
+    ) -> None:
         self._app, self._settings, self._metrics = app, settings, metrics
         self._keys = {key.digest: key for key in settings.keys}
+        self._protocols = protocols
+        self._key_headers = [name for one in protocols for name in one.key_headers]
+        self._key_query_params = [name for one in protocols for name in one.key_query_params]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -89,8 +80,9 @@ class Middleware:
                 await self._app(scope, receive, send)
             return
         request, status = Request(scope), 0
-        dialect, state = dialect_of(request), request.state
-        state.id, state.protocol, state.headers = f"req_{secrets.token_hex(12)}", dialect.name, {}
+        state, path = request.state, scope["path"]
+        protocol = next(one for one in self._protocols if one.recognises(path, request.headers))
+        state.id, state.protocol, state.headers = f"req_{secrets.token_hex(12)}", protocol, {}
 
         async def send_marked(message: Message) -> None:
             nonlocal status
@@ -101,15 +93,15 @@ class Middleware:
             await send(message)
 
         try:
-            if scope["path"] != "/health":
-                state.key = self._admit(request)
+            if path != "/health":
+                state.key = self._authenticate(request)
             async with asyncio.timeout(self._settings.request_seconds + _READING_SECONDS):
                 await self._app(scope, receive, send_marked)
         except ClientDisconnect:
             if not status:
                 await json_response({}, 499)(scope, receive, send_marked)
         except Exception as unknown:
-            error = foreseen(unknown, state.id)
+            error = public_error(unknown, state.id)
             if error.status < 500:
                 self._metrics.refusals.labels(error.code or "invalid_request").inc()
             if isinstance(error, OverloadedError):
@@ -117,13 +109,13 @@ class Middleware:
             if isinstance(error, UnknownKeyError):
                 state.headers["WWW-Authenticate"] = "Bearer"
             if not status:
-                response = json_response(dialect.error_body(error), error.status)
+                response = json_response(protocol.error_body(error), error.status)
                 await response(scope, receive, send_marked)
         finally:
             if scope["method"] == "POST":
-                self._metrics.requests.labels(dialect.name, str(status)).inc()
+                self._metrics.requests.labels(protocol.name, str(status)).inc()
 
-    def _admit(self, request: Request) -> Key:
+    def _authenticate(self, request: Request) -> Key:
         headers = request.headers
         if not self._keys:
             # A web page could otherwise reach this machine's server through its visitor's browser.
@@ -137,11 +129,11 @@ class Middleware:
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         for given in (
             bearer if scheme.lower() == "bearer" else None,
-            headers.get("x-api-key"),
-            headers.get("x-goog-api-key"),
-            request.query_params.get("key"),
+            *map(headers.get, self._key_headers),
+            *map(request.query_params.get, self._key_query_params),
         ):
             if given and (key := self._keys.get(digest(given))):
                 return key
-        places = "'Authorization: Bearer KEY', 'x-api-key' or 'x-goog-api-key'"
+        *others, last = map(repr, ["Authorization: Bearer KEY", *self._key_headers])
+        places = f"{', '.join(others)} or {last}"
         raise UnknownKeyError(f"a valid API key is required, in {places}")

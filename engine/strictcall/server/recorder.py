@@ -7,24 +7,27 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from strictcall.conversation import (
+from strictcall.conversation import Conflict, ToolCall, Usage
+from strictcall.errors import OverloadedError
+from strictcall.events import (
+    ApprovalRequest,
     ArgumentsDelta,
     Begin,
+    BuiltinResult,
     CallBegin,
-    Conflict,
     Finish,
-    ToolCall,
-    Usage,
+    Pause,
+    ReplyEvent,
 )
-from strictcall.errors import OverloadedError
 from strictcall.protocols.common.conflicts import entry
 from strictcall.server.audit import AuditLog
 from strictcall.server.metrics import Metrics
-from strictcall.tool_loop.plan import ApprovalRequest, LoopEvent, Pause, Search
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Recorder:
+    """One request's identity in the records, and whether it has run a tool yet."""
+
     metrics: Metrics
     audit: AuditLog | None
     request_id: str
@@ -36,8 +39,8 @@ class Recorder:
     on_execution: Callable[[], None] = lambda: None
     _on_calls: list[Conflict] = field(default_factory=list)  # those that a call's line has
 
-    async def over(self, source: AsyncGenerator[LoopEvent]) -> AsyncGenerator[LoopEvent]:
-        """A call is recorded before it leaves."""
+    async def recording(self, source: AsyncGenerator[ReplyEvent]) -> AsyncGenerator[ReplyEvent]:
+        """Passes one choice's events on. A call is recorded before it leaves."""
         is_queued, begun, pieces = True, None, list[str]()
         self.metrics.queued.inc()
         try:
@@ -60,14 +63,14 @@ class Recorder:
                 self._record(call, "cut", time.monotonic() - self.start, has_happened=True)
             self.metrics.queued.dec(is_queued)
 
-    def _note(self, event: LoopEvent, is_streaming_a_call: bool) -> None:
+    def _note(self, event: ReplyEvent, is_streaming_a_call: bool) -> None:
         seconds = time.monotonic() - self.start
         if isinstance(event, ToolCall):
             self._record(event, "valid" if self.is_constrained else "unconstrained", seconds)
         elif isinstance(event, ApprovalRequest):
             self._record(event.call, "awaiting_approval", seconds)
-        elif isinstance(event, Search):
-            self._record(event.call, "search", seconds)
+        elif isinstance(event, BuiltinResult):
+            self._record(event.call, event.status, seconds)
         elif isinstance(event, Finish | Pause):
             self.metrics.count(event.usage)
             if isinstance(event, Finish) and event.has_cut_call and not is_streaming_a_call:

@@ -1,89 +1,110 @@
-"""Takes a translated request to its reply: admission, the key's rules, and the stream."""
+"""Takes a request of any protocol to its reply: admission, the key's rules, and the stream."""
 
 from __future__ import annotations
 
 import asyncio
-import hashlib
 import json
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
-from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, TypeAlias
 from urllib.parse import quote
 
-from cachetools import TTLCache
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Send
 
-from strictcall.conversation import Conversation, Finish
 from strictcall.engine.engine import Engine
-from strictcall.errors import (
-    EngineStoppedError,
-    ForbiddenError,
-    OverloadedError,
-    RequestError,
-    UnknownModelError,
-)
-from strictcall.protocols.base import Ask, Renderer
+from strictcall.errors import EngineStoppedError, ForbiddenError, OverloadedError, RequestError
+from strictcall.events import ReplyEvent
+from strictcall.protocols.base import CountRoute, GenerateRoute, HttpRequest, ParsedRequest, Route
+from strictcall.protocols.renderer import Renderer
 from strictcall.server.audit import AuditLog
 from strictcall.server.keys import Key
 from strictcall.server.metrics import Metrics
-from strictcall.server.middleware import foreseen
+from strictcall.server.middleware import public_error
 from strictcall.server.recorder import Recorder
+from strictcall.server.retries import RetryGuard
 from strictcall.server.settings import Settings
 from strictcall.server.transport import (
     EventStream,
     json_response,
     merged,
-    off_loop,
+    parse_in_thread,
     read_json,
     unless_client_leaves,
 )
+from strictcall.tool_loop.loop import ToolLoop, needs_tool_loop
 from strictcall.tool_loop.mcp.executor import Executor
-from strictcall.tool_loop.runner import Run, Runner
+from strictcall.tool_loop.rounds import Rounds
 
 OMITTED_HEADER = "x-strictcall-omitted"
 _OMITTED_CHARS = 2000
 
-
-class Exchange(NamedTuple):
-    ask: Ask
-    renderer: Renderer
-    on_finish: Callable[[], None] = lambda: None  # before the client hears of it
-
-
-class Deferred(Response):
-    """A response that does all its work while it is sent, so that one block can hold a slot."""
-
-    def __init__(self, act: Callable[[Request, Send], Awaitable[None]]) -> None:
-        super().__init__()
-        self._act = act
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._act(Request(scope, receive), send)
+# Each event with the index of its choice, and None when it is time for a keep-alive.
+_MergedEvents: TypeAlias = AsyncGenerator[tuple[int, ReplyEvent] | None]
 
 
 class Service:
+    """What all requests share: the engine, the MCP servers, the records and the count of slots."""
+
     def __init__(
         self, engine: Engine, settings: Settings, executor: Executor, audit: AuditLog | None
     ) -> None:
         self.engine, self.settings, self.metrics = engine, settings, Metrics(engine)
-        self._runner, self._audit = Runner(engine, executor), audit
-        self._open = 0
+        self._executor, self._audit = executor, audit
+        self._open = 0  # slots, one for each choice of each open request
         self.stopping = asyncio.Event()  # ends every open reply with an error
-        self._executed: TTLCache[bytes, None] = TTLCache(100_000, settings.request_seconds + 600)
+        self._retries = RetryGuard(settings.request_seconds + 600)
         self.metrics.open.set_function(lambda: self._open)
         if audit:
             audit.on_failure = self.metrics.audit_failures.inc
 
-    def served(self, name: str | None) -> str:
-        names, aliases = self.settings.names, self.settings.aliases
-        if name and name not in names and not any(fnmatchcase(name, one) for one in aliases):
-            reason = f"the model '{name[:200]}' does not exist; this server has '{names[0]}'"
-            raise UnknownModelError(reason, "model")
-        return name or names[0]
+    async def generate(self, route: GenerateRoute, request: Request, send: Send) -> None:
+        """From reading the body to sending the last byte."""
+        recorder = self._recorder(request)
+        deadline = asyncio.get_running_loop().time() + self.settings.request_seconds
+        with self._slots(1):
+            body = await self._body(request)
+            parsed, renderer = await parse_in_thread(
+                route.handler, http_request(route, request, body)
+            )
+            if parsed.loop_options.servers:
+                digest = self._retries.check(request, body)
+                recorder.on_execution = partial(self._retries.note_execution, digest)
+            parsed = self._permitted(parsed, request.state.key)
+            if parsed.choices > (most := self.settings.max_requests):
+                raise RequestError(f"this server makes at most {most} choices at a time")
+            recorder.is_constrained = parsed.conversation.constrain
+            with self._slots(parsed.choices - 1), self.metrics.duration.time():
+                # Not cancelled if the client leaves: the slot stands for its thread too.
+                choices = await self._prepare(parsed, request, recorder, deadline)
+                events = merged(list(map(recorder.recording, choices)), self.stopping)
+                if parsed.stream:
+                    text = self._streamed(events, renderer, recorder.request_id)
+                    response: Response = EventStream(text, renderer.media_type)
+                else:
+                    response = await _whole(request, events, renderer, recorder)
+                await response(request.scope, request.receive, send)
+
+    async def count_tokens(self, route: CountRoute, request: Request) -> int:
+        with self._slots(1):
+            body, key = await self._body(request), request.state.key
+            parsed = await parse_in_thread(route.handler, http_request(route, request, body))
+            parsed = self._permitted(parsed, key)
+            _name_omitted(request, parsed.omitted)
+            loop = await self._tool_loop(parsed, key)
+            return await self.engine.count_tokens(loop.as_shown() if loop else parsed.conversation)
+
+    def _recorder(self, request: Request) -> Recorder:
+        return Recorder(
+            metrics=self.metrics,
+            audit=self._audit,
+            request_id=request.state.id,
+            key_name=request.state.key.name,
+            protocol=request.state.protocol.name,
+        )
 
     @contextmanager
     def _slots(self, count: int) -> Iterator[None]:
@@ -101,59 +122,15 @@ class Service:
     async def _body(self, request: Request) -> Any:
         return await read_json(request, self.settings.max_body_mib << 20)
 
-    def reply(self, translate: Callable[[Any], Awaitable[Exchange]]) -> Response:
-        async def act(request: Request, send: Send) -> None:
-            state, clock = request.state, asyncio.get_running_loop().time
-            recorder = Recorder(self.metrics, self._audit, state.id, state.key.name, state.protocol)
-            deadline = clock() + self.settings.request_seconds
-            with self._slots(1):
-                body = await self._body(request)
-                exchange = await translate(body)
-                ask = exchange.ask
-                if ask.plan.servers:
-                    recorder.on_execution = self._guard_against_retry(request, body)
-                conversation, omitted = self._permitted(ask, state.key)
-                if ask.choices > (most := self.settings.max_requests):
-                    raise RequestError(f"this server makes at most {most} choices at a time")
-                recorder.is_constrained = conversation.constrain
-                with self._slots(ask.choices - 1), self.metrics.duration.time():
-                    # Not cancelled if the client leaves: the slot stands for its thread too.
-                    run = await self._runner.prepare(conversation, ask.plan, state.key)
-                    _name_omitted(request, [*omitted, *run.omitted])
-                    frames = self._frames(exchange, run, recorder, deadline)
-                    if ask.stream:
-                        response: Response = EventStream(frames, exchange.renderer.media_type)
-                    else:
-                        response = await _whole(request, frames, exchange.renderer, recorder)
-                    await response(request.scope, request.receive, send)
-
-        return Deferred(act)
-
-    def _guard_against_retry(self, request: Request, body: Any) -> Callable[[], None]:
-        """The official SDKs repeat a request that timed out, and say so."""
-        digest = hashlib.sha256(json.dumps([request.state.key.name, body]).encode()).digest()
-        if request.headers.get("x-stainless-retry-count", "0") != "0" and digest in self._executed:
-            raise RequestError(
-                "an earlier attempt at this request ran tools, so it is not repeated"
-            )
-        return lambda: self._executed.update({digest: None})
-
-    async def count_tokens(self, request: Request, translate: Callable[[Any], Ask]) -> int:
-        with self._slots(1):
-            ask = await off_loop(translate, await self._body(request))
-            self.served(ask.model)
-            conversation, omitted = self._permitted(ask, request.state.key)
-            _name_omitted(request, omitted)
-            return await self._runner.count_tokens(conversation, ask.plan, request.state.key)
-
-    def _permitted(self, ask: Ask, key: Key) -> tuple[Conversation, list[str]]:
-        conversation, omitted = ask.conversation, list(ask.omitted)
+    def _permitted(self, parsed: ParsedRequest, key: Key) -> ParsedRequest:
+        """Under the key's rules and the server's defaults."""
+        conversation, omitted = parsed.conversation, list(parsed.omitted)
         if barred := [tool.name for tool in conversation.tools if not key.may_call(tool.name)]:
             raise ForbiddenError(f"this key may not use the tool {barred[0][:200]!r}", "tools")
         is_limited = self.settings.forbid_unconstrained or key.tools is not None
         if is_limited and not conversation.constrain:
             raise ForbiddenError("'constrain': false is not allowed here", "constrain")
-        if not (self.engine.can_reason or ask.insists_on_reasoning):
+        if not (self.engine.can_reason or parsed.insists_on_reasoning):
             is_wanted = conversation.reasoning_effort not in (None, "none", "minimal")
             omitted += ["reasoning"] if conversation.thinking or is_wanted else []
             conversation = replace(conversation, thinking=None, reasoning_effort=None)
@@ -161,42 +138,64 @@ class Service:
             conversation,
             cache_salt=json.dumps([key.name, conversation.cache_salt]),
             on_conflict=conversation.on_conflict or self.settings.on_conflict,
-            eager_answer=ask.stream,
+            eager_answer=parsed.stream,
         )
-        return conversation, omitted
+        return replace(parsed, conversation=conversation, omitted=omitted)
 
-    async def _frames(
-        self, exchange: Exchange, run: Run, recorder: Recorder, deadline: float
+    async def _tool_loop(self, parsed: ParsedRequest, key: Key) -> ToolLoop | None:
+        conversation, options = parsed.conversation, parsed.loop_options
+        if not needs_tool_loop(conversation, options):
+            return None
+        return await ToolLoop.open(self.engine, self._executor, conversation, options, key)
+
+    async def _prepare(
+        self, parsed: ParsedRequest, request: Request, recorder: Recorder, deadline: float
+    ) -> list[AsyncGenerator[ReplyEvent]]:
+        """Each choice's events, not yet started. It is the last step before a stream's 200."""
+        choices = range(parsed.choices)
+        if loop := await self._tool_loop(parsed, request.state.key):
+            job = await loop.first_job()
+            _name_omitted(request, [*parsed.omitted, *loop.offer.omitted])
+            return [Rounds(loop, recorder, deadline).events(job, index) for index in choices]
+        job = await self.engine.prepare(parsed.conversation)
+        _name_omitted(request, parsed.omitted)
+        return [self.engine.run(job.reseeded(index), deadline) for index in choices]
+
+    async def _streamed(
+        self, events: _MergedEvents, renderer: Renderer, request_id: str
     ) -> AsyncGenerator[str]:
-        ask, renderer, on_finish = exchange
-        streams = [recorder.over(run.events(n, recorder, deadline)) for n in range(ask.choices)]
         try:
-            async with aclosing(merged(streams, self.stopping)) as entries:
-                async for entry in entries:
-                    chunks = list(renderer.feed(*entry)) if entry else []
-                    if entry and isinstance(entry[1], Finish):
-                        on_finish()
-                    if ask.stream and (chunks or not entry):
-                        yield "".join(map(renderer.frame, chunks)) or renderer.keep_alive
+            async with aclosing(events):
+                async for entry in events:
+                    if entry is None:
+                        yield renderer.keep_alive
+                    elif chunks := list(renderer.feed(*entry)):
+                        yield "".join(map(renderer.encode, chunks))
         except Exception as error:
-            if not ask.stream:
-                raise
             self.metrics.stream_errors.inc()
-            yield renderer.failure(foreseen(error, recorder.request_id))
+            yield renderer.failure(public_error(error, request_id))
         else:
-            yield renderer.ending() if ask.stream else ""
+            yield renderer.ending()
+
+
+def http_request(route: Route, request: Request, body: Any = None) -> HttpRequest:
+    query = {name: request.query_params.get(name, default) for name, default in route.query.items()}
+    return HttpRequest(
+        key_name=request.state.key.name, path_params=request.path_params, query=query, body=body
+    )
 
 
 async def _whole(
-    request: Request, frames: AsyncGenerator[str], renderer: Renderer, recorder: Recorder
+    request: Request, events: _MergedEvents, renderer: Renderer, recorder: Recorder
 ) -> Response:
-    async def drain() -> None:
-        async with aclosing(frames):
-            async for _ in frames:
-                pass
+    async def feed_all() -> None:
+        async with aclosing(events):
+            async for entry in events:
+                if entry:
+                    list(renderer.feed(*entry))  # a renderer works only as its chunks are taken
 
     try:
-        await unless_client_leaves(request, drain())
+        await unless_client_leaves(request, feed_all())
     finally:
         if recorder.has_executed:  # an SDK's retry would run the tools again
             request.state.headers["x-should-retry"] = "false"

@@ -12,6 +12,8 @@ from strictcall.server.keys import Key
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `serve` that are not the model's: access, limits and files."""
+
     names: Sequence[str]
     aliases: Sequence[str] = ()  # patterns
     host: str = "127.0.0.1"

@@ -22,6 +22,7 @@ KEEP_ALIVE_SECONDS = 5.0
 MAX_PIECES = 1_000_000
 _PIECE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[,\[{]', re.DOTALL)
 
+R = TypeVar("R")
 T = TypeVar("T")
 
 
@@ -51,9 +52,10 @@ async def read_json(request: Request, limit: int) -> Any:
         raise RequestError("the request body nests too deeply") from None
 
 
-async def off_loop(translate: Callable[..., T], *arguments: Any) -> T:
+async def parse_in_thread(parse: Callable[[R], T], request: R) -> T:
+    """A large body would hold up every other request's stream."""
     try:
-        return await asyncio.to_thread(translate, *arguments)
+        return await asyncio.to_thread(parse, request)
     except RecursionError:
         raise RequestError("the request body nests too deeply") from None
 

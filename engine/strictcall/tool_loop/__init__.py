@@ -1,1 +1,1 @@
-"""Server-side tools and tool search, above the engine. See docs/mcp.md."""
+"""The tools that the server runs itself, MCP's and built-in ones. See docs/mcp.md."""

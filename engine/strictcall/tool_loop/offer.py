@@ -1,4 +1,4 @@
-"""The tools of one request: the client's, the servers', and which of them the model sees."""
+"""The tools of one request, and which of them the model sees."""
 
 from __future__ import annotations
 
@@ -6,14 +6,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from strictcall.conversation import Conflict, Conversation, Message, Tool, ToolChoice
+from strictcall.conversation import (
+    Conflict,
+    Conversation,
+    McpServerChoice,
+    McpTool,
+    Message,
+    Tool,
+    ToolChoice,
+    ToolLoopOptions,
+    mcp_tool_name,
+)
 from strictcall.engine.spec import tool_schemas
 from strictcall.errors import OverloadedError, RequestError
-from strictcall.tool_loop.builtin.search import Index, search_tool
-from strictcall.tool_loop.plan import SEARCH, Plan, ServerTool, ToolsListed, qualified
+from strictcall.events import ToolsListed
+from strictcall.tool_loop.builtin import BUILTIN_TOOLS
 
 
 class Caller(Protocol):
+    """The API key behind a request, and what it may do."""
+
     @property
     def name(self) -> str: ...
 
@@ -22,87 +34,95 @@ class Caller(Protocol):
     def may_use(self, server: str) -> bool: ...
 
 
-class Offered(NamedTuple):
-    tool: ServerTool
-    needs_approval: bool
+class OfferedMcpTool(NamedTuple):
+    tool: McpTool
+    needs_approval: bool  # by the operator's rule or the request's
 
 
 class Offer:
-    """Compiles schemas, so it is built off the event loop."""
+    """All that a request may call: the client's tools, MCP servers' tools and built-in tools.
+
+    It compiles their schemas, so it is built off the event loop.
+    """
 
     def __init__(
         self,
         conversation: Conversation,
-        plan: Plan,
+        options: ToolLoopOptions,
         listings: Sequence[ToolsListed],
         caller: Caller,
     ) -> None:
-        # The results of a turn's own calls would fall into the middle of an eager one.
-        has_own_calls = bool(plan.servers) or _needs_our_search(conversation.tools)
-        self._tools = [replace(t, eager=t.eager and not has_own_calls) for t in conversation.tools]
-        self.served: dict[str, Offered] = {}
-        self.listings: list[ToolsListed] = []
+        self._tools = list(conversation.tools)
+        self.mcp_tools: dict[str, OfferedMcpTool] = {}  # by the model's name for each
+        self.listings: list[ToolsListed] = []  # with only the tools that are on offer
         self.omitted = [listing.label for listing in listings if listing.error]
-        for server, listing in zip(plan.servers, listings, strict=True):
-            kept = []
-            for one in listing.tools:
-                name, use = qualified(one.label, one.name), server.use(one)
-                if use is None or not caller.may_call(name):
-                    continue
-                tool = Tool(
-                    name, one.description, one.schema, deferred=use.is_deferred, is_server_run=True
-                )
-                needs_approval = use.needs_approval or one.needs_approval
-                if (needs_approval and not plan.can_approve) or not _is_enforceable(tool):
-                    self.omitted.append(name)
-                    continue
-                self._tools.append(tool)
-                self.served[name] = Offered(one, needs_approval)
-                kept.append(one)
-            self.listings.append(replace(listing, tools=kept))
+        for server, listing in zip(options.servers, listings, strict=True):
+            self._add_server(server, listing, caller, options.can_approve)
+
+        with_mcp = replace(conversation, tools=self._tools)
+        builtins = [kind(with_mcp) for kind in BUILTIN_TOOLS if kind.is_wanted(with_mcp)]
+        self.builtins = {builtin.definition().name: builtin for builtin in builtins}
+        self.loads_deferred_tools = any(builtin.loads_deferred_tools for builtin in builtins)
+        if options.servers or builtins:
+            # The results of a turn's server-side calls would fall into the middle of an eager one.
+            self._tools = [replace(tool, eager=False) for tool in self._tools]
         tool_schemas(self._tools, conversation.constrain)  # refuses now what a search would load
-        choice = conversation.tool_choice
-        whole = [name for name, one in self.served.items() if one.tool.label in plan.whole_servers]
+        self._deferred = {tool.name: tool for tool in self._tools if tool.deferred}
+
+        choice, labels = conversation.tool_choice, options.whole_servers
+        whole = [name for name, one in self.mcp_tools.items() if one.tool.label in labels]
         names = None if choice.names is None else [*choice.names, *whole]
         self.choice = replace(choice, names=names)
-        self._deferred = [tool for tool in self._tools if tool.deferred]
-        self.has_search = _needs_our_search(self._tools)
-        self.index = Index(self._deferred)
+
+    def _add_server(
+        self, server: McpServerChoice, listing: ToolsListed, caller: Caller, can_approve: bool
+    ) -> None:
+        kept = []
+        for one in listing.tools:
+            name, policy = mcp_tool_name(one.label, one.name), server.policy(one)
+            if policy is None or not caller.may_call(name):
+                continue
+            tool = Tool(
+                name, one.description, one.schema, deferred=policy.is_deferred, is_server_run=True
+            )
+            needs_approval = policy.needs_approval or one.needs_approval
+            if (needs_approval and not can_approve) or not _is_enforceable(tool):
+                self.omitted.append(name)
+                continue
+            self._tools.append(tool)
+            self.mcp_tools[name] = OfferedMcpTool(one, needs_approval)
+            kept.append(one)
+        self.listings.append(replace(listing, tools=kept))
 
     def shown(
         self, messages: Sequence[Message], choice: ToolChoice, guessed: Sequence[str] = ()
     ) -> list[Tool]:
         """Loaded tools come last and in the order of their loading, to keep the prompt's start."""
-        deferred = {tool.name: tool for tool in self._deferred}
         mentioned = [
             name
             for message in messages
             for name in (*message.found_tools, *(call.name for call in message.tool_calls))
         ]
         named = dict.fromkeys([*mentioned, *guessed, *(choice.names or ())])
-        loaded = [name for name in named if name in deferred]
-        search = [search_tool(self._deferred)] if self.has_search else []
         return [
-            *(t for t in self._tools if not t.deferred),
-            *search,
-            *map(deferred.__getitem__, loaded),
+            *(tool for tool in self._tools if not tool.deferred),
+            *(builtin.definition() for builtin in self.builtins.values()),
+            *(self._deferred[name] for name in named if name in self._deferred),
         ]
 
     def guessed(self, conflicts: Sequence[Conflict]) -> list[str]:
-        """The deferred tools that were declined only because no search had loaded them."""
+        """The deferred tools that were declined only because nothing had loaded them."""
         names = {
             one.tool for one in conflicts if (one.keyword, one.outcome) == ("name", "declined")
         }
-        return [tool.name for tool in self._deferred if tool.name in names]
+        return [name for name in self._deferred if name in names]
 
-    def is_ours(self, name: str) -> bool:
-        return name in self.served or (self.has_search and name == SEARCH)
+    def runs_here(self, name: str) -> bool:
+        """As against at the client."""
+        return name in self.mcp_tools or name in self.builtins
 
-
-def _needs_our_search(tools: Sequence[Tool]) -> bool:
-    """An agent with a search of its own loads tools by naming them in a result."""
-    has_own = any(tool.name.replace("_", "").lower() == "toolsearch" for tool in tools)
-    return not has_own and any(tool.deferred for tool in tools)
+    def needs_approval(self, name: str) -> bool:
+        return name in self.mcp_tools and self.mcp_tools[name].needs_approval
 
 
 def _is_enforceable(tool: Tool) -> bool:

@@ -18,6 +18,8 @@ _MOST_SAMPLED_KEYS = 500  # a sample's time grows with their square
 
 @dataclass
 class Verdict:
+    """Of one tool or schema: a sample and advice, or where and why it is refused."""
+
     name: str
     enforced: bool = False
     pointer: str | None = None
@@ -78,7 +80,13 @@ def _verdict(entry: Entry, earlier: set[str]) -> Verdict:
     except RequestError as error:
         return Verdict(entry.name, reason=str(error))
     except SchemaError as error:
-        return Verdict(entry.name, False, error.pointer, error.keyword, str(error))
+        return Verdict(
+            entry.name,
+            enforced=False,
+            pointer=error.pointer,
+            keyword=error.keyword,
+            reason=str(error),
+        )
     verdict = Verdict(entry.name, enforced=True, advice=advise(entry, schema))
     try:
         if (walkable := CompiledSchema(schema)).most_required <= _MOST_SAMPLED_KEYS:

@@ -9,9 +9,10 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, TypeAlias
 
-from strictcall.conversation import Conversation, Message, Reply, Sampling, ToolChoice
+from strictcall.conversation import Conversation, Message, Sampling, ToolChoice
 from strictcall.engine.conflicts.provenance import words
 from strictcall.errors import RequestError
+from strictcall.events import Reply
 from strictcall_grammars.wanted.values import MISSING, dumps, loads
 
 Ask: TypeAlias = Callable[[Conversation], Awaitable[Reply]]

@@ -7,12 +7,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from strictcall.conversation import Message, ToolCall
+from strictcall.conversation import (
+    TOOL_SEARCH,
+    Json,
+    Message,
+    ToolCall,
+    found_tools_text,
+    mcp_tool_name,
+)
 from strictcall.errors import RequestError
-from strictcall.protocols.base import Json
 from strictcall.protocols.common.history import History, Media
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
-from strictcall.tool_loop.plan import SEARCH, qualified, search_result
 
 # Claude Code's first system block differs in every request, and would defeat the prefix cache.
 _BILLING = "x-anthropic-billing-header:"
@@ -98,7 +103,7 @@ def _parts(kind: Any, block: Json, at: str) -> list[str | Media]:
     if kind == "text":
         return [parsed(Text, block, at).text]
     if kind == "tool_reference":
-        return [search_result([parsed(Reference, block, at).tool_name])]
+        return [found_tools_text([parsed(Reference, block, at).tool_name])]
     if not isinstance(kind, str):
         raise RequestError(f"{at}.type is required", f"{at}.type")
     if kind not in ("document", "search_result"):
@@ -117,6 +122,8 @@ def _all_parts(blocks: Sequence[Json], at: str) -> list[str | Media]:
 
 
 class BlockReader:
+    """Reads a request's blocks into a history, and notes the tools that they add or remove."""
+
     def __init__(self) -> None:
         self._history = History()
         self.omitted: list[str] = []
@@ -158,7 +165,7 @@ class BlockReader:
             else:
                 self.removed.discard(name)
                 added.append(name)
-        parts += [search_result(added)] if added else []
+        parts += [found_tools_text(added)] if added else []
         self._history.system(parts, added)
 
     def _read_user(self, blocks: Sequence[Json], at: str) -> None:
@@ -180,7 +187,7 @@ class BlockReader:
 
     def _read_assistant(self, kind: Any, block: Json, at: str) -> None:
         history = self._history
-        is_search = kind == "server_tool_use" and str(block.get("name")).startswith(SEARCH)
+        is_search = kind == "server_tool_use" and str(block.get("name")).startswith(TOOL_SEARCH)
         if kind == "text":
             history.assistant(_parts(kind, block, at))
         elif kind == "compaction":
@@ -190,14 +197,14 @@ class BlockReader:
             history.assistant(reasoning=thought.thinking or decode_reasoning(thought.signature))
         elif kind in ("tool_use", "mcp_tool_use") or is_search:
             use = parsed(Use, block, at)
-            name = qualified(use.server_name, use.name) if use.server_name else use.name
-            call = ToolCall(use.id, SEARCH if is_search else name, as_text(use.input))
+            name = mcp_tool_name(use.server_name, use.name) if use.server_name else use.name
+            call = ToolCall(use.id, TOOL_SEARCH if is_search else name, as_text(use.input))
             history.assistant(calls=[call])
         elif kind == "mcp_tool_result":
             self._read_result(block, at)
         elif kind == "tool_search_tool_result":
             search = parsed(SearchResult, block, at)
             names = [reference.tool_name for reference in search.content.tool_references]
-            history.result(search.tool_use_id, [search_result(names)], at, found=names)
+            history.result(search.tool_use_id, [found_tools_text(names)], at, found=names)
         else:
             self.omitted.append(str(kind))

@@ -7,10 +7,23 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from strictcall.conversation import Conversation, Effort, OnConflict, Sampling, Tool, ToolChoice
+from strictcall.conversation import (
+    TOOL_SEARCH,
+    Conversation,
+    Effort,
+    Json,
+    McpServerChoice,
+    McpTool,
+    McpToolPolicy,
+    OnConflict,
+    Sampling,
+    Tool,
+    ToolChoice,
+    ToolLoopOptions,
+)
 from strictcall.errors import RequestError
 from strictcall.protocols.anthropic.messages import BlockReader, Blocks, InputMessage
-from strictcall.protocols.base import Ask, Json
+from strictcall.protocols.base import ParsedRequest
 from strictcall.protocols.common.wire import (
     Seed,
     Share,
@@ -23,7 +36,6 @@ from strictcall.protocols.common.wire import (
     likeliest_only,
     parsed,
 )
-from strictcall.tool_loop.plan import SEARCH, Plan, ServerChoice, ServerTool, Use
 
 _HARMLESS = ("metadata", "cache_control", "service_tier", "speed", "inference_geo")
 _REFUSED = ("container", "thread")
@@ -81,17 +93,17 @@ class OutputConfig(Wire):
     format: Format | None = None
 
 
-def _server_choice(label: str, allowance: Allowance, toolset: Toolset | None) -> ServerChoice:
-    def use(tool: ServerTool) -> Use | None:
+def _server_choice(label: str, allowance: Allowance, toolset: Toolset | None) -> McpServerChoice:
+    def policy(tool: McpTool) -> McpToolPolicy | None:
         configs = [toolset.default_config, toolset.configs.get(tool.name)] if toolset else []
         settings = {"enabled": True, "defer_loading": False}
         for config in filter(None, configs):
             settings |= config.model_dump(exclude_none=True)
         is_listed = allowance.allowed_tools is None or tool.name in allowance.allowed_tools
         is_on = allowance.enabled and is_listed and settings["enabled"]
-        return Use(is_deferred=settings["defer_loading"]) if is_on else None
+        return McpToolPolicy(is_deferred=settings["defer_loading"]) if is_on else None
 
-    return ServerChoice(label, use)
+    return McpServerChoice(label, policy)
 
 
 class MessagesRequest(Wire):
@@ -118,10 +130,10 @@ class MessagesRequest(Wire):
 
     @property
     def search_name(self) -> str:
-        names = (t.get("name") for t in self.tools if str(t.get("type")).startswith(SEARCH))
+        names = (t.get("name") for t in self.tools if str(t.get("type")).startswith(TOOL_SEARCH))
         return str(next(names, None) or "tool_search_tool_bm25")
 
-    def translate(self, is_count: bool = False) -> Ask:
+    def translate(self, is_count: bool = False) -> ParsedRequest:
         omitted, reader = self.unknown(_HARMLESS, _REFUSED), BlockReader()
         messages = reader.read(self.system, self.messages)
         if messages and messages[-1].role == "assistant" and not is_count:
@@ -138,7 +150,7 @@ class MessagesRequest(Wire):
             for label in {**allowances, **toolsets}
         ]
         omitted += [name for server in self.mcp_servers for name in server.unknown(["type"])]
-        plan = Plan(servers, can_pause=True)
+        options = ToolLoopOptions(servers=servers, can_pause=True)
         choice = self._choice(hosted, bool(tools or servers))
         is_resumed = self.messages[-1].role == "assistant"
         answer = self.output_config.format or self.output_format
@@ -148,13 +160,13 @@ class MessagesRequest(Wire):
         budget = self.thinking.budget_tokens if self.thinking else self.max_tokens
         budget = budget // 2 if budget and not self.thinking else budget
         conversation = Conversation(
-            messages,
-            tools,
-            plan.later_choice(choice) if is_resumed else choice,
-            answer.body if answer else None,
-            Sampling(**sampling | likeliest_only(self.top_p)),
-            self.max_tokens,
-            self.stop_sequences,
+            messages=messages,
+            tools=tools,
+            tool_choice=options.later_choice(choice) if is_resumed else choice,
+            answer_schema=answer.body if answer else None,
+            sampling=Sampling(**sampling | likeliest_only(self.top_p)),
+            max_tokens=self.max_tokens,
+            stop=self.stop_sequences,
             template_options=self.chat_template_kwargs,
             constrain=self.constrain,
             thinking=thinks,
@@ -164,7 +176,9 @@ class MessagesRequest(Wire):
             on_conflict=self.on_conflict,
         )
         omitted += [*hosted, *reader.omitted, *self.output_config.unknown()]
-        return Ask(conversation, self.model, self.stream, plan=plan, omitted=omitted)
+        return ParsedRequest(
+            conversation=conversation, stream=self.stream, loop_options=options, omitted=omitted
+        )
 
     def _tools(self, entries: Iterable[Json]) -> tuple[list[Tool], dict[str, Toolset], list[str]]:
         tools, toolsets, hosted = [], {}, []
@@ -177,7 +191,7 @@ class MessagesRequest(Wire):
             elif kind == "mcp_toolset":
                 toolset = parsed(Toolset, entry, at)
                 toolsets[toolset.mcp_server_name] = toolset
-            elif not kind.startswith(SEARCH):  # deferred tools bring the search with them
+            elif not kind.startswith(TOOL_SEARCH):  # deferred tools bring the search with them
                 hosted.append(str(entry.get("name") or kind))
         return tools, toolsets, hosted
 

@@ -7,22 +7,24 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from strictcall.conversation import (
+from strictcall.conversation import Json, ToolCall, Usage
+from strictcall.errors import ContextLengthError, StrictcallError
+from strictcall.events import (
     ArgumentsDelta,
     Begin,
     CallBegin,
     Finish,
+    McpResult,
+    Pause,
     ReasoningDelta,
+    ReplyEvent,
     TextDelta,
-    ToolCall,
-    Usage,
+    ToolsFound,
 )
-from strictcall.errors import ContextLengthError, StrictcallError
 from strictcall.protocols.anthropic.request import MessagesRequest
-from strictcall.protocols.base import Json, NamedEvents
 from strictcall.protocols.common.conflicts import report
 from strictcall.protocols.common.wire import encode_reasoning
-from strictcall.tool_loop.plan import Execution, LoopEvent, Pause, Search
+from strictcall.protocols.renderer import NamedEventRenderer
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -43,7 +45,9 @@ def error_body(error: StrictcallError) -> Json:
     return {"type": "error", "error": {"type": kind, "message": message}}
 
 
-class MessagesRenderer(NamedEvents):
+class MessagesRenderer(NamedEventRenderer):
+    """The content blocks that are done, and the one that is still open."""
+
     keep_alive = 'event: ping\ndata: {"type": "ping"}\n\n'
 
     def __init__(self, request: MessagesRequest, model: str) -> None:
@@ -66,9 +70,9 @@ class MessagesRenderer(NamedEvents):
         return self._head | {"content": list(self._content)}
 
     def failure(self, error: StrictcallError) -> str:
-        return self.frame(error_body(error))
+        return self.encode(error_body(error))
 
-    def feed(self, choice: int, event: LoopEvent) -> Iterator[Json]:
+    def feed(self, choice: int, event: ReplyEvent) -> Iterator[Json]:
         if isinstance(event, Begin | Finish) and "usage" not in self._head:
             self._head["usage"] = _usage(event.usage)
             yield {"type": "message_start", "message": self.whole()}
@@ -86,7 +90,7 @@ class MessagesRenderer(NamedEvents):
                 yield self._input(event.text)
             case ToolCall():
                 yield from self._use("tool_use", event, name=event.name)
-            case Execution():
+            case McpResult():
                 yield from self._use(
                     "mcp_tool_use", event.call, name=event.name, server_name=event.label
                 )
@@ -94,7 +98,7 @@ class MessagesRenderer(NamedEvents):
                 yield from self._result(
                     "mcp_tool_result", event.call, content, is_error=event.is_error
                 )
-            case Search():
+            case ToolsFound():
                 yield from self._use("server_tool_use", event.call, name=self._request.search_name)
                 names = [{"type": "tool_reference", "tool_name": t.name} for t in event.found]
                 found = {"type": "tool_search_tool_search_result", "tool_references": names}

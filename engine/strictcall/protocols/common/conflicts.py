@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from strictcall.conversation import Conflict
-from strictcall.protocols.base import Json
+from strictcall.conversation import Conflict, Json
 
 _FIELDS = ("tool", "call_id", "pointer", "keyword", "wanted", "outcome", "delivered", "message")
 

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from strictcall.conversation import Message, ToolCall
+from strictcall.conversation import Message, ToolCall, media_placeholder, result_text
 from strictcall.errors import RequestError
-from strictcall.tool_loop.plan import placeholder
 
 
 class Media(NamedTuple):
@@ -22,20 +21,24 @@ Parts: TypeAlias = Sequence[str | Media]
 
 
 def _text(parts: Parts) -> str:
-    return "\n".join(part if isinstance(part, str) else placeholder(part.kind) for part in parts)
+    return "\n".join(
+        part if isinstance(part, str) else media_placeholder(part.kind) for part in parts
+    )
 
 
 @dataclass
-class _Turn:
+class _AssistantTurn:
     texts: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
 
 
 class History:
+    """The messages so far. It joins the pieces of an assistant's turn, and checks result ids."""
+
     def __init__(self, joint: str = "\n") -> None:
         """`joint` stands between the pieces of one assistant turn."""
-        self._entries: list[Message | _Turn] = []
+        self._entries: list[Message | _AssistantTurn] = []
         self._joint = joint
         self._unread: Media | None = None  # in a user's message that nothing has followed
         self._call_ids: set[str] = set()
@@ -59,8 +62,8 @@ class History:
     ) -> None:
         """Adds to the assistant's turn, if that is the last entry."""
         self._unread, turn = None, self._entries[-1] if self._entries else None
-        if is_new or not isinstance(turn, _Turn):
-            self._entries.append(turn := _Turn())
+        if is_new or not isinstance(turn, _AssistantTurn):
+            self._entries.append(turn := _AssistantTurn())
         turn.texts += filter(None, [_text(parts)])
         turn.reasoning += filter(None, [reasoning])
         for call in calls:
@@ -74,7 +77,7 @@ class History:
         if call_id not in self._call_ids:
             raise RequestError(f"{at} answers '{call_id}', which is no earlier tool call's id", at)
         self._is_after_result = True
-        text = f"Error: {_text(parts)}" if is_error else _text(parts)
+        text = result_text(_text(parts), is_error)
         self._entries.append(Message("tool", text, tool_call_id=call_id, found_tools=found))
 
     def messages(self) -> list[Message]:
@@ -85,6 +88,11 @@ class History:
         return [
             entry
             if isinstance(entry, Message)
-            else Message("assistant", join(entry.texts), entry.calls, join(entry.reasoning))
+            else Message(
+                "assistant",
+                join(entry.texts),
+                tool_calls=entry.calls,
+                reasoning=join(entry.reasoning),
+            )
             for entry in self._entries
         ]

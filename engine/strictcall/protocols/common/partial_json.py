@@ -28,6 +28,8 @@ def _scalars(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
 
 
 class PartialJson:
+    """The text so far, and how much of its values has been given out."""
+
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._size = self._read_at = 0

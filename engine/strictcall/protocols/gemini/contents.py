@@ -11,7 +11,7 @@ from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History, Media
 from strictcall.protocols.common.wire import as_text, decode_reasoning
-from strictcall.protocols.gemini.dialect import Proto, Repeated
+from strictcall.protocols.gemini.protobuf import Proto, Repeated
 
 
 class Blob(Proto):
@@ -71,6 +71,8 @@ def _result(response: Any) -> tuple[str, bool]:
 
 
 class ContentReader:
+    """Reads a request's contents into a history, and pairs each result with its call."""
+
     def __init__(self) -> None:
         self._history = History(joint="")  # clients keep a stream's chunks as they came
         self._unanswered: dict[str, str] = {}  # each id's name

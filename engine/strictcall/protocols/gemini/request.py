@@ -9,6 +9,7 @@ from pydantic import Field
 from strictcall.conversation import (
     Conversation,
     Effort,
+    Json,
     JsonSchema,
     OnConflict,
     Sampling,
@@ -16,7 +17,7 @@ from strictcall.conversation import (
     ToolChoice,
 )
 from strictcall.errors import RequestError
-from strictcall.protocols.base import Ask, Json
+from strictcall.protocols.base import ParsedRequest
 from strictcall.protocols.common.wire import (
     MAX_CHOICES,
     Penalty,
@@ -29,7 +30,8 @@ from strictcall.protocols.common.wire import (
     likeliest_only,
 )
 from strictcall.protocols.gemini.contents import Content, ContentReader
-from strictcall.protocols.gemini.dialect import Proto, Repeated, Upper, standard
+from strictcall.protocols.gemini.protobuf import Proto, Repeated, Upper
+from strictcall.protocols.gemini.schema import to_json_schema
 
 _HARMLESS = ("model", "labels", "safetySettings", "safety_settings", "serviceTier", "store")
 _REFUSED = ("cachedContent", "cached_content")
@@ -89,7 +91,7 @@ class GenerationConfig(Proto):
 
     def answer_schema(self) -> JsonSchema | None:
         given = self.response_json_schema if self.response_schema is None else self.response_schema
-        schema: JsonSchema | None = standard(given)
+        schema: JsonSchema | None = to_json_schema(given)
         if self.response_mime_type == "text/x.enum" and "enum" not in str(schema):
             field = "generationConfig.responseSchema"
             raise RequestError(f"text/x.enum needs an enum in {field}", field)
@@ -109,7 +111,7 @@ class GenerateRequest(Proto):
     on_conflict: OnConflict | None = None
     cache_salt: str | None = None
 
-    def translate(self, model: str, stream: bool) -> Ask:
+    def translate(self, stream: bool) -> ParsedRequest:
         config, calling = self.generation_config, self.tool_config.function_calling_config
         omitted = self.unknown(_HARMLESS, _REFUSED) + config.unknown() + self.tool_config.unknown()
         hosted = [name for entry in self.tools for name in entry.model_extra or ()]
@@ -117,7 +119,9 @@ class GenerateRequest(Proto):
             Tool(
                 one.name,
                 one.description,
-                standard(one.parameters_json_schema if one.parameters is None else one.parameters),
+                to_json_schema(
+                    one.parameters_json_schema if one.parameters is None else one.parameters
+                ),
                 eager=calling.stream_function_call_arguments and stream,
             )
             for entry in self.tools
@@ -132,13 +136,13 @@ class GenerateRequest(Proto):
         budget = config.thinking_config.thinking_budget
         sampling = {name: getattr(config, name) for name in _SAMPLING}
         conversation = Conversation(
-            ContentReader().read(self.system_instruction, self.contents),
-            tools,
-            choice,
-            config.answer_schema(),
-            Sampling(**sampling | likeliest_only(config.top_p)),
-            config.max_output_tokens,
-            config.stop_sequences,
+            messages=ContentReader().read(self.system_instruction, self.contents),
+            tools=tools,
+            tool_choice=choice,
+            answer_schema=config.answer_schema(),
+            sampling=Sampling(**sampling | likeliest_only(config.top_p)),
+            max_tokens=config.max_output_tokens,
+            stop=config.stop_sequences,
             template_options=self.chat_template_kwargs,
             constrain=self.constrain,
             thinking=None if budget is None else budget != 0,
@@ -147,7 +151,12 @@ class GenerateRequest(Proto):
             cache_salt=self.cache_salt,
             on_conflict=self.on_conflict,
         )
-        return Ask(conversation, model, stream, config.candidate_count, omitted=omitted + hosted)
+        return ParsedRequest(
+            conversation=conversation,
+            stream=stream,
+            choices=config.candidate_count,
+            omitted=omitted + hosted,
+        )
 
 
 class CountRequest(Proto):

@@ -10,22 +10,21 @@ from dataclasses import dataclass, field
 from functools import reduce
 from itertools import groupby
 
-from strictcall.conversation import (
+from strictcall.conversation import Json, ToolCall, Usage
+from strictcall.errors import ContextLengthError, StrictcallError
+from strictcall.events import (
     ArgumentsDelta,
     CallBegin,
     Finish,
     ReasoningDelta,
+    ReplyEvent,
     TextDelta,
-    ToolCall,
-    Usage,
 )
-from strictcall.errors import ContextLengthError, StrictcallError
-from strictcall.protocols.base import Json, Renderer
 from strictcall.protocols.common.conflicts import report
 from strictcall.protocols.common.partial_json import PartialJson, PartialValue
 from strictcall.protocols.common.wire import as_text, encode_reasoning
 from strictcall.protocols.gemini.request import GenerateRequest
-from strictcall.tool_loop.plan import LoopEvent
+from strictcall.protocols.renderer import Renderer
 
 _STATUSES = {
     401: "UNAUTHENTICATED",
@@ -55,15 +54,15 @@ def error_body(error: StrictcallError) -> Json:
 @dataclass
 class _Candidate:
     parts: list[Json] = field(default_factory=list)
-    held: list[str] = field(
-        default_factory=list
-    )  # an enum's text, which has yet to lose its quotes
+    held: list[str] = field(default_factory=list)  # an enum's text, still in its quotes
     unsigned: list[str] = field(default_factory=list)  # thoughts
     streamed: tuple[str, PartialJson] | None = None
     finish: Finish | None = None
 
 
 class GenerateRenderer(Renderer):
+    """Each candidate's parts so far."""
+
     # The Python SDK takes a comment for the start of an error.
     keep_alive = "\n\n"
 
@@ -74,10 +73,10 @@ class GenerateRenderer(Renderer):
         if not is_sse:
             self.media_type = "application/json"
 
-    def frame(self, chunk: Json) -> str:
+    def encode(self, chunk: Json) -> str:
         """Without `alt=sse`, a stream is one JSON array."""
         opener, self._has_sent = ",\n" if self._has_sent else "[", True
-        return super().frame(chunk) if self._is_sse else opener + json.dumps(chunk)
+        return super().encode(chunk) if self._is_sse else opener + json.dumps(chunk)
 
     def ending(self) -> str:
         return "" if self._is_sse else "]"
@@ -85,14 +84,14 @@ class GenerateRenderer(Renderer):
     def failure(self, error: StrictcallError) -> str:
         # Google's JavaScript SDK sees an error only as bare JSON.
         body = error_body(error)
-        return f"{json.dumps(body)}\n" if self._is_sse else self.frame(body) + self.ending()
+        return f"{json.dumps(body)}\n" if self._is_sse else self.encode(body) + self.ending()
 
     def whole(self) -> Json:
         return self._body(
             self._candidate(n, _joined(c.parts)) for n, c in enumerate(self._candidates)
         )
 
-    def feed(self, choice: int, event: LoopEvent) -> Iterator[Json]:
+    def feed(self, choice: int, event: ReplyEvent) -> Iterator[Json]:
         candidate = self._candidates[choice]
         parts = list(self._parts(candidate, event))
         candidate.parts += parts
@@ -101,7 +100,7 @@ class GenerateRenderer(Renderer):
         if parts or candidate.finish:
             yield self._body([self._candidate(choice, parts)])
 
-    def _parts(self, candidate: _Candidate, event: LoopEvent) -> Iterator[Json]:
+    def _parts(self, candidate: _Candidate, event: ReplyEvent) -> Iterator[Json]:
         match event:
             case ReasoningDelta():
                 candidate.unsigned.append(event.text)

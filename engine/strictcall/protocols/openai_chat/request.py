@@ -10,14 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from strictcall.conversation import (
     Conversation,
     Effort,
-    JsonSchema,
     OnConflict,
     Sampling,
     Tool,
     ToolChoice,
+    ToolLoopOptions,
 )
 from strictcall.errors import RequestError
-from strictcall.protocols.base import Ask
+from strictcall.protocols.base import ParsedRequest
+from strictcall.protocols.common.openai import HARMLESS, NamedSchema, answer_schema
 from strictcall.protocols.common.wire import (
     MAX_CHOICES,
     Penalty,
@@ -30,13 +31,7 @@ from strictcall.protocols.common.wire import (
     parsed,
 )
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
-from strictcall.tool_loop.plan import Plan
 
-# Labels and hints, which could not change the reply.
-HARMLESS = {
-    *("user", "safety_identifier", "metadata", "store", "service_tier", "prediction"),
-    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
-}
 # Fields that we can honour only at their default.
 _DEFAULTS = {
     "modalities": ["text"],
@@ -85,12 +80,6 @@ class ChatToolChoice(BaseModel):
     @classmethod
     def _from_word(cls, value: Any) -> Any:
         return {"type": value} if isinstance(value, str) else value
-
-
-class NamedSchema(BaseModel):
-    name: str | None = None
-    description: str | None = None
-    body: Any = Field(default=None, alias="schema")
 
 
 class ResponseFormat(BaseModel):
@@ -154,15 +143,29 @@ class ChatRequest(BaseModel):
             }
         return parsed(cls, body)
 
-    def translate(self) -> Ask:
-        conversation, plan = self.to_conversation(), Plan(keeps_names=True)
-        return Ask(conversation, self.model, self.stream, self.n, plan, insists_on_reasoning=True)
+    def translate(self) -> ParsedRequest:
+        conversation, options = self.to_conversation(), ToolLoopOptions(keeps_names=True)
+        return ParsedRequest(
+            conversation=conversation,
+            stream=self.stream,
+            choices=self.n,
+            loop_options=options,
+            insists_on_reasoning=True,
+        )
 
     def _tools(self) -> list[Tool]:
         is_eager = self.eager_input_streaming and self.stream
         tools = self.tools or [ChatTool(function=function) for function in self.functions]
-        pairs = [(t.function, bool(t.defer_loading or t.function.defer_loading)) for t in tools]
-        return [Tool(f.name, f.description, f.parameters, None, is_eager, d) for f, d in pairs]
+        return [
+            Tool(
+                tool.function.name,
+                tool.function.description,
+                tool.function.parameters,
+                eager=is_eager,
+                deferred=bool(tool.defer_loading or tool.function.defer_loading),
+            )
+            for tool in tools
+        ]
 
     def to_conversation(self) -> Conversation:
         if self.tools and self.functions:
@@ -176,20 +179,26 @@ class ChatRequest(BaseModel):
             self.thinking.budget_tokens if self.thinking else None,
         ]
         return Conversation(
-            to_messages(self.messages),
-            self._tools(),
-            self._legacy_choice() if self.functions or self.function_call else self._choice(),
-            answer_schema(answer.type, answer.json_schema, "response_format.json_schema.schema"),
-            Sampling(**sampling | likeliest_only(self.top_p)),
-            self.max_completion_tokens or self.max_tokens,
-            self.stop,
-            self.top_logprobs if self.logprobs else None,
-            self.chat_template_kwargs,
-            self.constrain,
-            self.thinking.type == "enabled" if self.thinking else None,
-            self.reasoning_effort,
-            min((budget for budget in budgets if budget is not None), default=None),
-            self.cache_salt,
+            messages=to_messages(self.messages),
+            tools=self._tools(),
+            tool_choice=self._legacy_choice()
+            if self.functions or self.function_call
+            else self._choice(),
+            answer_schema=answer_schema(
+                answer.type, answer.json_schema, "response_format.json_schema.schema"
+            ),
+            sampling=Sampling(**sampling | likeliest_only(self.top_p)),
+            max_tokens=self.max_completion_tokens or self.max_tokens,
+            stop=self.stop,
+            top_logprobs=self.top_logprobs if self.logprobs else None,
+            template_options=self.chat_template_kwargs,
+            constrain=self.constrain,
+            thinking=self.thinking.type == "enabled" if self.thinking else None,
+            reasoning_effort=self.reasoning_effort,
+            reasoning_budget=min(
+                (budget for budget in budgets if budget is not None), default=None
+            ),
+            cache_salt=self.cache_salt,
             on_conflict=self.on_conflict,
         )
 
@@ -211,14 +220,3 @@ class ChatRequest(BaseModel):
             names = [tool.function.name for tool in choice.allowed_tools.tools]
             return ToolChoice(choice.allowed_tools.mode, names, self.parallel_tool_calls)
         raise RequestError(f"tool_choice.{choice.type} is required", f"tool_choice.{choice.type}")
-
-
-def answer_schema(kind: str, named: NamedSchema | None, field: str) -> JsonSchema | None:
-    if kind != "json_schema":
-        return {"type": "object"} if kind == "json_object" else None
-    if named is None or named.body is None:
-        raise RequestError(f"{field} is required", field)
-    if named.description and isinstance(named.body, dict):
-        return {"description": named.description} | named.body
-    schema: JsonSchema = named.body
-    return schema

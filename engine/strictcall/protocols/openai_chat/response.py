@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from strictcall.conversation import (
+from strictcall.conversation import Json, ToolCall, Usage
+from strictcall.errors import StrictcallError
+from strictcall.events import (
     ArgumentsDelta,
     Begin,
     CallBegin,
@@ -18,28 +20,19 @@ from strictcall.conversation import (
     FinishReason,
     ReasoningDelta,
     Reply,
+    ReplyEvent,
     TextDelta,
     TokenLogprob,
-    ToolCall,
-    Usage,
 )
-from strictcall.errors import StrictcallError
-from strictcall.protocols.base import Json, Renderer
 from strictcall.protocols.common.conflicts import report
+from strictcall.protocols.common.openai import error_body, logprob_entry
 from strictcall.protocols.openai_chat.request import ChatRequest
-from strictcall.tool_loop.plan import LoopEvent
-
-_LEAST_LOGPROB = -9999.0
-
-
-def error_body(error: StrictcallError) -> Json:
-    kind = "invalid_request_error" if error.status < 500 else "server_error"
-    return {
-        "error": {"message": str(error), "type": kind, "param": error.field, "code": error.code}
-    }
+from strictcall.protocols.renderer import Renderer
 
 
 class ChatRenderer(Renderer):
+    """Each choice's events for a whole reply, or where each choice stands in a stream."""
+
     def __init__(self, request: ChatRequest, model: str) -> None:
         self._request = request
         self._head = {
@@ -67,7 +60,7 @@ class ChatRenderer(Renderer):
         body = {"object": "chat.completion", "choices": choices, "usage": self._usage()}
         return self._head | body | self._report()
 
-    def feed(self, choice: int, event: LoopEvent) -> Iterator[Json]:
+    def feed(self, choice: int, event: ReplyEvent) -> Iterator[Json]:
         if isinstance(event, Event) and not self._request.stream:
             self._events[choice].append(event)
         match event:
@@ -95,10 +88,10 @@ class ChatRenderer(Renderer):
         done = "data: [DONE]\n\n"
         if not self._request.stream_options.include_usage:
             return done
-        return self.frame(self._chunk([]) | {"usage": self._usage()}) + done
+        return self.encode(self._chunk([]) | {"usage": self._usage()}) + done
 
     def failure(self, error: StrictcallError) -> str:
-        return self.frame(error_body(error))
+        return self.encode(error_body(error))
 
     def _finish(self, choice: int, finish: Finish) -> Iterator[Json]:
         self._finishes[choice] = finish
@@ -163,18 +156,6 @@ def _function(call: ToolCall) -> Json:
 
 def _tool_call(call: ToolCall) -> Json:
     return {"id": call.id, "type": "function", "function": _function(call)}
-
-
-def logprob_entry(entry: TokenLogprob) -> Json:
-    return _logprob(entry) | {"top_logprobs": list(map(_logprob, entry.top))}
-
-
-def _logprob(entry: TokenLogprob) -> Json:
-    return {
-        "token": entry.token.decode(errors="replace"),
-        "logprob": max(entry.logprob, _LEAST_LOGPROB),
-        "bytes": list(entry.token),
-    }
 
 
 def _usage(usages: Sequence[Usage]) -> Json:

@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from strictcall.conversation import Message, ToolCall
+from strictcall.conversation import (
+    TOOL_SEARCH,
+    Json,
+    Message,
+    ToolCall,
+    found_tools_text,
+    mcp_tool_name,
+)
 from strictcall.errors import RequestError
-from strictcall.protocols.base import Json
 from strictcall.protocols.common.history import History, Media, Parts
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
 from strictcall.protocols.openai_responses.tools import Toolbox, full_name
-from strictcall.tool_loop.plan import SEARCH, qualified, search_result
 from strictcall_grammars.schema.text_input import INPUT
 
 _DENIED = "The user did not approve this call, so it did not run."
@@ -69,7 +74,7 @@ class McpCall(Wire):
     approval_request_id: str | None = None
 
     def to_call(self) -> ToolCall:
-        return ToolCall(self.id, qualified(self.server_label, self.name), self.arguments)
+        return ToolCall(self.id, mcp_tool_name(self.server_label, self.name), self.arguments)
 
 
 class Approval(Wire):
@@ -95,6 +100,8 @@ def _error_text(error: Any) -> str:
 
 
 class ItemReader:
+    """Reads a request's items into a history, and notes the calls that they approve."""
+
     def __init__(self, toolbox: Toolbox, instructions: str | None) -> None:
         self._toolbox, self._history = toolbox, History()
         self._waiting: dict[str, ToolCall] = {}  # for approval
@@ -142,7 +149,7 @@ class ItemReader:
             case "tool_search_call":
                 search = parsed(ToolList, item, at)
                 self._search_id = search.call_id or search.id or at
-                searched = ToolCall(self._search_id, SEARCH, as_text(search.arguments))
+                searched = ToolCall(self._search_id, TOOL_SEARCH, as_text(search.arguments))
                 history.assistant(calls=[searched])
             case "tool_search_output":
                 self._read_found(parsed(ToolList, item, at), item.get("execution"), at)
@@ -172,7 +179,7 @@ class ItemReader:
         toolbox = self._toolbox if execution == "client" else Toolbox(is_eager=False)
         names = toolbox.add(output.tools, f"{at}.tools", may_repeat=True)
         call_id = output.call_id or self._search_id
-        self._history.result(call_id, [search_result(names)], at, found=names)
+        self._history.result(call_id, [found_tools_text(names)], at, found=names)
 
     def _read_execution(self, done: McpCall, at: str) -> None:
         call = self._waiting.pop(done.approval_request_id or "", None)

@@ -7,9 +7,19 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from strictcall.conversation import Conversation, Effort, OnConflict, Sampling, ToolChoice
+from strictcall.conversation import (
+    Conversation,
+    Effort,
+    Json,
+    OnConflict,
+    Sampling,
+    ToolChoice,
+    ToolLoopOptions,
+    mcp_tool_name,
+)
 from strictcall.errors import RequestError
-from strictcall.protocols.base import Ask, Json
+from strictcall.protocols.base import ParsedRequest
+from strictcall.protocols.common.openai import HARMLESS, NamedSchema, answer_schema
 from strictcall.protocols.common.wire import (
     Penalty,
     Seed,
@@ -20,10 +30,8 @@ from strictcall.protocols.common.wire import (
     check_not_forced,
     likeliest_only,
 )
-from strictcall.protocols.openai_chat.request import HARMLESS, NamedSchema, answer_schema
 from strictcall.protocols.openai_responses.items import ItemReader
 from strictcall.protocols.openai_responses.tools import Toolbox, full_name
-from strictcall.tool_loop.plan import Plan, qualified
 
 _HARMLESS = {*HARMLESS, "stream_options", "client_metadata"}
 _REFUSED = ("background", "conversation", "prompt")
@@ -50,7 +58,7 @@ class Named(Wire):
     def full_name(self) -> str | None:
         """None for all of a server's tools."""
         if self.type == "mcp":
-            return self.name and qualified(self.server_label, self.name)
+            return self.name and mcp_tool_name(self.server_label, self.name)
         if self.type in ("function", "custom") and not self.name:
             raise RequestError("tool_choice.name is required", "tool_choice.name")
         return full_name(self.name or self.type, self.namespace)
@@ -96,7 +104,7 @@ class ResponsesRequest(Wire):
     def _from_text(cls, value: Any) -> Any:
         return [{"role": "user", "content": value}] if isinstance(value, str) else value
 
-    def translate(self, earlier: Sequence[Json]) -> tuple[Ask, Toolbox]:
+    def translate(self, earlier: Sequence[Json]) -> tuple[ParsedRequest, Toolbox]:
         """`earlier` are the items up to the end of the previous response."""
         omitted = self.unknown(_HARMLESS, _REFUSED) + self.text.unknown()
         omitted += [f"reasoning.{name}" for name in self.reasoning.unknown()]
@@ -109,12 +117,16 @@ class ResponsesRequest(Wire):
         names = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed")
         has_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
         conversation = Conversation(
-            messages,
-            toolbox.tools,
-            choice,
-            answer_schema(self.text.format.type, self.text.format, "text.format.schema"),
-            Sampling(**{name: getattr(self, name) for name in names} | likeliest_only(self.top_p)),
-            self.max_output_tokens,
+            messages=messages,
+            tools=toolbox.tools,
+            tool_choice=choice,
+            answer_schema=answer_schema(
+                self.text.format.type, self.text.format, "text.format.schema"
+            ),
+            sampling=Sampling(
+                **{name: getattr(self, name) for name in names} | likeliest_only(self.top_p)
+            ),
+            max_tokens=self.max_output_tokens,
             top_logprobs=self.top_logprobs if has_logprobs else None,
             template_options=self.chat_template_kwargs,
             constrain=self.constrain,
@@ -123,16 +135,18 @@ class ResponsesRequest(Wire):
             on_conflict=self.on_conflict,
         )
         is_limit = isinstance(self.tool_choice, Choice) and self.tool_choice.type == "allowed_tools"
-        plan = Plan(
-            toolbox.servers,
-            whole_servers,
-            is_limit,
-            reader.approved,
-            self.max_tool_calls,
+        options = ToolLoopOptions(
+            servers=toolbox.servers,
+            whole_servers=whole_servers,
+            keeps_names=is_limit,
+            approved=reader.approved,
+            max_calls=self.max_tool_calls,
             can_approve=True,
         )
         omitted += [*toolbox.hosted, *toolbox.omitted, *reader.omitted]
-        return Ask(conversation, self.model, self.stream, plan=plan, omitted=omitted), toolbox
+        return ParsedRequest(
+            conversation=conversation, stream=self.stream, loop_options=options, omitted=omitted
+        ), toolbox
 
     def _choice(self, toolbox: Toolbox) -> tuple[ToolChoice, list[str]]:
         choice, has_tools = self.tool_choice, bool(toolbox.tools or toolbox.servers)

@@ -5,31 +5,33 @@ from __future__ import annotations
 import json
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 from typing import Any
 
-from strictcall.conversation import (
+from strictcall.conversation import Json, Tool, ToolCall, Usage
+from strictcall.errors import StrictcallError
+from strictcall.events import (
+    ApprovalRequest,
     ArgumentsDelta,
     Begin,
     CallBegin,
     Finish,
+    McpResult,
     ReasoningDelta,
+    ReplyEvent,
     TextDelta,
-    Tool,
-    ToolCall,
-    Usage,
+    ToolsFound,
+    ToolsListed,
 )
-from strictcall.errors import StrictcallError
-from strictcall.protocols.base import Json, NamedEvents
 from strictcall.protocols.common.conflicts import report
+from strictcall.protocols.common.openai import error_body, logprob_entry
 from strictcall.protocols.common.partial_json import PartialJson
 from strictcall.protocols.common.wire import encode_reasoning
-from strictcall.protocols.openai_chat.response import error_body, logprob_entry
 from strictcall.protocols.openai_responses.request import ResponsesRequest
 from strictcall.protocols.openai_responses.tools import Declared, Toolbox
-from strictcall.tool_loop.plan import ApprovalRequest, Execution, LoopEvent, Search, ToolsListed
+from strictcall.protocols.renderer import NamedEventRenderer
 from strictcall_grammars.schema.text_input import INPUT
 
 _ECHOED = (
@@ -46,8 +48,14 @@ _GROWING = {
 }
 
 
-class ResponsesRenderer(NamedEvents):
-    def __init__(self, request: ResponsesRequest, toolbox: Toolbox, model: str) -> None:
+class ResponsesRenderer(NamedEventRenderer):
+    """The output items that are done, and the one that is still growing."""
+
+    def __init__(
+        self, request: ResponsesRequest, toolbox: Toolbox, model: str, save: Callable[[Json], bool]
+    ) -> None:
+        """`save` stores the finished response, and tells whether there was room for it."""
+        self._save = save
         self._request, self._declared, self._key = request, toolbox.declared, secrets.token_hex(16)
         echoed = request.model_dump(
             include={"tool_choice", "text", "reasoning"}, by_alias=True, exclude_unset=True
@@ -67,7 +75,6 @@ class ResponsesRenderer(NamedEvents):
         }
         self._output: list[Json] = []
         self._index = -1  # of the newest item in the stream, where one that is left out counts too
-        self._last: Json = {}  # the response in the last event, until that is sent
         self._numbers, self._has_begun = count(), False
         self._open: Json | None = None  # the item that is growing
         self._pieces: list[str] = []
@@ -77,10 +84,7 @@ class ResponsesRenderer(NamedEvents):
     def whole(self) -> Json:
         return self._head | {"output": list(self._output)}
 
-    def mark_unstored(self) -> None:
-        self._head["store"] = self._last["store"] = False
-
-    def feed(self, choice: int, event: LoopEvent) -> Iterator[Json]:
+    def feed(self, choice: int, event: ReplyEvent) -> Iterator[Json]:
         yield from self._begin()
         match event:
             case ReasoningDelta():
@@ -101,7 +105,7 @@ class ResponsesRenderer(NamedEvents):
                 yield from self._call(event)
             case Finish():
                 yield from self._finish(event)
-            case ToolsListed() | ApprovalRequest() | Execution() | Search():
+            case ToolsListed() | ApprovalRequest() | McpResult() | ToolsFound():
                 yield from self._close()
                 yield from self._loop_items(event)
             case Begin():
@@ -114,7 +118,7 @@ class ResponsesRenderer(NamedEvents):
         # SDKs raise on the nested error. Codex reads the failed response.
         chunks.append(self._event("failed", response=self.whole()))
         chunks.append(self._event("") | detail | {"type": "error", "error": detail})
-        return "".join(map(self.frame, chunks))
+        return "".join(map(self.encode, chunks))
 
     def _event(self, kind: str, **fields: Any) -> Json:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
@@ -212,9 +216,9 @@ class ResponsesRenderer(NamedEvents):
         return self._item("tool_search_call", "ts", arguments=json.loads(call.arguments), **fields)
 
     def _loop_items(
-        self, event: ToolsListed | ApprovalRequest | Execution | Search
+        self, event: ToolsListed | ApprovalRequest | McpResult | ToolsFound
     ) -> Iterator[Json]:
-        if isinstance(event, Search):
+        if isinstance(event, ToolsFound):
             item = self._search_call(event.call, "server")
             yield from (self._added(item), self._done(item))
             shared = {key: item[key] for key in ("call_id", "execution", "status")}
@@ -279,8 +283,10 @@ class ResponsesRenderer(NamedEvents):
             self._head["incomplete_details"] = {"reason": cause}
         else:
             self._head["completed_at"] = int(time.time())
-        self._last = self.whole()
-        yield self._event(status, response=self._last)
+        # Before the last event, since the client may go on from this response at once.
+        if self._request.store and not self._save(self.whole()):
+            self._head["store"] = False
+        yield self._event(status, response=self.whole())
 
 
 def _definition(tool: Tool) -> Json:

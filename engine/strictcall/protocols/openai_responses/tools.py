@@ -6,10 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from strictcall.conversation import InputGrammar, Tool
+from strictcall.conversation import (
+    TOOL_SEARCH,
+    InputGrammar,
+    McpServerChoice,
+    McpTool,
+    McpToolPolicy,
+    Tool,
+)
 from strictcall.errors import RequestError
 from strictcall.protocols.common.wire import Wire, as_text, parsed
-from strictcall.tool_loop.plan import SEARCH, ServerChoice, ServerTool, Use
 from strictcall_grammars.schema.text_input import arguments_schema
 
 _DEFAULT_NAMESPACE = "functions"
@@ -49,11 +55,11 @@ class Filter(Wire):
     tool_names: list[str] | None = None
     read_only: bool | None = None
 
-    def matches(self, tool: ServerTool) -> bool:
+    def matches(self, tool: McpTool) -> bool:
         is_named = self.tool_names is None or tool.name in self.tool_names
         return is_named and self.read_only in (None, tool.is_read_only)
 
-    def picks(self, tool: ServerTool) -> bool:
+    def picks(self, tool: McpTool) -> bool:
         """For approvals, where a filter that says nothing must not waive them all."""
         return bool(self.model_fields_set & {"tool_names", "read_only"}) and self.matches(tool)
 
@@ -69,13 +75,16 @@ class Mcp(Wire):
     require_approval: Literal["always", "never"] | Approvals = "always"
     defer_loading: bool = False
 
-    def use(self, tool: ServerTool) -> Use | None:
+    def policy(self, tool: McpTool) -> McpToolPolicy | None:
         allowed, rule = self.allowed_tools, self.require_approval
         if not (tool.name in allowed if isinstance(allowed, list) else allowed.matches(tool)):
             return None
         if isinstance(rule, str):
-            return Use(self.defer_loading, rule == "always")
-        return Use(self.defer_loading, rule.always.picks(tool) or not rule.never.picks(tool))
+            return McpToolPolicy(is_deferred=self.defer_loading, needs_approval=rule == "always")
+        return McpToolPolicy(
+            is_deferred=self.defer_loading,
+            needs_approval=rule.always.picks(tool) or not rule.never.picks(tool),
+        )
 
 
 class Declared(NamedTuple):
@@ -91,11 +100,13 @@ def full_name(name: str, namespace: str | None) -> str:
 
 
 class Toolbox:
+    """A request's tools and MCP servers, and the name by which the client knows each tool."""
+
     def __init__(self, is_eager: bool) -> None:
         self._is_eager = is_eager
         self.tools: list[Tool] = []
         self.declared: dict[str, Declared] = {}
-        self.servers: list[ServerChoice] = []
+        self.servers: list[McpServerChoice] = []
         self.hosted: list[str] = []
         self.omitted: list[str] = []
 
@@ -134,11 +145,11 @@ class Toolbox:
             return found
         if kind == "tool_search":
             search = parsed(ToolSearch, entry, at)
-            tool = Tool(SEARCH, search.description, search.parameters)
-            return [(tool, Declared(kind, SEARCH))] if search.execution == "client" else []
+            tool = Tool(TOOL_SEARCH, search.description, search.parameters)
+            return [(tool, Declared(kind, TOOL_SEARCH))] if search.execution == "client" else []
         if kind == "mcp":
             mcp = parsed(Mcp, entry, at)
-            self.servers.append(ServerChoice(mcp.server_label, mcp.use))
+            self.servers.append(McpServerChoice(mcp.server_label, mcp.policy))
             self.omitted += mcp.unknown(harmless=("type", "server_description"))
         else:
             self.hosted.append(kind)
@@ -155,5 +166,10 @@ class Toolbox:
                 grammar = InputGrammar(given.syntax, given.definition)
         name = full_name(function.name, space)
         return Tool(
-            name, function.description, schema, grammar, self._is_eager, function.defer_loading
+            name,
+            function.description,
+            schema,
+            grammar=grammar,
+            eager=self._is_eager,
+            deferred=function.defer_loading,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -9,8 +10,16 @@ from typing import Any
 
 import snowballstemmer
 
-from strictcall.conversation import Tool
-from strictcall.tool_loop.plan import SEARCH, SEPARATOR
+from strictcall.conversation import (
+    MCP_SEPARATOR,
+    TOOL_SEARCH,
+    Conversation,
+    Tool,
+    ToolCall,
+    found_tools_text,
+)
+from strictcall.events import ToolsFound
+from strictcall.tool_loop.builtin.base import BuiltinTool
 
 FOUND_TOOLS = 5
 
@@ -22,14 +31,37 @@ _SHOWN_GROUPS = 20
 _QUERY = {"type": "string", "maxLength": 200, "description": "A few words on what it should do."}
 
 
-def search_tool(hidden: Sequence[Tool]) -> Tool:
-    groups = dict.fromkeys(t.name.partition(SEPARATOR)[0] for t in hidden if SEPARATOR in t.name)
-    sources = f" They include those of: {', '.join([*groups][:_SHOWN_GROUPS])}." if groups else ""
-    return Tool(
-        SEARCH,
-        f"Search for more tools, and load them. Use it when no tool here fits.{sources}",
-        {"type": "object", "properties": {"query": _QUERY}, "required": ["query"]},
-    )
+class ToolSearch(BuiltinTool):
+    """Lets the model load the deferred tools that match a query."""
+
+    loads_deferred_tools = True
+
+    def __init__(self, conversation: Conversation) -> None:
+        super().__init__(conversation)
+        self._deferred = [tool for tool in conversation.tools if tool.deferred]
+        self._index = Index(self._deferred)
+
+    @staticmethod
+    def is_wanted(conversation: Conversation) -> bool:
+        tools = conversation.tools
+        # An agent with a search of its own loads tools by naming them in a result.
+        has_own = any(tool.name.replace("_", "").lower() == "toolsearch" for tool in tools)
+        return not has_own and any(tool.deferred for tool in tools)
+
+    def definition(self) -> Tool:
+        names = (tool.name.partition(MCP_SEPARATOR) for tool in self._deferred)
+        groups = [*dict.fromkeys(group for group, separator, _ in names if separator)]
+        sources = f" They include those of: {', '.join(groups[:_SHOWN_GROUPS])}." if groups else ""
+        return Tool(
+            TOOL_SEARCH,
+            f"Search for more tools, and load them. Use it when no tool here fits.{sources}",
+            {"type": "object", "properties": {"query": _QUERY}, "required": ["query"]},
+        )
+
+    def run(self, call: ToolCall) -> ToolsFound:
+        found = self._index.find(str(json.loads(call.arguments).get("query")))
+        result = found_tools_text([tool.name for tool in found])
+        return ToolsFound(call=call, result=result, status="search", found=found)
 
 
 def _texts(tool: Tool) -> Iterator[str]:
@@ -47,6 +79,8 @@ def _stem(word: str) -> str:
 
 
 class Index:
+    """The words of some tools, indexed when the first query comes."""
+
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._tools = tools
 

@@ -73,6 +73,8 @@ class OAuth(Section):
 
 
 class ServerConfig(Section):
+    """One server: how to reach it, and which of its tools may run."""
+
     allow: list[str]
     require_approval: list[str] = Field(default_factory=list)
     type: Literal["stdio", "http", "streamable-http", "streamableHttp"] | None = None
@@ -112,6 +114,8 @@ class ServerConfig(Section):
 
 
 class Limits(Section):
+    """Of one reply's tool loop."""
+
     max_rounds: int = Field(default=10, ge=1)
     call_seconds: float = Field(default=60, gt=0)
     total_seconds: float = Field(default=300, gt=0)
@@ -119,6 +123,8 @@ class Limits(Section):
 
 
 class McpConfig(Section):
+    """The whole file."""
+
     mcp_servers: dict[str, ServerConfig]
     limits: Limits = Limits()
 

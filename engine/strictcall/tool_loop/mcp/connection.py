@@ -19,9 +19,9 @@ from mcp.client.oauth import ClientCredentialsAuth
 from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from strictcall.conversation import McpTool, media_placeholder
 from strictcall.errors import UnreachableError
 from strictcall.tool_loop.mcp.config import ServerConfig
-from strictcall.tool_loop.plan import ServerTool, placeholder
 
 CONNECT_SECONDS = 60.0
 LIST_SECONDS = 10.0
@@ -82,7 +82,7 @@ class _Session:
         self._ready, self._unwanted = asyncio.Event(), asyncio.Event()
         self._users, self._is_retired = 0, False
         self.linked = 0  # users that are past the listing
-        self.tools: list[ServerTool] = []
+        self.tools: list[McpTool] = []
         self.task = asyncio.create_task(self._hold(config))
 
     async def _hold(self, config: ServerConfig) -> None:
@@ -131,7 +131,7 @@ class _Session:
 class Link:
     """A server that has just answered, with the tools that it has and the operator allows."""
 
-    def __init__(self, client: Client, tools: list[ServerTool]) -> None:
+    def __init__(self, client: Client, tools: list[McpTool]) -> None:
         self._client, self.tools = client, tools
 
     async def call(self, name: str, arguments: str) -> tuple[str, bool]:
@@ -152,7 +152,7 @@ def _text(block: Any) -> str:
     if isinstance(block, types.ResourceLink):
         return f"{block.name}: {block.uri}"
     text = getattr(getattr(block, "resource", block), "text", None)
-    return placeholder(block.type) if text is None else str(text)
+    return media_placeholder(block.type) if text is None else str(text)
 
 
 class Connection:
@@ -209,8 +209,8 @@ class Connection:
             if not session.linked:  # else it may only be busy with that call
                 raise
 
-    async def _tools(self, client: Client) -> list[ServerTool]:
-        found: dict[str, ServerTool] = {}
+    async def _tools(self, client: Client) -> list[McpTool]:
+        found: dict[str, McpTool] = {}
         cursor, names = None, {"*"}
         for _ in range(_MAX_PAGES):
             page = await client.list_tools(cursor=cursor)
@@ -218,13 +218,13 @@ class Connection:
             for tool in page.tools:
                 if self._config.allows(tool.name):
                     is_read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-                    found[tool.name] = ServerTool(
-                        self._label,
-                        tool.name,
-                        tool.description,
-                        tool.input_schema,
-                        is_read_only,
-                        self._config.needs_approval(tool.name),
+                    found[tool.name] = McpTool(
+                        label=self._label,
+                        name=tool.name,
+                        description=tool.description,
+                        schema=tool.input_schema,
+                        is_read_only=is_read_only,
+                        needs_approval=self._config.needs_approval(tool.name),
                     )
             if not (cursor := page.next_cursor):
                 break

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 from cachetools import TTLCache
 
-from strictcall.conversation import ToolCall
+from strictcall.conversation import McpTool, ToolCall
 from strictcall.engine.spec import compile_cached
 from strictcall.errors import RequestError, StartupError, UnreachableError
+from strictcall.events import ToolsListed
 from strictcall.tool_loop.mcp.config import Limits, McpConfig
-from strictcall.tool_loop.plan import ServerTool, ToolsListed
 from strictcall_grammars import SchemaError
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ class Approvals:
 
 
 class Executor:
+    """A connection to each MCP server, the operator's limits, and the approvals asked for."""
+
     def __init__(self, config: McpConfig | None) -> None:
         self.limits = config.limits if config else Limits()
         self.approvals = Approvals()
@@ -87,7 +89,7 @@ class Executor:
         except UnreachableError as error:
             return ToolsListed(label, (), str(error))
 
-    async def execute(self, tool: ServerTool, arguments: str, seconds: float) -> tuple[str, bool]:
+    async def execute(self, tool: McpTool, arguments: str, seconds: float) -> tuple[str, bool]:
         """The result, and whether it is an error."""
         loop = asyncio.get_running_loop()
         last = loop.time() + seconds
@@ -113,7 +115,7 @@ class Executor:
         return text[:most] + note, is_error
 
 
-def _fault(tool: ServerTool, arguments: str) -> str | None:
+def _fault(tool: McpTool, arguments: str) -> str | None:
     try:
         return compile_cached(tool.schema, "tool").validator.fault(arguments)
     except SchemaError:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from threading import Lock
 from typing import Any
 
 from cachetools import TTLCache
 
+from strictcall.conversation import Json
 from strictcall.errors import NotFoundError, RequestError, TooLargeError, UnknownResponseError
-from strictcall.protocols.base import Json
 
 
 class Store:
@@ -19,6 +20,7 @@ class Store:
 
     def __init__(self, max_bytes: int, seconds: float) -> None:
         self._max_bytes = max_bytes
+        self._lock = Lock()  # requests are read in threads
         self._caches: defaultdict[str, TTLCache[tuple[str, str], str]] = defaultdict(
             lambda: TTLCache(max_bytes, seconds, getsizeof=len)
         )
@@ -30,24 +32,31 @@ class Store:
         parts["history", response["id"]] = [*before, *response["output"]]
         texts = {key: json.dumps(part) for key, part in parts.items()}
         if fits := sum(map(len, texts.values())) <= self._max_bytes:
-            self._caches[owner].update(texts)
+            with self._lock:
+                self._caches[owner].update(texts)
         return fits
 
+    def _text(self, owner: str, part: str, identifier: str) -> str | None:
+        with self._lock:
+            return self._caches[owner].get((part, identifier))
+
     def get(self, owner: str, response_id: str, part: str = "response") -> Any:
-        if (text := self._caches[owner].get((part, response_id))) is None:
+        if (text := self._text(owner, part, response_id)) is None:
             reason = "it was not stored, has expired, or is another key's"
             raise NotFoundError(f"no response has the id '{response_id[:200]}': {reason}")
         return json.loads(text)
 
     def delete(self, owner: str, response_id: str) -> None:
         items = [("item", item["id"]) for item in self.get(owner, response_id)["output"]]
-        for key in [*items, ("response", response_id), ("history", response_id)]:
-            self._caches[owner].pop(key, None)
+        with self._lock:
+            for key in [*items, ("response", response_id), ("history", response_id)]:
+                self._caches[owner].pop(key, None)
 
     def expire(self) -> None:
         """Otherwise an idle key's responses would stay in memory past their time."""
-        for cache in self._caches.values():
-            cache.expire()
+        with self._lock:
+            for cache in self._caches.values():
+                cache.expire()
 
     def history(self, owner: str, previous_id: str | None) -> list[Json]:
         try:
@@ -60,7 +69,7 @@ class Store:
         found = list(items)
         for index, item in enumerate(items):
             if item.get("type") == "item_reference" or item.keys() == {"id"}:
-                if (text := self._caches[owner].get(("item", str(item.get("id"))))) is None:
+                if (text := self._text(owner, "item", str(item.get("id")))) is None:
                     field = f"input[{index}].id"
                     raise RequestError(f"{field} is the id of no stored item", field)
                 if (room := room - len(text)) < 0:

@@ -1,21 +1,12 @@
-"""Gemini's ways of writing a request: protobuf's JSON, and schemas after OpenAPI."""
+"""Gemini's schemas, which are written after OpenAPI's."""
 
 from __future__ import annotations
 
 import json
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
-from pydantic import BeforeValidator, ConfigDict
 from pydantic.alias_generators import to_camel
-
-from strictcall.protocols.common.wire import Wire
-
-T = TypeVar("T")
-
-# A repeated field takes a lone value too.
-Repeated = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
-Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 
 _COUNTS = {f"{end}{of}" for end in ("min", "max") for of in ("Items", "Length", "Properties")}
 _KEYWORDS = {"ref": "$ref", "defs": "$defs"}
@@ -24,14 +15,10 @@ _MAPS = ("properties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 
 
-class Proto(Wire):
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
-
-
-def standard(schema: Any) -> Any:
-    """As JSON Schema. One that already is stays the same."""
+def to_json_schema(schema: Any) -> Any:
+    """One that already is JSON Schema stays the same."""
     if isinstance(schema, list):
-        return list(map(standard, schema))
+        return list(map(to_json_schema, schema))
     if not isinstance(schema, dict):
         return schema
     result: dict[str, Any] = {}
@@ -41,9 +28,9 @@ def standard(schema: Any) -> Any:
             value = value.replace("#/defs/", "#/$defs/")
         key = _KEYWORDS.get(key, key)
         if key in _MAPS and isinstance(value, dict):
-            value = {name: standard(member) for name, member in value.items()}
+            value = {name: to_json_schema(member) for name, member in value.items()}
         elif key in _NESTED:
-            value = standard(value)
+            value = to_json_schema(value)
         elif key == "type" and isinstance(value, str):
             value = value.lower()
         elif key in _COUNTS:

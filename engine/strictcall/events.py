@@ -1,0 +1,160 @@
+"""The events of a reply: the engine's, and those that the tool loop adds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, TypeAlias
+
+from strictcall.conversation import Conflict, McpTool, Message, Tool, ToolCall, Usage
+
+FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "refusal"]
+
+
+@dataclass(frozen=True)
+class TokenLogprob:
+    token: bytes
+    logprob: float
+    top: Sequence[TokenLogprob] = ()
+
+
+@dataclass(frozen=True)
+class ReasoningDelta:
+    text: str
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    text: str
+    logprobs: Sequence[TokenLogprob] = ()
+
+
+@dataclass(frozen=True)
+class Begin:
+    """The first token exists."""
+
+    usage: Usage  # of the prompt
+
+
+@dataclass(frozen=True)
+class CallBegin:
+    """Of an eager tool. Its deltas follow, and then the whole call, unless the reply is cut."""
+
+    id: str
+    name: str
+
+
+@dataclass(frozen=True)
+class ArgumentsDelta:
+    text: str
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The last event: why the reply ended, and what it cost."""
+
+    reason: FinishReason
+    usage: Usage
+    _: KW_ONLY
+    stop_string: str | None = None
+    is_context_full: bool = False
+    has_cut_call: bool = False
+    conflicts: Sequence[Conflict] = ()  # all of the reply's
+    # A decline is text where the reply may be text. Elsewhere `reason` is "refusal", and this
+    # has the words. An eager call or answer that had begun then stays unfinished.
+    refusal: str | None = None
+    withheld: Sequence[ToolCall] = ()  # after a decline: the calls that never left, as wanted
+
+
+@dataclass(frozen=True)
+class ToolsListed:
+    """The tools on offer from one MCP server, or why it gave none."""
+
+    label: str
+    tools: Sequence[McpTool]
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    """A call to an MCP tool that runs only if the client's next request approves it."""
+
+    call: ToolCall
+    tool: McpTool
+
+
+@dataclass(frozen=True, kw_only=True)
+class McpResult:
+    """A call to an MCP tool, with its result."""
+
+    call: ToolCall
+    label: str
+    name: str
+    result: str
+    is_error: bool
+    was_approved: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltinResult:
+    """A call to a built-in tool, with its result. Clients see only the subclasses that their
+    protocol has a shape for."""
+
+    call: ToolCall
+    result: str  # what the model reads
+    status: str  # for the audit log and the metrics
+    found: Sequence[Tool] = ()  # the deferred tools that it loads
+
+
+class ToolsFound(BuiltinResult):
+    """The result of a tool search."""
+
+
+@dataclass(frozen=True)
+class Pause:
+    """In place of `Finish`: the loop met a limit, and the client may ask it to go on."""
+
+    usage: Usage
+    conflicts: Sequence[Conflict] = ()
+
+
+# What `Engine.stream` gives. A `ToolCall` event is whole and valid. `Finish` comes last.
+Event: TypeAlias = ReasoningDelta | TextDelta | ToolCall | Finish
+# What `Engine.run` gives a server.
+ServerEvent: TypeAlias = Event | Begin | CallBegin | ArgumentsDelta
+# All that a protocol may hear: the above, and the tool loop's.
+ReplyEvent: TypeAlias = (
+    ServerEvent | ToolsListed | ApprovalRequest | McpResult | BuiltinResult | Pause
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """One generation's events, gathered into a message."""
+
+    message: Message
+    finish_reason: FinishReason
+    usage: Usage
+    logprobs: Sequence[TokenLogprob] = ()
+    conflicts: Sequence[Conflict] = ()
+    refusal: str | None = None
+
+    @classmethod
+    def from_events(cls, events: Sequence[ServerEvent]) -> Reply:
+        finish = events[-1]
+        assert isinstance(finish, Finish)
+        texts = [event for event in events if isinstance(event, TextDelta)]
+        message = Message(
+            "assistant",
+            "".join(event.text for event in texts),
+            tool_calls=tuple(event for event in events if isinstance(event, ToolCall)),
+            reasoning="".join(event.text for event in events if isinstance(event, ReasoningDelta)),
+        )
+        return cls(
+            message=message,
+            finish_reason=finish.reason,
+            usage=finish.usage,
+            logprobs=tuple(logprob for event in texts for logprob in event.logprobs),
+            conflicts=finish.conflicts,
+            refusal=finish.refusal,
+        )

@@ -1,0 +1,64 @@
+"""The routes of Messages, and its model card."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from strictcall.conversation import Json
+from strictcall.errors import StrictcallError
+from strictcall.protocols.anthropic.request import MessagesRequest
+from strictcall.protocols.anthropic.response import MessagesRenderer, error_body
+from strictcall.protocols.base import (
+    ApiProtocol,
+    CountRoute,
+    GenerateRoute,
+    HttpRequest,
+    ParsedRequest,
+    Route,
+)
+from strictcall.protocols.common.wire import parsed
+from strictcall.protocols.renderer import Renderer
+
+
+class AnthropicProtocol(ApiProtocol):
+    name = "anthropic"
+    key_headers = ("x-api-key",)
+
+    def routes(self) -> list[Route]:
+        return [
+            GenerateRoute(path="/messages", body=MessagesRequest, handler=self.messages),
+            CountRoute(
+                path="/messages/count_tokens",
+                body=MessagesRequest,
+                handler=self.count_tokens,
+                count_field="input_tokens",
+            ),
+        ]
+
+    def recognises(self, path: str, headers: Mapping[str, str]) -> bool:
+        return "/v1/messages" in path or "anthropic-version" in headers
+
+    def error_body(self, error: StrictcallError) -> Json:
+        return error_body(error)
+
+    def model_card(self, name: str) -> Json:
+        return {
+            "id": name,
+            "type": "model",
+            "display_name": name,
+            "lifecycle": "active",
+            "created_at": datetime.fromtimestamp(self.server.started, UTC).isoformat(),
+            "max_input_tokens": self.server.context_length - 1,
+        }
+
+    def messages(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
+        body = parsed(MessagesRequest, request.body)
+        renderer = MessagesRenderer(body, self.server.model_name(body.model))
+        return body.translate(), renderer
+
+    def count_tokens(self, request: HttpRequest) -> ParsedRequest:
+        body = parsed(MessagesRequest, request.body)
+        translated = body.translate(is_count=True)
+        self.server.model_name(body.model)  # refuses another model
+        return translated

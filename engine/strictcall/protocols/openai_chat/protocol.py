@@ -1,0 +1,33 @@
+"""The route of Chat Completions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from strictcall.protocols.base import (
+    GenerateRoute,
+    HttpRequest,
+    ParsedRequest,
+    Route,
+)
+from strictcall.protocols.common.openai import OpenAiProtocol
+from strictcall.protocols.openai_chat.request import ChatRequest
+from strictcall.protocols.openai_chat.response import ChatRenderer
+from strictcall.protocols.renderer import Renderer
+
+
+class ChatProtocol(OpenAiProtocol):
+    name = "chat"
+
+    def routes(self) -> list[Route]:
+        return [
+            GenerateRoute(path="/chat/completions", body=ChatRequest, handler=self.chat_completions)
+        ]
+
+    def recognises(self, path: str, headers: Mapping[str, str]) -> bool:
+        return True
+
+    def chat_completions(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
+        body = ChatRequest.parse(request.body)
+        renderer = ChatRenderer(body, self.server.model_name(body.model))
+        return body.translate(), renderer

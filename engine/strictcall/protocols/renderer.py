@@ -1,0 +1,44 @@
+"""From a reply's events to what a client receives."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from strictcall.conversation import Json
+from strictcall.errors import StrictcallError
+from strictcall.events import ReplyEvent
+
+
+class Renderer(ABC):
+    """One reply in a protocol's shapes. It hears every event, whether or not they are streamed."""
+
+    keep_alive = ": keep-alive\n\n"
+    media_type = "text/event-stream"
+
+    @abstractmethod
+    def feed(self, choice: int, event: ReplyEvent) -> Iterable[Json]:
+        """The chunks that a stream sends for `event`, if the protocol has a shape for it."""
+
+    @abstractmethod
+    def whole(self) -> Json:
+        """The body of a reply that is not streamed, after the last event."""
+
+    @abstractmethod
+    def failure(self, error: StrictcallError) -> str:
+        """The end of a stream that fails."""
+
+    def ending(self) -> str:
+        """The end of a stream that succeeds."""
+        return ""
+
+    def encode(self, chunk: Json) -> str:
+        return f"data: {json.dumps(chunk)}\n\n"
+
+
+class NamedEventRenderer(Renderer):
+    """For streams that name each server-sent event after its chunk's type."""
+
+    def encode(self, chunk: Json) -> str:
+        return f"event: {chunk['type']}\n{super().encode(chunk)}"

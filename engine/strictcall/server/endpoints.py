@@ -1,0 +1,73 @@
+"""Puts the routes that the protocols declare on the app."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from starlette.types import Receive, Scope, Send
+
+from strictcall.protocols.base import ApiProtocol, CountRoute, GenerateRoute, Route
+from strictcall.server.openapi import body_of, signature_of
+from strictcall.server.service import Service, http_request
+from strictcall.server.transport import json_response
+
+
+def add_protocols(app: FastAPI, protocols: Sequence[ApiProtocol], service: Service) -> None:
+    _include(app, _model_routes(), (prefix for one in protocols for prefix in one.prefixes))
+    for protocol in protocols:
+        router = APIRouter()
+        for route in protocol.routes():
+            _add_route(router, route, service)
+        _include(app, router, protocol.prefixes)
+
+
+def _include(app: FastAPI, router: APIRouter, prefixes: Iterable[str]) -> None:
+    for prefix in dict.fromkeys(["/v1", *prefixes]):
+        app.include_router(router, prefix=prefix, include_in_schema=prefix == "/v1")
+
+
+def _model_routes() -> APIRouter:
+    """All protocols share these paths, so the one that recognised the request answers."""
+    router = APIRouter()
+
+    @router.get("/models")
+    async def models(request: Request) -> Response:
+        protocol: ApiProtocol = request.state.protocol
+        return json_response(protocol.model_list())
+
+    @router.get("/models/{name:path}")
+    async def model(name: str, request: Request) -> Response:
+        protocol: ApiProtocol = request.state.protocol
+        return json_response(protocol.model_card(protocol.server.model_name(name)))
+
+    return router
+
+
+def _add_route(router: APIRouter, route: Route, service: Service) -> None:
+    async def endpoint(request: Request, **_: str) -> Response:
+        if isinstance(route, GenerateRoute):
+            return _GeneratedResponse(service, route)
+        if isinstance(route, CountRoute):
+            return json_response({route.count_field: await service.count_tokens(route, request)})
+        return json_response(route.handler(http_request(route, request)))
+
+    endpoint.__signature__ = signature_of(route)  # type: ignore[attr-defined]
+    router.add_api_route(
+        route.path,
+        endpoint,
+        methods=[route.method],
+        name=route.handler.__name__,
+        openapi_extra=body_of(route.body) if route.body else None,
+    )
+
+
+class _GeneratedResponse(Response):
+    """Does all its work while it is sent, so that one block holds a slot to the last byte."""
+
+    def __init__(self, service: Service, route: GenerateRoute) -> None:
+        super().__init__()
+        self._service, self._route = service, route
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._service.generate(self._route, Request(scope, receive), send)

@@ -1,0 +1,113 @@
+"""One request's tool loop: whether it needs one, its tools, and the job of each round."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from strictcall.backends.base import Job
+from strictcall.conversation import Conversation, Message, ToolChoice, ToolLoopOptions
+from strictcall.engine.engine import Engine
+from strictcall.errors import ForbiddenError, RequestError
+from strictcall.tool_loop.builtin import BUILTIN_TOOLS
+from strictcall.tool_loop.mcp.executor import Executor
+from strictcall.tool_loop.offer import Caller, Offer
+
+
+def needs_tool_loop(conversation: Conversation, options: ToolLoopOptions) -> bool:
+    """Any other request goes straight to the engine."""
+    return (
+        bool(options.servers or options.whole_servers or options.approved)
+        or any(tool.deferred for tool in conversation.tools)
+        or any(kind.is_wanted(conversation) for kind in BUILTIN_TOOLS)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolLoop:
+    """What stays the same through a request's rounds. Each choice has its own `Rounds`."""
+
+    engine: Engine
+    executor: Executor
+    conversation: Conversation
+    options: ToolLoopOptions
+    offer: Offer
+    key_name: str  # an approval holds only for the key that it was issued to
+
+    @classmethod
+    async def open(
+        cls,
+        engine: Engine,
+        executor: Executor,
+        conversation: Conversation,
+        options: ToolLoopOptions,
+        caller: Caller,
+    ) -> Self:
+        """Lists the tools of the request's MCP servers."""
+        if not conversation.constrain:
+            reason = "'constrain': false can't go with server-side or deferred tools"
+            raise ForbiddenError(reason, "constrain")
+        labels = [server.label for server in options.servers]
+        _check_labels(labels, known=list(filter(caller.may_use, executor.labels)))
+        listings = await asyncio.gather(*map(executor.list_tools, labels))
+        return cls(
+            engine=engine,
+            executor=executor,
+            conversation=conversation,
+            options=options,
+            offer=await engine.in_thread(lambda: Offer(conversation, options, listings, caller)),
+            key_name=caller.name,
+        )
+
+    def as_shown(self) -> Conversation:
+        """With the tools that the model sees at first."""
+        tools = self.offer.shown(self.conversation.messages, self.offer.choice)
+        return replace(self.conversation, tools=tools)
+
+    async def first_job(self) -> Job:
+        """Whatever `open` let pass, and could still refuse the request, is refused here."""
+        for call in self.options.approved:
+            self.executor.approvals.check(self.key_name, call)
+            if call.name not in self.offer.mcp_tools:
+                raise RequestError(f"the approved tool '{call.name}' is not on offer", "tools")
+        awaited = [Message("tool", tool_call_id=call.id) for call in self.options.approved]
+        return await self.job([*self.conversation.messages, *awaited], self.offer.choice)
+
+    async def job(
+        self,
+        messages: Sequence[Message],
+        choice: ToolChoice,
+        *,
+        spent_tokens: int = 0,
+        is_last: bool = False,
+        guessed: Sequence[str] = (),
+    ) -> Job:
+        """In the last round, the model must do without the server's tools."""
+        tools, limit = self.offer.shown(messages, choice, guessed), self.conversation.max_tokens
+        if is_last:
+            names = [tool.name for tool in tools] if choice.names is None else choice.names
+            names = [name for name in names if not self.offer.runs_here(name)]
+            choice = replace(choice, names=names, mode=choice.mode if names else "auto")
+        return await self.engine.prepare(
+            replace(
+                self.conversation,
+                messages=messages,
+                tools=tools,
+                tool_choice=choice,
+                max_tokens=limit and limit - spent_tokens,
+            )
+        )
+
+
+def _check_labels(labels: Sequence[str], known: Sequence[str]) -> None:
+    if unknown := [label for label in labels if label not in known]:
+        there = f"It has: {', '.join(known)}." if known else "It has none."
+        reason = "and a request can't add one"
+        raise RequestError(
+            f"this server has no MCP server '{unknown[0]}' for this key, {reason}. {there}",
+            "tools",
+        )
+    if len(set(labels)) < len(labels):
+        raise RequestError("an MCP server is listed twice", "tools")
