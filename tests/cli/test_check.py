@@ -24,7 +24,8 @@ def check(tmp_path):
     def run(content, *flags, name="tools.json"):
         text = content if isinstance(content, str | bytes) else json.dumps(content)
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        result = CliRunner().invoke(app, ["check", str(tmp_path / name), *flags])
+        # As on a terminal. Without `color`, Typer would strip control codes by itself.
+        result = CliRunner().invoke(app, ["check", str(tmp_path / name), *flags], color=True)
         assert isinstance(result.exception, SystemExit | None), result.exception
         return result
 
@@ -99,7 +100,9 @@ def test_advice_does_not_fail_the_run(check):
 
 
 def test_control_codes_never_reach_the_terminal(check):
-    assert "\x1b" not in check([{"name": "a\x1b[2J"}], name="a.json").stdout
+    shown = check([{"name": "a\x1b[2J"}], name="a.json").stdout
+    assert "\x1b" not in shown
+    assert "REFUSED   a\\x1b[2J\n" in shown
 
 
 BOMB = "a0: &a0 [" + "x" * 5000 + "]\n"

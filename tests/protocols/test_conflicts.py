@@ -185,7 +185,9 @@ def test_an_unknown_policy_is_a_400(server, kind, name):
 
 def test_a_reply_without_a_conflict_has_no_report(server):
     wants(server, ("weather", {"unit": "celsius"}))
-    assert "conflicts" not in server.chat(tools=[WEATHER]).text
+    reply = server.chat(tools=[WEATHER])
+    assert reply.json()["choices"][0]["finish_reason"] == "tool_calls"
+    assert "conflicts" not in reply.text
 
 
 def test_a_stored_refusal_keeps_its_report_and_reaches_the_next_prompt(server):

@@ -105,11 +105,11 @@ JSON = st.recursive(
 
 @given(st.dictionaries(st.text(), JSON, max_size=4), st.booleans(), st.integers(1, 7))
 def test_leaves_add_up_to_the_value_however_it_is_split(value, is_ascii, size):
-    text, scalars, found = json.dumps(value, ensure_ascii=is_ascii), PartialJson(), {}
+    text, partial, found = json.dumps(value, ensure_ascii=is_ascii), PartialJson(), {}
     pieces = [text[at : at + size] for at in range(0, len(text), size)]
     for path, part, _ in [
-        scalar for piece in pieces for scalar in scalars.feed(piece)
-    ] + scalars.finish():
+        scalar for piece in pieces for scalar in partial.feed(piece)
+    ] + partial.finish():
         found[path] = found[path] + part if path in found else part
     assert found == dict(scalars(value))
 

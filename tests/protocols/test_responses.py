@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from strictcall.errors import NotFoundError
 from strictcall.protocols.openai_responses.store import Store
+from tests.support.live import live
 from tests.support.sdks import Responses
 from tests.support.served import NAME
 from tests.support.tools import WEATHER
@@ -71,6 +72,15 @@ def test_the_store_is_bounded_for_each_key_and_expires():
     for one in (store, brief):
         with pytest.raises(NotFoundError):
             one.get("b", "0")
+
+
+def test_a_response_too_large_for_the_store_says_so(smollm2):
+    with live(smollm2, store_mib=1) as server:
+        responses = Responses(server.url).client.responses
+        large = {"model": NAME, "input": "Hi", "metadata": {"note": "x" * 2**20}}
+        *_, last = responses.create(**large, stream=True)
+        assert (responses.create(**large).store, last.response.store) == (False, False)
+        assert responses.create(model=NAME, input="Hi").store
 
 
 @pytest.mark.parametrize(

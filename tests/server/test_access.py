@@ -30,9 +30,9 @@ def test_no_route_but_health_is_open_without_a_key(keyed):
     with httpx.Client(base_url=keyed.url) as client:
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"x-api-key": ""}):
             statuses = {
-                path: client.request(m, path, headers=headers).status_code for m, path in routes
+                route: client.request(*route, headers=headers).status_code for route in routes
             }
-            assert {path for path, status in statuses.items() if status != 401} == {"/health"}
+            assert {path for (_, path), status in statuses.items() if status != 401} == {"/health"}
         for path in ("/health/", "/health/../metrics", "//health", "/docs"):
             assert client.get(path).status_code == 401
 

@@ -96,6 +96,7 @@ def test_metrics_count_what_happened_and_hold_no_users_text(server):
     }
     assert {name: server.metric(f"strictcall_{name}") for name in expected} == expected
     assert accepted
+    assert "strictcall_validator_catches_total 0.0" in text  # a missing series also sums to 0
     assert all(
         server.metric(f"strictcall_schema_{name}") for name in ("cache_hits", "compile_seconds_sum")
     )
