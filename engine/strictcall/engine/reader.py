@@ -7,12 +7,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from strictcall.backends.base import Job, Output
-from strictcall.conversation import (
-    TokenLogprob,
-)
 from strictcall.engine.meter import Meter
 from strictcall.engine.outcomes import Departed, Done, Invalid, Misplaced, Outcome, Rewind
 from strictcall.engine.writer import ReplyWriter
+from strictcall.events import TokenLogprob
 from strictcall_grammars.parsing.bare_calls import BareCalls
 from strictcall_grammars.parsing.eager import Fragment, Opened
 from strictcall_grammars.parsing.parser import (

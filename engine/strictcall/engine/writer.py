@@ -8,18 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from strictcall.backends.base import Job
-from strictcall.conversation import (
-    ArgumentsDelta,
-    CallBegin,
-    Conflict,
-    Finish,
-    FinishReason,
-    ReasoningDelta,
-    ServerEvent,
-    TextDelta,
-    TokenLogprob,
-    ToolCall,
-)
+from strictcall.conversation import Conflict, ToolCall
 from strictcall.engine.conflicts.quantities import quantities
 from strictcall.engine.conflicts.settler import Settled
 from strictcall.engine.conflicts.wording import decline_words
@@ -27,6 +16,16 @@ from strictcall.engine.meter import Meter
 from strictcall.engine.outbox import Outbox
 from strictcall.engine.outcomes import Declined, Done, Invalid, Outcome
 from strictcall.engine.text_stream import TextStream
+from strictcall.events import (
+    ArgumentsDelta,
+    CallBegin,
+    Finish,
+    FinishReason,
+    ReasoningDelta,
+    ServerEvent,
+    TextDelta,
+    TokenLogprob,
+)
 from strictcall_grammars.guard import respell_integers
 from strictcall_grammars.parsing.bare_calls import BareCalls
 from strictcall_grammars.parsing.parser import (
