@@ -55,7 +55,10 @@ def test_each_part_imports_only_what_the_page_allows(package):
 
 @pytest.mark.parametrize(
     ("package", "above"),
-    [("strictcall", {"strictcall_bench"}), ("strictcall_grammars", {"strictcall", "strictcall_bench"})],
+    [
+        ("strictcall", {"strictcall_bench"}),
+        ("strictcall_grammars", {"strictcall", "strictcall_bench"}),
+    ],
 )
 def test_no_package_imports_one_above_it(package, above):
     for _, file in files_by_part(package):

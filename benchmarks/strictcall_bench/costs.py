@@ -16,7 +16,14 @@ from strictcall import Conversation, Tool
 from strictcall.engine.spec import reply_spec
 from strictcall_bench.capped import capped
 from strictcall_bench.corpus import Case, Data
-from strictcall_bench.engines import Converter, Engine, Ours, OursFormFirst, RefusedError, all_engines
+from strictcall_bench.engines import (
+    Converter,
+    Engine,
+    Ours,
+    OursFormFirst,
+    RefusedError,
+    all_engines,
+)
 from strictcall_bench.tables import progress, table
 from strictcall_grammars import compile_schema
 from strictcall_grammars.formats.qwen import QWEN

@@ -15,7 +15,7 @@ from strictcall.engine.conflicts.wording import decline_words
 from strictcall.engine.meter import Meter
 from strictcall.engine.outbox import Outbox
 from strictcall.engine.outcomes import Declined, Done, Invalid, Outcome
-from strictcall.engine.text_stream import TextStream
+from strictcall.engine.text_writer import TextWriter
 from strictcall.events import (
     ArgumentsDelta,
     CallBegin,
@@ -59,7 +59,7 @@ class ReplyWriter:
         self._job, self._meter, spec = job, meter, job.spec
         self._outbox = Outbox(holds_calls=job.constrain)
         # A JSON answer is data, as arguments are, so no stop string ends it.
-        self._text = TextStream(job.stop if spec.answer is None else (), self._outbox.put)
+        self._text = TextWriter(job.stop if spec.answer is None else (), self._outbox.put)
         self._answer: Trickle | None = None
         self._opening: BareCalls | None = None  # until the text is plainly no call
         if job.constrain and spec.answer is not None:

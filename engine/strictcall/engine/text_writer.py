@@ -8,7 +8,7 @@ from itertools import dropwhile
 from strictcall.events import TextDelta, TokenLogprob
 
 
-class TextStream:
+class TextWriter:
     """Sends text at once, but for an end that could grow into a stop string."""
 
     def __init__(self, stops: Sequence[str], send: Callable[[TextDelta], None]) -> None:
