@@ -1,7 +1,6 @@
 """In every family, a value that the schema forbids is respelled, corrected or declined."""
 
 import json
-import math
 from dataclasses import replace
 
 import pytest
@@ -290,17 +289,6 @@ def test_a_reply_with_no_conflict_takes_the_same_passes_as_under_the_full_mask(m
     assert finish.usage.accepted_drafts or mode == "text"
 
 
-class Wavering(OneReply):
-    """Where its replies part, it takes each by its odds."""
-
-    def __init__(self, model, odds):
-        super().__init__(model, list(odds))
-        self._odds = list(odds.values())[::-1]
-
-    def strength(self, rank):
-        return 100 + math.log(self._odds[rank - 1])
-
-
 def test_a_stray_sample_is_just_masked(kind):
     odds = {"5": 0.42, "7": 0.14, "8": 0.14, "9": 0.30}
     tools = [tool("pick", {"n": INTEGER | {"maximum": 7}})]
@@ -308,7 +296,7 @@ def test_a_stray_sample_is_just_masked(kind):
     picked, strays, usages = [], 0, set()
     for seed in range(200 if kind.format.name == "generic" else 8):
         sampling = Sampling(temperature=1, seed=seed)
-        backend = Wavering(kind, wishes)
+        backend = OneReply(kind, wishes)
         conversation = conversation_of(tools, thinking=False, sampling=sampling)
         got = Reply.from_events(events_from(kind, backend, conversation))
         assert not got.conflicts

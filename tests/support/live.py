@@ -1,17 +1,15 @@
-"""The real app on a loopback port in this process, around a network that follows wishes."""
+"""The real app on a loopback port in this process, around the scripted model."""
 
 import json
 import socket
 import time
-from collections import deque
 from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import Event, Thread
+from threading import Thread
 
 import httpx
 
 from strictcall import Config, Engine
-from strictcall.backends.embedded.backend import CachedNetwork
 from strictcall.server.app import create_app
 from strictcall.server.audit import AuditLog
 from strictcall.server.http import HttpServer
@@ -19,33 +17,9 @@ from strictcall.server.keys import Key, digest
 from strictcall.server.run import ready_message
 from strictcall.server.settings import Settings
 from strictcall.tool_loop.mcp.executor import Executor
-from tests.support.scripted import script_transformers
+from tests.support.scripted import follow_prompts
 from tests.support.served import KEY, NAME, Served
-from tests.support.wishes import Wishes
-
-
-class Script(Wishes):
-    """Each generation follows the next of `script`. It caches prompts as the real network does."""
-
-    known, keep_for, can_rewind = CachedNetwork.known, CachedNetwork.keep_for, True
-
-    def __init__(self, model, context_length):
-        super().__init__(model, [], draft_tokens=16)
-        self.context_length, self.script, self.jobs = context_length, deque(), []
-        self._tokens, self._salt = [], None
-        self.running = Event()
-        self.running.set()
-
-    def _passes(self, job):
-        if not job.start.written:
-            self.jobs.append(job)
-            self.wish(self.script.popleft() if self.script else ["Done."])
-        yield from super()._passes(job)
-
-    def logits(self, tokens, count):
-        self.running.wait()
-        self._tokens = list(tokens)
-        return super().logits(tokens, count)
+from tests.support.wishes import InTurn
 
 
 def key(name, **limits):
@@ -124,7 +98,7 @@ def live(model, context_length=4096, mcp=None, **fields):
         **{"names": [NAME], "keys": [key("test"), key("other")], "drain_seconds": 1} | fields
     )
     audit = settings.audit_log and AuditLog(settings.audit_log)
-    with Engine(model, Script(model, context_length)) as engine:
+    with Engine(model, InTurn(model, context_length)) as engine:
         app = create_app(engine, settings, Executor(mcp), audit)
         with in_thread(lambda _: HttpServer(app, engine.backend, settings)) as (url, server):
             try:
@@ -139,7 +113,7 @@ def serve_here(model, folder):
     """The embedded backend in this process, which spares a server's start."""
     settings = Settings([NAME], keys=[key("test")])
     with Engine.load(Config(str(model), "transformers", "float32")) as engine:
-        script_transformers(engine.backend, engine.model.tokenizer, on_pass=lambda prompts: None)
+        follow_prompts(engine.backend, engine.model.tokenizer)
         app = create_app(engine, settings)
         with in_thread(lambda _: HttpServer(app, engine.backend, settings)) as (url, _):
             (folder / "server.log").write_text(ready_message(engine, settings, 0))

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoTokenizer
 
 from strictcall.backends.vllm.worker import Worker
-from tests.support.scripted import TRACE, read_script, steer, trace
+from tests.support.scripted import TRACE, Script, trace
 
 
 class ScriptedWorker(Worker):
@@ -30,7 +30,8 @@ class ScriptedWorker(Worker):
         new = {
             r.req_id: [*map(int, r.prompt_token_ids)] for r in scheduler_output.scheduled_new_reqs
         }
-        self._scripts.update({id_: read_script(self._tokenizer, ids) for id_, ids in new.items()})
+        for id_, prompt in new.items():
+            self._scripts[id_] = Script.in_prompt(self._tokenizer, prompt)
         self._drafts = scheduler_output.scheduled_spec_decode_tokens
         if scheduler_output.total_num_scheduled_tokens:
             trace(list(new.values()))
@@ -44,5 +45,5 @@ class ScriptedWorker(Worker):
             for id_ in runner.input_batch.req_ids:
                 generated, draft = runner.requests[id_].output_token_ids, self._drafts.get(id_, [])
                 for length in range(len(draft) + 1):
-                    steer(next(rows), self._scripts[id_], [*generated, *draft[:length]])
+                    self._scripts[id_].steer(next(rows), [*generated, *draft[:length]])
         return super().sample_tokens(grammar_output)

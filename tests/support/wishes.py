@@ -1,72 +1,105 @@
-"""The real engine and embedded backend, around a network that wants to write given replies."""
+"""The real engine and embedded backend in this process, around the scripted model.
+
+The backends here differ only in which replies the model wants for a job. `scripted.py` has the
+rule by which it follows them.
+"""
 
 import asyncio
 import json
+from collections import deque
+from contextlib import aclosing
+from dataclasses import replace
+from threading import Event
+from types import SimpleNamespace
 
 import torch
 
 from strictcall import Conversation, Engine, Message, Reply, Sampling, Tool
-from strictcall.backends.embedded.backend import TransformersBackend
+from strictcall.backends.embedded.backend import CachedNetwork, TransformersBackend
 from strictcall.conversation import ArgumentsDelta, CallBegin
+from tests.support.scripted import Script, ScriptedNetwork
 
 
-class Wishes(TransformersBackend):
-    """Of the replies that start with what is written, it follows the first that the mask allows."""
+class NoWeights:
+    """In the place of a transformers model. It likes every token equally."""
 
-    def __init__(self, model, replies, draft_tokens):
-        super().__init__(self, model.vocabulary, 1 << 20, draft_tokens)
-        self.wish(replies)
+    device = "cpu"
 
-    def wish(self, replies):
-        self._replies = [(text.encode(), self._vocabulary.encode_marked(text)) for text in replies]
+    def __init__(self, size):
+        self._size = size
 
-    def _passes(self, job):
-        self._start = len(job.prompt.ids)
-        return super()._passes(job)
+    def __call__(self, tokens, logits_to_keep, **cache):
+        return SimpleNamespace(logits=torch.zeros(1).expand(1, logits_to_keep, self._size))
 
-    def keep_for(self, salt):
-        pass
 
-    def known(self, tokens):
-        return len(tokens)
+class ScriptedBackend(TransformersBackend):
+    """It is its own `Network`, so that a test can hold a pass back, by clearing `running`, or
+    break one, by patching `logits`. Prompts are cached by the real `CachedNetwork`."""
+
+    def __init__(self, model, context_length=1 << 20, draft_tokens=16):
+        super().__init__(self, model.vocabulary, context_length, draft_tokens)
+        self._scripted = ScriptedNetwork(
+            CachedNetwork(NoWeights(model.vocabulary.size)),
+            lambda job: Script.of_replies(
+                model.vocabulary, self.replies_for(job), job.start.written
+            ),
+        )
+        self.jobs, self.running = [], Event()
+        self.running.set()
+
+    def replies_for(self, job):
+        """As `Script.of_replies` takes them."""
+        raise NotImplementedError
+
+    def begin(self, job):
+        return self._scripted.begin(job)
 
     def logits(self, tokens, count):
-        rows = torch.zeros(count, self._vocabulary.size)
-        for index, row in enumerate(rows):
-            written = list(tokens[self._start : len(tokens) - count + index + 1])
-            text = b"".join(self._vocabulary.spellings[token] for token in written)
-            for rank, (reply, ids) in enumerate(reversed(self._replies), 1):
-                if ids[: len(written)] == written:
-                    rest = ids[len(written) :]
-                elif reply.startswith(text):
-                    rest = self._vocabulary.encode_marked(
-                        reply[len(text) :].decode(errors="ignore")
-                    )
-                else:
-                    continue
-                row[rest[0] if rest else min(self._vocabulary.stop_ids)] = self.strength(rank)
-        return rows
-
-    def strength(self, rank):
-        """The logit of a reply's next token. The last reply has rank 1."""
-        return 100 * rank
+        self.running.wait()
+        return self._scripted.logits(tokens, count)
 
 
-class OneReply(Wishes):
-    """It follows `asides` when the engine asks about a conflict, in another conversation."""
+class InTurn(ScriptedBackend):
+    """Each job that starts a reply takes the next entry of `script`, and is kept in `jobs`."""
+
+    def __init__(self, model, context_length, script=()):
+        super().__init__(model, context_length)
+        self.script = deque(script)
+
+    def replies_for(self, job):
+        if not job.start.written:
+            self.jobs.append(job)
+            self._replies = self.script.popleft() if self.script else ["Done."]
+        return self._replies
+
+
+class Unmasked(InTurn):
+    """A faulty backend, which ignores the masks. It gives no logprobs either, so the engine never
+    sees a firm wish, and takes what it writes for a fault of the masks."""
+
+    def generate(self, job):
+        greedy = replace(job.sampling, temperature=0)
+        return super().generate(replace(job, constrain=False, top_logprobs=None, sampling=greedy))
+
+
+class OneReply(ScriptedBackend):
+    """Every job follows `replies`, but for the engine's questions about a conflict, which follow
+    `asides`. It keeps all its jobs and their outputs."""
 
     def __init__(self, model, replies, draft_tokens=16, asides=()):
-        super().__init__(model, replies, draft_tokens)
-        self._wishes, self._asides = replies, asides
-        self.jobs, self.outputs = [], []
+        super().__init__(model, draft_tokens=draft_tokens)
+        self._replies, self._asides, self.outputs = replies, asides, []
 
-    def _passes(self, job):
+    def replies_for(self, job):
         self.jobs.append(job)
         is_aside = job.conversation.messages != self.jobs[0].conversation.messages
-        self.wish(self._asides if is_aside else self._wishes)
-        for output in super()._passes(job):
-            self.outputs.append(output)
-            yield output
+        return self._asides if is_aside else self._replies
+
+    async def generate(self, job):
+        async with aclosing(super().generate(job)) as outputs:
+            async for output in outputs:
+                self.outputs.append(output)
+                yield output
 
 
 def conversation_of(tools=(), asked="Go.", eager=False, **fields):

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from operator import eq
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import torch
@@ -36,21 +36,36 @@ from strictcall_grammars.vocabulary import Vocabulary
 _PREFILL_TOKENS = 512
 
 
-class CachedNetwork:
-    """A model that keeps the keys and values of the last sequence it read."""
+class Network(Protocol):
+    """Where the embedded backend gets its logits. Masks, drafts and sampling come after.
 
-    def __init__(self, network: Any) -> None:
-        self._network = network
+    The backend calls it from one thread, for one job at a time: `begin`, and then `logits` for
+    each forward pass. Give one to `TransformersBackend`, or wrap a loaded backend's `network`.
+    """
+
+    def begin(self, job: Job) -> int:
+        """Starts a job, and returns how many of the first of `job.ids` are already cached."""
+
+    def logits(self, tokens: Sequence[int], count: int) -> torch.Tensor:
+        """One row on the CPU for what follows each of the last `count` tokens. `tokens` is the
+        whole sequence, and may take back the end of the previous pass's."""
+
+
+class CachedNetwork:
+    """A transformers model that keeps the keys and values of the last sequence it read."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
         # A recurrent layer, such as Qwen3.5's, can't forget its last tokens.
-        self.can_rewind = not getattr(network, "_is_stateful", False)
+        self.can_rewind = not getattr(module, "_is_stateful", False)
         self._cache: Any = None
         self._tokens: list[int] = []
         self._salt: str | None = None
 
-    def keep_for(self, salt: str | None) -> None:
-        """Forgets what was read under another salt."""
-        if salt != self._salt:
-            self._salt, self._tokens = salt, []
+    def begin(self, job: Job) -> int:
+        if job.cache_salt != self._salt:  # what was read under another salt is forgotten
+            self._salt, self._tokens = job.cache_salt, []
+        return self.known(job.ids)
 
     def known(self, tokens: Sequence[int]) -> int:
         """How many of the first `tokens` are cached."""
@@ -59,16 +74,15 @@ class CachedNetwork:
 
     @torch.inference_mode()
     def logits(self, tokens: Sequence[int], count: int) -> torch.Tensor:
-        """After each of the last `count` tokens."""
         kept = min(self.known(tokens), len(tokens) - count)
         if not kept:
             # With no config, a sliding window keeps all its tokens, and so can be rewound.
-            self._cache = DynamicCache(config=None if self.can_rewind else self._network.config)
+            self._cache = DynamicCache(config=None if self.can_rewind else self._module.config)
         elif kept < len(self._tokens):
             self._cache.crop(kept - len(self._tokens))
         self._tokens = []  # a failed pass leaves the cache half written
-        new = torch.tensor([tokens[kept:]], device=self._network.device)
-        logits: torch.Tensor = self._network(
+        new = torch.tensor([tokens[kept:]], device=self._module.device)
+        logits: torch.Tensor = self._module(
             new, past_key_values=self._cache, use_cache=True, logits_to_keep=count
         ).logits
         self._tokens = list(tokens)
@@ -76,14 +90,16 @@ class CachedNetwork:
 
 
 class TransformersBackend:
+    """Drafts, masks and samples around a `Network`. Jobs take turns on one thread."""
+
     is_alive = True
 
     def __init__(
-        self, network: CachedNetwork, vocabulary: Vocabulary, context_length: int, draft_tokens: int
+        self, network: Network, vocabulary: Vocabulary, context_length: int, draft_tokens: int
     ) -> None:
         self.description = "transformers"
         self.context_length, self.max_logprobs = context_length, vocabulary.size
-        self._network, self._vocabulary, self._draft_tokens = network, vocabulary, draft_tokens
+        self.network, self._vocabulary, self._draft_tokens = network, vocabulary, draft_tokens
         self._turn = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "strictcall-model")
 
@@ -95,7 +111,7 @@ class TransformersBackend:
         check_room(model, dtype, devices=1)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         try:
-            network = AutoModelForCausalLM.from_pretrained(
+            module = AutoModelForCausalLM.from_pretrained(
                 model.folder, dtype=dtype, trust_remote_code=config.trust_remote_code
             ).to(device)
         except (OSError, torch.OutOfMemoryError) as error:
@@ -103,9 +119,9 @@ class TransformersBackend:
         fitting = free_memory() // 2 // kv_bytes_per_token(model.config, dtype)
         context = config.max_model_len or min(longest, fitting)
         masks_of(model.vocabulary)
-        cached = CachedNetwork(network)
-        drafts = config.draft_tokens if cached.can_rewind else 0
-        backend = cls(cached, model.vocabulary, context, drafts)
+        network = CachedNetwork(module)
+        drafts = config.draft_tokens if network.can_rewind else 0
+        backend = cls(network, model.vocabulary, context, drafts)
         backend.description = f"transformers ({device}, {dtype_name(dtype)})"
         return backend
 
@@ -131,10 +147,9 @@ class TransformersBackend:
         if job.needs_masks:
             constraint = Constraint(grammar_of(job.spec, self._vocabulary), job.start)
             drafter = Drafter(constraint, prompt, job.prompt.question)
-        self._network.keep_for(job.cache_salt)
-        cached = min(self._network.known(prompt), len(prompt) - 1)
+        cached = min(self.network.begin(job), len(prompt) - 1)
         for end in range(cached + _PREFILL_TOKENS, len(prompt), _PREFILL_TOKENS):
-            self._network.logits(prompt[:end], 1)
+            self.network.logits(prompt[:end], 1)
             yield Output((), cached_tokens=cached)
         sampler = Sampler(job.sampling, prompt)
         generated: list[int] = []
@@ -144,7 +159,7 @@ class TransformersBackend:
             start, logprobs = len(generated), []
             limit = min(self._draft_tokens, job.max_tokens - start - 1)
             draft = drafter.propose(limit) if drafter else []
-            rows = self._network.logits([*prompt, *generated, *draft], len(draft) + 1)
+            rows = self.network.logits([*prompt, *generated, *draft], len(draft) + 1)
             # Each token is sampled as it would be alone. A draft only saves the next row's pass.
             for row, guess in zip(rows, [*draft, None], strict=True):
                 logits = self._masked(row, constraint) if constraint else row
