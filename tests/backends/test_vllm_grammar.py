@@ -8,6 +8,7 @@ import xgrammar
 from strictcall.backends.vllm.grammar import RequestGrammar
 from strictcall_bench.speed.stock_grammar import structural_tag
 from strictcall_grammars.spec import Start
+from tests.support.logs import logged_errors
 from tests.support.replies import spec_of, spell
 from tests.support.tools import VARIED, WEATHER
 
@@ -18,7 +19,7 @@ def grammar(qwen):
     return RequestGrammar(plan, [], qwen.vocabulary)
 
 
-def test_a_failed_constraint_fails_only_its_own_next_token(qwen, grammar):
+def test_a_failed_constraint_fails_only_its_own_next_token(qwen, grammar, caplog):
     opener = qwen.vocabulary.reserved["<tool_call>"]
     assert grammar.validate_tokens([opener]) == [opener]
     grammar._constraint.fill_mask = lambda row: 1 / 0
@@ -27,6 +28,7 @@ def test_a_failed_constraint_fails_only_its_own_next_token(qwen, grammar):
     assert (bitmask[0].any(), bitmask[1].all()) == (False, True)
     assert (grammar.validate_tokens([opener]), grammar.propose(8, 0)) == ([], [])
     assert not grammar.accept_tokens("request", [opener])
+    assert logged_errors("\n".join(caplog.messages))  # as the served tests would find it
 
 
 def test_refused_tokens_leave_the_state_as_it_was(qwen, grammar):

@@ -8,6 +8,7 @@ import pytest
 from strictcall.model.files import fetch
 from tests.support import v2_runner
 from tests.support.judge import assert_valid
+from tests.support.logs import logged_errors
 from tests.support.models import SMALL_MODEL
 from tests.support.served import serve
 from tests.support.tools import INTEGER, STRING, tool
@@ -75,7 +76,7 @@ def test_the_v2_runner_serves_sampled_calls_side_by_side(tiny_folders, tmp_path)
             assert_valid(switch["function"]["parameters"], arguments)
         assert served.post(cache_salt="a").json()["usage"]["completion_tokens"] <= 2
         assert "vllm:spec_decode_num_drafts" in served.http.get("/metrics").text
-        assert "The validator caught" not in served.log
+        assert not logged_errors(served.log)
 
 
 @pytest.mark.slow

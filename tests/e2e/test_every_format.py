@@ -8,6 +8,7 @@ import pytest
 from tests.support.families import FAMILIES, tokenizer_of
 from tests.support.judge import assert_valid
 from tests.support.live import serve_here
+from tests.support.logs import logged_errors
 from tests.support.models import save_random_model
 from tests.support.replies import spell
 from tests.support.served import serve
@@ -67,5 +68,4 @@ def test_only_valid_calls_leave(name, count, tmp_path):
         fields = {"tools": [SAVE], "reasoning_effort": "none", "parallel_tool_calls": False}
         outcome = served.ask(served.wants(wanted), **fields)
         assert outcome.values == [("save", {"text": "a\n<b>c"})]
-        assert "The validator caught" not in served.log
-        assert "Traceback" not in served.log
+        assert not logged_errors(served.log)

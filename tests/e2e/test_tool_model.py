@@ -11,6 +11,7 @@ from examples.weather import GET_WEATHER, QUESTIONS, ask
 from strictcall_bench.servers import running, strictcall_command
 from tests.support.docs import run_snippet, snippets
 from tests.support.judge import assert_valid
+from tests.support.logs import logged_errors
 from tests.support.models import TOOL_MODEL
 from tests.support.sdks import SDKS
 from tests.support.served import ROOT
@@ -36,8 +37,7 @@ def url(tmp_path_factory, notes):
     command = strictcall_command(TOOL_MODEL, "--backend=vllm", "--mcp-config=mcp.json", *names)
     with running(command, log := folder / "server.log") as server:
         yield server.url
-    assert "The validator caught" not in log.read_text()
-    assert "Traceback" not in log.read_text()
+    assert not logged_errors(log.read_text())
 
 
 @pytest.fixture

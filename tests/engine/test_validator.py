@@ -5,6 +5,7 @@ import pytest
 from strictcall import Conversation, GenerationError, Message, Sampling, Tool
 from strictcall_grammars.formats.qwen import QWEN
 from strictcall_grammars.guard import numbers
+from tests.support.logs import logged_errors
 
 COUNT = {"properties": {"n": {"type": "integer", "maximum": 9}}, "required": ["n"]}
 ASK = Conversation([Message("user", "Go")], [Tool("count", None, COUNT)], sampling=Sampling(seed=1))
@@ -22,8 +23,8 @@ async def test_an_invalid_call_is_counted_and_resampled(replaying, caplog, call)
     assert [call.arguments for call in reply.message.tool_calls] == ['{"n": 3}']
     assert engine.validator_catches == 1
     assert len({job.sampling.seed for job in engine.backend.jobs}) == 2
-    # The served tests look for this line to show that the validator never fires.
     assert "The validator caught" in caplog.text
+    assert logged_errors("\n".join(caplog.messages))  # as the served tests would find it
     assert "7771" not in caplog.text
 
 

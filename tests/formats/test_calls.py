@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -16,11 +17,12 @@ from strictcall_grammars.drafts import Drafter
 from strictcall_grammars.formats import FORMATS
 from strictcall_grammars.formats.format import VALUE_SLOT
 from strictcall_grammars.guard import respell_integers
-from strictcall_grammars.parsing.parser import Call, Parser, Text
+from strictcall_grammars.parsing.parser import Call, FalseClosing, Parser, Text
 from strictcall_grammars.spec import Reasoning
 from tests.support.families import FAMILIES, model_of
 from tests.support.judge import assert_valid
 from tests.support.replies import (
+    advance,
     assert_departures_are_sound,
     constraint_of,
     mask_of,
@@ -174,17 +176,23 @@ def test_a_cut_anywhere_leaves_no_markup(model):
 def test_text_is_text(model):
     text = ' A <b> {"name": "x"} [T\n\n北京 <tool'
     assert unbent(model, spec_of(model, [SAVE]), say(model, text)) == [Text(text)]
-    answer = spec_of(model, [SAVE], answer=compile_cached({"type": "object"}, False))
+    answer = spec_of(model, [SAVE], answer=compile_cached({"type": "object"}, "answer"))
     assert unbent(model, answer, say(model, '{"name": "save"}')) == [Text('{"name": "save"}')]
     call = ("save", {"text": "x"})
     assert unbent(model, answer, spell(model, call)) == [call]
+
+
+def test_an_answer_need_not_be_an_object(model):
+    spec = spec_of(model, [SAVE], **MODES["answer"])
+    for text in ('"save"', "-1.5", "null", "[{}]"):
+        assert unbent(model, spec, say(model, text)) == [Text(text)]
 
 
 def test_each_stop_token_ends_a_reply(model):
     stops = [model.vocabulary.reserved.get(stop) for stop in model.format.stops]
     constraint = constraint_of(model, spec_of(model, [NOW], required=True))
     assert not mask_of(constraint)[list(model.vocabulary.stop_ids)].any()
-    constraint.accept_prefix(model.vocabulary.encode_marked(spell(model, ("now", {}))))
+    advance(constraint, spell(model, ("now", {})))
     assert any(stops)
     assert all(mask_of(constraint)[stop] for stop in stops if stop is not None)
 
@@ -232,7 +240,10 @@ def walk(constraint, choose, steps):
 
 @pytest.mark.parametrize("entry", [*VARIED, EVERY_TYPE, OPEN], ids=lambda t: t["function"]["name"])
 def test_random_walks_make_only_valid_calls(model, entry):
-    spec, calls = spec_of(model, [entry], required=True, parallel=False), []
+    """The engine takes back a false closing and generates again, so the rest of such a walk is
+    nothing that it would read. Up to there, the parser must take all that the masks let through."""
+    spec = spec_of(model, [entry], required=True, parallel=False)
+    calls, false_closings = [], 0
     for seed in range(20):
         constraint = constraint_of(model, spec)
         for _ in walk(constraint, random.Random(seed), 300):
@@ -240,11 +251,16 @@ def test_random_walks_make_only_valid_calls(model, entry):
         parser = Parser(spec, model.vocabulary, Reasoning.OFF)
         pieces = [piece for token in constraint.tokens for piece in parser.feed(token)]
         assert not constraint.is_stopped or pieces
-        calls += pieces if all(isinstance(piece, Call) for piece in pieces) else []
         assert not any(isinstance(piece, Text) for piece in pieces)
+        read = list(takewhile(lambda piece: not isinstance(piece, FalseClosing), pieces))
+        text = model.tokenizer.decode(constraint.tokens)
+        assert all(isinstance(piece, Call) for piece in read), (read, text)
+        calls += read
+        false_closings += read != pieces
         if len(calls) == 3:
             break
-    assert calls
+    assert len(calls) == 3
+    assert false_closings <= len(calls)
     for call in calls:
         text = respell_integers(spec.tools[0][1].value, call.arguments)
         assert_valid(schema_of([entry], call.name), text)
@@ -253,7 +269,7 @@ def test_random_walks_make_only_valid_calls(model, entry):
 MODES = {
     "auto": {},
     "required": {"required": True},
-    "answer": {"answer": compile_cached(True, False)},
+    "answer": {"answer": compile_cached(True, "answer")},
 }
 
 

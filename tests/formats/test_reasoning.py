@@ -7,7 +7,16 @@ from strictcall.model.prompt import Prompter
 from strictcall_grammars.parsing.parser import Text, Thought
 from strictcall_grammars.spec import Reasoning
 from tests.support.families import model_of
-from tests.support.replies import constraint_of, mask_of, say, spec_of, spell, think, unbent
+from tests.support.replies import (
+    advance,
+    constraint_of,
+    mask_of,
+    say,
+    spec_of,
+    spell,
+    think,
+    unbent,
+)
 from tests.support.tools import WEATHER
 from tests.support.wishes import reply_of
 
@@ -99,7 +108,7 @@ def test_nothing_inside_reasoning_is_a_call(reasoner):
     reply = think(reasoner, thought) + say(reasoner, "Hi")
     assert unbent(reasoner, spec, reply, OPTIONAL) == [Thought(thought), Text("Hi")]
     constraint = constraint_of(reasoner, spec, OPEN)
-    constraint.accept_prefix(vocabulary.encode_marked(thought))
+    advance(constraint, thought)
     assert not mask_of(constraint)[list(vocabulary.stop_ids)].any()
 
 

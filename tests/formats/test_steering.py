@@ -8,7 +8,16 @@ from strictcall import ToolChoice
 from strictcall_grammars.formats.format import VALUE_SLOT
 from strictcall_grammars.masks.thread_masks import masks_of
 from tests.support.families import TAGGED, model_of
-from tests.support.replies import constraint_of, mask_of, say, spec_of, spell, think, unbent
+from tests.support.replies import (
+    advance,
+    constraint_of,
+    mask_of,
+    say,
+    spec_of,
+    spell,
+    think,
+    unbent,
+)
 from tests.support.tools import INTEGER, NOW, SAVE, STRING, tool
 from tests.support.wishes import calls_of, reply_of
 
@@ -57,7 +66,7 @@ def test_an_undeclared_keys_mask_is_exact(name):
     vocabulary, spec = model.vocabulary, spec_of(model, [tool("f", {}, additionalProperties=True)])
     constraint = constraint_of(model, spec)
     start = spell(model, ("f", {"List@": 1})).partition("@")[0]
-    constraint.accept_prefix(vocabulary.encode_marked(start))
+    advance(constraint, start)
     mask = mask_of(constraint)
     for token in vocabulary.ids(vocabulary.mask_where(lambda text: set(text) & set(b'">'))):
         assert mask[token] == bool(constraint.valid_prefix([token])), vocabulary.texts[token]
@@ -141,9 +150,7 @@ def test_under_a_union_text_is_a_string_unless_it_is_another_permitted_value(nam
 def test_glm_must_open_a_value_after_its_key():
     model = model_of("glm-4.7")
     constraint = constraint_of(model, spec_of(model, [SAVE]))
-    constraint.accept_prefix(
-        model.vocabulary.encode_marked("<tool_call>save<arg_key>text</arg_key>")
-    )
+    advance(constraint, "<tool_call>save<arg_key>text</arg_key>")
     allowed = {model.vocabulary.spellings[t].strip() for t in mask_of(constraint).nonzero()[0]}
     assert allowed == {b"", b"<arg_value>"}
 

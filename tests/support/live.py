@@ -17,6 +17,7 @@ from strictcall.server.keys import Key, digest
 from strictcall.server.run import ready_message
 from strictcall.server.settings import Settings
 from strictcall.tool_loop.mcp.executor import Executor
+from tests.support.logs import logging_to
 from tests.support.scripted import follow_prompts
 from tests.support.served import KEY, NAME, Served
 from tests.support.wishes import InTurn
@@ -64,9 +65,20 @@ class Live:
         return metric(self.url, series)
 
 
-def metric(url, series):
+def _values(url, series):
     text = httpx.get(f"{url}/metrics", headers={"Authorization": f"Bearer {KEY}"}).text
-    return sum(float(line.split()[-1]) for line in text.splitlines() if line.startswith(series))
+    return [float(line.split()[-1]) for line in text.splitlines() if line.startswith(series)]
+
+
+def metric(url, series):
+    """The sum of the series that start so. It is 0 if there is none."""
+    return sum(_values(url, series))
+
+
+def validator_catches(url):
+    """Unlike `metric`, it fails if the server has no such series."""
+    (count,) = _values(url, "strictcall_validator_catches_total")
+    return count
 
 
 def until(condition):
@@ -116,6 +128,7 @@ def serve_here(model, folder):
         follow_prompts(engine.backend, engine.model.tokenizer)
         app = create_app(engine, settings)
         with in_thread(lambda _: HttpServer(app, engine.backend, settings)) as (url, _):
-            (folder / "server.log").write_text(ready_message(engine, settings, 0))
-            yield Served(url, "transformers", engine.model, folder)
+            (log := folder / "server.log").write_text(ready_message(engine, settings, 0))
+            with logging_to(log):
+                yield Served(url, "transformers", engine.model, folder)
         assert not engine.validator_catches

@@ -25,6 +25,12 @@ def constraint_of(model, spec, reasoning=Reasoning.OFF, budget=None):
     return Constraint(grammar_of(spec, model.vocabulary), Start(reasoning, budget))
 
 
+def advance(constraint, text):
+    """Through all of `text`, so that a test looks at the place that it means to."""
+    tokens = constraint.grammar.vocabulary.encode_marked(text)
+    assert constraint.accept_prefix(tokens) == len(tokens), text
+
+
 def assert_departures_are_sound(grammar, tokens, choose, reasoning=Reasoning.OFF):
     """Along a valid reply, the masks for form hold all that the schema's hold, and the constraint
     and the parser take the same tokens for departures."""

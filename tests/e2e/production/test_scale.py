@@ -10,7 +10,7 @@ import pytest
 
 from strictcall_bench.servers import free_port, running
 from tests.e2e.production.conftest import SWITCH, command, loop_in_every_protocol
-from tests.support.live import metric, until
+from tests.support.live import metric, until, validator_catches
 from tests.support.sdks import Chat
 from tests.support.served import ROOT
 
@@ -23,7 +23,7 @@ def test_parallelism_of_size_2(start, kind):
         loop_in_every_protocol(url)
         drafted = metric(url, 'strictcall_draft_tokens_total{result="accepted"}')
         assert bool(drafted) == (kind != "pipeline")
-        assert metric(url, "strictcall_validator_catches_total") == 0
+        assert validator_catches(url) == 0
 
 
 def test_two_nodes(start, tiny_folders, monkeypatch):

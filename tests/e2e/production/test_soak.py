@@ -18,7 +18,8 @@ from strictcall_bench.servers import running
 from strictcall_grammars.formats.plain import SMOLLM2
 from tests.e2e.production.conftest import SWITCH, command
 from tests.support.judge import assert_valid
-from tests.support.live import metric, until
+from tests.support.live import metric, until, validator_catches
+from tests.support.logs import logged_errors
 from tests.support.models import save_random_model, smollm2_tokenizer
 from tests.support.served import KEY, ROOT
 from tests.support.tools import STRING, tool
@@ -41,9 +42,8 @@ def server(tmp_path_factory):
     with running(command(model, "vllm", *flags), log) as started:
         yield started
         assert httpx.get(f"{started.url}/health").is_success
-    assert not any(
-        words in log.read_text() for words in ("Traceback", "validator caught", "failed")
-    )
+    assert not logged_errors(log.read_text())
+    assert "failed" not in log.read_text()
 
 
 def request_for(one, **fields):
@@ -117,7 +117,7 @@ async def test_a_long_mixed_load(server):
     assert seen["left early"]
     busy = ("strictcall_open_requests", "strictcall_queued_requests", "vllm:num_requests_")
     until(lambda: metric(server.url, busy) == 0)
-    assert metric(server.url, "strictcall_validator_catches_total") == 0
+    assert validator_catches(server.url) == 0
     assert memory[-1] < memory[5] * 1.02
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.logs import logged_errors
 from tests.support.served import serve
 
 SERVERS = [
@@ -17,8 +18,7 @@ def served(request, tiny_folders, tmp_path_factory):
     with serve(tiny_folders[family], backend, folder, "--dtype=float32", *flags) as server:
         yield server
         assert server.http.get("/health").is_success
-        assert "The validator caught" not in server.log
-        assert "Traceback" not in server.log
+        assert not logged_errors(server.log)
 
 
 def pytest_collection_modifyitems(items):
