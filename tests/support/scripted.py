@@ -65,12 +65,16 @@ class Script:
     @classmethod
     def in_prompt(cls, tokenizer, prompt):
         """That of the prompt's last `script_message`."""
-        found = re.findall(r"script\(([\w+/=]+)\)", tokenizer.decode(prompt))
+        text = tokenizer.decode(prompt)
+        found = re.findall(r"script\(([\w+/=]+)\)", text)
         if not found:
             return cls()
         steps, afterwards = json.loads(base64.b64decode(found[-1]))
         # After a rewind, the prompt ends in the start of the reply.
         done = next((n for n in range(len(steps), 1, -1) if list(prompt[-n:]) == steps[:n]), 0)
+        is_plain = steps and all(isinstance(step, int) for step in steps)
+        if is_plain and tokenizer.decode(steps) in text.rpartition(found[-1])[2]:
+            done = len(steps)  # the reply has gone on past the script's end
         return cls(wishes=[Wish(steps=steps)], afterwards=afterwards, written=steps[:done])
 
     def wanted(self, generated):
