@@ -8,7 +8,7 @@ NEXT_VLLM := 0.36.0
 NEXT_XGRAMMAR := 0.2.9
 DATA ?= ../shared/data
 
-.PHONY: run test lint soak test-model test-clients test-production test-vllm-next \
+.PHONY: run test test-quick lint soak test-model test-clients test-production test-vllm-next \
 	bench bench-accuracy bench-scaling bench-schemas bench-drafts \
 	gpu-check fuzz
 
@@ -17,6 +17,13 @@ run: .venv/serving
 
 test: .venv/testing
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+# No model server, and of the formats only one with JSON and one with tags.
+test-quick: .venv/testing
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/engine tests/model tests/protocols \
+		tests/formats tests/grammars/test_keywords.py tests/grammars/test_respelling.py \
+		tests/server/test_access.py tests/tool_loop/test_rounds.py tests/test_imports.py \
+		-k 'not formats or ((generic or minimax) and not stray_sample and not cut_anywhere)' $(ARGS)
 
 lint: .venv/testing
 	$(BIN)/ruff check .
