@@ -15,14 +15,9 @@ from types import SimpleNamespace
 import torch
 
 from strictcall import Conversation, Engine, Message, Reply, Sampling, Tool
-<<<<<<< HEAD
-from strictcall.backends.embedded.backend import TransformersBackend
-from strictcall.events import ArgumentsDelta, CallBegin
-=======
 from strictcall.backends.embedded.backend import CachedNetwork, TransformersBackend
-from strictcall.conversation import ArgumentsDelta, CallBegin
+from strictcall.events import ArgumentsDelta, CallBegin
 from tests.support.scripted import Script, ScriptedNetwork
->>>>>>> tidy-tests
 
 
 class NoWeights:
