@@ -13,6 +13,8 @@ BackendName = Literal["auto", "vllm", "transformers"]
 
 @dataclass(frozen=True)
 class Config:
+    """Which model to load, on which backend, and with what limits."""
+
     model: str  # a hub name or a folder
     backend: BackendName = "auto"
     dtype: str = "auto"

@@ -6,6 +6,8 @@ import traceback
 
 
 class StrictcallError(Exception):
+    """A failure that a caller may be told of, with its HTTP status and the field at fault."""
+
     status = 500
     code: str | None = None  # OpenAI's, where it has one
     field: str | None = None

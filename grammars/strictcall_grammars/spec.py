@@ -1,4 +1,4 @@
-"""What one reply may hold, and where one generation starts in it."""
+"""What one reply may hold, and where one attempt starts in it."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ class ReplySpec:
 
 
 class FullMask(Enum):
-    """How far the whole schema masks. Past that, only form is masked, and the first token that
-    breaks the schema is a departure, which ends the generation."""
+    """How far the whole schema masks. Past that, departure masks hold the model only to form, and
+    the first token that breaks the schema is a departure, which ends the attempt."""
 
     NOWHERE = auto()
     TOKEN = auto()  # the next one
@@ -52,12 +52,12 @@ class SkippedCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Start:
-    """Where one generation starts in a reply. After a take-back, that is not at its beginning."""
+    """Where one attempt starts in a reply. After a rewind, that is not at its beginning."""
 
     reasoning: Reasoning = Reasoning.OFF
     reasoning_budget: int | None = None  # after this many tokens, reasoning is closed
     written: tuple[int, ...] = ()  # the reply so far
-    settled: SkippedCall | None = None
+    settled: SkippedCall | None = None  # `written` holds a call that a second look read
     ends_value: bool = False  # `written` stops at a raw string's closing tag, which is not data
     full_mask: FullMask = FullMask.REPLY
     quoted: bytes = b""  # the conversation's passages that hold this format's tags

@@ -25,6 +25,8 @@ def outside_any_loop(action: Callable[[], T]) -> T:
 
 
 class BackgroundLoop:
+    """An event loop on a thread of its own, which lasts as long as the engine."""
+
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         Thread(target=self._loop.run_forever, name="strictcall-loop", daemon=True).start()

@@ -82,7 +82,7 @@ class Engine:
                     yield event
 
     async def prepare(self, conversation: Conversation) -> Job:
-        """All that can refuse a request, with a `RequestError`, happens here."""
+        """Whatever the engine refuses, with a `RequestError`, it refuses here."""
         return await self.in_thread(lambda: self._prepare(conversation))
 
     async def count_tokens(self, conversation: Conversation) -> int:

@@ -86,6 +86,8 @@ class Generation:
         yield outcome
 
     async def _follow_departure(self, departed: Departed) -> Outcome:
+        """Takes the second look. Then it rewinds under the full mask if the wish is weak, the
+        request chose `nearest` or only the shape is wrong, and otherwise settles the call."""
         counted = self._meter.tokens
         look = await second_look(self._reader, departed.slipped, self._meter, self._vocabulary)
         if isinstance(look, NoWish) or self._settler.takes_nearest(look.call):

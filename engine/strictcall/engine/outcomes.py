@@ -13,6 +13,8 @@ from strictcall_grammars.wanted.calls import WantedCall
 
 @dataclass(frozen=True, kw_only=True)
 class Done:
+    """The reply ends. With `is_cut`, its tokens or its time ran out."""
+
     is_cut: bool = False
 
 
@@ -25,6 +27,8 @@ class Invalid:
 
 @dataclass(frozen=True, kw_only=True)
 class Declined:
+    """The reply ends with the reason for a conflict, in place of the call or the JSON answer."""
+
     conflicts: Sequence[Conflict]
     call: ToolCall | None  # as it was wanted. None for a JSON answer.
 
@@ -41,7 +45,9 @@ class Rewind:
 class Departed:
     """The model left the schema. It remains to learn whether it meant to, and what it wants."""
 
-    slipped: Sequence[int] = ()  # a flawed closing sequence, which needs no second look
+    # After a false closing: the flawed closing sequence. The second look goes on from its end,
+    # and does not ask whether the wish is firm.
+    slipped: Sequence[int] = ()
 
 
 @dataclass(frozen=True)

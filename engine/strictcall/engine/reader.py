@@ -60,7 +60,7 @@ class ReplyReader:
         return replace(self.job, start=start)
 
     def mask_departure(self, full_mask: FullMask) -> Outcome:
-        """Leaves it to the mask after all."""
+        """Takes the departure back, to sample it again under the full mask."""
         self._set_mask(full_mask)
         false_closing = self.parser.take_back_tag()
         return self._close_value(false_closing) if false_closing else Rewind(full_mask=full_mask)

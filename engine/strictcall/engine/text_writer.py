@@ -33,7 +33,7 @@ class TextWriter:
         text, self.held = self.held[:length], self.held[length:]
         if text:
             logprobs, self.logprobs = self.logprobs, []
-            if not self.sent:  # the parser drops the spacing that frames a reply
+            if not self.sent:  # the parser drops the spacing around a reply
                 start = text.encode()
                 logprobs = list(
                     dropwhile(

@@ -1,4 +1,4 @@
-"""The formats in which models write calls. Grammar, parser and drafts all derive from it."""
+"""The formats in which models write calls. Masks, parser and drafts all derive from them."""
 
 from strictcall_grammars.formats import (
     deepseek,
@@ -13,6 +13,7 @@ from strictcall_grammars.formats import (
 )
 from strictcall_grammars.formats.format import Format
 
+# A model gets the first that its chat template matches, so the order counts.
 FORMATS = {
     tool_format.name: tool_format
     for module in (qwen, glm, llama, deepseek, kimi, minimax, gpt_oss, mistral, plain)

@@ -39,13 +39,13 @@ class Format:
     name: str
     block: tuple[str, ...]  # around `$calls`
     call: tuple[str, ...]  # `$name`, then `$arguments` as JSON or `$parameters` one by one
-    stops: tuple[str, ...]
+    stops: tuple[str, ...]  # the tokens that end a reply
     parameter: tuple[str, ...] = ()  # `$key`, then a `$value`, or only a `$string` or `$json`
     call_separator: str | None = None  # None: a block holds one call
     no_more: tuple[str, ...] = ()  # how the model takes back a separator, with no call after it
     block_separator: str | None = ""  # None: a block is the whole reply, after any reasoning
     no_call: str | None = None  # how the model says that no tool fits
-    python_words: bool = False
+    python_words: bool = False  # a parameter spells true, false and null as Python does
     keys: tuple[str, str] | None = None  # of the name and arguments, if a call is one JSON object
     reasoning: tuple[str, str] = ("<think>\n", "\n</think>\n\n")
     reasons_unasked: bool = False  # a template that holds the opener is a reasoning model's

@@ -47,6 +47,8 @@ class Group:
 
 @dataclass(frozen=True)
 class Look:
+    """A pattern's lookahead or lookbehind."""
+
     item: Group
     behind: bool
     negated: bool

@@ -25,6 +25,8 @@ _TELLING = (UNKNOWN_KEY, "enum", "const", "type", "format", "pattern")
 
 @dataclass(frozen=True)
 class Fault:
+    """One rule of the schema that a wanted value breaks, and where."""
+
     path: Path  # for a key that is missing or unknown, the member's
     keyword: str
     rule: Any = None  # the keyword's value

@@ -25,6 +25,8 @@ _MEND = {'"': r"\"", "\\": "\\\\", r"\'": "'"}
 
 
 class Progress(Enum):
+    """How far a text gets as a call or a JSON value, whatever the schema says."""
+
     WHOLE = auto()
     UNFINISHED = auto()  # more text may complete it
     BROKEN = auto()

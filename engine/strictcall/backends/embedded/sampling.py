@@ -19,6 +19,8 @@ _GREEDY_BELOW = 1e-5
 
 
 class Sampler:
+    """Picks one job's tokens from the logits, with its own random numbers."""
+
     def __init__(self, sampling: Sampling, prompt: Sequence[int]) -> None:
         self._sampling, self._prompt = sampling, prompt
         self._generator = torch.Generator()

@@ -32,6 +32,8 @@ _LOOP_TOKENS, _LONGEST_LOOP = 1024, 64
 
 @dataclass(frozen=True)
 class NoWish:
+    """The model does not firmly want what is forbidden, so the full mask decides."""
+
     full_mask: FullMask  # one token after a stray sample, and the whole reply for a model at a loss
 
 
@@ -41,7 +43,7 @@ class Look:
 
     call: WantedCall
     tokens: Sequence[int] = ()  # from the departure through the call's end
-    overshoot: bytes = b""
+    overshoot: bytes = b""  # what the last of them holds past that end
     unused: int = 0  # tokens that were read past it
     ends_reply: bool = False
 
@@ -49,6 +51,7 @@ class Look:
 async def second_look(
     reader: ReplyReader, slipped: Sequence[int], meter: Meter, vocabulary: Vocabulary
 ) -> Look | NoWish:
+    """Goes on from the tokens that stand, and `slipped`. With no masks, it has no drafts either."""
     job, parser = reader.job, reader.parser
     wish = _Wish(reader, vocabulary, slipped)
     meter.tokens += len(slipped)
@@ -72,6 +75,7 @@ async def second_look(
 
 
 def _unless_firm(output: Output, reader: ReplyReader, vocabulary: Vocabulary) -> NoWish | None:
+    """None if the logprobs of the look's first token show a firm wish for what is forbidden."""
     parser, has_tags = reader.parser, bool(reader.job.spec.format.parameter)
     odds = {
         token: math.exp(logprob) for row in output.logprobs[:1] for token, logprob in row.items()

@@ -63,7 +63,10 @@ class Settled:
 
 
 class _Draft:
-    """A call's arguments on their way to being valid, and what has been done to them."""
+    """A call's arguments on their way to being valid, and what has been done to them.
+
+    It has nothing to do with the drafts that a forward pass verifies.
+    """
 
     def __init__(self, tool: str | None, schema: Schema, value: Any) -> None:
         self.tool, self.schema, self.value = tool, schema, value

@@ -25,6 +25,8 @@ _EXAMPLE = ("tool_name", '{"parameter": "value"}')
 
 @dataclass(frozen=True)
 class Prompt:
+    """A rendered conversation, and whether its reply starts with reasoning."""
+
     ids: list[int]
     reasoning: Reasoning
     question: str  # the newest user message and what follows it, for drafts to copy from

@@ -20,6 +20,8 @@ def well_formed(text: str) -> str:
 
 
 class Hider:
+    """`hide` puts the surrogates in before the template runs, and `restore` takes them out."""
+
     def __init__(self, reserved: Collection[str]) -> None:
         starts = sorted({spelling[0] for spelling in reserved})
         self._stand_ins = {start: chr(0xD800 + index) for index, start in enumerate(starts)}

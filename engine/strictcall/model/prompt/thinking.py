@@ -15,6 +15,8 @@ _SWITCHES = ("enable_thinking", "thinking")
 
 
 class Thinking:
+    """Whether one chat template can reason, and the options that tell it to."""
+
     def __init__(self, template: Template) -> None:
         self._format = tool_format = template.format
         self._levels = tool_format.efforts or [

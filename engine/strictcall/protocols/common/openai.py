@@ -20,6 +20,8 @@ _LEAST_LOGPROB = -9999.0
 
 
 class OpenAiProtocol(ApiProtocol):
+    """What Chat Completions and Responses share: prefixes, errors and model cards."""
+
     prefixes = ("", "/beta")  # DeepSeek's base URLs
 
     def error_body(self, error: StrictcallError) -> Json:

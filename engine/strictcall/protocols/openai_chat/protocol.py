@@ -17,6 +17,8 @@ from strictcall.protocols.renderer import Renderer
 
 
 class ChatProtocol(OpenAiProtocol):
+    """Chat Completions. It recognises every request, so it is last in the registry."""
+
     name = "chat"
 
     def routes(self) -> list[Route]:
