@@ -121,10 +121,10 @@ class Pause:
 # What `Engine.stream` gives. A `ToolCall` event is whole and valid. `Finish` comes last.
 Event: TypeAlias = ReasoningDelta | TextDelta | ToolCall | Finish
 # What `Engine.run` gives a server.
-ServerEvent: TypeAlias = Event | Begin | CallBegin | ArgumentsDelta
+EngineEvent: TypeAlias = Event | Begin | CallBegin | ArgumentsDelta
 # All that a protocol may hear: the above, and the tool loop's.
 ReplyEvent: TypeAlias = (
-    ServerEvent | ToolsListed | ApprovalRequest | McpResult | BuiltinResult | Pause
+    EngineEvent | ToolsListed | ApprovalRequest | McpResult | BuiltinResult | Pause
 )
 
 
@@ -140,7 +140,7 @@ class Reply:
     refusal: str | None = None
 
     @classmethod
-    def from_events(cls, events: Sequence[ServerEvent]) -> Reply:
+    def from_events(cls, events: Sequence[EngineEvent]) -> Reply:
         finish = events[-1]
         assert isinstance(finish, Finish)
         texts = [event for event in events if isinstance(event, TextDelta)]

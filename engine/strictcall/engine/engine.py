@@ -20,7 +20,7 @@ from strictcall.engine.generation import Generation
 from strictcall.engine.meter import Meter
 from strictcall.engine.spec import reply_spec
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
-from strictcall.events import Event, Reply, ServerEvent
+from strictcall.events import EngineEvent, Event, Reply
 from strictcall.model.files import Model, load_configured
 from strictcall.model.prompt import LONG_TEXT, Prompter
 from strictcall_grammars.formats.tags import tags_of
@@ -148,7 +148,7 @@ class Engine:
         chosen = {name: value for name, value in asdict(sampling).items() if value is not None}
         return replace(self.model.sampling, **chosen)
 
-    def run(self, job: Job, deadline: float | None = None) -> AsyncGenerator[ServerEvent]:
+    def run(self, job: Job, deadline: float | None = None) -> AsyncGenerator[EngineEvent]:
         """For a server, whose one event loop lasts. Other callers use `stream`. At `deadline`, by
         that loop's clock, the reply is cut."""
         meter, vocabulary = Meter(self.backend, job, deadline), self.model.vocabulary

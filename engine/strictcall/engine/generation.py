@@ -9,19 +9,20 @@ from dataclasses import replace
 
 from strictcall.backends.base import Job
 from strictcall.conversation import Conversation
-from strictcall.engine.conflicts.look import Look, NoWish, second_look
+from strictcall.engine.conflicts.look import NoWish, SecondLook, second_look
 from strictcall.engine.conflicts.settler import Settled, Settler
 from strictcall.engine.meter import Meter
 from strictcall.engine.outcomes import Declined, Departed, Done, Invalid, Misplaced, Outcome, Rewind
 from strictcall.engine.reader import ReplyReader
 from strictcall.errors import GenerationError
-from strictcall.events import Begin, Reply, ServerEvent
+from strictcall.events import Begin, EngineEvent, Reply
 from strictcall_grammars.spec import FullMask
 from strictcall_grammars.vocabulary import Vocabulary
 from strictcall_grammars.wanted.calls import WantedCall
 from strictcall_grammars.wanted.loose_json import Progress
 
 MAX_RESAMPLES = 2
+MAX_TIMES_AT_A_LOSS = 3  # random weights would otherwise take a second look at every token
 
 logger = logging.getLogger(__name__)
 
@@ -46,10 +47,11 @@ class Generation:
         self._reader = ReplyReader(job, vocabulary, meter)
         self._settler = Settler(job, self._ask)
         self._has_begun = self._has_cut_call = False
-        self._resamples = 0
-        self._counted_before = meter.tokens  # by the reply that this is a question about, if any
+        self._resamples = self._times_at_a_loss = 0
+        # By the reply that this is a question about, if any.
+        self._counted_before = meter.tokens, meter.reasoning_tokens
 
-    async def events(self) -> AsyncGenerator[ServerEvent]:
+    async def events(self) -> AsyncGenerator[EngineEvent]:
         outcome: Outcome = Rewind(full_mask=self._job.start.full_mask)
         while not isinstance(outcome, Done | Declined):
             match outcome:
@@ -70,7 +72,7 @@ class Generation:
         for event in self._reader.writer.take_events():
             yield event
 
-    async def _attempt(self, rewind: Rewind) -> AsyncGenerator[ServerEvent | Outcome]:
+    async def _attempt(self, rewind: Rewind) -> AsyncGenerator[EngineEvent | Outcome]:
         """Its events, and last its outcome."""
         async with aclosing(self._meter.generate(self._reader.resume(rewind))) as outputs:
             async for output in outputs:
@@ -86,29 +88,37 @@ class Generation:
         yield outcome
 
     async def _follow_departure(self, departed: Departed) -> Outcome:
-        """Takes the second look. Then it rewinds under the full mask if the wish is weak, the
-        request chose `nearest` or only the shape is wrong, and otherwise settles the call."""
+        """Takes the second look, and then leaves the place to the mask, or settles the call."""
         counted = self._meter.tokens
         look = await second_look(self._reader, departed.slipped, self._meter, self._vocabulary)
-        if isinstance(look, NoWish) or self._settler.takes_nearest(look.call):
-            # As if the mask had been there all along, so the look's tokens are not counted.
-            self._meter.tokens = counted
-            if isinstance(look, NoWish):
-                return self._reader.mask_departure(look.full_mask)
-            self._reader.writer.expect(self._settler.nearest(look.call))
-            return self._reader.mask_departure(FullMask.CALL)
-        if look.call.progress is Progress.UNFINISHED:
-            self._has_cut_call = look.call.name is not None
+        if isinstance(look, NoWish):
+            return self._leave_to_mask(self._mask_after(look), counted)
+        call = look.call
+        if self._settler.takes_nearest(call):
+            self._reader.writer.expect(self._settler.nearest(call))
+            return self._leave_to_mask(FullMask.CALL, counted)
+        if call.progress is Progress.UNFINISHED:
+            self._has_cut_call = call.name is not None
             return Done(is_cut=True)
+        if conflicts := self._settler.wrong_shape(call):
+            self._reader.writer.expect(conflicts)
+            return self._leave_to_mask(FullMask.TOKEN, counted)
         # Where the syntax breaks and no value is at stake, the mask mends it. After a slipped
         # tag, the break may be far off, and the mask could bend a value on its way there.
-        is_broken = look.call.progress is Progress.BROKEN and not departed.slipped
-        reshaped = self._settler.wrong_shape(look.call)
-        if reshaped or (is_broken and not self._settler.has_faults(look.call)):
-            self._meter.tokens = counted
-            self._reader.writer.expect(reshaped)
-            return self._reader.mask_departure(FullMask.TOKEN)
-        return await self._deliver([look.call]) or self._go_on_after(look)
+        is_broken = call.progress is Progress.BROKEN and not departed.slipped
+        if is_broken and not self._settler.has_faults(call):
+            return self._leave_to_mask(FullMask.TOKEN, counted)
+        return await self._deliver([call]) or self._go_on_after(look)
+
+    def _mask_after(self, no_wish: NoWish) -> FullMask:
+        """A trained model may be at a loss once, and its later values must still be watched."""
+        self._times_at_a_loss += no_wish.is_at_a_loss
+        return FullMask.REPLY if self._times_at_a_loss >= MAX_TIMES_AT_A_LOSS else FullMask.TOKEN
+
+    def _leave_to_mask(self, full_mask: FullMask, counted: int) -> Outcome:
+        """As if the mask had been there all along, so the look's tokens are not counted."""
+        self._meter.tokens = counted
+        return self._reader.mask_departure(full_mask)
 
     async def _deliver(self, calls: Sequence[WantedCall]) -> Outcome | None:
         """None if the reply may go on."""
@@ -120,7 +130,7 @@ class Generation:
                 return outcome
         return None
 
-    def _go_on_after(self, look: Look) -> Outcome:
+    def _go_on_after(self, look: SecondLook) -> Outcome:
         if look.ends_reply:
             return Done()
         self._meter.tokens -= look.unused
@@ -133,7 +143,7 @@ class Generation:
         if self._reader.writer.has_sent or self._resamples == MAX_RESAMPLES:
             raise GenerationError(f"no valid reply was generated: {invalid.reason}")
         self._resamples += 1
-        self._meter.tokens, self._meter.reasoning_tokens = self._counted_before, 0
+        self._meter.tokens, self._meter.reasoning_tokens = self._counted_before
         self._reader = ReplyReader(self._job, self._vocabulary, self._meter)
         return Rewind(full_mask=self._job.start.full_mask)
 

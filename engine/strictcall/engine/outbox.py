@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 
 from strictcall.conversation import ToolCall
-from strictcall.events import ReasoningDelta, ServerEvent
+from strictcall.events import EngineEvent, ReasoningDelta
 
 
 class Outbox:
@@ -17,8 +17,8 @@ class Outbox:
 
     def __init__(self, holds_calls: bool) -> None:
         self._holds_calls = holds_calls
-        self._ready: list[ServerEvent] = []
-        self._waiting: list[ServerEvent] = []
+        self._ready: list[EngineEvent] = []
+        self._waiting: list[EngineEvent] = []
         self.calls: list[ToolCall] = []  # that have left, or wait to
         self._copies: Counter[tuple[str, str]] = Counter()  # since the last call that was new
         self._newest = 0  # the index of that call
@@ -30,7 +30,7 @@ class Outbox:
         """Of one call, with no new call among them. A test after each edit is no loop."""
         return max(self._copies.values(), default=0)
 
-    def put(self, event: ServerEvent, is_eager: bool = False) -> None:
+    def put(self, event: EngineEvent, is_eager: bool = False) -> None:
         if isinstance(event, ToolCall):
             self._count(event)
             self._eager_ids.update([event.id] * is_eager)
@@ -66,6 +66,6 @@ class Outbox:
         ]
         self.calls = [call for call in self.calls if call.id not in copies]
 
-    def take(self) -> list[ServerEvent]:
+    def take(self) -> list[EngineEvent]:
         ready, self._ready = self._ready, []
         return ready

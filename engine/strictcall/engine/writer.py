@@ -19,10 +19,10 @@ from strictcall.engine.text_writer import TextWriter
 from strictcall.events import (
     ArgumentsDelta,
     CallBegin,
+    EngineEvent,
     Finish,
     FinishReason,
     ReasoningDelta,
-    ServerEvent,
     TextDelta,
     TokenLogprob,
 )
@@ -88,7 +88,7 @@ class ReplyWriter:
     def opens_with_bare_call(self) -> bool:
         return self._opening is not None and self._opening.is_call
 
-    def take_events(self) -> list[ServerEvent]:
+    def take_events(self) -> list[EngineEvent]:
         return self._outbox.take()
 
     def drop_opening(self) -> None:

@@ -16,13 +16,13 @@ from strictcall.events import (
     ApprovalRequest,
     Begin,
     BuiltinResult,
+    EngineEvent,
     Event,
     Finish,
     McpResult,
     Pause,
     Reply,
     ReplyEvent,
-    ServerEvent,
     TextDelta,
 )
 from strictcall.tool_loop.loop import ToolLoop
@@ -131,8 +131,8 @@ class Rounds:
         yield Finish("length", usage, conflicts=conflicts)
 
     async def _noting_guesses(
-        self, run: AsyncGenerator[ServerEvent]
-    ) -> AsyncGenerator[ServerEvent]:
+        self, run: AsyncGenerator[EngineEvent]
+    ) -> AsyncGenerator[EngineEvent]:
         """Text lags by one delta, since the last may be a decline of a tool that does exist."""
         held: list[TextDelta] = []
         async with aclosing(run):

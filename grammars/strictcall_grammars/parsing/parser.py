@@ -102,6 +102,8 @@ class Parser:
 
     def takes(self, token: int) -> bool:
         """Whether a valid reply can go on with `token`."""
+        if token in self._vocabulary.stop_ids:
+            return any(thread.place is END for thread in expanded(self._threads, len(self._reply)))
         return bool(self._graph.step(self._threads, token, len(self._reply)))
 
     def open_text(self) -> bytes:

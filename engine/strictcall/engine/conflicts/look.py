@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from strictcall.backends.base import Output
 from strictcall.engine.meter import Meter
-from strictcall_grammars.spec import FullMask
 from strictcall_grammars.vocabulary import Vocabulary
 from strictcall_grammars.wanted.calls import WantedCall, read_answer
 from strictcall_grammars.wanted.loose_json import Progress
@@ -34,11 +33,11 @@ _LOOP_TOKENS, _LONGEST_LOOP = 1024, 64
 class NoWish:
     """The model does not firmly want what is forbidden, so the full mask decides."""
 
-    full_mask: FullMask  # one token after a stray sample, and the whole reply for a model at a loss
+    is_at_a_loss: bool  # it favours no token at all. If not, the departure was a stray sample.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Look:
+class SecondLook:
     """The call that the model wants, and how the reply may go on after it."""
 
     call: WantedCall
@@ -50,7 +49,7 @@ class Look:
 
 async def second_look(
     reader: ReplyReader, slipped: Sequence[int], meter: Meter, vocabulary: Vocabulary
-) -> Look | NoWish:
+) -> SecondLook | NoWish:
     """Goes on from the tokens that stand, and `slipped`. With no masks, it has no drafts either."""
     job, parser = reader.job, reader.parser
     wish = _Wish(reader, vocabulary, slipped)
@@ -84,13 +83,13 @@ def _unless_firm(output: Output, reader: ReplyReader, vocabulary: Vocabulary) ->
         # No value is written with markers, so a weak wish for one says nothing of the value.
         odds = {t: p for t, p in odds.items() if t not in vocabulary.reserved_ids or p > _CERTAIN}
     if max(odds.values(), default=0) < ANY_WISH:
-        return NoWish(FullMask.REPLY)
+        return NoWish(is_at_a_loss=True)
     forbidden = sum(odd for token, odd in odds.items() if not parser.takes(token))
     likeliest = output.tokens[0]
     is_firm = forbidden >= FIRM_PROBABILITY and likeliest in odds and not parser.takes(likeliest)
     if parser.in_answer and not parser.open_text():  # prose in place of JSON is a matter of form
         is_firm = is_firm and _JSON_START.match(vocabulary.spellings[likeliest]) is not None
-    return None if is_firm else NoWish(FullMask.TOKEN)
+    return None if is_firm else NoWish(is_at_a_loss=False)
 
 
 class _Wish:
@@ -105,7 +104,7 @@ class _Wish:
         self._whole_at: int | None = None  # in tokens
         self._read_at = 0  # in bytes
 
-    def add(self, token: int) -> Look | None:
+    def add(self, token: int) -> SecondLook | None:
         if token in self._vocabulary.stop_ids:
             return self.conclude(is_last=True, has_stopped=True)
         spelling = self._vocabulary.spellings[token]
@@ -124,15 +123,15 @@ class _Wish:
         self._whole_at = len(self.tokens) if progress is Progress.WHOLE else None
         return self.conclude(is_last=False) if progress is Progress.BROKEN else None
 
-    def conclude(self, is_last: bool, has_stopped: bool = False) -> Look:
+    def conclude(self, is_last: bool, has_stopped: bool = False) -> SecondLook:
         text = bytes(self._text)
         call = self._read(text, is_last)
         if call.progress is not Progress.WHOLE:
-            return Look(call=call)
+            return SecondLook(call=call)
         sizes = (len(self._vocabulary.spellings[token]) for token in self.tokens)
         ends = list(accumulate(sizes, initial=len(self._start)))
         count = next(index for index, end in enumerate(ends) if end >= call.end)
-        return Look(
+        return SecondLook(
             call=call,
             tokens=self.tokens[:count],
             overshoot=text[call.end : ends[count]],

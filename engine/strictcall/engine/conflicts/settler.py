@@ -62,7 +62,7 @@ class Settled:
         return Declined(conflicts=conflicts, call=call)
 
 
-class _Draft:
+class _Arguments:
     """A call's arguments on their way to being valid, and what has been done to them.
 
     It has nothing to do with the drafts that a forward pass verifies.
@@ -155,10 +155,10 @@ class Settler:
         """The report on a call that is left to the mask."""
         if call.name is not None and call.name not in self._tools:
             return [self._name_conflict(call.name, "nearest")]
-        if (draft := self._draft(call, call.name, "nearest")) is None:
+        if (arguments := self._arguments(call, call.name, "nearest")) is None:
             return []
-        draft.note_all(_shown_faults(call, draft.faults()), "nearest")
-        return draft.conflicts
+        arguments.note_all(_shown_faults(call, arguments.faults()), "nearest")
+        return arguments.conflicts
 
     async def settle(self, call: WantedCall) -> Settled | Declined | None:
         """None if the reply's tokens or time ran out first."""
@@ -168,18 +168,20 @@ class Settler:
             name = None if call.name is None else await self._tool_named(call.name)
             conflicts = [] if name == call.name else [self._renamed(str(call.name), name)]
             if name is not None or call.name is None:
-                draft = self._draft(call, name, "declined")
-                assert draft
-                is_valid = not draft.conflicts and await self._mend(draft, call)
-                conflicts += draft.conflicts
+                arguments = self._arguments(call, name, "declined")
+                assert arguments
+                is_valid = not arguments.conflicts and await self._mend(arguments, call)
+                conflicts += arguments.conflicts
                 if is_valid:
-                    text = respell_integers(draft.schema.value, dumps(draft.value))
+                    text = respell_integers(arguments.schema.value, dumps(arguments.value))
                     return Settled(name=name, text=text, conflicts=conflicts, wanted=wanted)
         except OutOfTokensError:
             return None
         return Declined(conflicts=conflicts, call=wanted and replace(wanted, conflicts=conflicts))
 
-    def _draft(self, call: WantedCall, name: str | None, outcome: ConflictOutcome) -> _Draft | None:
+    def _arguments(
+        self, call: WantedCall, name: str | None, outcome: ConflictOutcome
+    ) -> _Arguments | None:
         """With a conflict of `outcome` for each key that has two values."""
         schema = self._job.spec.answer if name is None else self._tools[name]
         if schema is None:
@@ -187,10 +189,10 @@ class Settler:
         reading = call.arguments(schema.value, self._job.spec.format)
         if reading.value is MISSING and name is None:
             return None
-        draft = _Draft(name, schema, {} if reading.value is MISSING else reading.value)
+        arguments = _Arguments(name, schema, {} if reading.value is MISSING else reading.value)
         for path, value in reading.repeats:
-            draft.note(Fault(path, REPEATED_KEY), outcome, value)
-        return draft
+            arguments.note(Fault(path, REPEATED_KEY), outcome, value)
+        return arguments
 
     async def _tool_named(self, name: str) -> str | None:
         if name in self._tools:
@@ -215,79 +217,83 @@ class Settler:
             tool=wanted, pointer="", keyword=NAME, wanted=wanted, outcome=outcome, message=message
         )
 
-    async def _mend(self, draft: _Draft, call: WantedCall) -> bool:
+    async def _mend(self, arguments: _Arguments, call: WantedCall) -> bool:
         """Whether it is valid now."""
         # In threads, since the call and the conversation may both be long.
-        faults = await asyncio.to_thread(draft.respell)
+        faults = await asyncio.to_thread(arguments.respell)
         if call.progress is not Progress.WHOLE:
-            draft.note_all(_shown_faults(call, faults) or [Fault((), SYNTAX)], "declined")
+            arguments.note_all(_shown_faults(call, faults) or [Fault((), SYNTAX)], "declined")
             return False
         if len(faults) > _MAX_REPORTED:
-            draft.note_all(faults, "declined")
+            arguments.note_all(faults, "declined")
             return False
-        faults = await asyncio.to_thread(self._without_own_keys, draft, faults)
+        faults = await asyncio.to_thread(self._without_own_keys, arguments, faults)
         if len(faults) <= _MAX_QUESTIONS:
-            faults = [fault for fault in faults if not await self._rename(draft, fault)]
-        checks = await asyncio.to_thread(lambda: {f.path: self._check(draft, f) for f in faults})
+            faults = [fault for fault in faults if not await self._rename(arguments, fault)]
+        checks = await asyncio.to_thread(
+            lambda: {f.path: self._check(arguments, f) for f in faults}
+        )
         if fixed := [fault for fault in faults if checks[fault.path] is None]:
-            draft.note_all(fixed, "declined")
+            arguments.note_all(fixed, "declined")
             return False
         if faults:
-            await self._correct(draft, faults, checks)
-        draft.note_all(left := draft.faults(), "declined")
+            await self._correct(arguments, faults, checks)
+        arguments.note_all(left := arguments.faults(), "declined")
         return not left
 
-    def _without_own_keys(self, draft: _Draft, faults: list[Fault]) -> list[Fault]:
+    def _without_own_keys(self, arguments: _Arguments, faults: list[Fault]) -> list[Fault]:
         """A key that the model made up, value and all, is dropped without writing the call again,
         unless it may be a declared one under another name."""
         if any(fault.keyword == "required" for fault in faults):
             return faults
         for fault in (fault for fault in faults if fault.keyword == UNKNOWN_KEY):
-            is_own = self._provenance.is_models_own(fault, draft.value, is_optional=True)
-            if is_own and not fits_another_key(draft.schema.value, draft.value, fault.path):
-                without = with_value(draft.value, fault.path, MISSING)
-                draft.change(fault, "corrected", without, fault.path)
-        return draft.faults() if faults else []
+            is_own = self._provenance.is_models_own(fault, arguments.value, is_optional=True)
+            if is_own and not fits_another_key(arguments.schema.value, arguments.value, fault.path):
+                without = with_value(arguments.value, fault.path, MISSING)
+                arguments.change(fault, "corrected", without, fault.path)
+        return arguments.faults() if faults else []
 
-    async def _rename(self, draft: _Draft, fault: Fault) -> bool:
+    async def _rename(self, arguments: _Arguments, fault: Fault) -> bool:
         """Whether the value was another name for a valid one, which now stands there."""
-        wanted = value_at(draft.value, fault.path)
-        nodes = nodes_at(draft.schema.value, draft.value, fault.path)
+        wanted = value_at(arguments.value, fault.path)
+        nodes = nodes_at(arguments.schema.value, arguments.value, fault.path)
         if not isinstance(wanted, str):
             return False
         members = members_of(nodes) if fault.keyword == "enum" else []
         if is_short_code(nodes) and is_name(wanted):
             problem = describe(fault, wanted)
-            written = await self._questions.rewrite(draft.tool, dumps(draft.value), [problem])
+            written = await self._questions.rewrite(
+                arguments.tool, dumps(arguments.value), [problem]
+            )
             code = value_at(written, fault.path)
             members = [code] if isinstance(code, str) and code != wanted[: len(code)] else []
         member = await self._questions.same_member(_noun(fault.path), wanted, members)
         if member is not None:
-            draft.change(
-                fault, "corrected", with_value(draft.value, fault.path, member), fault.path
+            arguments.change(
+                fault, "corrected", with_value(arguments.value, fault.path, member), fault.path
             )
         return member is not None
 
-    def _check(self, draft: _Draft, fault: Fault) -> Check | None:
-        may_go = is_optional(draft.schema.value, draft.value, fault.path)
-        return correction_check(fault, draft.value, may_go, self._provenance)
+    def _check(self, arguments: _Arguments, fault: Fault) -> Check | None:
+        may_go = is_optional(arguments.schema.value, arguments.value, fault.path)
+        return correction_check(fault, arguments.value, may_go, self._provenance)
 
     async def _correct(
-        self, draft: _Draft, faults: Sequence[Fault], checks: dict[Path, Check | None]
+        self, arguments: _Arguments, faults: Sequence[Fault], checks: dict[Path, Check | None]
     ) -> None:
         """Of what the model writes once it is told, only the values at fault are taken."""
-        problems = [describe(fault, value_at(draft.value, fault.path)) for fault in faults]
-        written = await self._questions.rewrite(draft.tool, dumps(draft.value), problems)
+        problems = [describe(fault, value_at(arguments.value, fault.path)) for fault in faults]
+        written = await self._questions.rewrite(arguments.tool, dumps(arguments.value), problems)
         if written is MISSING:
             return
-        value = draft.value
+        value = arguments.value
         for fault in reversed(faults):
             value = _taken(value, written, fault)
         if all(check and check(value) for check in checks.values()):
             for fault in faults:
-                old, new = value_at(draft.value, fault.path), value_at(value, fault.path)
-                draft.note(fault, "corrected", old, new)
-            draft.value = value
+                old, new = value_at(arguments.value, fault.path), value_at(value, fault.path)
+                arguments.note(fault, "corrected", old, new)
+            arguments.value = value
 
 
 def _taken(value: Any, written: Any, fault: Fault) -> Any:
