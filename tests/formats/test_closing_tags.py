@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from strictcall import Message, ToolCall
@@ -144,6 +144,9 @@ def with_slips(markup, calls):
 @given(st.lists(slipped_calls, min_size=1, max_size=2))
 def test_any_slips_give_the_calls_that_were_meant(name, calls):
     markup = Markup(name)
+    # Without its framing, a value's own last line break would be the framing.
+    ends = [(value, SLIPS[slip](markup, key)) for call in calls for key, value, slip in call]
+    assume(not (markup.before and any(v[-1] == "\n" and end[0] != "\n" for v, end in ends)))
     meant = [("write", {key: value for key, value, _ in call}) for call in calls]
     assert markup.calls(with_slips(markup, calls)) == meant
     assert markup.eager_calls(with_slips(markup, calls)) == meant

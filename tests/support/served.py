@@ -30,6 +30,7 @@ class Outcome:
     calls: list  # names and argument texts
     finish: str
     completion_tokens: int
+    refusal: str = ""
 
     @property
     def values(self):
@@ -112,6 +113,7 @@ class Served:
             [(call.function.name, call.function.arguments) for call in calls],
             finish,
             completion.usage.completion_tokens,
+            "".join(part.refusal or "" for part in parts),
         )
 
     def ask(self, messages, **fields):

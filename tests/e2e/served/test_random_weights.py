@@ -13,6 +13,10 @@ from tests.support.tools import VARIED, schema_of
 MARKUP = ("<tool_call>", "</tool_call>", "<think>", "</think>", "<tool_response>", "<|im_")
 
 
+def is_declined(outcome):
+    return bool(outcome.refusal) or "I did not call " in outcome.content
+
+
 def one_request(served, seed):
     choose = random.Random(seed)
     tools = choose.sample(VARIED, choose.randint(1, 3))
@@ -35,6 +39,10 @@ def one_request(served, seed):
 
     for name, arguments in outcome.calls:
         assert_valid(schema_of(tools, name), arguments)
+    # These weights favour the stop token, and now and then so much that it is a firm wish.
+    if is_declined(outcome):
+        assert not outcome.calls
+        return outcome
     if answer and outcome.finish == "stop":
         assert_valid(answer, outcome.content)
     # Inside a JSON answer's strings, markers are data.
@@ -52,6 +60,9 @@ def test_only_valid_calls_leave(served, count):
         outcomes = list(pool.map(lambda seed: one_request(served, seed), range(count)))
     finishes = Counter(outcome.finish for outcome in outcomes)
     calls = Counter(name for outcome in outcomes for name, _ in outcome.calls)
+    declines = sum(map(is_declined, outcomes))
     print(f"\n{served.backend}, {served.model.format.name}: {dict(finishes)}, calls {dict(calls)}")
+    print(f"{declines} declined")
+    assert declines <= count / 5
     assert finishes["length"] > count / 20
     assert calls.total() > count / 3
