@@ -434,3 +434,9 @@ def test_a_code_is_never_another_name_for_a_code():
     wish = spell(model, ("move", {"zone": "rack-north-2"}))
     reply = reply_of(model, [wish], [zones], asked="rack-north-2", asides=['"rack-northeast-2"'])
     assert [conflict.outcome for conflict in reply.conflicts] == ["declined"]
+
+
+def test_a_correction_brings_no_further_invented_key():
+    model = model_of("generic")
+    wish, rewritten = spell(model, pay(kind="eur")), spell(model, pay(currency="eur", page_size=9))
+    assert calls_of(reply_of(model, [wish], [PAY], asides=[rewritten])) == [pay(currency="eur")]

@@ -47,6 +47,11 @@ def is_name(text: str) -> bool:
     return not (text.isupper() or any(map(str.isdigit, text))) and any(map(str.isalpha, text))
 
 
+def overlaps(value: Any, other: Any) -> bool:
+    """Whether they have a word or a number in common."""
+    return not _content(value).isdisjoint(_content(other))
+
+
 def _content(value: Any) -> set[str]:
     texts = (one if isinstance(one, str) else dumps(one) for one in scalars(value))
     return {word for text in texts for word in words(re.sub(r"(?<=\d)\.0+\b", "", text))}

@@ -10,7 +10,7 @@ from typing import Any
 
 from strictcall.backends.base import Job
 from strictcall.conversation import Conflict, ConflictOutcome, ToolCall
-from strictcall.engine.conflicts.corrections import Check, correction_check, is_name
+from strictcall.engine.conflicts.corrections import Check, correction_check, is_name, overlaps
 from strictcall.engine.conflicts.provenance import Provenance
 from strictcall.engine.conflicts.questions import Ask, OutOfTokensError, Questions
 from strictcall.engine.conflicts.wording import NAME, REPEATED_KEY, SYNTAX, describe, describe_name
@@ -297,18 +297,16 @@ class Settler:
 
 
 def _taken(value: Any, written: Any, fault: Fault) -> Any:
+    """`value`, with what `written` has at the fault's place."""
     path, members = fault.path, value_at(value, fault.path[:-1])
     if path and not isinstance(members, dict | list):
         return value
+    old, new = value_at(value, path), value_at(written, path[:-1])
     value = with_value(value, path, value_at(written, path))
-    new = value_at(written, path[:-1])
-    if fault.keyword == UNKNOWN_KEY and isinstance(new, dict):  # its value may have moved
-        return with_value(
-            value,
-            path[:-1],
-            value_at(value, path[:-1])
-            | {key: member for key, member in new.items() if key not in members},
-        )
+    if fault.keyword == UNKNOWN_KEY and isinstance(new, dict):
+        # Its value may have moved to another key. Any other new key is one more invention.
+        for key in (key for key in new if key not in members and overlaps(old, new[key])):
+            value = with_value(value, (*path[:-1], key), new[key])
     return value
 
 
