@@ -18,12 +18,12 @@ run: .venv/serving
 test: .venv/testing
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
-# No model server, and of the formats only one with JSON and one with tags.
+# No model server, and of the formats only one.
 test-quick: .venv/testing
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/engine tests/model tests/protocols \
-		tests/formats tests/grammars/test_keywords.py tests/grammars/test_respelling.py \
-		tests/server/test_access.py tests/tool_loop/test_rounds.py tests/test_imports.py \
-		-k 'not formats or ((generic or minimax) and not stray_sample and not cut_anywhere)' $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/engine tests/model tests/formats \
+		tests/protocols/test_conformance.py tests/grammars/test_respelling.py \
+		tests/server/test_access.py tests/test_imports.py \
+		-k 'not formats or (minimax and not stray_sample and not cut_anywhere)' $(ARGS)
 
 lint: .venv/testing
 	$(BIN)/ruff check .
