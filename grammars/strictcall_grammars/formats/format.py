@@ -12,6 +12,7 @@ from functools import cached_property
 SIGNS = re.compile(r"(\$[a-z]+|~\s*|!)")
 VALUE_SLOT = re.compile(r"\$(?:value|string|json)")
 PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
+JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
 
 
 @dataclass(frozen=True)

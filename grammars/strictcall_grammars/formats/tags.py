@@ -31,7 +31,7 @@ from strictcall_grammars.formats.regexes import regex_of, text_of
 LONGEST_SEQUENCE = 320  # bytes, from a string's end through the next tag
 _LONGEST_INDENT = 48  # bytes before a tag, with the line break
 _NEAR = 0.68  # `</param>` and `</value>` are near their closing tags, and `</pre>` is not
-_LINE_START = re.compile(rb"\n[ \t]*\Z")
+LINE_START = re.compile(rb"\n[ \t]*\Z")
 
 
 def _is_open(reply: bytes | bytearray, start: int, end: int, closer: bytes) -> bool:
@@ -173,7 +173,7 @@ class Tags:
             return self._end_before(reply, start, closer)
 
         # The closing tag is left out, so `tag` must show by itself that it is markup.
-        line = _LINE_START.search(reply, max(start, at - _LONGEST_INDENT), at)
+        line = LINE_START.search(reply, max(start, at - _LONGEST_INDENT), at)
         if key:
             # A declared key counts anywhere but in quotes, and another only at the margin.
             is_inline = is_declared and reply[at - 1] not in b"\"'`"
@@ -222,7 +222,7 @@ class Tags:
 
     def _end_before(self, reply: bytes | bytearray, start: int, closer: int) -> int:
         """Where the string ends, without the line break that belongs to the tag at `closer`."""
-        line = _LINE_START.search(reply, max(start, closer - _LONGEST_INDENT), closer)
+        line = LINE_START.search(reply, max(start, closer - _LONGEST_INDENT), closer)
         return line.start() if line and self._value_has_own_lines else closer
 
 

@@ -13,14 +13,13 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from strictcall_grammars.formats.format import PYTHON_WORDS
+from strictcall_grammars.formats.format import JSON_WORDS
 from strictcall_grammars.parsing.pieces import Call, Text
 from strictcall_grammars.parsing.transcript import Transcript
 from strictcall_grammars.reply_graph.graph import ReplyGraph
 from strictcall_grammars.reply_graph.loose import is_json
 from strictcall_grammars.reply_graph.threads import Kind, Mark
 
-_JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
 _BEFORE_ARGUMENTS = re.compile(r'\{\s*"\w+"\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*"\w+"\s*:')
 
 
@@ -30,7 +29,7 @@ class CallAssembler:
     def __init__(self, graph: ReplyGraph, transcript: Transcript, is_loose: bool) -> None:
         self._graph, self._transcript, self._is_loose = graph, transcript, is_loose
         # The format's own spellings of true, false and null.
-        self.json_words = _JSON_WORDS if graph.spec.format.python_words else {}
+        self.json_words = JSON_WORDS if graph.spec.format.python_words else {}
 
     def call(self, end: Mark) -> Call | Text:
         """The call whose last mark is `end`."""

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import codecs
 import json
-import re
 from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from strictcall_grammars.formats.tags import LONGEST_SEQUENCE
+from strictcall_grammars.formats.tags import LINE_START, LONGEST_SEQUENCE
 from strictcall_grammars.reply_graph.threads import Kind, Mark
-
-_LAST_LINE = re.compile(rb"\n[ \t]*\Z")
 
 
 @dataclass(frozen=True)
@@ -82,7 +79,7 @@ class EagerCalls:
         if not is_whole:
             end = min([end, *(start for start, stop in self._tags if stop > mark.at)])
             # With the line break and the indent that may come before a tag.
-            if line := _LAST_LINE.search(reply, max(mark.at, end - LONGEST_SEQUENCE), end):
+            if line := LINE_START.search(reply, max(mark.at, end - LONGEST_SEQUENCE), end):
                 end = line.start()
         text = json.dumps(self._new(mark, reply, end), ensure_ascii=False)[1:-1] + '"' * is_whole
         is_first = self._begun is None or self._begun.at != mark.at

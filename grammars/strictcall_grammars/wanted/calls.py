@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from strictcall_grammars.formats.format import PYTHON_WORDS, Format
+from strictcall_grammars.formats.format import JSON_WORDS, Format
 from strictcall_grammars.formats.regexes import regex_of, text_of
 from strictcall_grammars.formats.tags import LONGEST_SEQUENCE, RawValue, tags_of
 from strictcall_grammars.reply_graph.loose import is_json
@@ -15,7 +15,6 @@ from strictcall_grammars.reply_graph.quoting import declared_keys
 from strictcall_grammars.schema.nodes import Value
 from strictcall_grammars.wanted.loose_json import LooseValue, Progress, read_json
 
-_JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
 _BEFORE_ARGUMENTS = re.compile(rb'[^{}]{0,96}?(?="?\{|\})')
 
 _LONGEST_TAIL = 64  # bytes of a call after its arguments, such as an id
@@ -39,7 +38,7 @@ class WantedCall:
         reading = LooseValue({})
         for key, slot, text in self.tagged:
             value: Any = text
-            word = _JSON_WORDS.get(text, text) if tool_format.python_words else text
+            word = JSON_WORDS.get(text, text) if tool_format.python_words else text
             if slot != "$string" and is_json(word, key, tool if slot == "$value" else None):
                 inner = read_json(word)
                 value = inner.value if inner.progress is Progress.WHOLE else text

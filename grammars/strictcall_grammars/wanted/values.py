@@ -9,6 +9,8 @@ from copy import copy
 from decimal import Decimal
 from typing import Any, Self, TypeAlias
 
+from strictcall_grammars.schema.references import child
+
 Path: TypeAlias = tuple[str | int, ...]
 
 MISSING: Any = object()
@@ -51,7 +53,7 @@ def plain(value: Any) -> Any:
 
 
 def pointer(path: Path) -> str:
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+    return child("", *path)
 
 
 def value_at(value: Any, path: Path) -> Any:

@@ -63,10 +63,7 @@ class Settled:
 
 
 class _Arguments:
-    """A call's arguments on their way to being valid, and what has been done to them.
-
-    It has nothing to do with the drafts that a forward pass verifies.
-    """
+    """A call's arguments on their way to being valid, and what has been done to them."""
 
     def __init__(self, tool: str | None, schema: Schema, value: Any) -> None:
         self.tool, self.schema, self.value = tool, schema, value
@@ -246,12 +243,13 @@ class Settler:
         unless it may be a declared one under another name."""
         if any(fault.keyword == "required" for fault in faults):
             return faults
+        before = arguments.value
         for fault in (fault for fault in faults if fault.keyword == UNKNOWN_KEY):
             is_own = self._provenance.is_models_own(fault, arguments.value, is_optional=True)
             if is_own and not fits_another_key(arguments.schema.value, arguments.value, fault.path):
                 without = with_value(arguments.value, fault.path, MISSING)
                 arguments.change(fault, "corrected", without, fault.path)
-        return arguments.faults() if faults else []
+        return faults if arguments.value is before else arguments.faults()
 
     async def _rename(self, arguments: _Arguments, fault: Fault) -> bool:
         """Whether the value was another name for a valid one, which now stands there."""
