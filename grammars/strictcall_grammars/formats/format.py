@@ -74,6 +74,10 @@ class Format:
         texts = (SIGNS.sub("", block.replace("$arguments", "}")).strip() for block in blocks)
         return tuple(re.split(r'(?=<)|"', text)[-1].lstrip(":").encode() for text in texts)
 
+    @cached_property
+    def last_bytes(self) -> bytes:
+        return bytes(ending[-1] for ending in self.endings if ending)
+
     def write(self, calls: Sequence[tuple[str, str]]) -> str:
         """Names and JSON arguments, as the model would have written them."""
         written = [self._write_call(index, *call) for index, call in enumerate(calls)]

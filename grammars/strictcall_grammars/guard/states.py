@@ -193,6 +193,18 @@ class InString(NamedTuple):
             for node, _ in self.cursors
         )
 
+    @property
+    def is_free(self) -> bool:
+        return (
+            not self.pending
+            and self.fixed is None
+            and self.text is None
+            and all(
+                n.automaton.takes_all and n.max_length is None and n.min_length <= self.length
+                for n, _ in self.cursors
+            )
+        )
+
     def named(self) -> Iterable[object]:
         """The strings that fare otherwise than the rest of their kind."""
         yield from self.opening.avoid

@@ -7,57 +7,51 @@ tokens, and decides how the reply goes on.
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
-import numpy as np
 import xgrammar
 
 from strictcall_grammars.guard.states import InString, State
 from strictcall_grammars.masks.grammar import Grammar
-from strictcall_grammars.masks.spacing import may_follow, run_after, spacing_mask
+from strictcall_grammars.masks.spacing import may_follow, run_after
 from strictcall_grammars.masks.thread_masks import masks_of
+from strictcall_grammars.masks.value_matcher import ValueMatcher
 from strictcall_grammars.reply_graph.markup import END
 from strictcall_grammars.reply_graph.quoting import reopen_if_data
 from strictcall_grammars.reply_graph.slots import Json, Prose, Raw, Thinking, raw_string
-from strictcall_grammars.reply_graph.threads import Mark, Threads, call_start, expanded
+from strictcall_grammars.reply_graph.threads import Thread, Threads, call_start, expanded
 from strictcall_grammars.schema.errors import DeadEndError
 from strictcall_grammars.spec import FullMask, Start
 from strictcall_grammars.vocabulary import Mask
 
 _FRESH = Start()
 _CLOSER_TOKENS = 8
+_MATCHER_LAG = 256  # in tokens
 
 
-class _OpenValue(NamedTuple):
-    """The JSON value that is being written, and xgrammar's matcher for it.
-
-    A matcher is mutable, unlike all else in a `_Step`. The token that starts a value makes one of
-    these, and each later token of the value advances the matcher and passes the same object on.
-    So two steps in a row share it exactly when the second has moved the matcher.
-    """
-
-    matcher: xgrammar.GrammarMatcher
-    start: int  # in the reply's bytes
-
-
-class _Step(NamedTuple):
-    """Where the reply stands after one token."""
+class _Position(NamedTuple):
+    """Where the reply stands. Tokens of free text leave it at the very same one."""
 
     threads: Threads  # none, once the reply has ended or departed
-    at: int  # the reply's length in bytes
+    passing: bytes  # for each token, whether it leaves this position as it is
     blanks: bytes = b""  # the spacing that the reply ends in
-    value: _OpenValue | None = None
     has_departed: bool = False
 
 
 def _is_structure(threads: Threads) -> bool:
     """Whether whitespace here is spacing rather than text."""
-    return not any(
-        isinstance(t.place, Prose) or (t.place.is_free and isinstance(t.state, InString))
-        for t in threads
-    )
+    for place, state, _, _ in threads:
+        if place.is_free and (isinstance(state, InString) or isinstance(place, Prose)):
+            return False
+    return True
+
+
+def _open_value(threads: Threads, at: int) -> Thread | None:
+    """The thread that is inside a JSON value, if there is one."""
+    return next((t for t in threads if isinstance(t.place, Json) and t.mark.at < at), None)
 
 
 def _bind_closing_tag(threads: Threads, at: int) -> Threads:
@@ -79,37 +73,45 @@ class Constraint:
     """One generation's place in a `Grammar`: what a `GrammarMatcher` is to xgrammar.
 
     Call `fill_mask` before sampling, and `accept` with the sampled token. Each token pushes a
-    `_Step`, and `rollback` pops them, which is how rejected drafts are undone.
+    `_Position`, and `rollback` pops them, which is how rejected drafts are undone.
 
-    A token must pass the reply graph, whose threads carry the guard, and in a JSON value it must
-    pass xgrammar's matcher too.
+    A drafted token is accepted several times: when it is guessed, masked and confirmed. So what was
+    rolled back is kept until another token comes, and only the first time reads the reply graph.
     """
 
     def __init__(self, grammar: Grammar, start: Start = _FRESH) -> None:
         self.grammar = grammar
         self.tokens: list[int] = []
         self._start, self._budget = start, start.reasoning_budget
-        self._departures = masks_of(grammar.vocabulary).departures
+        self._spellings = grammar.vocabulary.spellings
+        masks = masks_of(grammar.vocabulary)
+        self._departures, self._free_text = masks.departures, masks.free_text
+        self._undone: list[tuple[int, _Position]] = []  # the next one last
+        self._matcher: ValueMatcher | None = None
+        self._masked: tuple[_Position | None, Mask] = None, grammar.vocabulary.stops
+        # Both lists have an entry for the reply's start, and one for each token.
+        self._ends = [0]
         if start.settled:
             self.tokens += start.written[: start.settled.tokens]
-            at = len(self._text())
-            self._steps = [_Step(grammar.graph.after_call(start.settled.overshoot, at), at)]
+            self._ends += accumulate(len(self._spellings[token]) for token in self.tokens)
+            threads = grammar.graph.after_call(start.settled.overshoot, self.at)
         else:
-            self._steps = [_Step(self._within_budget(grammar.graph.start(start.reasoning), 0), 0)]
+            threads = self._within_budget(grammar.graph.start(start.reasoning), 0)
+        self._positions = [self._position(threads)] * len(self._ends)
         self.accept_prefix(start.written[len(self.tokens) :])
-        if start.ends_value:
-            bound = _bind_closing_tag(self.threads, self.at)
-            self._steps[-1] = self._steps[-1]._replace(threads=bound)
-        self._start_at = self.at
+        threads = _bind_closing_tag(self.threads, self.at) if start.ends_value else self.threads
+        # The first token may have a mask of its own, so none passes.
+        first = self._positions[-1]._replace(threads=threads, passing=self._free_text.no_token)
+        self._positions[-1], self._start_at = first, self.at
 
     @property
     def threads(self) -> Threads:
-        return self._steps[-1].threads
+        return self._positions[-1].threads
 
     @property
     def at(self) -> int:
         """The reply's length in bytes."""
-        return self._steps[-1].at
+        return self._ends[-1]
 
     @property
     def state(self) -> State | None:
@@ -119,30 +121,39 @@ class Constraint:
 
     @property
     def is_stopped(self) -> bool:
-        return not (self.threads or self.has_departed)
+        position = self._positions[-1]
+        return not (position.threads or position.has_departed)
 
     @property
     def has_departed(self) -> bool:
-        return self._steps[-1].has_departed
+        return self._positions[-1].has_departed
 
     @property
     def _is_fully_masked(self) -> bool:
         """Whether the whole schema masks the next token, and not only form."""
         match self._start.full_mask:
+            case FullMask.NOWHERE:
+                return False
             case FullMask.TOKEN:
                 return self.at == self._start_at
             case FullMask.CALL:
                 starts = (call_start(t.mark) for t in expanded(self.threads, self.at))
                 return not any(start and start.at > self._start_at for start in starts)
-        return self._start.full_mask is FullMask.REPLY
+        return True
 
-    def _text(self, first_token: int = 0) -> bytes:
-        spellings = self.grammar.vocabulary.spellings
-        return b"".join([spellings[token] for token in self.tokens[first_token:]])
+    def tokens_since(self, at: int) -> int:
+        """How many tokens end after byte `at`."""
+        return len(self._ends) - bisect_right(self._ends, at)
 
-    def _within_budget(self, threads: Threads, at: int) -> Threads:
+    def text(self, first_token: int = 0) -> bytes:
+        return b"".join([self._spellings[token] for token in self.tokens[first_token:]])
+
+    def _position(self, threads: Threads, blanks: bytes = b"") -> _Position:
+        return _Position(threads, self._free_text.passing(threads), blanks)
+
+    def _within_budget(self, threads: Threads, at: int, coming: int = 0) -> Threads:
         """Once the reasoning has used its budget, only the threads that close it are left."""
-        if self._budget is None or len(self.tokens) < self._budget:
+        if self._budget is None or len(self.tokens) + coming < self._budget:
             return threads
         thought = next((t for t in threads if isinstance(t.place, Thinking)), None)
         if thought is None:
@@ -152,21 +163,25 @@ class Constraint:
 
     def accept(self, token: int) -> bool:
         """Advances by `token`, or returns False and changes nothing."""
-        return self._accept_valid(token) or self._accept_departure(token)
+        return self.accept_valid(token) or self._accept_departure(token)
 
-    def _accept_valid(self, token: int) -> bool:
+    def accept_valid(self, token: int) -> bool:
         """Advances by `token` if a valid reply can go on with it."""
-        vocabulary = self.grammar.vocabulary
-        if token in vocabulary.stop_ids:
-            step = self._after_stop()
+        position: _Position | None
+        undone, tokens = self._undone, self.tokens
+        if undone and undone[-1][0] == token:
+            position = undone.pop()[1]
         else:
-            step = self._after_text(token) if 0 <= token < vocabulary.size else None
-        if step is None:
-            return False
-        self.tokens.append(token)
-        if self._budget is not None:
-            step = step._replace(threads=self._within_budget(step.threads, step.at))
-        self._steps.append(step)
+            position = self._positions[-1]
+            if not 0 <= token < len(position.passing):
+                return False
+            is_passing = position.passing[token] and len(tokens) + 1 != self._budget
+            if not is_passing and (position := self._after(token)) is None:
+                return False
+            undone.clear()
+        tokens.append(token)
+        self._positions.append(position)
+        self._ends.append(self._ends[-1] + len(self._spellings[token]))
         return True
 
     def _accept_departure(self, token: int) -> bool:
@@ -179,59 +194,67 @@ class Constraint:
             return False
         if not self.has_departed and self._is_fully_masked:
             return False
-        self.fill_mask(mask := np.empty_like(vocabulary.stops))
-        if not int(mask[token >> 5]) >> (token & 31) & 1:
+        if not int(self.mask()[token >> 5]) >> (token & 31) & 1:
             return False
+        self._undone.clear()
         self.tokens.append(token)
-        self._steps.append(_Step((), self.at, has_departed=token not in vocabulary.stop_ids))
+        self._positions.append(
+            self._position(())._replace(has_departed=token not in vocabulary.stop_ids)
+        )
+        self._ends.append(self.at)
         return True
 
-    def _after_stop(self) -> _Step | None:
-        may_end = any(thread.place is END for thread in expanded(self.threads, self.at))
-        return _Step((), self.at) if may_end else None
-
-    def _after_text(self, token: int) -> _Step | None:
-        """Asks the bound on spacing, then the graph, and last the matcher, which would move."""
+    def _after(self, token: int) -> _Position | None:
+        """Asks the bound on spacing, and then the graph."""
         graph, vocabulary = self.grammar.graph, self.grammar.vocabulary
-        before, at, blanks, _, _ = self._steps[-1]
+        (before, _, blanks, _), at = self._positions[-1], self._ends[-1]
+        if token in vocabulary.stop_ids:
+            may_end = any(thread.place is END for thread in expanded(before, at))
+            return self._position(()) if may_end else None
         text, spelling = vocabulary.texts[token], vocabulary.spellings[token]
-        if text[:1].isspace() and _is_structure(before) and not may_follow(blanks, text):
+        if text[:1].isspace() and not may_follow(blanks, text) and _is_structure(before):
             return None
         if not (threads := graph.step(before, token, at)):
             return None
         if graph.spec.format.parameter:
             threads = reopen_if_data(
-                before, threads, lambda: self._text() + spelling, at, graph, self._start.quoted
+                before, threads, lambda: self.text() + spelling, at, graph, self._start.quoted
             )
         blanks = run_after(blanks, text) if text[-1:].isspace() and _is_structure(threads) else b""
-        end = at + len(spelling)
-        for place, _, mark, _ in threads:
-            if isinstance(place, Json) and mark.at < end:  # the reply ends inside a JSON value
-                value = self._match(token, place, mark)
-                return _Step(threads, end, blanks, value) if value else None
-        return _Step(threads, end, blanks)
+        if len(self.tokens) % _MATCHER_LAG == _MATCHER_LAG - 1 and _open_value(before, at):
+            self._matcher_here()  # or one step might have to feed it a whole long value
+        return self._position(self._within_budget(threads, at + len(spelling), 1), blanks)
 
-    def _match(self, token: int, place: Json, mark: Mark) -> _OpenValue | None:
-        """Feeds `token` to the matcher of the value that starts at `mark`. None if it refuses."""
-        _, at, _, value, _ = self._steps[-1]
-        if value is not None and value.start == mark.at:
-            return value if value.matcher.accept_token(token) else None
-        # The value starts in this token, perhaps after some markup, as in `: {"`.
-        text = self.grammar.vocabulary.texts[token][mark.at - at :]
-        matcher = self.grammar.matcher(place, mark, text)
-        return None if matcher is None else _OpenValue(matcher, mark.at)
+    def _matcher_here(self) -> xgrammar.GrammarMatcher:
+        """For the JSON value that is open. Few masks need one, so it is fed only on demand."""
+        thread = _open_value(self.threads, self.at)
+        assert thread is not None and isinstance(thread.place, Json)
+        matcher, tokens, positions = self._matcher, self.tokens, self._positions
+        if matcher is None or matcher.start != thread.mark.at:
+            # The value may start inside a token, after some markup, as in `: {"`.
+            first = len(tokens) - self.tokens_since(thread.mark.at)
+            text = self._spellings[tokens[first]][thread.mark.at - self._ends[first] :]
+            opened = self.grammar.matcher(thread.place, thread.mark, text)
+            matcher = self._matcher = ValueMatcher(opened, thread.mark.at, first + 1)
+        for index in range(matcher.length, len(tokens)):
+            matcher.feed(tokens[index], is_passing=positions[index + 1] is positions[index])
+        return matcher.matcher
 
     def rollback(self, count: int) -> None:
         """Undoes the last `count` tokens."""
+        tokens, positions, undone = self.tokens, self._positions, self._undone
+        has_ended = not positions[-1].threads
         for _ in range(count):
-            self.tokens.pop()
-            value = self._steps.pop().value
-            if value is not None and value is self._steps[-1].value:
-                value.matcher.rollback(1)
+            undone.append((tokens.pop(), positions.pop()))
+            self._ends.pop()
+        if has_ended:
+            undone.clear()  # it may hold a departure, which `accept_valid` must refuse
+        if self._matcher and not self._matcher.truncate(len(tokens)):
+            self._matcher = None
 
     def accept_prefix(self, tokens: Sequence[int]) -> int:
         """Accepts tokens up to the first that breaks the schema, and says how many."""
-        return sum(1 for _ in takewhile(self._accept_valid, tokens))
+        return len(list(takewhile(self.accept_valid, tokens)))
 
     def valid_prefix(self, tokens: Sequence[int]) -> list[int]:
         """The start of `tokens` that keeps to the schema."""
@@ -241,28 +264,38 @@ class Constraint:
 
     def fill_mask(self, mask: Mask) -> None:
         """Sets the bit of each token that may come next, and clears the others."""
-        threads, at, blanks, value, has_departed = self._steps[-1]
-        matcher = value.matcher if value else None
-        vocabulary, spec = self.grammar.vocabulary, self.grammar.graph.spec
+        mask[:] = self.mask()
+
+    def mask(self) -> Mask:
+        """The tokens that may come next. It may be shared, so nobody may write to it."""
+        position, (masked, mask) = self._positions[-1], self._masked
+        if position is not masked:
+            mask = self._find_mask(position)
+            self._masked = position, mask
+        threads = position.threads
+        if threads and type(threads[0].place) is Thinking and self._may_stop_in_thought():
+            return mask | self.grammar.vocabulary.stops
+        return mask
+
+    def _find_mask(self, position: _Position) -> Mask:
+        threads, _, blanks, has_departed = position
+        grammar, spec = self.grammar, self.grammar.graph.spec
         if has_departed:
-            mask[:] = vocabulary.stops
-            return
+            return grammar.vocabulary.stops
         if not threads:
             raise DeadEndError("the reply has ended")
-        if self._is_fully_masked:
-            self.grammar.fill_mask(threads, at, matcher, mask)
-        elif (covering := self._departures.covering(threads, spec)) is not None:
-            mask[:] = covering
-        else:
-            self.grammar.fill_mask(threads, at, matcher, mask)
-            self._departures.widen(mask, threads, at, spec)
-            if spec.tools and isinstance(threads[0].place, Thinking) and self._ends_like_a_call():
-                mask |= vocabulary.stops
-        if _is_structure(threads):
-            mask &= spacing_mask(vocabulary, blanks)
-        if not np.count_nonzero(mask):
-            raise DeadEndError("no token can continue the reply")
+        spacing, is_full = blanks if _is_structure(threads) else None, self._is_fully_masked
+        if not is_full and (covering := self._departures.covering(threads, spec, spacing)) is not None:
+            return covering
+        return grammar.mask(threads, self.at, spacing, is_full, self._matcher_here)
 
-    def _ends_like_a_call(self) -> bool:
+    def _may_stop_in_thought(self) -> bool:
         """A model may forget to close its reasoning, call, and try to end the reply."""
-        return self._text(-_CLOSER_TOKENS).rstrip().endswith(self.grammar.graph.spec.format.endings)
+        spec = self.grammar.graph.spec
+        if not (self.tokens and spec.tools):
+            return False
+        last = self._spellings[self.tokens[-1]].rstrip()
+        if last and last[-1] not in spec.format.last_bytes:
+            return False
+        is_call = self.text(-_CLOSER_TOKENS).rstrip().endswith(spec.format.endings)
+        return is_call and not self._is_fully_masked

@@ -17,6 +17,7 @@ from strictcall_grammars.guard.states import (
     InNumber,
     InString,
 )
+from strictcall_grammars.masks.spacing import spacing_mask
 from strictcall_grammars.reply_graph.markup import Byte, stops_after
 from strictcall_grammars.reply_graph.slots import Json, Name, Prose, Role
 from strictcall_grammars.reply_graph.threads import Kind, Thread, Threads, call_start, expanded
@@ -24,6 +25,8 @@ from strictcall_grammars.schema.nodes import Number, Object
 from strictcall_grammars.spec import ReplySpec
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
+_ANY = rb""
+_IN_TAGS = rb".*"  # and markers, and a stop
 _IN_STRING = rb'(?:[^"\\\x00-\x1f]|\\["\\/bfnrtu])*(?:\\?\Z|"\s*(?:[,:\]}]|\Z))'
 # Python's spellings have one plain counterpart each, which the mask alone leads to.
 _BEFORE_VALUE = rb"(?!\s*(?:'|True|False|None))"
@@ -37,9 +40,10 @@ class DepartureMasks:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._starting = lru_cache(None)(self._find_starting)
-        self._in_string = self._starting(_IN_STRING) | (vocabulary.written & ~vocabulary.prose)
-        self._in_tags = vocabulary.written | vocabulary.stops
+        self._spaced = lru_cache(512)(self._find_spaced)
         for regex in (
+            _ANY,
+            _IN_STRING,
             _BEFORE_VALUE,
             _AFTER_VALUE,
             _BEFORE_KEY,
@@ -53,23 +57,21 @@ class DepartureMasks:
     def _find_starting(self, regex: bytes) -> Mask:
         return self._vocabulary.mask_where(re.compile(regex).match) & self._vocabulary.prose
 
-    def covering(self, threads: Threads, spec: ReplySpec) -> Mask | None:
-        """A mask that also holds every token that the schema allows, where there is one."""
-        if spec.format.parameter and _is_past_name(threads[0]):
-            return self._in_tags if not _has_prose(threads) else None
-        place, state, _, _ = threads[0]
-        if len(threads) > 1 or not isinstance(place, Json):
-            return None
-        if isinstance(state, InString) and not state.pending:
-            return self._in_string
-        if isinstance(state, InString):
-            return None if state.takes_any(1) else self._vocabulary.prose
-        if isinstance(state, InNumber):
-            return None if place.is_bare(state) else self._vocabulary.prose
-        if isinstance(state, BeforeValue):
-            return self._starting(_BEFORE_VALUE) if state.parent else None
-        regex = {AfterValue: _AFTER_VALUE, BeforeKey: _BEFORE_KEY}.get(type(state))
-        return self._starting(regex) if regex else None
+    def covering(self, threads: Threads, spec: ReplySpec, spacing: bytes | None) -> Mask | None:
+        """A mask that also holds every token that the schema allows, where there is one.
+        `spacing` is the whitespace that has been written, where more of it would not be text."""
+        regex = _covering(threads, spec)
+        return None if regex is None else self._spaced(regex, spacing)
+
+    def _find_spaced(self, regex: bytes, spacing: bytes | None) -> Mask:
+        vocabulary = self._vocabulary
+        if regex is _IN_TAGS:
+            mask = vocabulary.written | vocabulary.stops
+        elif regex is _IN_STRING:
+            mask = self._starting(regex) | (vocabulary.written & ~vocabulary.prose)
+        else:
+            mask = self._starting(regex)
+        return mask if spacing is None else mask & spacing_mask(vocabulary, spacing)
 
     def widen(self, mask: Mask, threads: Threads, at: int, spec: ReplySpec) -> None:
         """Adds to the schema's own mask, where no mask covers it."""
@@ -91,6 +93,23 @@ class DepartureMasks:
                     mask |= self._starting(rb"[-\d]")
                 if place.role is Role.ANSWER and state.step(ord('"')):
                     mask |= self._starting(rb'"\w')
+
+
+def _covering(threads: Threads, spec: ReplySpec) -> bytes | None:
+    if spec.format.parameter and _is_past_name(threads[0]):
+        return _IN_TAGS if not _has_prose(threads) else None
+    place, state, _, _ = threads[0]
+    if len(threads) > 1 or not isinstance(place, Json):
+        return None
+    if isinstance(state, InString) and not state.pending:
+        return _IN_STRING
+    if isinstance(state, InString):
+        return None if state.takes_any(1) else _ANY
+    if isinstance(state, InNumber):
+        return None if place.is_bare(state) else _ANY
+    if isinstance(state, BeforeValue):
+        return _BEFORE_VALUE if state.parent else None
+    return {AfterValue: _AFTER_VALUE, BeforeKey: _BEFORE_KEY}.get(type(state))
 
 
 def _has_prose(threads: Threads) -> bool:

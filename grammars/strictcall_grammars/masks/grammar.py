@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
+import numpy as np
 import xgrammar
 
-from strictcall_grammars.guard.states import BeforeValue
+from strictcall_grammars.guard.states import BeforeValue, InString
 from strictcall_grammars.masks.ebnf import Rules, quote
-from strictcall_grammars.masks.thread_masks import masks_of
+from strictcall_grammars.masks.spacing import spacing_mask
+from strictcall_grammars.masks.thread_masks import Matcher, masks_of
 from strictcall_grammars.reply_graph.graph import ReplyGraph
 from strictcall_grammars.reply_graph.markup import Byte, Space, stops_after
 from strictcall_grammars.reply_graph.slots import Json, Role
 from strictcall_grammars.reply_graph.threads import Mark, Place, Threads, expanded
+from strictcall_grammars.schema.errors import DeadEndError
 from strictcall_grammars.schema.nodes import Node, Object, Value
 from strictcall_grammars.spec import ReplySpec
 from strictcall_grammars.vocabulary import Mask, Vocabulary
@@ -37,6 +40,7 @@ class Grammar:
         self._masks = masks_of(vocabulary)
         for place in self.graph.patterns.raw_places:
             self._masks.raw.table(place)  # now, and not between two forward passes
+            self._masks.free_text.table(place)
         self._numbers: dict[tuple[Role, Sequence[Node] | None], bytes] = {}
         self._compiled = vocabulary.compiler.compile_grammar(self._ebnf())
 
@@ -65,31 +69,51 @@ class Grammar:
             choices.append(f"({values}) ({' | '.join(tails)})")
         return rules.text(" | ".join(choices) or '""')
 
-    def matcher(self, place: Json, mark: Mark, text: bytes) -> xgrammar.GrammarMatcher | None:
+    def matcher(self, place: Json, mark: Mark, text: bytes) -> xgrammar.GrammarMatcher:
         """For the value that starts at `mark` with `text`."""
         matcher, numbers = xgrammar.GrammarMatcher(self._compiled), self._numbers
         assert isinstance(mark.state, BeforeValue)
         number = numbers.get((place.role, mark.state.nodes)) or numbers[place.role, None]
-        return matcher if matcher.accept_string(number + text) else None
+        if not matcher.accept_string(number + text):
+            raise DeadEndError("xgrammar refused a token that the guard took")
+        return matcher
 
-    def fill_mask(
-        self, threads: Threads, at: int, matcher: xgrammar.GrammarMatcher | None, mask: Mask
-    ) -> None:
+    def mask(
+        self, threads: Threads, at: int, spacing: bytes | None, is_full: bool, matcher: Matcher
+    ) -> Mask:
+        """The schema's own mask. Unless `is_full`, it is widened so that the model may depart.
+        `spacing` is the whitespace that has been written, where more of it would not be text."""
+        if is_full or any(isinstance(thread.state, InString) for thread in threads):
+            return self._find_mask(threads, at, spacing, is_full, matcher)
+        # Every call passes through the same markup, where several threads' masks must be merged.
+        key = (*((t.place, type(t.state), t.state) for t in threads), spacing)
+        if (mask := self._masks.merged.get(key)) is None:
+            mask = self._masks.shared(self._find_mask(threads, at, spacing, is_full, matcher))
+            self._masks.merged.put(key, mask)
+        return mask
+
+    def _find_mask(
+        self, threads: Threads, at: int, spacing: bytes | None, is_full: bool, matcher: Matcher
+    ) -> Mask:
         """A token may follow if one thread takes it, unless on it another thread ends that one."""
         masks = [(t.place, self._masks.of(t, at, matcher)) for t in expanded(threads, at)]
-        if len(masks) == 1:
-            mask[:] = masks[0][1].allowed
-            return
-        mask[:] = 0
+        mask = np.zeros_like(self.vocabulary.stops)
         for place, own in masks:
             if place.is_free:
                 mask |= own.allowed
         for _, own in masks:
-            if own.decisive is not None:
+            if own.decisive is not None and len(masks) > 1:
                 mask &= ~own.decisive
         for place, own in masks:
             if not place.is_free:
                 mask |= own.allowed
+        if not is_full:
+            self._masks.departures.widen(mask, threads, at, self.graph.spec)
+        if spacing is not None:
+            mask &= spacing_mask(self.vocabulary, spacing)
+        if not np.count_nonzero(mask):
+            raise DeadEndError("no token can continue the reply")
+        return mask
 
 
 def _tail(place: Place, length: int) -> str:

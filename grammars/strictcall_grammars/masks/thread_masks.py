@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
+from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import xgrammar
 
 from strictcall_grammars.guard.states import WHITESPACE, BeforeValue, InString
 from strictcall_grammars.masks.departures import DepartureMasks
+from strictcall_grammars.masks.free_text import FreeText
 from strictcall_grammars.masks.narrowing import Narrower
 from strictcall_grammars.masks.raw import RawMasks
 from strictcall_grammars.masks.trie import Trie
 from strictcall_grammars.reply_graph.markup import END, Filler, Space, Token, stems
 from strictcall_grammars.reply_graph.slots import Json, Prose, Raw, Thinking
-from strictcall_grammars.reply_graph.threads import Place, Thread, ThreadState, expanded, read
+from strictcall_grammars.reply_graph.threads import Thread, expanded, read
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 _GENERATION = 2048  # masks, each of 19 KB for Qwen's vocabulary
@@ -29,11 +33,13 @@ class ThreadMask(NamedTuple):
     decisive: Mask | None = None  # the tokens on which the thread commits or bans
 
 
-# States are tuples, and two of different types may be equal, so the type is part of the key.
-_Key: TypeAlias = tuple[Place, type, ThreadState]
+# Gives the request's matcher for the JSON value that is open, which only a cache miss needs.
+Matcher: TypeAlias = Callable[[], xgrammar.GrammarMatcher]
+
+M = TypeVar("M", Mask, ThreadMask)
 
 
-class _MaskCache:
+class _MaskCache(Generic[M]):
     """Keeps the masks that were used lately, in two generations.
 
     When the newer generation is full, the older is dropped and the newer takes its place. A mask
@@ -43,16 +49,16 @@ class _MaskCache:
     """
 
     def __init__(self) -> None:
-        self._newer: dict[_Key, ThreadMask] = {}
-        self._older: dict[_Key, ThreadMask] = {}
+        self._newer: dict[Hashable, M] = {}
+        self._older: dict[Hashable, M] = {}
 
-    def get(self, key: _Key) -> ThreadMask | None:
+    def get(self, key: Hashable) -> M | None:
         mask = self._newer.get(key)
         if mask is None and (mask := self._older.pop(key, None)) is not None:
             self.put(key, mask)
         return mask
 
-    def put(self, key: _Key, mask: ThreadMask) -> None:
+    def put(self, key: Hashable, mask: M) -> None:
         if len(self._newer) >= _GENERATION:
             self._older, self._newer = self._newer, {}
         self._newer[key] = mask
@@ -76,20 +82,28 @@ class ThreadMasks:
         self.raw = RawMasks(vocabulary, self._trie)
         self.departures = DepartureMasks(vocabulary)
         self._matching = lru_cache(256)(self._find_matching)
-        self._cache = _MaskCache()
+        self.free_text = FreeText(vocabulary)
+        self._cache = _MaskCache[ThreadMask]()
+        self.merged = _MaskCache[Mask]()  # of all of a position's threads
+        self._by_content = WeakValueDictionary[bytes, Mask]()
 
-    def of(self, thread: Thread, at: int, matcher: xgrammar.GrammarMatcher | None) -> ThreadMask:
+    def shared(self, mask: Mask) -> Mask:
+        """One array for equal masks, which most grammars' markup has."""
+        return self._by_content.setdefault(hashlib.sha256(mask.data).digest(), mask)
+
+    def of(self, thread: Thread, at: int, matcher: Matcher) -> ThreadMask:
         place, state = thread.place, thread.state
         if place.is_free and isinstance(state, InString) and state.length:
             # Far from its bounds, a string's length makes no difference to the next token.
             state = state.alike_within(self._vocabulary.longest)
+        # States are tuples, and two of different types may be equal, so the type is in the key.
         key = place, type(state), state
         if (mask := self._cache.get(key)) is None:
             mask = self._find(Thread(place, state, thread.mark), at, matcher)
             self._cache.put(key, mask)
         return mask
 
-    def _find(self, thread: Thread, at: int, matcher: xgrammar.GrammarMatcher | None) -> ThreadMask:
+    def _find(self, thread: Thread, at: int, matcher: Matcher) -> ThreadMask:
         place, vocabulary = thread.place, self._vocabulary
         if place is END:
             return ThreadMask(vocabulary.stops)
@@ -102,9 +116,8 @@ class ThreadMasks:
             return ThreadMask(self._free_text(thread, place, at))
         is_start = isinstance(thread.state, BeforeValue) and thread.mark.at == at
         if isinstance(place, Json) and not is_start:
-            assert matcher is not None
             mask = np.empty_like(vocabulary.stops)
-            matcher.fill_next_token_bitmask(mask)
+            matcher().fill_next_token_bitmask(mask)
             mask &= vocabulary.written
             self._narrower.narrow(thread, place, mask)
             return ThreadMask(mask)
