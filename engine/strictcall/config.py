@@ -25,6 +25,7 @@ class Config:
     tool_format: str | None = None  # by default, recognised from the chat template
     chat_template: Path | None = None  # a Jinja file to use in place of the model's
     trust_remote_code: bool = False  # runs the Python files that come with the model
+    draft_memory: int = 0  # tokens of earlier replies that drafts copy from, for each key and salt
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:

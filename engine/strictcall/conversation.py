@@ -145,6 +145,7 @@ class Conversation:
     reasoning_budget: int | None = None  # in tokens
     cache_salt: str | None = None  # cached prompts are shared only between equal salts
     on_conflict: OnConflict | None = None  # None leaves it to the server, and then to "decline"
+    prediction: str = ""  # text that much of the reply will repeat, for drafts to copy from
     shows_answer_schema: bool = True  # in the system prompt
     eager_answer: bool = False  # a JSON answer leaves as it is written, and not once it is whole
 

@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from strictcall.conversation import Conversation, Sampling
 from strictcall.model.prompt import Prompt
+from strictcall_grammars.drafts.sources import Sources
 from strictcall_grammars.spec import Reasoning, ReplySpec, Start
 
 
@@ -25,6 +26,7 @@ class Job:
     constrain: bool = True
     start: Start = field(default_factory=Start)
     cache_salt: str | None = None
+    sources: Sources | None = None  # of drafts. Without them, there are none.
 
     @property
     def ids(self) -> list[int]:

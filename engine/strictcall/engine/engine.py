@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import accumulate
 from typing import Self, TypeVar, get_args
 
@@ -16,6 +17,7 @@ from strictcall.backends.base import Backend, Job
 from strictcall.config import Config
 from strictcall.conversation import Conversation, OnConflict, Sampling
 from strictcall.engine.background_loop import BackgroundLoop, outside_any_loop
+from strictcall.engine.draft_sources import DraftSources
 from strictcall.engine.generation import Generation
 from strictcall.engine.meter import Meter
 from strictcall.engine.spec import reply_spec
@@ -35,11 +37,12 @@ T = TypeVar("T")
 class Engine:
     """One loaded model. `prepare` checks a conversation and makes a job of it; `run` generates."""
 
-    def __init__(self, model: Model, backend: Backend) -> None:
+    def __init__(self, model: Model, backend: Backend, draft_memory: int = 0) -> None:
         self.model = model
         self.backend = backend
         self.validator_catches = 0
         self._prompter = Prompter(model)
+        self.draft_sources = DraftSources(model, draft_memory)
         self.can_reason = self._prompter.can_reason
         # Many, so that requests that wait for a slow schema leave room for the others.
         self._preparers = ThreadPoolExecutor(256, "strictcall-prepare")
@@ -50,7 +53,7 @@ class Engine:
     def load(cls, config: Config) -> Self:
         """Downloads the model if need be and starts a backend. Raises `StartupError`."""
         model = load_configured(config)
-        return cls(model, outside_any_loop(lambda: start_backend(model, config)))
+        return cls(model, outside_any_loop(lambda: start_backend(model, config)), config.draft_memory)
 
     def close(self) -> None:
         if not self._is_closed:
@@ -129,6 +132,9 @@ class Engine:
             constrain=conversation.constrain,
             start=start,
             cache_salt=_digest(conversation.cache_salt) if conversation.cache_salt else None,
+            sources=self.draft_sources.gather(conversation, spec, prompt.question)
+            if conversation.constrain
+            else None,
         )
         self.backend.check(job)
         return job
@@ -153,7 +159,12 @@ class Engine:
         that loop's clock, the reply is cut."""
         meter, vocabulary = Meter(self.backend, job, deadline), self.model.vocabulary
         generation = Generation(
-            job, meter, vocabulary, prepare=self.prepare, on_catch=self._count_catch
+            job,
+            meter,
+            vocabulary,
+            prepare=self.prepare,
+            on_catch=self._count_catch,
+            on_end=partial(self.draft_sources.remember, job.conversation),
         )
         return generation.events()
 

@@ -41,9 +41,11 @@ class Generation:
         *,
         prepare: Callable[[Conversation], Awaitable[Job]],
         on_catch: Callable[[], None],
+        on_end: Callable[[Sequence[int]], None] | None = None,
     ) -> None:
+        """`on_end` is given the reply's tokens."""
         self._job, self._meter, self._vocabulary = job, meter, vocabulary
-        self._prepare, self._on_catch = prepare, on_catch
+        self._prepare, self._on_catch, self._on_end = prepare, on_catch, on_end
         self._reader = ReplyReader(job, vocabulary, meter)
         self._settler = Settler(job, self._ask)
         self._has_begun = self._has_cut_call = False
@@ -68,6 +70,8 @@ class Generation:
                     outcome = await self._deliver(outcome.calls) or Done()
                 case Invalid():
                     outcome = self._resample(outcome)
+        if self._on_end:
+            self._on_end(self._reader.parser.tokens)
         self._reader.writer.end(outcome, self._has_cut_call or self._reader.parser.in_call)
         for event in self._reader.writer.take_events():
             yield event

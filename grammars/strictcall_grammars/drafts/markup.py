@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from strictcall_grammars.drafts import values
-from strictcall_grammars.drafts.source_text import SourceText
+from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import InNumber, InString, State
 from strictcall_grammars.reply_graph.markup import Byte, Filler, Space, Token, leading_bytes
@@ -11,15 +11,15 @@ from strictcall_grammars.reply_graph.slots import Json, Name, Raw, Thinking, raw
 from strictcall_grammars.reply_graph.threads import Thread, Threads
 
 
-def next_symbol(threads: Threads, at: int, written: bytes, source: SourceText) -> bytes | int:
-    """Text or a reserved token. Empty, where there is no guess worth verifying."""
+def next_symbol(threads: Threads, at: int, written: bytes, question: Question) -> bytes | int:
+    """Text or a reserved token. Empty in free text, which is for the index to guess. `written` is
+    the reply's last bytes."""
+    if len(threads) == 1:
+        return _guess(threads[0], at, written, question)
     threads = [thread for thread in threads if not thread.place.is_lookout]
     raw = raw_string(threads)
     if raw and raw.mark.at == at:
-        return _guess(raw, at, written, source)
-    just_begun = raw and all(t is raw or t.mark.at == at - 1 for t in threads)
-    if raw and just_begun and (copied := _raw_text(raw, at, written, source)[0]):
-        return copied  # and not a closing tag
+        return _guess(raw, at, written, question)
     # Markup that has begun is likelier than the free text that it could still be.
     threads.sort(key=lambda thread: thread.place.is_free and not isinstance(thread.place, Json))
     has_choice = len(threads) > 1 + bool(raw)
@@ -28,18 +28,31 @@ def next_symbol(threads: Threads, at: int, written: bytes, source: SourceText) -
         if isinstance(state, InString) and not thread.place.is_free and has_choice:
             # It is in the tag that opens another parameter, and the call could end instead.
             assert isinstance(state.opening.parent, OpenObject)
-            if not values.has_more(state.opening.parent, source):
+            if not values.has_more(state.opening.parent, question):
                 continue
-        return _guess(thread, at, written, source)
+        return _guess(thread, at, written, question)
     return b""
 
 
-def _guess(thread: Thread, at: int, written: bytes, source: SourceText) -> bytes | int:
+def string_end(thread: Thread, at: int, written: bytes, question: Question) -> bytes | int:
+    """The first piece of what closes the string that `thread` is in."""
+    if isinstance(thread.place, Json):
+        return b'"'
+    return next_symbol(thread.place.exits(thread, at), at, written, question)
+
+
+def _guess(thread: Thread, at: int, written: bytes, question: Question) -> bytes | int:
     place, state = thread.place, thread.state
     text, may_end = b"", False
-    if isinstance(place, Token):
+    if isinstance(place, Json):
+        if isinstance(state, InNumber) and place.is_bare(state):
+            text, may_end = values.digits(state, written, question), True
+        else:
+            assert isinstance(state, State)
+            text = values.next_piece(state, written, question)
+    elif isinstance(place, Token):
         return place.token
-    if isinstance(place, Byte):
+    elif isinstance(place, Byte):
         text = leading_bytes(place)
     elif isinstance(place, Space):
         has_begun = written[-1:].isspace()
@@ -49,32 +62,16 @@ def _guess(thread: Thread, at: int, written: bytes, source: SourceText) -> bytes
         text = b"0" if may_end and place.is_first else b""
     elif isinstance(place, Name):
         assert isinstance(state, bytes)
-        names = (name for raw, name in place.names.values.items() if raw.startswith(state))
-        text, may_end = values.rest(source.likeliest(names) or "", state)[:-1], True
-    elif isinstance(place, Json):
-        if isinstance(state, InNumber) and place.is_bare(state):
-            text, may_end = values.digits(state, written, source), True
-        else:
-            assert isinstance(state, State)
-            text = values.next_piece(state, written, source)
+        name = question.likeliest(place.names.starting(state))
+        text, may_end = values.rest(name or "", state)[:-1], True
     elif isinstance(place, Raw):
-        text, may_end = _raw_text(thread, at, written, source)
+        assert isinstance(state, InString)
+        if (fixed := values.likeliest_fixed(state, question)) is not None:
+            text, may_end = fixed.encode()[at - thread.mark.at :], True
     elif isinstance(place, Thinking):
         # Paragraphs end in a blank line, and only the last in one line break.
         is_cued = written.endswith(place.cue) and not written.endswith(place.cue * 2)
         may_end = is_cued and at - thread.mark.at > len(place.cue)
     if text or not may_end:
         return text
-    return next_symbol(thread.place.exits(thread, at), at, written, source)
-
-
-def _raw_text(thread: Thread, at: int, written: bytes, source: SourceText) -> tuple[bytes, bool]:
-    """How a raw key or string goes on, and whether it then ends."""
-    state = thread.state
-    assert isinstance(state, InString)
-    start = written[max(0, len(written) - at + thread.mark.at) :]
-    if (fixed := values.likeliest_fixed(state, source)) is not None:
-        return fixed.encode()[len(start) :], True
-    if state.opening.is_key:
-        return b"", False
-    return source.rest_of_string(start, written, b"\n<")
+    return next_symbol(thread.place.exits(thread, at), at, written, question)

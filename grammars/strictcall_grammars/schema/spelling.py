@@ -7,7 +7,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
 
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\.")
 
@@ -28,11 +28,18 @@ class Literals:
     def __init__(self, values: tuple[str, ...]) -> None:
         self.values = {form[1:].encode(): value for value in values for form in spellings(value)}
         self.strings = frozenset(values)
+        self._order = {value: place for place, value in enumerate(values)}
         self._sorted = sorted(self.values)
 
     def has_prefix(self, prefix: bytes) -> bool:
         index = bisect_left(self._sorted, prefix)
         return index < len(self._sorted) and self._sorted[index].startswith(prefix)
+
+    def starting(self, prefix: bytes, most: int = 256) -> list[str]:
+        """Some of the strings that may start so, in their declared order."""
+        first = bisect_left(self._sorted, prefix)
+        found = takewhile(lambda raw: raw.startswith(prefix), self._sorted[first : first + most])
+        return sorted({self.values[raw] for raw in found}, key=self._order.__getitem__)
 
     def continuations(self, prefix: bytes, longest: int) -> Iterator[bytes]:
         """Each text of up to `longest` bytes that may follow `prefix` before the closing quote."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from operator import eq
 from typing import Any, Literal, Protocol, Self
 
-import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
@@ -22,11 +22,13 @@ from strictcall.backends.hardware import (
     free_memory,
     kv_bytes_per_token,
 )
+from strictcall.backends.step_costs import Step, StepCosts
 from strictcall.config import Config
 from strictcall.errors import GenerationError, StartupError
 from strictcall.model.files import Model
 from strictcall_grammars import DeadEndError
 from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.drafts.index import Index, warm_up
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.masks.thread_masks import masks_of
@@ -100,7 +102,7 @@ class TransformersBackend:
         self.description = "transformers"
         self.context_length, self.max_logprobs = context_length, vocabulary.size
         self.network, self._vocabulary, self._draft_tokens = network, vocabulary, draft_tokens
-        self._turn = asyncio.Lock()
+        self._turn, self._costs = asyncio.Lock(), StepCosts()
         self._thread = ThreadPoolExecutor(1, "strictcall-model")
 
     @classmethod
@@ -121,6 +123,8 @@ class TransformersBackend:
         masks_of(model.vocabulary)
         network = CachedNetwork(module)
         drafts = config.draft_tokens if network.can_rewind else 0
+        if drafts:
+            warm_up(model.vocabulary)
         backend = cls(network, model.vocabulary, context, drafts)
         backend.description = f"transformers ({device}, {dtype_name(dtype)})"
         return backend
@@ -146,7 +150,9 @@ class TransformersBackend:
         prompt, constraint, drafter = job.ids, None, None
         if job.needs_masks:
             constraint = Constraint(grammar_of(job.spec, self._vocabulary), job.start)
-            drafter = Drafter(constraint, prompt, job.prompt.question)
+        if job.sources and self._draft_tokens:
+            index = Index(self._vocabulary, prompt, job.sources.texts)
+            drafter = Drafter(index, constraint, job.sources.question)
         cached = min(self.network.begin(job), len(prompt) - 1)
         for end in range(cached + _PREFILL_TOKENS, len(prompt), _PREFILL_TOKENS):
             self.network.logits(prompt[:end], 1)
@@ -156,9 +162,9 @@ class TransformersBackend:
         accepted = drafted = 0
         finish: Literal["stop", "length"] | None = None
         while finish is None:
-            start, logprobs = len(generated), []
+            start, logprobs, began = len(generated), [], time.perf_counter()
             limit = min(self._draft_tokens, job.max_tokens - start - 1)
-            draft = drafter.propose(limit) if drafter else []
+            draft = self._draft(drafter, limit) if drafter else []
             rows = self.network.logits([*prompt, *generated, *draft], len(draft) + 1)
             # Each token is sampled as it would be alone. A draft only saves the next row's pass.
             for row, guess in zip(rows, [*draft, None], strict=True):
@@ -171,6 +177,11 @@ class TransformersBackend:
                     logprobs.append(_logprobs(logits, token, job.top_logprobs))
                 if token != guess:
                     break
+            if drafter:
+                drafter.extend(generated[start:])
+            if start:  # the first pass also reads the prompt
+                seconds = time.perf_counter() - began
+                self._costs.record(Step(1, len(draft), 0, len(generated) - start, seconds))
             accepted, drafted = accepted + len(generated) - start - 1, drafted + len(draft)
             if generated[-1] in self._vocabulary.stop_ids:
                 finish = "stop"
@@ -178,10 +189,14 @@ class TransformersBackend:
                 finish = "length"
             yield Output(generated[start:], logprobs, finish, cached, accepted, drafted - accepted)
 
+    def _draft(self, drafter: Drafter, limit: int) -> list[int]:
+        prices = self._costs.prices(1)
+        draft = drafter.propose(limit, prices.token)
+        return draft if prices.pays(len(draft), drafter.expected_tokens) else []
+
     def _masked(self, logits: torch.Tensor, constraint: Constraint) -> torch.Tensor:
-        mask = np.empty_like(self._vocabulary.stops)
-        constraint.fill_mask(mask)
-        return logits.where(torch.from_numpy(self._vocabulary.unpack(mask)), -torch.inf)
+        allowed = self._vocabulary.unpack(constraint.mask())
+        return logits.where(torch.from_numpy(allowed), -torch.inf)
 
 
 def _logprobs(logits: torch.Tensor, token: int, count: int) -> dict[int, float]:

@@ -15,8 +15,8 @@ from strictcall.errors import (
 )
 from strictcall.model.files import Model
 
-# Of our entries in a request's `extra_args` and in the engine's `additional_config`.
-KEY = "strictcall"
+KEY = "strictcall"  # of our entry in the engine's `additional_config`
+MASKS_KEY, SOURCES_KEY = "strictcall_masks", "strictcall_sources"  # in a request's `extra_args`
 # Arguments that would switch the masks off or cut the seam.
 _OURS = (
     *("model", "tokenizer", "tokenizer_mode", "skip_tokenizer_init"),

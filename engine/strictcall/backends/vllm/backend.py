@@ -19,7 +19,7 @@ from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 
 from strictcall.backends.base import Job, Output
 from strictcall.backends.hardware import check_room, choose_dtype, dtype_name
-from strictcall.backends.vllm.arguments import KEY, engine_arguments, has_drafts
+from strictcall.backends.vllm.arguments import MASKS_KEY, SOURCES_KEY, engine_arguments, has_drafts
 from strictcall.config import Config
 from strictcall.errors import (
     EngineStoppedError,
@@ -87,13 +87,16 @@ class VllmBackend:
 
     def _parameters(self, job: Job) -> SamplingParams:
         chosen = {name: value for name, value in asdict(job.sampling).items() if value is not None}
+        extra = {}
         if job.needs_masks:
             # A placeholder makes vLLM ask for masks, and keeps its checks away from our schemas.
             chosen["structured_outputs"] = StructuredOutputsParams(regex="!")
-            plan = (job.spec, job.start, job.prompt.question)
-            chosen["extra_args"] = {KEY: pickle.dumps(plan)}
+            extra[MASKS_KEY] = pickle.dumps((job.spec, job.start))
+        if job.sources and self._has_drafts:
+            extra[SOURCES_KEY] = pickle.dumps(job.sources)
         return SamplingParams(
             **chosen,
+            extra_args=extra or None,
             max_tokens=job.max_tokens,
             logprobs=job.top_logprobs,
             stop_token_ids=list(self._stop_ids),

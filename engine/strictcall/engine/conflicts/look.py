@@ -50,7 +50,7 @@ class SecondLook:
 async def second_look(
     reader: ReplyReader, slipped: Sequence[int], meter: Meter, vocabulary: Vocabulary
 ) -> SecondLook | NoWish:
-    """Goes on from the tokens that stand, and `slipped`. With no masks, it has no drafts either."""
+    """Goes on from the tokens that stand, and `slipped`."""
     job, parser = reader.job, reader.parser
     wish = _Wish(reader, vocabulary, slipped)
     meter.tokens += len(slipped)

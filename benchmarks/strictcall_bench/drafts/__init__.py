@@ -1,0 +1,149 @@
+"""Replays recorded conversations with drafts, and no weights. See docs/benchmarks.md."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from strictcall.backends.base import Job, Output
+from strictcall.conversation import Conversation
+from strictcall.engine.engine import Engine
+from strictcall.model.files import Model
+from strictcall_bench.drafts.proposers import Ngrams, Ours, Proposer
+from strictcall_bench.drafts.turns import PARTS, Turn, turns_of
+from strictcall_bench.errors import BenchError
+from strictcall_bench.tables import progress, table
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.masks.grammar import grammar_of
+from strictcall_grammars.vocabulary import Vocabulary
+
+# The price of a drafted token where it is nearly free, and where the engine is busy.
+_IDLE_ODDS, _BUSY_ODDS = 0.02, 0.15
+_LABELS = {
+    "strictcall": "strictcall",
+    "strictcall_busy": "strictcall, on a busy engine",
+    "ngram": "vLLM's n-grams, 2 to 8 long",
+    "suffix": "vLLM's suffix decoding",
+}
+
+
+class NoWeights:
+    """A backend for an engine that only prepares requests."""
+
+    description, context_length, max_logprobs, is_alive = "no weights", 1 << 24, 0, True
+
+    def check(self, job: Job) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def generate(self, job: Job) -> AsyncGenerator[Output]:
+        raise BenchError("a replay has no model to generate with")
+
+
+@dataclass
+class Tally:
+    """By part of the reply. A pass is shared evenly among the tokens that it writes."""
+
+    written: Counter[str] = field(default_factory=Counter)
+    passes: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    fed: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    def replay(self, turn: Turn, proposer: Proposer, limit: int) -> None:
+        tokens, done, draft = turn.tokens, 0, list[int]()  # the prompt's pass verifies no draft
+        while True:
+            most = min(len(draft), len(tokens) - done - 1)
+            count = 1 + next((n for n in range(most) if draft[n] != tokens[done + n]), most)
+            for part in turn.parts[done : done + count]:
+                self.written[part] += 1
+                self.passes[part] += 1 / count
+                self.fed[part] += (len(draft) + 1) / count
+            done += count
+            if done == len(tokens):
+                return
+            draft = proposer.propose(tokens[done - count : done], limit)
+
+    def rates(self, parts: Sequence[str]) -> dict[str, float]:
+        written = sum(self.written[part] for part in parts)
+        return {
+            "tokens_per_pass": written / sum(self.passes[part] for part in parts),
+            "fed_per_token": sum(self.fed[part] for part in parts) / written,
+        }
+
+
+def is_valid(turn: Turn, vocabulary: Vocabulary) -> bool:
+    """A recorded call may break its schema, and then it would not have been written so."""
+    if not turn.job.needs_masks:
+        return True
+    constraint = Constraint(grammar_of(turn.job.spec, vocabulary), turn.job.start)
+    return constraint.accept_prefix(turn.tokens) == len(turn.tokens)
+
+
+def run(
+    conversations: Sequence[Conversation],
+    model: Model,
+    draft_tokens: int,
+    memory: int = 0,
+    counted: slice = slice(None),
+) -> dict[str, Any]:
+    """Only the `counted` conversations are replayed. The others still fill the memory."""
+    vocabulary, tallies = model.vocabulary, defaultdict[str, Tally](Tally)
+    replayed = skipped = 0
+    proposers: dict[str, Callable[[Job], Proposer]] = {
+        "strictcall": partial(Ours, vocabulary=vocabulary, least_odds=_IDLE_ODDS),
+        "strictcall_busy": partial(Ours, vocabulary=vocabulary, least_odds=_BUSY_ODDS),
+        "ngram": lambda job: Ngrams(job.ids),
+    }
+    numbers = range(len(conversations))
+    with Engine(model, NoWeights(), memory) as engine:
+        for number in progress("conversations", numbers if memory else numbers[counted], len(numbers if memory else numbers[counted])):
+            conversation = conversations[number]
+            for turn in asyncio.run(turns_of(conversation, engine)):
+                if turn is None or not is_valid(turn, vocabulary):
+                    skipped += number in numbers[counted]
+                    continue
+                engine.draft_sources.remember(conversation, turn.tokens)
+                if number in numbers[counted]:
+                    replayed += 1
+                    for name, proposer in proposers.items():
+                        tallies[name].replay(turn, proposer(turn.job), draft_tokens)
+    if not replayed:
+        raise BenchError(f"there is no reply to replay. {skipped} were invalid or were refused.")
+    written = tallies["strictcall"].written
+    return {
+        "format": model.format.name,
+        "replies": replayed,
+        "skipped_replies": skipped,
+        **_figures(tallies, PARTS),
+        "parts": {part: _figures(tallies, [part]) for part in PARTS if written[part]},
+    }
+
+
+def _figures(tallies: dict[str, Tally], parts: Sequence[str]) -> dict[str, Any]:
+    figures: dict[str, Any] = {"tokens": sum(tallies["strictcall"].written[p] for p in parts)}
+    for name, tally in tallies.items():
+        for rate, value in tally.rates(parts).items():
+            figures.setdefault(rate, {})[name] = round(value, 3)
+    return figures
+
+
+def as_text(results: dict[str, Any]) -> str:
+    columns = {"all": results, **results["parts"]}
+    rows = [["tokens written", *(figures["tokens"] for figures in columns.values())]]
+    for name in results["tokens_per_pass"]:
+        cells = (
+            f"{figures['tokens_per_pass'][name]:.2f} ({figures['fed_per_token'][name]:.1f})"
+            for figures in columns.values()
+        )
+        rows.append([_LABELS[name], *cells])
+    return (
+        f"{results['replies']} replies in the {results['format']} format. "
+        f"{results['skipped_replies']} more were invalid or were refused.\n"
+        "Tokens a pass, and in brackets the tokens fed for each one written:\n\n"
+        + table(["", *columns], rows)
+    )

@@ -1,0 +1,86 @@
+"""Learns from an engine's own steps what a drafted token costs, and so which drafts pay."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+_KEPT = 0.995  # of what is known, at each step
+_STEPS_BETWEEN_FITS = 8
+_LEAST_ODDS, _FIRST_ODDS, _MOST_ODDS = 0.02, 0.25, 0.95
+
+
+class Step(NamedTuple):
+    """What one forward pass was given, what it yielded, and how long it all took."""
+
+    requests: int
+    drafted: int
+    prompt_tokens: int
+    generated: int
+    seconds: float
+
+
+class Prices(NamedTuple):
+    """Costs, in the tokens that the engine would have generated in the same time."""
+
+    token: float  # of one drafted token. It pays if its odds of being accepted are higher.
+    step: float = 0  # of having any draft in a step, which may take slower kernels
+
+    def pays(self, drafted: int, expected: float) -> bool:
+        return expected >= self.step + self.token * drafted
+
+
+class _Fit:
+    """A regression of the change in time from one step to the next on the change in its work.
+
+    Taking differences removes what varies slowly, such as the contexts' lengths. Errors count in
+    proportion to a step's time, so that a long prompt or a stall does not drown the other steps.
+    A cost that recent steps say nothing about fades to zero, so that it is tried again.
+    """
+
+    def __init__(self) -> None:
+        self.prices = Prices(_FIRST_ODDS)
+        self._products = np.zeros((5, 5))
+        self._steps = 0
+        self._generated = self._decoding_seconds = self._prompt_token_seconds = 0.0
+
+    def add(self, before: Step, step: Step) -> None:
+        scale = max(before.seconds, step.seconds)
+        change = np.subtract(_work(step), _work(before)) / scale
+        self._products = self._products * _KEPT + np.outer(change, change)
+        # Drafts save none of the time that prompts take, so it is no part of the rate.
+        share = max(0.0, 1 - self._prompt_token_seconds * step.prompt_tokens / step.seconds)
+        weight = share**2 if self._prompt_token_seconds or not step.prompt_tokens else 0
+        self._generated = self._generated * _KEPT + weight * step.generated
+        self._decoding_seconds = self._decoding_seconds * _KEPT + weight * share * step.seconds
+        self._steps += 1
+        if self._steps % _STEPS_BETWEEN_FITS == 0:
+            ridge = np.eye(4) / scale**2
+            seconds = np.linalg.solve(self._products[:4, :4] + ridge, self._products[:4, 4])
+            any_draft, token, self._prompt_token_seconds, _ = seconds.clip(0).tolist()
+            if self._decoding_seconds:
+                rate = self._generated / self._decoding_seconds
+                self.prices = Prices(min(max(_LEAST_ODDS, token * rate), _MOST_ODDS), any_draft * rate)
+
+
+def _work(step: Step) -> tuple[float, ...]:
+    return step.drafted > 0, step.drafted, step.prompt_tokens, step.requests, step.seconds
+
+
+class StepCosts:
+    """Keeps a fit for each size of batch, within a factor of two. It holds counts and times, and
+    no text."""
+
+    def __init__(self) -> None:
+        self._fits: dict[int, _Fit] = defaultdict(_Fit)
+        self._last: Step | None = None
+
+    def record(self, step: Step) -> None:
+        if self._last and step.seconds > 0:
+            self._fits[step.requests.bit_length()].add(self._last, step)
+        self._last = step
+
+    def prices(self, requests: int) -> Prices:
+        return self._fits[requests.bit_length()].prices

@@ -1,0 +1,94 @@
+"""An index of one request's texts, which guesses the token that comes next."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from strictcall_grammars.drafts import votes
+from strictcall_grammars.drafts.sources import Origin, Tokens
+from strictcall_grammars.drafts.traits import traits_of
+from strictcall_grammars.drafts.weights import Writing, load_weights
+from strictcall_grammars.vocabulary import Vocabulary
+
+WEIGHTS = load_weights()
+_FIRST_ROOM = 1024  # for the reply, in tokens
+_GAP = votes.LONGEST_MATCH + 1  # rows before the first text, so that no match runs off the start
+
+
+class Index:
+    """It belongs to one request and holds only what it was given, so it tells nothing of another.
+
+    The reply's last tokens may be a draft. Searches find tokens only once they are `confirm`ed, so
+    taking a draft back is lowering `written`.
+    """
+
+    def __init__(
+        self, vocabulary: Vocabulary, prompt: Sequence[int], texts: Mapping[Origin, Tokens]
+    ) -> None:
+        """This takes time in proportion to the texts, most of it without the GIL."""
+        self._traits, self.weights = traits_of(vocabulary), WEIGHTS
+        ids = np.fromiter(prompt, np.int32, len(prompt))
+        # The reply goes on from the prompt's end, which therefore stands again before it.
+        parts = sorted({**texts, Origin.PROMPT: ids, Origin.REPLY: ids[-_GAP:]}.items())
+        size = _GAP + sum(len(tokens) + 1 for _, tokens in parts)
+        self._rows = np.zeros((size + _FIRST_ROOM, votes.ROW_WIDTH), np.int32)
+        self._rows[:size, votes.TOKEN] = vocabulary.size  # the separator
+        self._heads = np.zeros(2 << len(self._rows).bit_length(), np.int32)
+        self._trail = np.zeros((_FIRST_ROOM + 1, votes.TRAIL_WIDTH), np.int32)
+        end = _GAP
+        for origin, tokens in parts:
+            votes.fill(self._rows, end + 1, tokens, origin.value)
+            start, end = end + 1, end + 1 + len(tokens)
+            if origin is not Origin.REPLY:
+                self._rows[end, votes.PROVENANCE] = self._rows[end - 1, votes.PROVENANCE]
+                votes.link(self._rows, self._heads, self._traits, start, end + 1)
+        self._start = end
+        self.written = self.confirmed = 0
+
+    def append(self, token: int) -> None:
+        written = self.written
+        if written + 1 == len(self._trail):
+            self._rows = np.pad(self._rows, ((0, written), (0, 0)))
+            self._trail = np.pad(self._trail, ((0, written), (0, 0)))
+        votes.append(self._rows, self._trail, self._start + written, written, token)
+        self.written = written + 1
+
+    def confirm(self) -> None:
+        """All that has been appended is now part of the reply."""
+        start = self._start
+        votes.link(
+            self._rows, self._heads, self._traits, start + self.confirmed, start + self.written
+        )
+        self.confirmed = self.written
+
+    def guess(self, writing: int, in_string: int, most: int) -> tuple[int, float]:
+        """A token, `NOTHING` or `STRING_ENDS`, and its odds, by `most` occurrences at most."""
+        written = self.written
+        return votes.guess(
+            self._rows,
+            self._heads,
+            self._traits,
+            self._trail,
+            self.weights,
+            self._start + written,
+            written,
+            writing,
+            in_string,
+            most,
+        )
+
+    def votes(self, writing: int, in_string: int, most: int) -> Tokens:
+        """What `guess` counts, for fitting the weights."""
+        arrays = self._rows, self._heads, self._traits, self._trail
+        end = self._start + self.written
+        return votes.gather(*arrays, end, self.written, writing, in_string, most)
+
+
+def warm_up(vocabulary: Vocabulary) -> None:
+    """Compiles the index and reads the vocabulary, which no request should wait for."""
+    index = Index(vocabulary, [0], {})
+    index.append(0)
+    index.confirm()
+    index.guess(Writing.TEXT.value, 0, 1)

@@ -1,0 +1,71 @@
+"""The texts that drafts copy from."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Tokens: TypeAlias = npt.NDArray[np.int32]
+
+# As `cat -n`, grep and the file readers of agents put them before each line.
+_LINE_NUMBER = re.compile(r"^ {0,8}L?\d{1,7}(?:\t|→| ?[|│:] ?)", re.MULTILINE)
+_LEAST_NUMBERED_LINES = 3
+_ESCAPED_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+
+
+class Origin(IntEnum):
+    """Where a stretch of the index comes from. Of equal matches, those in a later one are found
+    first."""
+
+    MEMORY = 0  # earlier conversations' replies, if the operator keeps them
+    PROMPT = auto()
+    RESPELLED = auto()  # passages of the prompt, spelled as the reply would copy them
+    QUESTION = auto()  # the newest user message, in whose sentences a value ends with no quote
+    PREDICTION = auto()  # what the client expects the reply to be
+    REPLY = auto()
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What a reply may copy from, besides its prompt and itself."""
+
+    question: str = ""  # the end of the newest user message and what follows it
+    texts: Mapping[Origin, Tokens] = field(default_factory=dict)
+
+
+def respellings(text: str, in_json: bool) -> str:
+    """The parts of a message that a reply would copy with other tokens than the prompt has.
+
+    A file loses its line numbers, and a JSON result's strings their escapes. A reply that writes
+    JSON strings then puts escapes of its own in.
+    """
+    passages = list(_unescaped_strings(text)) if text.lstrip()[:1] in ("{", "[") else []
+    if "\n" in text.strip() or text.lstrip()[:1] not in ("{", "["):
+        passages.append(text)
+    passages = [_without_line_numbers(passage) for passage in passages]
+    if in_json:
+        passages = [json.dumps(passage, ensure_ascii=False)[1:-1] for passage in passages]
+    # A search for each would take quadratic time in a result with thousands of strings.
+    is_known = text.__contains__ if len(passages) <= 16 else lambda _: False
+    quote = '"' if in_json else ""
+    return "\n".join(f"{quote}{passage}{quote}" for passage in passages if not is_known(passage))
+
+
+def _unescaped_strings(text: str) -> Iterator[str]:
+    for string in _ESCAPED_STRING.findall(text):
+        if "\\" in string:
+            with suppress(ValueError):
+                yield json.loads(string).encode(errors="replace").decode()
+
+
+def _without_line_numbers(text: str) -> str:
+    plain, count = _LINE_NUMBER.subn("", text)
+    return plain if count >= max(_LEAST_NUMBERED_LINES, text.count("\n") // 2) else text

@@ -1,0 +1,42 @@
+"""What the index knows of each token of a vocabulary."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+import numpy as np
+
+from strictcall_grammars.drafts.sources import Tokens
+from strictcall_grammars.vocabulary import Vocabulary
+
+# A token's traits are these flags, and above them the number of its word. Tokens that differ only
+# in case or a leading space are one word, so that `"omar` in a call matches ` Omar` in a sentence.
+ENDS_REPLY, HAS_CONTROL, HAS_QUOTE, STARTS_WITH_QUOTE, ENDS_PHRASE = (1 << n for n in range(5))
+WORD_SHIFT = 5
+
+_CONTROL = re.compile(rb"[\x00-\x1f]")
+# Where a short value that is copied from a sentence usually ends.
+_PHRASE_END = re.compile(
+    rb"(?:[,;:!?.'`)]+\s*| ?\(|\s*\n\s*|\xe3\x80[\x81\x82].*|\xef\xbc.*"
+    rb"| (?:a|an|and|are|as|at|by|for|from|in|is|on|or|that|the|to|using|was|which|with))\Z"
+)
+
+
+@lru_cache(maxsize=8)
+def traits_of(vocabulary: Vocabulary) -> Tokens:
+    """The last entry, past the vocabulary, is for the separator between two texts."""
+    words: dict[bytes, int] = {}
+    traits = []
+    for text, spelling in zip(vocabulary.texts, vocabulary.spellings, strict=True):
+        word = spelling.removeprefix(b" ").lower() if spelling.strip() else spelling
+        traits.append(
+            words.setdefault(word, len(words)) << WORD_SHIFT
+            | HAS_CONTROL * bool(_CONTROL.search(text))
+            | HAS_QUOTE * (b'"' in text.replace(b'\\"', b""))
+            | STARTS_WITH_QUOTE * text.startswith(b'"')
+            | ENDS_PHRASE * bool(_PHRASE_END.match(text))
+        )
+    for token in vocabulary.stop_ids:
+        traits[token] |= ENDS_REPLY
+    return np.array([*traits, len(words) << WORD_SHIFT | ENDS_REPLY | ENDS_PHRASE], np.int32)
