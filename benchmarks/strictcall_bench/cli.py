@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import shlex
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from strictcall.config import parse_pairs
+from strictcall.config import Config, parse_pairs
 from strictcall.errors import StrictcallError
 from strictcall_bench.choices import Contender, Mode
 from strictcall_bench.errors import BenchError
@@ -139,6 +141,68 @@ def speed(
         plan = benchmark.Plan(concurrency or [1, 8, 32], rounds, limit, chat_only)
         contenders = {Contender.STOCK, *([Contender.OURS] if chat_only else only or Contender)}
         typer.echo(benchmark.run(model, dtype, parse_pairs(engine_arg or ()), contenders, plan))
+
+
+_ModelFiles = Annotated[
+    str, typer.Option("--model", help="A model whose tokenizer and chat template are used.")
+]
+_ChatTemplate = Annotated[
+    Path | None, typer.Option(help="A Jinja file to use in place of the model's template.")
+]
+_AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+
+
+@app.command()
+def drafts(
+    file: Annotated[
+        Path, typer.Argument(help="JSON Lines of `messages` and `tools`. It may end in .xz.")
+    ],
+    model: _ModelFiles,
+    chat_template: _ChatTemplate = None,
+    draft_tokens: Annotated[
+        int, typer.Option(min=1, max=64, help="The longest draft, for every method.")
+    ] = Config.draft_tokens,
+    draft_memory: Annotated[
+        int, typer.Option(min=0, help="As for `serve`, with all conversations under one key.")
+    ] = Config.draft_memory,
+    even_lines: Annotated[
+        bool, typer.Option("--even-lines", help="Count only the 2nd conversation, the 4th, and so on.")
+    ] = False,
+    as_json: _AsJson = False,
+) -> None:
+    """Predict the gain of drafts on recorded conversations. Runs no model."""
+    from strictcall.model.files import load_model
+    from strictcall_bench import drafts as benchmark
+    from strictcall_bench.drafts.turns import read_conversations
+
+    with _plain_errors():
+        conversations = read_conversations(file)
+        loaded = load_model(model, chat_template=chat_template, needs_weights=False)
+        counted = slice(1, None, 2) if even_lines else slice(None)
+        results = benchmark.run(conversations, loaded, draft_tokens, draft_memory, counted)
+    typer.echo(json.dumps(results, indent=2) if as_json else benchmark.as_text(results))
+
+
+@app.command()
+def overhead(
+    tools: Annotated[list[Path], typer.Argument(help="Files that each hold a request's tools.")],
+    model: _ModelFiles,
+    chat_template: _ChatTemplate = None,
+    replies: Annotated[int, typer.Option(min=1, help="For each measurement, at least.")] = 256,
+    as_json: _AsJson = False,
+) -> None:
+    """Time our work in vLLM's scheduler, beside its own xgrammar adapter. Runs no model."""
+    from strictcall.model.files import load_model
+
+    with _plain_errors():
+        try:
+            with redirect_stdout(sys.stderr):  # vLLM's log
+                from strictcall_bench import overhead as benchmark
+        except ModuleNotFoundError as error:
+            raise BenchError(f"{error}. Install strictcall with its 'vllm' extra.") from None
+        loaded = load_model(model, chat_template=chat_template, needs_weights=False)
+        results = benchmark.run(tools, loaded, replies)
+    typer.echo(json.dumps(results, indent=2) if as_json else benchmark.as_text(results))
 
 
 @app.command()

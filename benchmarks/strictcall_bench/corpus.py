@@ -39,6 +39,33 @@ def _case(row: dict[str, Any]) -> Case:
     )
 
 
+def in_declared_order(schema: Any, value: Any) -> Any:
+    """The other engines take keys only in that order."""
+    if not isinstance(schema, dict):
+        return value
+    if isinstance(value, list):
+        return [in_declared_order(schema.get("items"), item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    declared = schema.get("properties", {})
+    keys = [key for key in [*declared, *value] if key in value]
+    return {key: in_declared_order(declared.get(key), value[key]) for key in keys}
+
+
+def read_tools(path: Path) -> list[dict[str, Any]]:
+    """The functions of a file that holds a request's `tools`, or a whole request."""
+    try:
+        content = json.loads(path.read_bytes())
+        tools = content["tools"] if isinstance(content, dict) else content
+        functions = [tool.get("function", tool) for tool in tools]
+        if not functions:
+            raise ValueError("it is empty")
+        empty = {"type": "object", "properties": {}}
+        return [{"name": f["name"], "parameters": f.get("parameters") or empty} for f in functions]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise StartupError(f"{path} is not a list of OpenAI tools: {error!r}") from None
+
+
 def load(folder: Path, limit: int | None) -> Data:
     data = Data({}, {}, [])
     for path in sorted(folder.glob("*.jsonl*")):
@@ -57,11 +84,8 @@ def load(folder: Path, limit: int | None) -> Data:
             except (ValueError, KeyError, TypeError) as error:
                 raise StartupError(f"{path}, line {number}, is not a case: {error!r}") from None
     for path in sorted(folder.glob("tools/*.json")):
-        try:
-            functions = [tool["function"] for tool in json.loads(path.read_bytes())][:limit]
-            data.tools[path.stem] = [Case(f["name"], f["parameters"]) for f in functions]
-        except (ValueError, KeyError, TypeError) as error:
-            raise StartupError(f"{path} is not a list of OpenAI tools: {error!r}") from None
+        functions = read_tools(path)[:limit]
+        data.tools[path.stem] = [Case(f["name"], f["parameters"]) for f in functions]
     if not (data.corpora or data.tools or data.costly):
         raise StartupError(f"{folder} has no *.jsonl, *.jsonl.xz or tools/*.json file")
     return data

@@ -1,7 +1,7 @@
 """Fits the weights of the draft index: `python -m tests.support.fit_drafts TRACES...`.
 
-It reads the even-numbered conversations of each file, in Qwen's JSON and tag syntaxes, and a sample
-of BFCL's calls. The odd-numbered conversations are left for `strictcall bench drafts` to report.
+It reads the conversations on the odd lines of each file, in Qwen's JSON and tag syntaxes, and a sample
+of BFCL's calls. The others are left for `strictcall bench drafts --even-lines` to report.
 """
 
 import asyncio

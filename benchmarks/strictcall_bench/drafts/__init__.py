@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 from strictcall.backends.base import Job, Output
 from strictcall.conversation import Conversation
 from strictcall.engine.engine import Engine
 from strictcall.model.files import Model
-from strictcall_bench.drafts.proposers import Ngrams, Ours, Proposer
+from strictcall_bench.drafts.proposers import Ngrams, Ours, Proposer, Suffixes
 from strictcall_bench.drafts.turns import PARTS, Turn, turns_of
 from strictcall_bench.errors import BenchError
 from strictcall_bench.tables import progress, table
@@ -99,9 +100,12 @@ def run(
         "strictcall_busy": partial(Ours, vocabulary=vocabulary, least_odds=_BUSY_ODDS),
         "ngram": lambda job: Ngrams(job.ids),
     }
+    if find_spec("arctic_inference"):
+        proposers["suffix"] = lambda job: Suffixes(job.ids)
     numbers = range(len(conversations))
+    read = numbers if memory else numbers[counted]
     with Engine(model, NoWeights(), memory) as engine:
-        for number in progress("conversations", numbers if memory else numbers[counted], len(numbers if memory else numbers[counted])):
+        for number in progress("conversations", read, len(read)):
             conversation = conversations[number]
             for turn in asyncio.run(turns_of(conversation, engine)):
                 if turn is None or not is_valid(turn, vocabulary):

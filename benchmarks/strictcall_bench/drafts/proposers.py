@@ -12,7 +12,8 @@ from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.vocabulary import Vocabulary
 
-NGRAM_LENGTHS = range(8, 1, -1)
+_NGRAM_LENGTHS = range(2, 9)
+_SUFFIX_DEPTH = 24
 
 
 class Proposer(Protocol):
@@ -51,10 +52,27 @@ class Ngrams:
     def propose(self, new_tokens: Sequence[int], limit: int) -> list[int]:
         text = self._text = self._text + "".join(map(chr, new_tokens))
         end, found = 0, 0
-        for length in reversed(NGRAM_LENGTHS):
+        for length in _NGRAM_LENGTHS:
             # A longer match can't come before a shorter one.
             found = text.find(text[-length:], max(0, found - 1), len(text) - 1)
             if found < 0:
                 break
             end = found + length
         return list(map(ord, text[end : end + limit])) if end else []
+
+
+class Suffixes:
+    """vLLM's `suffix` method, with its default settings but no memory of other requests."""
+
+    def __init__(self, prompt: Sequence[int]) -> None:
+        from arctic_inference.suffix_decoding import SuffixDecodingCache
+
+        self._cache = SuffixDecodingCache(_SUFFIX_DEPTH, max_cached_requests=0)
+        self._cache.start_request(0, list(prompt))
+        self._context = list(prompt[-_SUFFIX_DEPTH:])
+
+    def propose(self, new_tokens: Sequence[int], limit: int) -> list[int]:
+        self._cache.add_active_response(0, list(new_tokens))
+        self._context = [*self._context, *new_tokens][-_SUFFIX_DEPTH:]
+        draft = self._cache.speculate(0, self._context, limit, max_spec_factor=1, min_token_prob=0.1)
+        return list(draft.token_ids)

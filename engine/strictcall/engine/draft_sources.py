@@ -11,11 +11,13 @@ from cachetools import LRUCache
 from strictcall.conversation import Conversation
 from strictcall.model.files import Model
 from strictcall.model.prompt.hiding import well_formed
-from strictcall_grammars.drafts.sources import Origin, Sources, Tokens, respellings
+from strictcall_grammars.drafts.question import Question
+from strictcall_grammars.drafts.sources import Origin, Sources, Tokens, likely_values, respellings
 from strictcall_grammars.spec import ReplySpec
 
 _RESPELLED_CHARACTERS = 1 << 17  # of the newest messages. The prompt itself is indexed whole.
 _QUESTION_CHARACTERS = 4096
+_QUESTIONS = 4  # the newest user messages, whose names and ids a call may repeat
 _PREDICTION_CHARACTERS = 1 << 18
 _CACHE_BYTES = 32 << 20
 _MEMORIES = 64  # each for one key and salt
@@ -35,11 +37,12 @@ class DraftSources:
 
     def gather(self, conversation: Conversation, spec: ReplySpec, question: str) -> Sources:
         in_json = bool(spec.answer or (spec.tools and not spec.format.parameter))
-        asked = next((m.content for m in reversed(conversation.messages) if m.role == "user"), "")
+        asked = [m.content[-_QUESTION_CHARACTERS:] for m in conversation.messages if m.role == "user"]
         predicted = conversation.prediction[:_PREDICTION_CHARACTERS]
         texts = {
             Origin.RESPELLED: self._joined(list(self._respell(conversation, in_json))[::-1]),
-            Origin.QUESTION: self._encode(asked[-_QUESTION_CHARACTERS:]),
+            Origin.QUESTION: self._encode(asked[-1] if asked else ""),
+            Origin.VALUES: self._values("\n".join(asked[-_QUESTIONS:]), spec),
             Origin.PREDICTION: self._encode(
                 f"{respellings(predicted, in_json)}\n{predicted}" if predicted else ""
             ),
@@ -49,7 +52,7 @@ class DraftSources:
             with self._lock:
                 texts[Origin.MEMORY] = self._memories.get(conversation.cache_salt, _NO_TOKENS)
         texts = {origin: tokens for origin, tokens in texts.items() if len(tokens)}
-        return Sources(question[-_QUESTION_CHARACTERS:], texts)
+        return Sources(Question.of(question[-_QUESTION_CHARACTERS:]), texts)
 
     def remember(self, conversation: Conversation, reply: Sequence[int]) -> None:
         if self._memory_tokens and reply:
@@ -73,6 +76,12 @@ class DraftSources:
                     with self._lock:
                         self._respelled[key] = entry
                 yield entry[0]
+
+    def _values(self, asked: str, spec: ReplySpec) -> Tokens:
+        if not (spec.tools or spec.answer):
+            return _NO_TOKENS
+        values = likely_values(asked[-_QUESTION_CHARACTERS:])
+        return self._encode("".join(f'": "{value}", ' for value in values))
 
     def _encode(self, text: str) -> Tokens:
         return np.array(self._vocabulary.encode(well_formed(text)) if text else (), np.int32)

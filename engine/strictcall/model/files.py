@@ -51,16 +51,17 @@ def _names_code(folder: Path) -> bool:
     return any(b'"auto_map"' in file.read_bytes() for file in folder.glob("*config.json"))
 
 
-def fetch(name: str, with_code: bool = False) -> Path:
+def fetch(name: str, with_code: bool = False, needs_weights: bool = True) -> Path:
     """The model's folder. The hub is contacted only when its files are not yet on disk."""
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser().resolve()
     wanted = [*_FILES, "*.py"] if with_code else _FILES
+    wanted = [one for one in wanted if needs_weights or one != "*.safetensors"]
     selection: dict[str, Any] = {"allow_patterns": wanted, "ignore_patterns": _SUBFOLDERS}
     with suppress(OSError, ValueError):
         folder = Path(snapshot_download(name, local_files_only=True, **selection))
         has_code = not with_code or not _names_code(folder) or any(folder.glob("*.py"))
-        needed = [*weight_files(folder), folder / "tokenizer_config.json"]
+        needed = [*(weight_files(folder) if needs_weights else ()), folder / "tokenizer_config.json"]
         if has_code and all(file.exists() for file in needed):
             return folder
     try:
@@ -98,8 +99,9 @@ def load_model(
     tool_format: str | None = None,
     chat_template: Path | None = None,
     trust_remote_code: bool = False,
+    needs_weights: bool = True,
 ) -> Model:
-    folder = fetch(name, trust_remote_code)
+    folder = fetch(name, trust_remote_code, needs_weights)
     try:
         whole = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
         config = whole.get_text_config()

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 
 from strictcall_grammars.drafts.habits import Habit, Habits
 from strictcall_grammars.drafts.index import Index
+from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.drafts.situation import PLAIN_TEXT, Situation, situation_of
 from strictcall_grammars.drafts.votes import STRING_ENDS
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.reply_graph.threads import Threads
 
-MOST_VOTES = 24
+MOST_VOTES = 48
 # A guess that only many short matches could give is never likely enough for a busy engine.
 _FEW_VOTES, _BUSY_ODDS = 6, 0.3
 _SURE = 0.97  # of a copy, which then needs no second opinion
@@ -28,7 +29,7 @@ class Drafter:
     it. A reply without a constraint, such as plain chat, has only the index.
     """
 
-    def __init__(self, index: Index, constraint: Constraint | None, question: str = "") -> None:
+    def __init__(self, index: Index, constraint: Constraint | None, question: Question) -> None:
         self._index, self._constraint = index, constraint
         self._habits = Habits(constraint, question) if constraint else None
         self._threads: Threads = ()

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from strictcall_grammars.drafts.markup import next_symbol, string_end
+from strictcall_grammars.drafts.markup import likeliest_thread, next_symbol, serious, string_end
 from strictcall_grammars.drafts.odds import ODDS, kind_of
 from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.masks.constraint import Constraint
@@ -14,7 +14,7 @@ from strictcall_grammars.reply_graph.threads import read
 from strictcall_grammars.vocabulary import Vocabulary
 
 _BYTES_PER_TOKEN = 6
-_LAST_TOKENS, _RECENT_TOKENS = 2, 256
+_LAST_TOKENS, _RECENT_TOKENS = 2, 96
 _MEMORY = 4  # the odds of a kind of guess count for as much as this many hits or misses
 
 
@@ -35,9 +35,9 @@ class Habits:
     place: markup as the format spells it, keys from the schema, and names and numbers that the
     question suggests."""
 
-    def __init__(self, constraint: Constraint, question: str) -> None:
+    def __init__(self, constraint: Constraint, question: Question) -> None:
         self._constraint, self._vocabulary = constraint, constraint.grammar.vocabulary
-        self._question = Question(question, lambda: constraint.text(-_RECENT_TOKENS))
+        self._question = question
         self._odds = dict(ODDS)
 
     def odds(self, habit: Habit) -> float:
@@ -70,13 +70,13 @@ class Habits:
     def _pieces(self, size: int, least_odds: float, ends_string: bool) -> list[_Piece]:
         constraint, question, pieces = self._constraint, self._question, list[_Piece]()
         threads, at, odds = constraint.threads, constraint.at, 1.0
-        written = constraint.text(-_LAST_TOKENS)
-        while threads:
+        written = constraint.text(-_RECENT_TOKENS if question.numbers else -_LAST_TOKENS)
+        while thread := likeliest_thread(threads := serious(threads, at), at, question):
             if ends_string and not pieces:
-                symbol, kind = string_end(threads[0], at, written, question), "markup"
+                symbol, kind = string_end(thread, at, written, question), "markup"
             else:
-                symbol = next_symbol(threads, at, written, question)
-                kind = kind_of(threads, at, symbol)
+                symbol = next_symbol(thread, at, written, question)
+                kind = kind_of(threads, at, symbol, question)
             odds *= self._odds[kind]
             if symbol == b"" or (odds < least_odds and not pieces):
                 break
@@ -87,9 +87,9 @@ class Habits:
             if size <= 0 or odds < least_odds:
                 break
             if isinstance(symbol, int):
-                threads = constraint.grammar.graph.step(threads, symbol, at)
+                threads = constraint.grammar.graph.step([thread], symbol, at)
             else:
-                threads = read(threads, symbol, at)
+                threads = read([thread], symbol, at)
             at, written = at + len(text), written + text
         return pieces
 

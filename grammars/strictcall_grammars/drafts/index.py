@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from importlib.resources import files
 
 import numpy as np
 
@@ -31,7 +33,8 @@ class Index:
         self._traits, self.weights = traits_of(vocabulary), WEIGHTS
         ids = np.fromiter(prompt, np.int32, len(prompt))
         # The reply goes on from the prompt's end, which therefore stands again before it.
-        parts = sorted({**texts, Origin.PROMPT: ids, Origin.REPLY: ids[-_GAP:]}.items())
+        own = {Origin.PHRASEBOOK: _phrasebook(vocabulary), Origin.PROMPT: ids}
+        parts = sorted({**texts, **own, Origin.REPLY: ids[-_GAP:]}.items())
         size = _GAP + sum(len(tokens) + 1 for _, tokens in parts)
         self._rows = np.zeros((size + _FIRST_ROOM, votes.ROW_WIDTH), np.int32)
         self._rows[:size, votes.TOKEN] = vocabulary.size  # the separator
@@ -84,6 +87,12 @@ class Index:
         arrays = self._rows, self._heads, self._traits, self._trail
         end = self._start + self.written
         return votes.gather(*arrays, end, self.written, writing, in_string, most)
+
+
+@lru_cache(maxsize=8)
+def _phrasebook(vocabulary: Vocabulary) -> Tokens:
+    text = files(__package__).joinpath("phrasebook.txt").read_text("utf-8")
+    return np.array(vocabulary.encode(text), np.int32)
 
 
 def warm_up(vocabulary: Vocabulary) -> None:

@@ -7,41 +7,58 @@ from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import InNumber, InString, State
 from strictcall_grammars.reply_graph.markup import Byte, Filler, Space, Token, leading_bytes
+from strictcall_grammars.reply_graph.quoting import value_end
 from strictcall_grammars.reply_graph.slots import Json, Name, Raw, Thinking, raw_string
 from strictcall_grammars.reply_graph.threads import Thread, Threads
 
 
-def next_symbol(threads: Threads, at: int, written: bytes, question: Question) -> bytes | int:
-    """Text or a reserved token. Empty in free text, which is for the index to guess. `written` is
-    the reply's last bytes."""
+def serious(threads: Threads, at: int) -> Threads:
+    """Without lookouts, and without a raw string once more of its closing tag than one byte, such
+    as a line break, has been written."""
     if len(threads) == 1:
-        return _guess(threads[0], at, written, question)
+        return threads
     threads = [thread for thread in threads if not thread.place.is_lookout]
     raw = raw_string(threads)
+    if raw is None:
+        return threads
+    ends = ((thread, value_end(raw, thread)) for thread in threads)
+    return [thread for thread, end in ends if end is not None and end < at - 1] or threads
+
+
+def likeliest_thread(threads: Threads, at: int, question: Question) -> Thread | None:
+    """Of those that are `serious`."""
+    if len(threads) == 1:
+        return threads[0]
+    raw = raw_string(threads)
     if raw and raw.mark.at == at:
-        return _guess(raw, at, written, question)
+        return raw
     # Markup that has begun is likelier than the free text that it could still be.
-    threads.sort(key=lambda thread: thread.place.is_free and not isinstance(thread.place, Json))
-    has_choice = len(threads) > 1 + bool(raw)
-    for thread in threads:
+    for thread in sorted(threads, key=lambda t: t.place.is_free and not isinstance(t.place, Json)):
         state = thread.state
-        if isinstance(state, InString) and not thread.place.is_free and has_choice:
+        if isinstance(state, InString) and state.opening.is_key and not thread.place.is_free:
             # It is in the tag that opens another parameter, and the call could end instead.
             assert isinstance(state.opening.parent, OpenObject)
             if not values.has_more(state.opening.parent, question):
                 continue
-        return _guess(thread, at, written, question)
-    return b""
+        return thread
+    return None
 
 
 def string_end(thread: Thread, at: int, written: bytes, question: Question) -> bytes | int:
     """The first piece of what closes the string that `thread` is in."""
     if isinstance(thread.place, Json):
         return b'"'
-    return next_symbol(thread.place.exits(thread, at), at, written, question)
+    return _after_exit(thread, at, written, question)
 
 
-def _guess(thread: Thread, at: int, written: bytes, question: Question) -> bytes | int:
+def _after_exit(thread: Thread, at: int, written: bytes, question: Question) -> bytes | int:
+    following = likeliest_thread(serious(thread.place.exits(thread, at), at), at, question)
+    return next_symbol(following, at, written, question) if following else b""
+
+
+def next_symbol(thread: Thread, at: int, written: bytes, question: Question) -> bytes | int:
+    """Text or a reserved token. Empty in free text, which is for the index to guess. `written` is
+    the reply's last bytes."""
     place, state = thread.place, thread.state
     text, may_end = b"", False
     if isinstance(place, Json):
@@ -74,4 +91,4 @@ def _guess(thread: Thread, at: int, written: bytes, question: Question) -> bytes
         may_end = is_cued and at - thread.mark.at > len(place.cue)
     if text or not may_end:
         return text
-    return next_symbol(thread.place.exits(thread, at), at, written, question)
+    return _after_exit(thread, at, written, question)

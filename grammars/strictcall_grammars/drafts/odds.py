@@ -2,52 +2,55 @@
 
 from __future__ import annotations
 
+from strictcall_grammars.drafts import values
+from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.guard.states import AfterValue, BeforeValue, InNumber, InString
-from strictcall_grammars.reply_graph.slots import Json, Name, Prose, Raw, Thinking
+from strictcall_grammars.reply_graph.slots import Json, Name, Prose, Thinking
 from strictcall_grammars.reply_graph.threads import Kind, Threads
 
 # Where a reply starts from. Its own hits and misses then move them.
 ODDS = {
     "markup": 0.999,
-    "closing tag": 0.95,
     "key": 0.9,
-    "scalar": 0.75,
     "next member": 0.75,
+    "named tool": 0.75,
+    "scalar": 0.7,
     "choice": 0.7,
     "call or text": 0.6,
-    "name": 0.53,
     "last call": 0.48,
     "end of thought": 0.35,
-    "end of line": 0.3,
+    "any tool": 0.25,
+    "end of line": 0.2,
 }
+_OPENERS = (b" ", b'"', b"{", b"[")
 _FEW = 7  # more spellings than one string has
+_NAMED = 0.3  # the share of a name's words by which the question favours it over the others
 
 
-def kind_of(threads: Threads, at: int, piece: bytes | int) -> str:
-    """`piece` is the guess."""
-    if any(mark.kind is Kind.CALL_END and mark.at == at for _, _, mark, _ in threads):
-        is_text_open = any(isinstance(thread.place, Prose) for thread in threads)
-        if is_text_open or len(threads) > 1:
-            return "last call"
-    for place, state, _, _ in threads:
+def kind_of(threads: Threads, at: int, piece: bytes | int, question: Question) -> str:
+    """`piece` is the guess, and `threads` are those that are `serious`."""
+    has_choice = len(threads) > 1
+    if has_choice and any(t.mark.kind is Kind.CALL_END and t.mark.at == at for t in threads):
+        return "last call"
+    for place, state, mark, _ in threads:
         if isinstance(place, Name):
             assert isinstance(state, bytes)
-            return "name" if len(place.names.starting(state, _FEW)) > 1 else "markup"
+            *others, best = sorted(map(question.mentions, place.names.starting(state)))
+            return "markup" if not others else "named tool" if best - others[-1] > _NAMED else "any tool"
         if isinstance(place, Thinking):
             return "end of thought"
         if isinstance(place, Prose):
             return "markup" if isinstance(piece, bytes) and piece.isspace() else "call or text"
-        if not isinstance(place, Json | Raw):
-            continue
-        if isinstance(state, InString):
+        if isinstance(state, InString) and not place.is_free:  # in the tags around a value or key
+            if has_choice and state.opening.is_key:
+                return "next member" if values.is_open(state.opening.parent) else "markup"
+        elif isinstance(state, InString):
             if state.fixed and len(state.fixed.starting(state.raw, _FEW)) > 1:
                 return "key" if state.opening.is_key else "choice"
-            if isinstance(place, Raw) and not state.fixed and len(threads) > 1:
-                # One byte of markup, such as a line break, does not show that a tag has begun.
-                is_begun = any(not t.place.is_free and t.mark.at < at - 1 for t in threads)
-                return "closing tag" if is_begun else "end of line"
+            if has_choice and not state.fixed and mark.at < at:
+                return "end of line"
         elif isinstance(state, AfterValue | InNumber):
-            return "next member"
-        elif isinstance(state, BeforeValue) and piece not in (b" ", b'"', b"{", b"["):
+            return "next member" if isinstance(state, InNumber) or values.is_open(state.parent) else "markup"
+        elif isinstance(place, Json) and isinstance(state, BeforeValue) and piece not in _OPENERS:
             return "scalar"
     return "markup"

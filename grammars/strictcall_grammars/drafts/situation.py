@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from strictcall_grammars.drafts.markup import serious
 from strictcall_grammars.drafts.votes import LONGEST_MATCH
 from strictcall_grammars.drafts.weights import Writing
 from strictcall_grammars.guard.states import InString
@@ -32,7 +33,7 @@ _STRUCTURE = Situation(Writing.STRUCTURE.value, is_free=False)
 
 
 def situation_of(constraint: Constraint) -> Situation:
-    threads = constraint.threads
+    threads = serious(constraint.threads, constraint.at)
     is_alone = len(threads) == 1
     for place, state, mark, _ in threads:
         if isinstance(place, Prose):

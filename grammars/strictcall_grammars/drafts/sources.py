@@ -13,11 +13,18 @@ from typing import TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from strictcall_grammars.drafts.question import Question
+
 Tokens: TypeAlias = npt.NDArray[np.int32]
 
 # As `cat -n`, grep and the file readers of agents put them before each line.
 _LINE_NUMBER = re.compile(r"^ {0,8}L?\d{1,7}(?:\t|→| ?[|│:] ?)", re.MULTILINE)
 _LEAST_NUMBERED_LINES = 3
+_VALUE = re.compile(
+    r"""(?<!\w)(?:["'`]([^"'`\n]{1,200})["'`](?!\w)"""  # a quotation
+    r"|([\w@/.#:+-]{0,80}?[\d_@/][\w@/.#:+-]{0,200}(?<=\w))"  # an id, a path or a date
+    r"|(?<=\w )([A-Z]\w{1,40}(?: [A-Z]\w{1,40}){0,4}))"  # a name
+)
 _ESCAPED_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 
 
@@ -25,9 +32,11 @@ class Origin(IntEnum):
     """Where a stretch of the index comes from. Of equal matches, those in a later one are found
     first."""
 
-    MEMORY = 0  # earlier conversations' replies, if the operator keeps them
+    PHRASEBOOK = 0  # what assistants often write, from `phrasebook.txt`
+    MEMORY = auto()  # earlier conversations' replies, if the operator keeps them
     PROMPT = auto()
     RESPELLED = auto()  # passages of the prompt, spelled as the reply would copy them
+    VALUES = auto()  # names and ids in users' sentences, spelled as a call's values
     QUESTION = auto()  # the newest user message, in whose sentences a value ends with no quote
     PREDICTION = auto()  # what the client expects the reply to be
     REPLY = auto()
@@ -37,7 +46,7 @@ class Origin(IntEnum):
 class Sources:
     """What a reply may copy from, besides its prompt and itself."""
 
-    question: str = ""  # the end of the newest user message and what follows it
+    question: Question = field(default_factory=Question)
     texts: Mapping[Origin, Tokens] = field(default_factory=dict)
 
 
@@ -57,6 +66,12 @@ def respellings(text: str, in_json: bool) -> str:
     is_known = text.__contains__ if len(passages) <= 16 else lambda _: False
     quote = '"' if in_json else ""
     return "\n".join(f"{quote}{passage}{quote}" for passage in passages if not is_known(passage))
+
+
+def likely_values(text: str) -> list[str]:
+    """The names, ids and quotations in a sentence. A value's first word is tokenised otherwise
+    after a quote or a tag than after a space, so the sentence alone would not match it."""
+    return [match[match.lastindex or 0] for match in _VALUE.finditer(text)]
 
 
 def _unescaped_strings(text: str) -> Iterator[str]:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from strictcall_grammars.drafts.question import Question
-from strictcall_grammars.guard.containers import OpenObject
+from strictcall_grammars.guard.containers import Container, OpenObject
 from strictcall_grammars.guard.states import (
     AfterKey,
     AfterValue,
@@ -47,9 +45,9 @@ def digits(state: InNumber, written: bytes, question: Question) -> bytes:
     return (question.number(state.text, written) or state.text)[len(state.text) :]
 
 
-def _unseen_keys(parent: OpenObject) -> Iterable[str]:
+def _unseen_keys(parent: OpenObject) -> list[str]:
     state = open_key(parent)
-    return state.fixed.starting(b"") if state and state.fixed else ()
+    return state.fixed.starting(b"") if state and state.fixed else []
 
 
 def rest(value: str, raw: bytes) -> bytes:
@@ -75,6 +73,13 @@ def likeliest_fixed(state: InString, question: Question) -> str | None:
         required = parent.entries[0][0].required
         options = [key for key in options if key in required][:1] or options
     return options[0] if len(options) == 1 else question.likeliest(options)
+
+
+def is_open(parent: Container | None) -> bool:
+    """Whether the schema leaves it to the model if another member or item comes."""
+    if not (parent and parent.complete_nodes()):
+        return False
+    return bool(_unseen_keys(parent)) if isinstance(parent, OpenObject) else True
 
 
 def has_more(parent: OpenObject, question: Question) -> bool:

@@ -33,7 +33,7 @@ ROW_WIDTH = FIRST_LINK + len(ORDERS)
 SOURCE, MATCHED, COPY, COPY_AT, HITS, TRAIL_WIDTH = range(6)
 LONGEST_MATCH = 32
 # A vote is a row of: the token, the row that it comes from, the match's length, and its factors.
-CHOICE, ROW, MATCH, FIRST_FACTOR, VOTE_WIDTH = 0, 1, 2, 3, 9
+CHOICE, ROW, MATCH, FIRST_FACTOR, VOTE_WIDTH = 0, 1, 2, 3, 10
 NOTHING, STRING_ENDS = -1, -2  # choices that are no token
 
 _LONG_COPY = 4  # tokens that matched
@@ -101,6 +101,15 @@ def _match(rows: Array, traits: Array, row: int, end: int) -> int:
         if one != other and traits[one] >> trait.WORD_SHIFT != traits[other] >> trait.WORD_SHIFT:
             return length
     return LONGEST_MATCH
+
+
+@compiled
+def _agreement(rows: Array, row: int, end: int, length: int) -> int:
+    """Of the tokens before a mismatch, those that are the same again, as in two records of a list."""
+    same = 0
+    for back in range(length + 2, min(length + 1 + table.AGREEMENTS, LONGEST_MATCH + 1)):
+        same += rows[row - back, TOKEN] == rows[end - back, TOKEN]
+    return same
 
 
 @compiled
@@ -190,15 +199,17 @@ def gather(
         age = _age(end - row) if origin == Origin.REPLY.value else age
         shortfall = (length < longest) + (2 * length < longest)
         nearness = _nearness(row, copy, lag) * 3 + (length > 0) + (length >= _LONG_COPY)
+        extent = (length > 1) + (length >= _LONG_COPY)
         rank = 0
         for earlier in range(index):
             rank += votes[earlier, CHOICE] == vote[CHOICE]
         vote[FIRST_FACTOR] = table.LENGTH + _LENGTH_CLASS[length] * 3 + shortfall
         vote[FIRST_FACTOR + 1] = table.AGE + origin * table.AGES + age
-        vote[FIRST_FACTOR + 2] = table.ORIGIN + writing * table.ORIGINS + origin
+        vote[FIRST_FACTOR + 2] = table.ORIGIN + (writing * table.ORIGINS + origin) * 3 + extent
         vote[FIRST_FACTOR + 3] = table.NEARNESS + nearness
         vote[FIRST_FACTOR + 4] = table.RANK + min(rank, table.RANKS - 1)
         vote[FIRST_FACTOR + 5] = table.SHAPE + writing * table.SHAPES + shape
+        vote[FIRST_FACTOR + 6] = table.AGREEMENT + _agreement(rows, row, end, length) * 3 + extent
     turnout = _LENGTH_CLASS[min(count, LONGEST_MATCH)]
     if in_string:
         string = (writing == Writing.RAW_STRING.value) * table.LENGTHS

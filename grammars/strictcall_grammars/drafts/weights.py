@@ -28,14 +28,15 @@ class Writing(IntEnum):
 
 
 WRITINGS, ORIGINS = len(Writing), len(Origin)
-LENGTHS, AGES, NEARNESSES, RANKS, SHAPES, RECORDS = 11, 8, 7, 6, 8, 18
+LENGTHS, AGES, NEARNESSES, AGREEMENTS, RANKS, SHAPES, RECORDS = 11, 8, 7, 9, 6, 8, 18
 
 TABLES = {
     # Of a vote.
     "length, by the longest match": LENGTHS * 3,
     "age, by origin": ORIGINS * AGES,
-    "origin, by writing": WRITINGS * ORIGINS,
+    "origin, by writing and length": WRITINGS * ORIGINS * 3,
     "nearness to the last copy, by length": NEARNESSES * 3,
+    "agreement before the mismatch, by length": AGREEMENTS * 3,
     "earlier votes for the same token": RANKS,
     "shape of the token, by writing": WRITINGS * SHAPES,
     # Of the guess that a string ends here, which needs no occurrence.
@@ -46,7 +47,7 @@ TABLES = {
     "votes": LENGTHS,
 }
 # Where each table starts in the one array. Its first entry is 1, for a factor that is not used.
-(LENGTH, AGE, ORIGIN, NEARNESS, RANK, SHAPE, STRING_END, LONGEST, RECORD, VOTES, SIZE) = accumulate(
+(LENGTH, AGE, ORIGIN, NEARNESS, AGREEMENT, RANK, SHAPE, STRING_END, LONGEST, RECORD, VOTES, SIZE) = accumulate(
     TABLES.values(), initial=1
 )
 

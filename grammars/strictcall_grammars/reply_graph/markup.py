@@ -29,6 +29,12 @@ class Byte(Linked):
     def feed(self, thread: Thread, byte: int, at: int) -> Threads:
         return self.next.enter(thread.state, thread.mark, at) if byte == self.takes[0] else ()
 
+    def skim(self, thread: Thread, text: bytes, at: int) -> tuple[Threads, bytes] | None:
+        place, length = self, 0
+        while length < len(text) and text[length] == place.takes[0] and type(place.next) is Byte:
+            place, length = place.next, length + 1
+        return ((Thread(place, thread.state, thread.mark),), text[length:]) if length else None
+
 
 @dataclass(eq=False, repr=False)
 class Token(Linked):

@@ -11,6 +11,7 @@ from strictcall.backends.step_costs import Prices
 from strictcall.errors import without_text
 from strictcall_grammars.drafts import Drafter
 from strictcall_grammars.drafts.index import Index
+from strictcall_grammars.drafts.question import Question
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ class RequestDrafts:
     """One request's drafter. An exception here would end every request, so a failure only leaves
     this one without drafts."""
 
-    def __init__(self, index: Future[Index], question: str, is_seeded: bool) -> None:
+    def __init__(self, index: Future[Index], question: Question, is_seeded: bool) -> None:
         self._index: Future[Index] | None = index
         self._question, self.is_seeded = question, is_seeded
         self._drafter: Drafter | None = None
