@@ -1,4 +1,4 @@
-"""The speed benchmark's prompts. Written by a model; the drafts were not tuned on them."""
+"""The speed benchmark's short prompts, written by a model. `turns.yaml` has the long ones."""
 
 from __future__ import annotations
 
@@ -117,4 +117,14 @@ CHATS = [
     "Explain in detail how bread rises, step by step.",
     "Describe the four seasons in a mountain village, at length.",
     "Write an essay on why cities are built near rivers.",
+]
+
+# Never timed. A call and some prose, so that a server has run passes with and without drafts.
+WARM_UP = [
+    (
+        "Email facilities@example.com with the subject 'Lift out of order' and the message "
+        "'The east lift has been stuck on the fourth floor since noon. Please send someone.'",
+        [EMAIL],
+    ),
+    ("Tell me how paper was first made.", []),
 ]

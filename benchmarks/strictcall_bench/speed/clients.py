@@ -7,29 +7,24 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import httpx
 
-from strictcall.conversation import Conversation, Tool
+from strictcall.conversation import Message, Tool
 from strictcall.engine.spec import reply_spec
 from strictcall.model.files import Model
-from strictcall.model.prompt import Prompt, Prompter
 from strictcall_bench.errors import BenchError
+from strictcall_bench.speed.results import Reply
 from strictcall_bench.speed.stock_grammar import structural_tag
-from strictcall_grammars.parsing.parser import Call, Parser
+from strictcall_bench.speed.workloads import Turn
+from strictcall_grammars.parsing.parser import Call, Parser, Text, Thought
+from strictcall_grammars.spec import Reasoning
 
 NAME = "bench"
 
 Json = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Answer:
-    calls: list[tuple[str, Any]]
-    prompt_tokens: int
-    tokens: int
-    drafted: int = 0  # tokens that took no pass of their own
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class Exchange:
     seconds: float
     lines: list[str]
 
-    @property
+    @cached_property
     def chunks(self) -> list[Json]:
         chunks = [json.loads(line.removeprefix("data:")) for line in self.lines]
         if failed := [chunk for chunk in chunks if "error" in chunk]:
@@ -51,12 +46,12 @@ class Exchange:
 class Client(Protocol):
     path: str
 
-    def request(self, conversation: Conversation) -> Json: ...
+    def request(self, turn: Turn) -> Json: ...
 
-    def answer(self, conversation: Conversation, chunks: list[Json]) -> Answer: ...
+    def reply(self, turn: Turn, exchanged: Exchange) -> Reply: ...
 
     async def drafted(self, http: httpx.AsyncClient) -> int:
-        """So far, for a server whose answers don't say."""
+        """The draft tokens accepted so far, for a server whose replies don't say."""
 
 
 async def exchange(http: httpx.AsyncClient, path: str, request: Json) -> Exchange:
@@ -78,26 +73,43 @@ def _choices(chunks: list[Json], part: Callable[[Json], Any]) -> list[Any]:
     return [item for chunk in chunks for choice in chunk["choices"] for item in part(choice) or ()]
 
 
+def _reply(turn: Turn, exchanged: Exchange, text: str, calls: list[tuple[str, str]]) -> Reply:
+    usage = exchanged.chunks[-1]["usage"]
+    if usage["prompt_tokens"] != len(turn.prompt.ids):
+        counts = f"{usage['prompt_tokens']} tokens in place of {len(turn.prompt.ids)}"
+        raise BenchError(f"the servers were not given the same prompts: one read {counts}")
+    return Reply(
+        kind=turn.kind,
+        seconds=exchanged.seconds,
+        first_token=exchanged.first_token,
+        prompt_tokens=usage["prompt_tokens"],
+        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+        tokens=usage["completion_tokens"],
+        drafted=(usage.get("completion_tokens_details") or {}).get("accepted_prediction_tokens")
+        or 0,
+        is_cut=usage["completion_tokens"] == turn.conversation.max_tokens,
+        text=text.strip(),
+        calls=[(name, json.loads(arguments)) for name, arguments in calls],
+    )
+
+
 class Ours:
     path = "/v1/chat/completions"
 
-    def request(self, conversation: Conversation) -> Json:
+    def request(self, turn: Turn) -> Json:
+        conversation = turn.conversation
         return {
-            "messages": [{"role": m.role, "content": m.content} for m in conversation.messages],
+            "messages": list(map(_message, conversation.messages)),
             "tools": [{"type": "function", "function": _function(t)} for t in conversation.tools],
             "chat_template_kwargs": conversation.template_options,
             "max_tokens": conversation.max_tokens,
         }
 
-    def answer(self, conversation: Conversation, chunks: list[Json]) -> Answer:
-        calls = [c["function"] for c in _choices(chunks, lambda c: c["delta"].get("tool_calls"))]
-        usage = chunks[-1]["usage"]
-        return Answer(
-            [(call["name"], json.loads(call["arguments"])) for call in calls],
-            usage["prompt_tokens"],
-            usage["completion_tokens"],
-            usage["completion_tokens_details"]["accepted_prediction_tokens"],
-        )
+    def reply(self, turn: Turn, exchanged: Exchange) -> Reply:
+        deltas = _choices(exchanged.chunks, lambda choice: [choice["delta"]])
+        text = "".join(d.get("reasoning_content") or d.get("content") or "" for d in deltas)
+        calls = [call["function"] for delta in deltas for call in delta.get("tool_calls") or ()]
+        return _reply(turn, exchanged, text, [(call["name"], call["arguments"]) for call in calls])
 
     async def drafted(self, http: httpx.AsyncClient) -> int:
         return 0
@@ -110,30 +122,31 @@ class Stock:
     path = "/v1/completions"
 
     def __init__(self, model: Model, is_strict: bool) -> None:
-        self._model, self._prompter, self._is_strict = model, Prompter(model), is_strict
+        self._model, self._is_strict = model, is_strict
 
-    def _prompt(self, conversation: Conversation) -> Prompt:
-        return self._prompter.encode(self._prompter.render(conversation), conversation)
-
-    def request(self, conversation: Conversation) -> Json:
+    def request(self, turn: Turn) -> Json:
         request = {
-            "prompt": self._prompt(conversation).ids,
+            "prompt": turn.prompt.ids,
             "return_token_ids": True,
-            "max_tokens": conversation.max_tokens,
+            "max_tokens": turn.conversation.max_tokens,
             "stop_token_ids": sorted(self._model.vocabulary.stop_ids),
         }
-        if self._is_strict and conversation.tools:
-            tag = structural_tag(self._model.format, list(map(_function, conversation.tools)))
+        if self._is_strict and turn.conversation.tools:
+            functions = list(map(_function, turn.conversation.tools))
+            reasons = turn.prompt.reasoning is not Reasoning.OFF
+            tag = structural_tag(self._model.format, functions, reasons)
             request["structured_outputs"] = {"structural_tag": tag}
         return request
 
-    def answer(self, conversation: Conversation, chunks: list[Json]) -> Answer:
-        tokens, prompt = _choices(chunks, lambda c: c.get("token_ids")), self._prompt(conversation)
-        spec = reply_spec(conversation, self._model.format)
-        parser = Parser(spec, self._model.vocabulary, prompt.reasoning, is_loose=True)
-        calls = [p for token in tokens for p in parser.feed(token) if isinstance(p, Call)]
-        made = [(call.name, json.loads(call.arguments)) for call in calls]
-        return Answer(made, len(prompt.ids), len(tokens))
+    def reply(self, turn: Turn, exchanged: Exchange) -> Reply:
+        tokens = _choices(exchanged.chunks, lambda choice: choice.get("token_ids"))
+        spec = reply_spec(turn.conversation, self._model.format)
+        parser = Parser(spec, self._model.vocabulary, turn.prompt.reasoning, is_loose=True)
+        pieces = [piece for token in tokens for piece in parser.feed(token)]
+        pieces += parser.finish(is_cut=len(tokens) == turn.conversation.max_tokens)
+        text = "".join(piece.text for piece in pieces if isinstance(piece, Text | Thought))
+        calls = [(piece.name, piece.arguments) for piece in pieces if isinstance(piece, Call)]
+        return _reply(turn, exchanged, text, calls)
 
     async def drafted(self, http: httpx.AsyncClient) -> int:
         pattern = r"^vllm:spec_decode_num_accepted_tokens_total\S* (\S+)"
@@ -143,3 +156,15 @@ class Stock:
 
 def _function(tool: Tool) -> Json:
     return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def _message(message: Message) -> Json:
+    fields: Json = {"role": message.role, "content": message.content}
+    if message.tool_call_id:
+        fields["tool_call_id"] = message.tool_call_id
+    if message.tool_calls:
+        fields["tool_calls"] = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in message.tool_calls
+        ]
+    return fields

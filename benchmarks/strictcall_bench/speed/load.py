@@ -1,4 +1,4 @@
-"""Keeps a number of requests in flight."""
+"""Keeps a number of requests in flight, and times them."""
 
 from __future__ import annotations
 
@@ -6,103 +6,78 @@ import asyncio
 import secrets
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import StrEnum
-from itertools import cycle, islice
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import httpx
 
-from strictcall.conversation import Conversation, Message, Tool
-from strictcall_bench.choices import Contender
-from strictcall_bench.machine import Memory
-from strictcall_bench.speed.cases import CASES, CHATS
-from strictcall_bench.speed.clients import Answer, Client, Exchange, Json, exchange
-
-_CALL_TOKENS, _CHAT_TOKENS = 256, 64
+from strictcall_bench.choices import Cache, Contender
+from strictcall_bench.speed.clients import Client, Exchange, Json, exchange
+from strictcall_bench.speed.results import Measurement, Round
+from strictcall_bench.speed.workloads import Batch, Turn
 
 
-class Plan(NamedTuple):
-    concurrencies: Sequence[int]
-    rounds: int
-    limit: int | None
-    is_chat_only: bool
-
-
-class Work(StrEnum):
-    CACHED = "cached"
-    COLD = "cold"
-    CHAT = "chat"
-
-
-@dataclass
 class Load:
-    """All rounds of one kind of work at one concurrency."""
+    """The requests to one contender."""
 
-    replies: list[tuple[Exchange, Answer]] = field(default_factory=list)
-    seconds: float = 0
-    drafted: int = 0
+    def __init__(self, url: str, contender: Contender, client: Client) -> None:
+        self._url, self._contender, self._client = url, contender, client
 
+    def warm_up(self, turns: Sequence[Turn], concurrency: int) -> None:
+        """Timed requests have salts, so they find nothing of these in the cache."""
+        asyncio.run(self._untimed([self._client.request(turn) for turn in turns], concurrency))
 
-class Measurements(NamedTuple):
-    loads: Mapping[tuple[Work, int], Load]
-    memory: Memory
+    def measure(self, batch: Batch, caches: Sequence[Cache]) -> list[Measurement]:
+        """Each round sends the batch cold, and then again from the cache."""
+        rounds: dict[Cache, list[Round]] = {cache: [] for cache in Cache if cache in caches}
+        for _ in range(batch.rounds):
+            # A salt for each request keeps them from sharing a prefix in the cache.
+            requests = [
+                self._client.request(turn) | {"cache_salt": secrets.token_hex(8)}
+                for turn in batch.turns
+            ]
+            if Cache.COLD not in caches:
+                prompts = [request | {"max_tokens": 1} for request in requests]
+                asyncio.run(self._untimed(prompts, batch.concurrency))
+            for cache, timed in rounds.items():
+                timed.append(asyncio.run(self._timed(batch, requests)))
+                what = f"{self._contender}, {batch.workload}, {batch.concurrency} at a time"
+                print(f"  {what}, {cache}: {timed[-1].seconds:.1f} s", file=sys.stderr)
+        return [
+            Measurement(
+                contender=self._contender,
+                workload=batch.workload,
+                concurrency=batch.concurrency,
+                cache=cache,
+                digest=batch.digest,
+                rounds=timed,
+            )
+            for cache, timed in rounds.items()
+        ]
 
+    async def _untimed(self, requests: Sequence[Json], concurrency: int) -> None:
+        async with self._http() as http:
+            await self._send(http, requests, concurrency)
 
-def _conversation(question: str, tools: Sequence[Tool], max_tokens: int) -> Conversation:
-    options = {"enable_thinking": False}
-    return Conversation(
-        [Message("user", question)], tools, max_tokens=max_tokens, template_options=options
-    )
+    async def _timed(self, batch: Batch, requests: Sequence[Json]) -> Round:
+        async with self._http() as http:
+            before, start = await self._client.drafted(http), time.perf_counter()
+            exchanges = await self._send(http, requests, batch.concurrency)
+            seconds = time.perf_counter() - start
+            replies = list(map(self._client.reply, batch.turns, exchanges))
+            drafted = await self._client.drafted(http) - before + sum(r.drafted for r in replies)
+        return Round(seconds=seconds, drafted=drafted, replies=replies)
 
-
-async def measure(
-    url: str, contender: Contender, client: Client, plan: Plan
-) -> dict[tuple[Work, int], Load]:
-    calls = [
-        _conversation(question, tools, _CALL_TOKENS) for question, tools in CASES[: plan.limit]
-    ]
-    chats = [_conversation(question, (), _CHAT_TOKENS) for question in CHATS]
-    loads: dict[tuple[Work, int], Load] = {}
-
-    async def send(requests: Sequence[Json], concurrency: int) -> list[Exchange]:
+    async def _send(
+        self, http: httpx.AsyncClient, requests: Sequence[Json], concurrency: int
+    ) -> list[Exchange]:
         slots = asyncio.Semaphore(concurrency)
 
         async def one(request: Json) -> Exchange:
             async with slots:
-                return await exchange(http, client.path, request)
+                return await exchange(http, self._client.path, request)
 
         return await asyncio.gather(*map(one, requests))
 
-    async def timed(work: Work, concurrency: int, asked: list[Conversation], salt: str) -> None:
-        # A salt for each request keeps them from sharing a prefix in the cache.
-        requests = [client.request(c) | {"cache_salt": f"{salt}{n}"} for n, c in enumerate(asked)]
-        if work is Work.CHAT:
-            await send([request | {"max_tokens": 1} for request in requests], concurrency)
-        before, start = await client.drafted(http), time.perf_counter()
-        exchanges = await send(requests, concurrency)
-        seconds = time.perf_counter() - start
-        answers = [client.answer(c, e.chunks) for c, e in zip(asked, exchanges, strict=True)]
-        load = loads.setdefault((work, concurrency), Load())
-        load.replies += zip(exchanges, answers, strict=True)
-        load.seconds += seconds
-        load.drafted += await client.drafted(http) - before + sum(a.drafted for a in answers)
-        print(f"  {contender}, {concurrency} at a time, {work}: {seconds:.1f} s", file=sys.stderr)
-
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-    async with httpx.AsyncClient(
-        base_url=url, timeout=1800, trust_env=False, limits=limits
-    ) as http:
-        await send([client.request(calls[0]) | {"max_tokens": 8}], 1)  # first-use costs
-        for concurrency in dict.fromkeys(plan.concurrencies):
-            whole_waves = -(-len(calls) // concurrency) * concurrency
-            asked = list(islice(cycle(calls), whole_waves))
-            for _ in range(plan.rounds):
-                salt = secrets.token_hex(8)
-                for work in () if plan.is_chat_only else (Work.COLD, Work.CACHED):
-                    await timed(work, concurrency, asked, salt)
-                if contender in (Contender.OURS, Contender.STOCK):
-                    talk = list(islice(cycle(chats), max(concurrency, 2)))
-                    await timed(Work.CHAT, concurrency, talk, salt)
-    return loads
+    def _http(self) -> httpx.AsyncClient:
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        return httpx.AsyncClient(base_url=self._url, timeout=1800, trust_env=False, limits=limits)

@@ -24,9 +24,11 @@ _STOCK_NAMES = {
 }
 
 
-def structural_tag(tool_format: Format, functions: Sequence[dict[str, Any]]) -> str:
+def structural_tag(
+    tool_format: Format, functions: Sequence[dict[str, Any]], reasons: bool = False
+) -> str:
     if tool_format.name in _STOCK_NAMES:
-        return _stock_tag(_STOCK_NAMES[tool_format.name], functions)
+        return _stock_tag(_STOCK_NAMES[tool_format.name], functions, reasons)
     if tool_format.name != "smollm2":
         advice = "Leave its strict modes out with --only."
         raise BenchError(f"stock vLLM has no strict grammar for {tool_format.name}. {advice}")
@@ -46,10 +48,10 @@ def structural_tag(tool_format: Format, functions: Sequence[dict[str, Any]]) -> 
     return json.dumps({"type": "structural_tag", "format": triggered})
 
 
-def _stock_tag(family: str, functions: Sequence[dict[str, Any]]) -> str:
+def _stock_tag(family: str, functions: Sequence[dict[str, Any]], reasons: bool) -> str:
     """What stock vLLM enforces in its strict mode."""
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionToolsParam
     from vllm.tool_parsers.structural_tag_registry import get_model_structural_tag
 
     tools = [ChatCompletionToolsParam(function=f | {"strict": True}) for f in functions]
-    return str(get_model_structural_tag(family, tools, "auto", reasoning=False).model_dump_json())
+    return str(get_model_structural_tag(family, tools, "auto", reasoning=reasons).model_dump_json())
