@@ -141,7 +141,7 @@ turns:
       2026-08 |    1695 |        2400
       2026-09 |    1820 |        2400
       (12 rows)
-    request: New disks take two months to arrive. From these figures, in which month will the volume be full, and when must we order?
+    request: We use 1820 GB and add 120 GB each month. Storage costs 3 cents for each GB. How much more will the bill be in 4 months than it is today?
 
   - kind: copy
     agent: coder
@@ -198,7 +198,7 @@ turns:
 
   - kind: answer
     agent: desk
-    task: A colleague has a new phone and can't pass the two-step sign-in. Write them a short email that says what to do.
+    task: A colleague has a new phone and can't pass the two-step sign-in. Explain what they have to do.
     call: {search_help: {query: two-step sign-in new phone}}
     result: |
       1. Moving your authenticator to a new phone (help/security/move-authenticator)
@@ -223,7 +223,7 @@ turns:
       - {departs: "07:30", arrives: "11:02", changes: 1, price: 86}
       - {departs: "09:04", arrives: "12:49", changes: 0, price: 64}
       - {departs: "10:34", arrives: "15:20", changes: 1, price: 49}
-    request: My meeting starts at 12:00, half an hour from the station, and I dislike changing trains. Weigh up each train, and tell me which suits me best.
+    request: Four of us take the 06:04 at 112 euros each, and two take the 07:30 at 86 euros each. The company has a discount of 15 percent. How much is left of a budget of 700 euros?
 
   - kind: edit-numbered
     agent: numbered-coder
@@ -335,11 +335,11 @@ turns:
       ------------------------------ Captured log ------------------------------
       SELECT sum(amount) FROM sales WHERE at >= '2026-03-01' AND at <= '2026-03-31'
       1 failed, 3 passed in 0.42s
-    request: Why is the total 25 and not 65? Explain the cause.
+    request: Explain why SQL's `at <= '2026-03-31'` leaves out a sale at 14:30 on that day, and how to fix the query.
 
   - kind: answer
     agent: analyst
-    task: Describe last week's deliveries at each depot, and what went wrong there.
+    task: Show me last week's deliveries. List each depot with its parcels, late and damaged counts and the cause.
     call: {run_query: {sql: "SELECT depot, parcels, late, damaged, commonest_cause FROM weekly_deliveries WHERE week = '2026-W41'"}}
     result:
       - {depot: Antwerp, parcels: 18420, late: 212, damaged: 9, commonest_cause: address not found}
