@@ -13,8 +13,9 @@ import typer
 
 from strictcall.config import parse_pairs
 from strictcall.errors import StrictcallError
-from strictcall_bench.choices import Contender, Mode
+from strictcall_bench.choices import Mode
 from strictcall_bench.errors import BenchError
+from strictcall_bench.speed.command import speed
 
 app = typer.Typer(help="Measure strictcall against its peers.", no_args_is_help=True)
 
@@ -112,33 +113,7 @@ def report(results: Annotated[Path, typer.Argument(help="A results file of accur
     raise typer.Exit(1 if summary.errors else 0)
 
 
-@app.command()
-def speed(
-    model: Annotated[
-        str, typer.Argument(help="A Hugging Face name or a folder.")
-    ] = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-    dtype: Annotated[str, typer.Option(help="For all servers.")] = "auto",
-    concurrency: Annotated[
-        list[int] | None, typer.Option(min=1, help="Repeatable. By default 1, 8 and 32.")
-    ] = None,
-    only: Annotated[
-        list[Contender] | None, typer.Option(help="Repeatable. Stock unconstrained always runs.")
-    ] = None,
-    chat_only: Annotated[bool, typer.Option("--chat-only", help="Leave tool calls out.")] = False,
-    rounds: Annotated[int, typer.Option(min=1, help="Times to repeat each measurement.")] = 3,
-    limit: Annotated[int | None, typer.Option(min=1, help="Use only the first prompts.")] = None,
-    engine_arg: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="A vLLM argument for all servers. Repeatable."),
-    ] = None,
-) -> None:
-    """Time tool calls and plain chat against stock vLLM, on the same prompt ids."""
-    from strictcall_bench import speed as benchmark
-
-    with _plain_errors():
-        plan = benchmark.Plan(concurrency or [1, 8, 32], rounds, limit, chat_only)
-        contenders = {Contender.STOCK, *([Contender.OURS] if chat_only else only or Contender)}
-        typer.echo(benchmark.run(model, dtype, parse_pairs(engine_arg or ()), contenders, plan))
+app.command()(_plain_errors()(speed))
 
 
 @app.command()
