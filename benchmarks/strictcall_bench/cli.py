@@ -141,7 +141,8 @@ def drafts(
         int, typer.Option(min=0, help="As for `serve`, with all conversations under one key.")
     ] = Config.draft_memory,
     even_lines: Annotated[
-        bool, typer.Option("--even-lines", help="Count only the 2nd conversation, the 4th, and so on.")
+        bool,
+        typer.Option("--even-lines", help="Count only the 2nd conversation, the 4th, and so on."),
     ] = False,
     as_json: _AsJson = False,
 ) -> None:

@@ -157,7 +157,10 @@ class _Bench:
         for _ in range(100):
             start = self._draw.randrange(len(self._prose) - _PROSE_TOKENS)
             prose = before + self._prose[start : start + _PROSE_TOKENS]
-            tokens = [*(tools.calls(self._draw) if kind == "calls" else prose), min(vocabulary.stop_ids)]
+            tokens = [
+                *(tools.calls(self._draw) if kind == "calls" else prose),
+                min(vocabulary.stop_ids),
+            ]
             if tools.takes(tokens):
                 return tokens
         raise BenchError(f"no {kind} were found that both contenders take with these tools")
@@ -199,7 +202,9 @@ def run(paths: Sequence[Path], model: Model, replies: int) -> dict[str, Any]:
     plans = [(kind, *size) for kind in kinds for size in sizes]
     rows = [bench.measure(*plan) for plan in progress("batches", plans, len(plans))]
     gc.unfreeze()
-    busiest = [row for row in rows if (row["requests"], row["prompt_tokens"]) == (_BUSIEST, _PROMPT)]
+    busiest = [
+        row for row in rows if (row["requests"], row["prompt_tokens"]) == (_BUSIEST, _PROMPT)
+    ]
     return {"ratio_to_stock": {row["reply"]: row["ratio"] for row in busiest}, "batches": rows}
 
 

@@ -20,6 +20,7 @@ from strictcall.model.files import Model, load_model
 from strictcall_bench.errors import BenchError
 from strictcall_bench.tables import table
 from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
 
@@ -48,7 +49,9 @@ class Dictated:
 
     async def generate(self, job: Job) -> AsyncGenerator[Output]:
         constraint = Constraint(grammar_of(job.spec, self._vocabulary), job.start)
-        drafter = Drafter(constraint, job.ids, job.prompt.question)
+        assert job.sources
+        index = Index(self._vocabulary, job.ids, job.sources.texts)
+        drafter = Drafter(index, constraint, job.sources.question)
         mask, reply = np.empty_like(self._vocabulary.stops), self.reply
         while (done := len(constraint.tokens)) < len(reply):
             draft = drafter.propose(Config.draft_tokens)
@@ -62,6 +65,7 @@ class Dictated:
             tokens = wanted[: right + 1]
             if constraint.accept_prefix(tokens) < len(tokens):
                 raise BenchError("the constraint refused the dictated call")
+            drafter.extend(tokens)
             yield Output(tokens, finish="stop" if done + len(tokens) == len(reply) else None)
 
 

@@ -1,32 +1,28 @@
 """An exception from a grammar would kill vLLM's engine, and every other request with it."""
 
-import pickle
-
 import pytest
 import xgrammar
 
 from strictcall.backends.vllm.grammar import RequestGrammar
 from strictcall_bench.speed.stock_grammar import structural_tag
-from strictcall_grammars.spec import Start
 from tests.support.logs import logged_errors
-from tests.support.replies import spec_of, spell
+from tests.support.replies import constraint_of, spec_of, spell
 from tests.support.tools import VARIED, WEATHER
 
 
 @pytest.fixture
 def grammar(qwen):
-    plan = pickle.dumps((spec_of(qwen, VARIED, required=True), Start(), ""))
-    return RequestGrammar(plan, [], qwen.vocabulary)
+    return RequestGrammar(constraint_of(qwen, spec_of(qwen, VARIED, required=True)))
 
 
 def test_a_failed_constraint_fails_only_its_own_next_token(qwen, grammar, caplog):
     opener = qwen.vocabulary.reserved["<tool_call>"]
     assert grammar.validate_tokens([opener]) == [opener]
-    grammar._constraint.fill_mask = lambda row: 1 / 0
+    grammar.constraint.mask = lambda: 1 / 0
     bitmask = xgrammar.allocate_token_bitmask(2, qwen.vocabulary.size).zero_()
     grammar.fill_bitmask(bitmask, 1)
     assert (bitmask[0].any(), bitmask[1].all()) == (False, True)
-    assert (grammar.validate_tokens([opener]), grammar.propose(8, 0)) == ([], [])
+    assert grammar.validate_tokens([opener]) == []
     assert not grammar.accept_tokens("request", [opener])
     assert logged_errors("\n".join(caplog.messages))  # as the served tests would find it
 

@@ -30,7 +30,9 @@ ROUNDS, PENALTY = 2, 0.5
 
 def short_calls():
     for question, tools, calls in list(bfcl.gold_calls())[::4]:
-        made = [ToolCall(str(n), name, json.dumps(values)) for n, (name, values) in enumerate(calls)]
+        made = [
+            ToolCall(str(n), name, json.dumps(values)) for n, (name, values) in enumerate(calls)
+        ]
         functions = [tool["function"] for tool in tools]
         offered = [Tool(f["name"], f["description"], f["parameters"]) for f in functions]
         yield Conversation([Message("user", question), Message("assistant", "", made)], offered)
@@ -54,19 +56,26 @@ def ballots(turn, vocabulary, weights):
     for place, token in enumerate(turn.tokens):
         situation = ours.drafter.situation()
         in_string = situation.in_string(ours.constraint)
-        cast = ours.index.votes(situation.writing, in_string, MOST_VOTES)
         ours.index.guess(situation.writing, in_string, MOST_VOTES)
+        cast = ours.index.votes(situation.writing, in_string, MOST_VOTES)
         rest = b"".join(vocabulary.spellings[one] for one in turn.tokens[place : place + 4])
         closer = b"\n</parameter" if turn.job.spec.format.parameter else b'"'
         choices = cast[:, votes.CHOICE]
-        is_right = choices == (votes.STRING_ENDS if in_string and rest.startswith(closer) else token)
-        yield cast[:, votes.FIRST_FACTOR :], is_right if is_right.any() else choices == votes.NOTHING
+        is_right = choices == (
+            votes.STRING_ENDS if in_string and rest.startswith(closer) else token
+        )
+        yield (
+            cast[:, votes.FIRST_FACTOR :],
+            is_right if is_right.any() else choices == votes.NOTHING,
+        )
         ours.extend([token])
 
 
 def fitted(examples):
     """The logarithms of the weights under which the recorded tokens are likeliest."""
-    factors, is_right = (torch.from_numpy(np.concatenate(one)) for one in zip(*examples, strict=True))
+    factors, is_right = (
+        torch.from_numpy(np.concatenate(one)) for one in zip(*examples, strict=True)
+    )
     owners = torch.repeat_interleave(torch.tensor([len(right) for _, right in examples]))
     logarithms = torch.zeros(SIZE - 1, dtype=torch.float64, requires_grad=True)
     # Many votes have the same factors.
@@ -77,7 +86,9 @@ def fitted(examples):
         optimiser.zero_grad()
         weights = torch.nn.functional.pad(logarithms, (1, 0))[distinct].sum(1).exp()[kinds]
         totals = torch.zeros(len(examples), dtype=torch.float64)
-        odds = totals.index_add(0, owners, weights * is_right) / totals.index_add(0, owners, weights)
+        odds = totals.index_add(0, owners, weights * is_right) / totals.index_add(
+            0, owners, weights
+        )
         value = (PENALTY * logarithms.square().sum() - odds.log().sum()) / len(examples)
         value.backward()
         return value

@@ -5,8 +5,11 @@ from itertools import groupby
 
 import numpy as np
 
+from strictcall import Conversation, Message
+from strictcall.engine.draft_sources import DraftSources
 from strictcall.engine.spec import compile_cached
 from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.parsing.parser import Call, Departure, FalseClosing, Parser, Text, Thought
@@ -101,16 +104,28 @@ def unbent(model, spec, reply, reasoning=Reasoning.OFF):
     return parse(model, spec, tokens, reasoning)
 
 
-def passes(model, spec, question, tokens, reasoning=Reasoning.OFF, prompt=()):
+def drafter_of(model, spec, messages, reasoning=Reasoning.OFF, **request):
+    """With its constraint, for a prompt that is only the messages' text. One alone is a user's."""
+    messages = [Message("user", messages)] if isinstance(messages, str) else messages
+    conversation, text = Conversation(messages, **request), "\n".join(m.content for m in messages)
+    sources = DraftSources(model).gather(conversation, spec, text)
+    constraint = constraint_of(model, spec, reasoning)
+    index = Index(model.vocabulary, model.vocabulary.encode(text), sources.texts)
+    return Drafter(index, constraint, sources.question), constraint
+
+
+def passes(model, spec, messages, tokens, reasoning=Reasoning.OFF, least_odds=0.02, **request):
     """The tokens that each forward pass yields, with drafts, for a model that writes `tokens`."""
-    constraint, rest = constraint_of(model, spec, reasoning), list(tokens)
-    drafter = Drafter(constraint, prompt, question)
+    drafter, constraint = drafter_of(model, spec, messages, reasoning, **request)
+    rest = list(tokens)
     while rest:
         before = list(constraint.tokens)
-        draft = drafter.propose(16)
+        draft = drafter.propose(16, least_odds)
         assert constraint.tokens == before
         assert len(draft) <= 16
+        assert constraint.valid_prefix(draft) == draft
         count = 1 + next((n for n, t in enumerate(draft) if [t] != rest[n : n + 1]), len(draft))
         assert constraint.accept_prefix(rest[:count]) == len(rest[:count])
+        drafter.extend(rest[:count])
         yield rest[:count]
         rest = rest[count:]

@@ -74,5 +74,7 @@ class Suffixes:
     def propose(self, new_tokens: Sequence[int], limit: int) -> list[int]:
         self._cache.add_active_response(0, list(new_tokens))
         self._context = [*self._context, *new_tokens][-_SUFFIX_DEPTH:]
-        draft = self._cache.speculate(0, self._context, limit, max_spec_factor=1, min_token_prob=0.1)
+        draft = self._cache.speculate(
+            0, self._context, limit, max_spec_factor=1, min_token_prob=0.1
+        )
         return list(draft.token_ids)

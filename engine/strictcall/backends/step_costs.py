@@ -62,7 +62,9 @@ class _Fit:
             any_draft, token, self._prompt_token_seconds, _ = seconds.clip(0).tolist()
             if self._decoding_seconds:
                 rate = self._generated / self._decoding_seconds
-                self.prices = Prices(min(max(_LEAST_ODDS, token * rate), _MOST_ODDS), any_draft * rate)
+                self.prices = Prices(
+                    min(max(_LEAST_ODDS, token * rate), _MOST_ODDS), any_draft * rate
+                )
 
 
 def _work(step: Step) -> tuple[float, ...]:

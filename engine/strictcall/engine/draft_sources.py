@@ -37,7 +37,9 @@ class DraftSources:
 
     def gather(self, conversation: Conversation, spec: ReplySpec, question: str) -> Sources:
         in_json = bool(spec.answer or (spec.tools and not spec.format.parameter))
-        asked = [m.content[-_QUESTION_CHARACTERS:] for m in conversation.messages if m.role == "user"]
+        asked = [
+            m.content[-_QUESTION_CHARACTERS:] for m in conversation.messages if m.role == "user"
+        ]
         predicted = conversation.prediction[:_PREDICTION_CHARACTERS]
         texts = {
             Origin.RESPELLED: self._joined(list(self._respell(conversation, in_json))[::-1]),

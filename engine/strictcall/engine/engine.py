@@ -53,7 +53,9 @@ class Engine:
     def load(cls, config: Config) -> Self:
         """Downloads the model if need be and starts a backend. Raises `StartupError`."""
         model = load_configured(config)
-        return cls(model, outside_any_loop(lambda: start_backend(model, config)), config.draft_memory)
+        return cls(
+            model, outside_any_loop(lambda: start_backend(model, config)), config.draft_memory
+        )
 
     def close(self) -> None:
         if not self._is_closed:

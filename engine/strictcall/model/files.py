@@ -61,7 +61,10 @@ def fetch(name: str, with_code: bool = False, needs_weights: bool = True) -> Pat
     with suppress(OSError, ValueError):
         folder = Path(snapshot_download(name, local_files_only=True, **selection))
         has_code = not with_code or not _names_code(folder) or any(folder.glob("*.py"))
-        needed = [*(weight_files(folder) if needs_weights else ()), folder / "tokenizer_config.json"]
+        needed = [
+            *(weight_files(folder) if needs_weights else ()),
+            folder / "tokenizer_config.json",
+        ]
         if has_code and all(file.exists() for file in needed):
             return folder
     try:

@@ -18,7 +18,7 @@ from strictcall_grammars.reply_graph.threads import Threads
 MOST_VOTES = 48
 # A guess that only many short matches could give is never likely enough for a busy engine.
 _FEW_VOTES, _BUSY_ODDS = 6, 0.3
-_SURE = 0.97  # of a copy, which then needs no second opinion
+_SURE = 0.98  # of a habit, which then needs no second opinion
 
 
 class Drafter:
@@ -36,23 +36,21 @@ class Drafter:
         self._situation = PLAIN_TEXT  # of those threads
         self._draft: list[int] = []
         self._guessed: list[tuple[int, Habit]] = []  # places in that draft
+        self._is_resting = False
         self.expected_tokens = 0.0  # of the latest draft, that the model will accept
 
     def extend(self, tokens: Sequence[int]) -> None:
         """Takes the tokens that the model has written since the last call."""
-        index, draft, right = self._index, self._draft, 0
+        draft, right = self._draft, 0
         if draft:
             most = min(len(draft), len(tokens))
             while right < most and draft[right] == tokens[right]:
                 right += 1
-            index.written = index.confirmed + right
             for place, habit in self._guessed:
                 if self._habits and place <= right and place < len(tokens):
                     self._habits.learn(habit, place < right)
             self._draft, self._guessed = [], []
-        for token in tokens[right:]:
-            index.append(token)
-        index.confirm()
+        self._index.confirm(right, tokens[right:])
 
     def propose(self, limit: int, least_odds: float = 0) -> list[int]:
         """At most `limit` tokens that the constraint accepts, up to where the odds that all are
@@ -60,65 +58,72 @@ class Drafter:
         if self._draft:
             self.extend(())
         constraint, self.expected_tokens = self._constraint, 0.0
-        try:
-            if constraint is None or constraint.tokens:
-                self._fill_draft(limit, least_odds)
-        finally:
-            if constraint and self._draft:
-                constraint.rollback(len(self._draft))
-        return self._draft.copy()
-
-    def _fill_draft(self, limit: int, least_odds: float) -> None:
-        constraint, draft, odds = self._constraint, self._draft, 1.0
-        most = _FEW_VOTES if least_odds > _BUSY_ODDS else MOST_VOTES
+        if constraint and not constraint.tokens:
+            return []
+        if self._is_resting and (constraint is None or constraint.threads is self._threads):
+            self._is_resting = False
+            return []
+        draft, odds, is_busy = self._draft, 1.0, least_odds > _BUSY_ODDS
         ahead: list[Habit] = []
-        while len(draft) < limit:
-            situation = self.situation()
-            in_string = situation.in_string(constraint) if constraint else 0
-            token, chance = self._index.guess(situation.writing, in_string, most)
-            if token == STRING_ENDS or situation.has_habits(constraint):
-                token, chance = self._with_habits(token, chance, ahead, limit, least_odds / odds)
-            if token < 0 or odds * chance < least_odds:
-                break
-            if constraint and not constraint.accept_valid(token):
-                break
-            odds *= chance
-            self.expected_tokens += odds
-            draft.append(token)
-            self._index.append(token)
+        try:
+            while len(draft) < limit:
+                token, chance = self._guess(ahead, least_odds / odds, is_busy)
+                odds *= chance
+                if token < 0 or odds <= least_odds:
+                    break
+                if constraint and not constraint.accept_valid(token):
+                    break
+                self.expected_tokens += odds
+                draft.append(token)
+                self._index.append(token)
+        finally:
+            if constraint and draft:
+                constraint.rollback(len(draft))
+        # One token after a hopeless guess, no match is long enough for a busy engine.
+        self._is_resting = (
+            is_busy and not draft and odds < least_odds / 2 and self._situation.is_free
+        )
+        return draft.copy()
 
     def situation(self) -> Situation:
         if self._constraint and (threads := self._constraint.threads) is not self._threads:
             self._threads, self._situation = threads, situation_of(self._constraint)
         return self._situation
 
-    def _with_habits(
-        self, copied: int, chance: float, ahead: list[Habit], limit: int, least_odds: float
-    ) -> tuple[int, float]:
-        """The likelier of the index's guess and the grammar's. `ahead` holds the grammar's next."""
+    def _guess(self, ahead: list[Habit], least_odds: float, is_busy: bool) -> tuple[int, float]:
+        """The next token and its odds. `ahead` holds what is left of the grammar's last guess."""
         constraint, habits = self._constraint, self._habits
-        assert constraint and habits
-        if copied == STRING_ENDS and not ahead:
-            if chance < least_odds:
-                return copied, chance
-            ahead += habits.ahead(limit - len(self._draft), least_odds / chance, ends_string=True)
-            return (ahead[-1].token, chance * habits.odds(ahead.pop())) if ahead else (copied, 0)
-        is_valid = copied >= 0 and (
-            (bool(ahead) and ahead[-1].token == copied) or bool(constraint.valid_prefix([copied]))
-        )
-        if not ahead and not (is_valid and chance > _SURE):
-            ahead += habits.ahead(limit - len(self._draft), least_odds, ends_string=False)
+        most = _FEW_VOTES if is_busy else MOST_VOTES
+        if constraint is None or habits is None:
+            return self._index.guess(PLAIN_TEXT.writing, 0, most)
         if not ahead:
-            return copied, chance
+            situation = self.situation()
+            if not situation.has_habits(constraint):
+                in_string = situation.in_string(constraint)
+                copied, chance = self._index.guess(situation.writing, in_string, most)
+                if copied != STRING_ENDS or chance <= least_odds:
+                    return copied, chance
+                ahead += habits.ahead(ends_string=True)
+                return (
+                    (ahead[-1].token, chance * habits.odds(ahead.pop())) if ahead else (copied, 0)
+                )
+            ahead += habits.ahead(ends_string=False)
+            if not ahead:
+                return self._index.guess(situation.writing, 0, most)
         habit = ahead.pop()
-        odds = habits.odds(habit)
-        if is_valid and copied != habit.token and chance > odds:
-            ahead.clear()
-            return copied, _against(chance, odds)
-        self._guessed.append((len(self._draft), habit))
-        if copied == habit.token:
-            return copied, 1 - (1 - odds) * (1 - chance)
-        return habit.token, _against(odds, chance) if is_valid else odds
+        token, odds = habit.token, habits.odds(habit)
+        if odds < _SURE:
+            copied, chance = self._index.guess(self.situation().writing, 0, most)
+            if copied == token:
+                odds = 1 - (1 - odds) * (1 - chance)
+            elif copied >= 0 and constraint.valid_prefix([copied]):
+                if chance > odds:
+                    ahead.clear()
+                    return copied, _against(chance, odds)
+                odds = _against(odds, chance)
+        if habit.kinds:
+            self._guessed.append((len(self._draft), habit))
+        return token, odds
 
 
 def _against(odds: float, rival: float) -> float:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from strictcall_grammars.drafts.markup import likeliest_thread, next_symbol, serious, string_end
 from strictcall_grammars.drafts.odds import ODDS, kind_of
-from strictcall_grammars.drafts.question import Question
+from strictcall_grammars.drafts.question import Favourite, Inquiry, Question
 from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.masks.recent import Recent
 from strictcall_grammars.reply_graph.threads import read
 from strictcall_grammars.vocabulary import Vocabulary
 
-_BYTES_PER_TOKEN = 6
-_LAST_TOKENS, _RECENT_TOKENS = 2, 96
+_MOST_BYTES, _MARKER_BYTES, _LEAST_ODDS = 128, 6, 0.1  # of one walk
+_RECENT_TOKENS = 96
 _MEMORY = 4  # the odds of a kind of guess count for as much as this many hits or misses
+_WALKS_FROM_ONE_PLACE = 8
 
 
 class Habit(NamedTuple):
@@ -30,6 +32,18 @@ class _Piece(NamedTuple):
     kind: str
 
 
+class _Walk(NamedTuple):
+    """One that was made before, with the answers on which it depended."""
+
+    favourites: tuple[tuple[tuple[str, ...], Favourite], ...]
+    lacked_numbers: bool
+    habits: tuple[Habit, ...]
+
+
+# Any request would make the same walks, so sharing them changes nobody's drafts.
+_walks = Recent[list[_Walk]](1 << 12)
+
+
 class Habits:
     """Walks ahead of a constraint through the reply graph, and takes the likeliest piece at each
     place: markup as the format spells it, keys from the schema, and names and numbers that the
@@ -37,8 +51,8 @@ class Habits:
 
     def __init__(self, constraint: Constraint, question: Question) -> None:
         self._constraint, self._vocabulary = constraint, constraint.grammar.vocabulary
-        self._question = question
-        self._odds = dict(ODDS)
+        self._question, self._odds = question, dict(ODDS)
+        self._favourite = lru_cache(64)(question.favourite)
 
     def odds(self, habit: Habit) -> float:
         odds = 1.0
@@ -52,39 +66,48 @@ class Habits:
         for kind in habit.kinds if is_right else sorted(habit.kinds, key=odds.__getitem__)[:1]:
             odds[kind] = min(ODDS["markup"], (odds[kind] * _MEMORY + is_right) / (_MEMORY + 1))
 
-    def ahead(self, limit: int, least_odds: float, ends_string: bool) -> list[Habit]:
-        """About `limit` tokens, the first one last. With `ends_string`, they close the open one."""
-        habits: list[Habit] = []
-        run: list[_Piece] = []
-        previous = self._constraint.tokens[-1]
-        for piece in self._pieces(limit * _BYTES_PER_TOKEN, least_odds, ends_string):
-            if isinstance(piece.symbol, int):
-                habits += _tokenised(self._vocabulary, previous, tuple(run)) if run else ()
-                habits.append(Habit(piece.symbol, (piece.kind,)))
-                previous, run = piece.symbol, []
-            else:
-                run.append(piece)
-        habits += _tokenised(self._vocabulary, previous, tuple(run)) if run else ()
-        return habits[::-1]
+    def ahead(self, ends_string: bool) -> list[Habit]:
+        """The next tokens, the first one last. With `ends_string`, they close the open string."""
+        constraint = self._constraint
+        previous = None if ends_string else constraint.tokens[-1]
+        # Beyond the threads' shape, a walk sees only whether each one's mark is very recent.
+        at = constraint.at
+        key = (constraint.shape, previous, *[min(at - t.mark.at, 2) for t in constraint.threads])
+        for favourites, lacked_numbers, habits in _walks.get(key) or ():
+            if not (lacked_numbers and self._question.numbers) and all(
+                [self._favourite(names) == answer for names, answer in favourites]
+            ):
+                return list(habits)
+        inquiry = Inquiry(
+            self._question,
+            lambda: constraint.text(-_RECENT_TOKENS).removesuffix(self._spelling(previous)),
+        )
+        found = self._tokens(self._pieces(previous, inquiry), previous)[::-1]
+        if constraint.shape.is_shared and not (inquiry.has_asked_number and self._question.numbers):
+            walk = _Walk(tuple(inquiry.favourites.items()), inquiry.has_asked_number, tuple(found))
+            _walks.put(key, [walk, *(_walks.get(key) or ())][:_WALKS_FROM_ONE_PLACE])
+        return found
 
-    def _pieces(self, size: int, least_odds: float, ends_string: bool) -> list[_Piece]:
-        constraint, question, pieces = self._constraint, self._question, list[_Piece]()
-        threads, at, odds = constraint.threads, constraint.at, 1.0
-        written = constraint.text(-_RECENT_TOKENS if question.numbers else -_LAST_TOKENS)
-        while thread := likeliest_thread(threads := serious(threads, at), at, question):
-            if ends_string and not pieces:
-                symbol, kind = string_end(thread, at, written, question), "markup"
+    def _spelling(self, token: int | None) -> bytes:
+        return b"" if token is None else self._vocabulary.spellings[token]
+
+    def _pieces(self, previous: int | None, inquiry: Inquiry) -> list[_Piece]:
+        constraint, pieces = self._constraint, list[_Piece]()
+        threads, at, written = constraint.threads, constraint.at, self._spelling(previous)
+        size, odds = 0, 1.0
+        while thread := likeliest_thread(threads := serious(threads, at), at, inquiry):
+            if previous is None and not pieces:
+                symbol, kind = string_end(thread, at, written, inquiry), "markup"
             else:
-                symbol = next_symbol(thread, at, written, question)
-                kind = kind_of(threads, at, symbol, question)
-            odds *= self._odds[kind]
-            if symbol == b"" or (odds < least_odds and not pieces):
+                symbol = next_symbol(thread, at, written, inquiry)
+                kind = kind_of(threads, at, symbol, inquiry)
+            if symbol == b"":
                 break
             # The first piece that is too unlikely stays, since it may share a token with the last.
             pieces.append(_Piece(symbol, kind))
-            text = self._vocabulary.spellings[symbol] if isinstance(symbol, int) else symbol
-            size -= _BYTES_PER_TOKEN if isinstance(symbol, int) else len(text)
-            if size <= 0 or odds < least_odds:
+            text = self._spelling(symbol) if isinstance(symbol, int) else symbol
+            size += _MARKER_BYTES if isinstance(symbol, int) else len(text)
+            if size >= _MOST_BYTES or (odds := odds * ODDS[kind]) < _LEAST_ODDS:
                 break
             if isinstance(symbol, int):
                 threads = constraint.grammar.graph.step([thread], symbol, at)
@@ -93,8 +116,20 @@ class Habits:
             at, written = at + len(text), written + text
         return pieces
 
+    def _tokens(self, pieces: list[_Piece], previous: int | None) -> list[Habit]:
+        habits: list[Habit] = []
+        for is_marker, run in groupby(pieces, lambda piece: isinstance(piece.symbol, int)):
+            if is_marker:
+                habits += [Habit(int(piece.symbol), (piece.kind,)) for piece in run]
+                previous = None
+            else:
+                habits += _tokenised(self._vocabulary, previous, tuple(run))
+        return habits
 
-def _tokenised(vocabulary: Vocabulary, previous: int, run: tuple[_Piece, ...]) -> list[Habit]:
+
+def _tokenised(
+    vocabulary: Vocabulary, previous: int | None, run: tuple[_Piece, ...]
+) -> list[Habit]:
     """Each piece's kind goes to the token in which the piece starts."""
     texts = [piece.symbol for piece in run if isinstance(piece.symbol, bytes)]
     tokens = _encode(vocabulary, previous, b"".join(texts))
@@ -108,9 +143,13 @@ def _tokenised(vocabulary: Vocabulary, previous: int, run: tuple[_Piece, ...]) -
     return habits
 
 
-def _encode(vocabulary: Vocabulary, previous: int, text: bytes) -> tuple[int, ...]:
+def _encode(vocabulary: Vocabulary, previous: int | None, text: bytes) -> tuple[int, ...]:
     """Tokenises after the previous token, since a tokenizer splits text by its context."""
-    before = b"" if previous in vocabulary.reserved_ids else vocabulary.texts[previous]
+    before = (
+        b""
+        if previous is None or previous in vocabulary.reserved_ids
+        else vocabulary.texts[previous]
+    )
     if before and not (before[-1:].isalnum() and not text[:1].isalnum()):
         tokens = _encode_cached(vocabulary, before + text)
         if tokens[:1] == (previous,):

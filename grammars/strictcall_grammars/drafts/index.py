@@ -22,8 +22,8 @@ _GAP = votes.LONGEST_MATCH + 1  # rows before the first text, so that no match r
 class Index:
     """It belongs to one request and holds only what it was given, so it tells nothing of another.
 
-    The reply's last tokens may be a draft. Searches find tokens only once they are `confirm`ed, so
-    taking a draft back is lowering `written`.
+    The reply's last tokens may be a draft. Searches find tokens only once they are confirmed, so
+    there is nothing to undo when a draft is rejected.
     """
 
     def __init__(
@@ -47,46 +47,54 @@ class Index:
             if origin is not Origin.REPLY:
                 self._rows[end, votes.PROVENANCE] = self._rows[end - 1, votes.PROVENANCE]
                 votes.link(self._rows, self._heads, self._traits, start, end + 1)
-        self._start = end
-        self.written = self.confirmed = 0
+        self._start, self._cells = end, self._rows.data
+        self._written = self._confirmed = 0
+        self._linked = self._traced = 0  # the compiled code catches up with these when it guesses
 
     def append(self, token: int) -> None:
-        written = self.written
+        """Adds a drafted token."""
+        written = self._written
         if written + 1 == len(self._trail):
             self._rows = np.pad(self._rows, ((0, written), (0, 0)))
             self._trail = np.pad(self._trail, ((0, written), (0, 0)))
-        votes.append(self._rows, self._trail, self._start + written, written, token)
-        self.written = written + 1
+            self._cells = self._rows.data
+        self._cells[self._start + written, votes.TOKEN] = token
+        self._written = written + 1
 
-    def confirm(self) -> None:
-        """All that has been appended is now part of the reply."""
-        start = self._start
-        votes.link(
-            self._rows, self._heads, self._traits, start + self.confirmed, start + self.written
-        )
-        self.confirmed = self.written
+    def confirm(self, drafted: int, more: Sequence[int]) -> None:
+        """Keeps the first `drafted` tokens of the draft, and adds `more`."""
+        self._written = self._confirmed + drafted
+        if self._traced > self._written:
+            self._traced = self._written
+        for token in more:
+            self.append(token)
+        self._confirmed = self._written
 
     def guess(self, writing: int, in_string: int, most: int) -> tuple[int, float]:
         """A token, `NOTHING` or `STRING_ENDS`, and its odds, by `most` occurrences at most."""
-        written = self.written
+        linked, traced = self._linked, self._traced
+        self._linked, self._traced = self._confirmed, self._written
         return votes.guess(
             self._rows,
             self._heads,
             self._traits,
             self._trail,
             self.weights,
-            self._start + written,
-            written,
+            self._start,
+            linked,
+            self._confirmed,
+            traced,
+            self._written,
             writing,
             in_string,
             most,
         )
 
     def votes(self, writing: int, in_string: int, most: int) -> Tokens:
-        """What `guess` counts, for fitting the weights."""
+        """What `guess` has just counted, for fitting the weights."""
         arrays = self._rows, self._heads, self._traits, self._trail
-        end = self._start + self.written
-        return votes.gather(*arrays, end, self.written, writing, in_string, most)
+        end = self._start + self._written
+        return votes.gather(*arrays, end, self._written, writing, in_string, most)
 
 
 @lru_cache(maxsize=8)
@@ -97,7 +105,4 @@ def _phrasebook(vocabulary: Vocabulary) -> Tokens:
 
 def warm_up(vocabulary: Vocabulary) -> None:
     """Compiles the index and reads the vocabulary, which no request should wait for."""
-    index = Index(vocabulary, [0], {})
-    index.append(0)
-    index.confirm()
-    index.guess(Writing.TEXT.value, 0, 1)
+    Index(vocabulary, [0], {}).guess(Writing.TEXT.value, 0, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from strictcall_grammars.drafts import values
-from strictcall_grammars.drafts.question import Question
+from strictcall_grammars.drafts.question import Inquiry
 from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import InNumber, InString, State
 from strictcall_grammars.reply_graph.markup import Byte, Filler, Space, Token, leading_bytes
@@ -25,7 +25,7 @@ def serious(threads: Threads, at: int) -> Threads:
     return [thread for thread, end in ends if end is not None and end < at - 1] or threads
 
 
-def likeliest_thread(threads: Threads, at: int, question: Question) -> Thread | None:
+def likeliest_thread(threads: Threads, at: int, question: Inquiry) -> Thread | None:
     """Of those that are `serious`."""
     if len(threads) == 1:
         return threads[0]
@@ -44,21 +44,21 @@ def likeliest_thread(threads: Threads, at: int, question: Question) -> Thread | 
     return None
 
 
-def string_end(thread: Thread, at: int, written: bytes, question: Question) -> bytes | int:
+def string_end(thread: Thread, at: int, written: bytes, question: Inquiry) -> bytes | int:
     """The first piece of what closes the string that `thread` is in."""
     if isinstance(thread.place, Json):
         return b'"'
     return _after_exit(thread, at, written, question)
 
 
-def _after_exit(thread: Thread, at: int, written: bytes, question: Question) -> bytes | int:
+def _after_exit(thread: Thread, at: int, written: bytes, question: Inquiry) -> bytes | int:
     following = likeliest_thread(serious(thread.place.exits(thread, at), at), at, question)
     return next_symbol(following, at, written, question) if following else b""
 
 
-def next_symbol(thread: Thread, at: int, written: bytes, question: Question) -> bytes | int:
+def next_symbol(thread: Thread, at: int, written: bytes, question: Inquiry) -> bytes | int:
     """Text or a reserved token. Empty in free text, which is for the index to guess. `written` is
-    the reply's last bytes."""
+    the reply's last token, and what has been guessed since."""
     place, state = thread.place, thread.state
     text, may_end = b"", False
     if isinstance(place, Json):
@@ -79,8 +79,8 @@ def next_symbol(thread: Thread, at: int, written: bytes, question: Question) -> 
         text = b"0" if may_end and place.is_first else b""
     elif isinstance(place, Name):
         assert isinstance(state, bytes)
-        name = question.likeliest(place.names.starting(state))
-        text, may_end = values.rest(name or "", state)[:-1], True
+        name = question.favourite(place.names.starting(state)).name
+        text, may_end = values.rest(name, state)[:-1], True
     elif isinstance(place, Raw):
         assert isinstance(state, InString)
         if (fixed := values.likeliest_fixed(state, question)) is not None:
@@ -88,7 +88,7 @@ def next_symbol(thread: Thread, at: int, written: bytes, question: Question) -> 
     elif isinstance(place, Thinking):
         # Paragraphs end in a blank line, and only the last in one line break.
         is_cued = written.endswith(place.cue) and not written.endswith(place.cue * 2)
-        may_end = is_cued and at - thread.mark.at > len(place.cue)
+        may_end = is_cued and at - thread.mark.at > min(1, len(place.cue))
     if text or not may_end:
         return text
     return _after_exit(thread, at, written, question)

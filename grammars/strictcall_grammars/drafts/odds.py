@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from strictcall_grammars.drafts import values
-from strictcall_grammars.drafts.question import Question
+from strictcall_grammars.drafts.question import Inquiry
 from strictcall_grammars.guard.states import AfterValue, BeforeValue, InNumber, InString
 from strictcall_grammars.reply_graph.slots import Json, Name, Prose, Thinking
 from strictcall_grammars.reply_graph.threads import Kind, Threads
@@ -24,10 +24,9 @@ ODDS = {
 }
 _OPENERS = (b" ", b'"', b"{", b"[")
 _FEW = 7  # more spellings than one string has
-_NAMED = 0.3  # the share of a name's words by which the question favours it over the others
 
 
-def kind_of(threads: Threads, at: int, piece: bytes | int, question: Question) -> str:
+def kind_of(threads: Threads, at: int, piece: bytes | int, question: Inquiry) -> str:
     """`piece` is the guess, and `threads` are those that are `serious`."""
     has_choice = len(threads) > 1
     if has_choice and any(t.mark.kind is Kind.CALL_END and t.mark.at == at for t in threads):
@@ -35,8 +34,9 @@ def kind_of(threads: Threads, at: int, piece: bytes | int, question: Question) -
     for place, state, mark, _ in threads:
         if isinstance(place, Name):
             assert isinstance(state, bytes)
-            *others, best = sorted(map(question.mentions, place.names.starting(state)))
-            return "markup" if not others else "named tool" if best - others[-1] > _NAMED else "any tool"
+            if len(names := place.names.starting(state)) == 1:
+                return "markup"
+            return "named tool" if question.favourite(names).stands_out else "any tool"
         if isinstance(place, Thinking):
             return "end of thought"
         if isinstance(place, Prose):
@@ -50,7 +50,11 @@ def kind_of(threads: Threads, at: int, piece: bytes | int, question: Question) -
             if has_choice and not state.fixed and mark.at < at:
                 return "end of line"
         elif isinstance(state, AfterValue | InNumber):
-            return "next member" if isinstance(state, InNumber) or values.is_open(state.parent) else "markup"
+            return (
+                "next member"
+                if isinstance(state, InNumber) or values.is_open(state.parent)
+                else "markup"
+            )
         elif isinstance(place, Json) and isinstance(state, BeforeValue) and piece not in _OPENERS:
             return "scalar"
     return "markup"

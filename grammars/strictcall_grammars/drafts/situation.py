@@ -22,8 +22,8 @@ class Situation(NamedTuple):
         """The tokens of the open string."""
         return 0 if self.string_start is None else len(constraint.tokens) - self.string_start
 
-    def has_habits(self, constraint: Constraint | None) -> bool:
-        if self.cue is None or constraint is None:
+    def has_habits(self, constraint: Constraint) -> bool:
+        if self.cue is None:
             return not self.is_free
         return constraint.grammar.vocabulary.spellings[constraint.tokens[-1]].endswith(self.cue)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from strictcall_grammars.drafts.question import Question
+from strictcall_grammars.drafts.question import Inquiry
 from strictcall_grammars.guard.containers import Container, OpenObject
 from strictcall_grammars.guard.states import (
     AfterKey,
@@ -19,7 +19,7 @@ from strictcall_grammars.schema.nodes import NULL, Array, Number, Object, Word
 from strictcall_grammars.schema.spelling import spellings
 
 
-def next_piece(state: State, written: bytes, question: Question) -> bytes:
+def next_piece(state: State, written: bytes, question: Inquiry) -> bytes:
     """Nothing, where there is no guess worth verifying."""
     if isinstance(state, BeforeValue | BeforeKey) and written[-1:] in (b":", b","):
         return b" "
@@ -41,13 +41,13 @@ def next_piece(state: State, written: bytes, question: Question) -> bytes:
     return _after_value(state, question) if isinstance(state, AfterValue) else b""
 
 
-def digits(state: InNumber, written: bytes, question: Question) -> bytes:
+def digits(state: InNumber, written: bytes, question: Inquiry) -> bytes:
     return (question.number(state.text, written) or state.text)[len(state.text) :]
 
 
-def _unseen_keys(parent: OpenObject) -> list[str]:
+def _unseen_keys(parent: OpenObject) -> tuple[str, ...]:
     state = open_key(parent)
-    return state.fixed.starting(b"") if state and state.fixed else []
+    return state.fixed.starting(b"") if state and state.fixed else ()
 
 
 def rest(value: str, raw: bytes) -> bytes:
@@ -55,7 +55,7 @@ def rest(value: str, raw: bytes) -> bytes:
     return next((form[len(raw) :] for form in forms if form.startswith(raw)), b"")
 
 
-def _start_of_value(state: BeforeValue, written: bytes, question: Question) -> bytes:
+def _start_of_value(state: BeforeValue, written: bytes, question: Inquiry) -> bytes:
     node = next((node for node in state.nodes if node is not NULL), NULL)
     if isinstance(node, Word):
         return node.text
@@ -64,15 +64,15 @@ def _start_of_value(state: BeforeValue, written: bytes, question: Question) -> b
     return b"{" if isinstance(node, Object) else b"[" if isinstance(node, Array) else b'"'
 
 
-def likeliest_fixed(state: InString, question: Question) -> str | None:
+def likeliest_fixed(state: InString, question: Inquiry) -> str | None:
     """The key or fixed string that has begun."""
     if not state.fixed:
         return None
     options, parent = state.fixed.starting(state.raw), state.opening.parent
     if state.opening.is_key and isinstance(parent, OpenObject):
         required = parent.entries[0][0].required
-        options = [key for key in options if key in required][:1] or options
-    return options[0] if len(options) == 1 else question.likeliest(options)
+        options = tuple(key for key in options if key in required)[:1] or options
+    return options[0] if len(options) == 1 else question.favourite(options).name
 
 
 def is_open(parent: Container | None) -> bool:
@@ -82,14 +82,15 @@ def is_open(parent: Container | None) -> bool:
     return bool(_unseen_keys(parent)) if isinstance(parent, OpenObject) else True
 
 
-def has_more(parent: OpenObject, question: Question) -> bool:
+def has_more(parent: OpenObject, question: Inquiry) -> bool:
     """Whether another key is likely."""
     if not parent.complete_nodes():
         return True
-    return bool(question.mentions(question.likeliest(_unseen_keys(parent)) or ""))
+    keys = _unseen_keys(parent)
+    return bool(keys) and question.favourite(keys).is_mentioned
 
 
-def _after_value(state: AfterValue, question: Question) -> bytes:
+def _after_value(state: AfterValue, question: Inquiry) -> bytes:
     parent = state.parent
     if not isinstance(parent, OpenObject):
         return b"]" if parent.complete_nodes() else b","

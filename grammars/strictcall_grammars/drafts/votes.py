@@ -82,15 +82,28 @@ def fill(rows: Array, start: int, tokens: Array, origin: int) -> None:
 
 
 @compiled
-def append(rows: Array, trail: Array, end: int, written: int, token: int) -> None:
-    """Puts `token` in row `end`, after `written` others of the reply."""
-    rows[end, TOKEN], rows[end, PROVENANCE] = token, Origin.REPLY.value * table.AGES
-    before, after = trail[written], trail[written + 1]
-    after[SOURCE], after[COPY], after[COPY_AT] = 0, before[COPY], before[COPY_AT]
-    is_hit = before[SOURCE] > 0 and rows[before[SOURCE], TOKEN] == token
-    after[HITS] = (before[HITS] << 1 | is_hit) & 0xFF
-    if is_hit and before[MATCHED] >= _LONG_COPY:
-        after[COPY], after[COPY_AT] = before[SOURCE] + 1, written + 1
+def _catch_up(
+    rows: Array,
+    heads: Array,
+    traits: Array,
+    trail: Array,
+    start: int,
+    linked: int,
+    confirmed: int,
+    traced: int,
+    written: int,
+) -> None:
+    """Takes note of the reply's new tokens, which the caller has put into their rows."""
+    for place in range(traced, written):
+        token = rows[start + place, TOKEN]
+        rows[start + place, PROVENANCE] = Origin.REPLY.value * table.AGES
+        before, after = trail[place], trail[place + 1]
+        after[SOURCE], after[COPY], after[COPY_AT] = 0, before[COPY], before[COPY_AT]
+        is_hit = before[SOURCE] > 0 and rows[before[SOURCE], TOKEN] == token
+        after[HITS] = (before[HITS] << 1 | is_hit) & 0xFF
+        if is_hit and before[MATCHED] >= _LONG_COPY:
+            after[COPY], after[COPY_AT] = before[SOURCE] + 1, place + 1
+    link(rows, heads, traits, start + linked, start + confirmed)
 
 
 @compiled
@@ -252,14 +265,19 @@ def guess(
     traits: Array,
     trail: Array,
     weights: npt.NDArray[np.float32],
-    end: int,
+    start: int,
+    linked: int,
+    confirmed: int,
+    traced: int,
     written: int,
     writing: int,
     in_string: int,
     most: int,
 ) -> tuple[int, float]:
-    """The likeliest choice for row `end`, and its odds."""
-    votes = gather(rows, heads, traits, trail, end, written, writing, in_string, most)
+    """The likeliest choice after the reply's `written` tokens, and its odds. The reply's rows begin
+    at `start`, and the four counts are of its tokens."""
+    _catch_up(rows, heads, traits, trail, start, linked, confirmed, traced, written)
+    votes = gather(rows, heads, traits, trail, start + written, written, writing, in_string, most)
     best, odds = _count(votes, weights)
     trail[written, SOURCE], trail[written, MATCHED] = votes[best, ROW], votes[best, MATCH]
     return votes[best, CHOICE], odds

@@ -47,9 +47,20 @@ TABLES = {
     "votes": LENGTHS,
 }
 # Where each table starts in the one array. Its first entry is 1, for a factor that is not used.
-(LENGTH, AGE, ORIGIN, NEARNESS, AGREEMENT, RANK, SHAPE, STRING_END, LONGEST, RECORD, VOTES, SIZE) = accumulate(
-    TABLES.values(), initial=1
-)
+(
+    LENGTH,
+    AGE,
+    ORIGIN,
+    NEARNESS,
+    AGREEMENT,
+    RANK,
+    SHAPE,
+    STRING_END,
+    LONGEST,
+    RECORD,
+    VOTES,
+    SIZE,
+) = accumulate(TABLES.values(), initial=1)
 
 
 def load_weights() -> npt.NDArray[np.float32]:

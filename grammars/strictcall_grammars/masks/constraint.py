@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import xgrammar
 
-from strictcall_grammars.guard.states import InString, State
+from strictcall_grammars.guard.states import State
 from strictcall_grammars.masks.grammar import Grammar
-from strictcall_grammars.masks.spacing import may_follow, run_after
+from strictcall_grammars.masks.shapes import Shape, blanks_after
 from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.masks.value_matcher import ValueMatcher
 from strictcall_grammars.reply_graph.markup import END
 from strictcall_grammars.reply_graph.quoting import reopen_if_data
-from strictcall_grammars.reply_graph.slots import Json, Prose, Raw, Thinking, raw_string
+from strictcall_grammars.reply_graph.slots import Json, Raw, Thinking, raw_string
 from strictcall_grammars.reply_graph.threads import Thread, Threads, call_start, expanded
 from strictcall_grammars.schema.errors import DeadEndError
 from strictcall_grammars.spec import FullMask, Start
@@ -36,17 +36,8 @@ class _Position(NamedTuple):
     """Where the reply stands. Tokens of free text leave it at the very same one."""
 
     threads: Threads  # none, once the reply has ended or departed
-    passing: bytes  # for each token, whether it leaves this position as it is
-    blanks: bytes = b""  # the spacing that the reply ends in
+    shape: Shape
     has_departed: bool = False
-
-
-def _is_structure(threads: Threads) -> bool:
-    """Whether whitespace here is spacing rather than text."""
-    for place, state, _, _ in threads:
-        if place.is_free and (isinstance(state, InString) or isinstance(place, Prose)):
-            return False
-    return True
 
 
 def _open_value(threads: Threads, at: int) -> Thread | None:
@@ -85,7 +76,7 @@ class Constraint:
         self._start, self._budget = start, start.reasoning_budget
         self._spellings = grammar.vocabulary.spellings
         masks = masks_of(grammar.vocabulary)
-        self._departures, self._free_text = masks.departures, masks.free_text
+        self._departures, self._shapes = masks.departures, masks.shapes
         self._undone: list[tuple[int, _Position]] = []  # the next one last
         self._matcher: ValueMatcher | None = None
         self._masked: tuple[_Position | None, Mask] = None, grammar.vocabulary.stops
@@ -100,13 +91,17 @@ class Constraint:
         self._positions = [self._position(threads)] * len(self._ends)
         self.accept_prefix(start.written[len(self.tokens) :])
         threads = _bind_closing_tag(self.threads, self.at) if start.ends_value else self.threads
-        # The first token may have a mask of its own, so none passes.
-        first = self._positions[-1]._replace(threads=threads, passing=self._free_text.no_token)
-        self._positions[-1], self._start_at = first, self.at
+        # The first token may have a mask of its own, so it must lead to another position.
+        first = Shape(threads, self.shape.blanks, masks.free_text.no_token, is_shared=False)
+        self._positions[-1], self._start_at = _Position(threads, first), self.at
 
     @property
     def threads(self) -> Threads:
         return self._positions[-1].threads
+
+    @property
+    def shape(self) -> Shape:
+        return self._positions[-1].shape
 
     @property
     def at(self) -> int:
@@ -132,14 +127,12 @@ class Constraint:
     def _is_fully_masked(self) -> bool:
         """Whether the whole schema masks the next token, and not only form."""
         match self._start.full_mask:
-            case FullMask.NOWHERE:
-                return False
             case FullMask.TOKEN:
                 return self.at == self._start_at
             case FullMask.CALL:
                 starts = (call_start(t.mark) for t in expanded(self.threads, self.at))
                 return not any(start and start.at > self._start_at for start in starts)
-        return True
+        return self._start.full_mask is FullMask.REPLY
 
     def tokens_since(self, at: int) -> int:
         """How many tokens end after byte `at`."""
@@ -149,7 +142,7 @@ class Constraint:
         return b"".join([self._spellings[token] for token in self.tokens[first_token:]])
 
     def _position(self, threads: Threads, blanks: bytes = b"") -> _Position:
-        return _Position(threads, self._free_text.passing(threads), blanks)
+        return _Position(threads, self._shapes.of(threads, blanks))
 
     def _within_budget(self, threads: Threads, at: int, coming: int = 0) -> Threads:
         """Once the reasoning has used its budget, only the threads that close it are left."""
@@ -173,9 +166,9 @@ class Constraint:
             position = undone.pop()[1]
         else:
             position = self._positions[-1]
-            if not 0 <= token < len(position.passing):
+            if not 0 <= token < len(passing := position.shape.passing):
                 return False
-            is_passing = position.passing[token] and len(tokens) + 1 != self._budget
+            is_passing = passing[token] and len(tokens) + 1 != self._budget
             if not is_passing and (position := self._after(token)) is None:
                 return False
             undone.clear()
@@ -205,25 +198,25 @@ class Constraint:
         return True
 
     def _after(self, token: int) -> _Position | None:
-        """Asks the bound on spacing, and then the graph."""
-        graph, vocabulary = self.grammar.graph, self.grammar.vocabulary
-        (before, _, blanks, _), at = self._positions[-1], self._ends[-1]
-        if token in vocabulary.stop_ids:
+        graph, (before, shape, _), at = self.grammar.graph, self._positions[-1], self._ends[-1]
+        if token in graph.vocabulary.stop_ids:
             may_end = any(thread.place is END for thread in expanded(before, at))
             return self._position(()) if may_end else None
-        text, spelling = vocabulary.texts[token], vocabulary.spellings[token]
-        if text[:1].isspace() and not may_follow(blanks, text) and _is_structure(before):
+        read, following = self._shapes.step(graph, before, shape, token, at)
+        if not read:
             return None
-        if not (threads := graph.step(before, token, at)):
-            return None
-        if graph.spec.format.parameter:
-            threads = reopen_if_data(
-                before, threads, lambda: self.text() + spelling, at, graph, self._start.quoted
-            )
-        blanks = run_after(blanks, text) if text[-1:].isspace() and _is_structure(threads) else b""
         if len(self.tokens) % _MATCHER_LAG == _MATCHER_LAG - 1 and _open_value(before, at):
             self._matcher_here()  # or one step might have to feed it a whole long value
-        return self._position(self._within_budget(threads, at + len(spelling), 1), blanks)
+        threads, spelling = read, self._spellings[token]
+        if graph.spec.format.parameter:
+            threads = reopen_if_data(
+                before, read, lambda: self.text() + spelling, at, graph, self._start.quoted
+            )
+        if self._budget is not None:
+            threads = self._within_budget(threads, at + len(spelling), coming=1)
+        if threads is read:
+            return _Position(threads, following)
+        return self._position(threads, blanks_after(shape, graph.vocabulary.texts[token], threads))
 
     def _matcher_here(self) -> xgrammar.GrammarMatcher:
         """For the JSON value that is open. Few masks need one, so it is fed only on demand."""
@@ -244,9 +237,9 @@ class Constraint:
         """Undoes the last `count` tokens."""
         tokens, positions, undone = self.tokens, self._positions, self._undone
         has_ended = not positions[-1].threads
-        for _ in range(count):
-            undone.append((tokens.pop(), positions.pop()))
-            self._ends.pop()
+        if count:
+            undone += zip(tokens[: -count - 1 : -1], positions[: -count - 1 : -1], strict=True)
+            del tokens[-count:], positions[-count:], self._ends[-count:]
         if has_ended:
             undone.clear()  # it may hold a departure, which `accept_valid` must refuse
         if self._matcher and not self._matcher.truncate(len(tokens)):
@@ -278,16 +271,19 @@ class Constraint:
         return mask
 
     def _find_mask(self, position: _Position) -> Mask:
-        threads, _, blanks, has_departed = position
-        grammar, spec = self.grammar, self.grammar.graph.spec
+        threads, shape, has_departed = position
+        grammar, spacing = self.grammar, shape.spacing
         if has_departed:
             return grammar.vocabulary.stops
         if not threads:
             raise DeadEndError("the reply has ended")
-        spacing, is_full = blanks if _is_structure(threads) else None, self._is_fully_masked
-        if not is_full and (covering := self._departures.covering(threads, spec, spacing)) is not None:
-            return covering
-        return grammar.mask(threads, self.at, spacing, is_full, self._matcher_here)
+        if self._start.full_mask is not FullMask.NOWHERE and self._is_fully_masked:
+            return grammar.mask(threads, self.at, spacing, True, self._matcher_here)
+        if shape.mask is None:
+            shape.mask = self._departures.covering(threads, grammar.graph.spec, spacing)
+        if shape.mask is None:
+            shape.mask = grammar.mask(threads, self.at, spacing, False, self._matcher_here)
+        return shape.mask
 
     def _may_stop_in_thought(self) -> bool:
         """A model may forget to close its reasoning, call, and try to end the reply."""

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 import xgrammar
 
-from strictcall_grammars.guard.states import BeforeValue, InString
+from strictcall_grammars.guard.states import BeforeValue
 from strictcall_grammars.masks.ebnf import Rules, quote
 from strictcall_grammars.masks.spacing import spacing_mask
 from strictcall_grammars.masks.thread_masks import Matcher, masks_of
@@ -40,6 +40,7 @@ class Grammar:
         self._masks = masks_of(vocabulary)
         for place in self.graph.patterns.raw_places:
             self._masks.raw.table(place)  # now, and not between two forward passes
+        for place in self.graph.free_places():
             self._masks.free_text.table(place)
         self._numbers: dict[tuple[Role, Sequence[Node] | None], bytes] = {}
         self._compiled = vocabulary.compiler.compile_grammar(self._ebnf())
@@ -83,19 +84,7 @@ class Grammar:
     ) -> Mask:
         """The schema's own mask. Unless `is_full`, it is widened so that the model may depart.
         `spacing` is the whitespace that has been written, where more of it would not be text."""
-        if is_full or any(isinstance(thread.state, InString) for thread in threads):
-            return self._find_mask(threads, at, spacing, is_full, matcher)
-        # Every call passes through the same markup, where several threads' masks must be merged.
-        key = (*((t.place, type(t.state), t.state) for t in threads), spacing)
-        if (mask := self._masks.merged.get(key)) is None:
-            mask = self._masks.shared(self._find_mask(threads, at, spacing, is_full, matcher))
-            self._masks.merged.put(key, mask)
-        return mask
-
-    def _find_mask(
-        self, threads: Threads, at: int, spacing: bytes | None, is_full: bool, matcher: Matcher
-    ) -> Mask:
-        """A token may follow if one thread takes it, unless on it another thread ends that one."""
+        # A token may follow if one thread takes it, unless on it another thread ends that one.
         masks = [(t.place, self._masks.of(t, at, matcher)) for t in expanded(threads, at)]
         mask = np.zeros_like(self.vocabulary.stops)
         for place, own in masks:
@@ -113,7 +102,7 @@ class Grammar:
             mask &= spacing_mask(self.vocabulary, spacing)
         if not np.count_nonzero(mask):
             raise DeadEndError("no token can continue the reply")
-        return mask
+        return mask if is_full else self._masks.shared(mask)
 
 
 def _tail(place: Place, length: int) -> str:

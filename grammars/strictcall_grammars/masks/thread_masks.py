@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
-from collections.abc import Callable, Hashable
+import zlib
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,6 +17,8 @@ from strictcall_grammars.masks.departures import DepartureMasks
 from strictcall_grammars.masks.free_text import FreeText
 from strictcall_grammars.masks.narrowing import Narrower
 from strictcall_grammars.masks.raw import RawMasks
+from strictcall_grammars.masks.recent import Recent
+from strictcall_grammars.masks.shapes import Shapes
 from strictcall_grammars.masks.trie import Trie
 from strictcall_grammars.reply_graph.markup import END, Filler, Space, Token, stems
 from strictcall_grammars.reply_graph.slots import Json, Prose, Raw, Thinking
@@ -35,33 +37,6 @@ class ThreadMask(NamedTuple):
 
 # Gives the request's matcher for the JSON value that is open, which only a cache miss needs.
 Matcher: TypeAlias = Callable[[], xgrammar.GrammarMatcher]
-
-M = TypeVar("M", Mask, ThreadMask)
-
-
-class _MaskCache(Generic[M]):
-    """Keeps the masks that were used lately, in two generations.
-
-    When the newer generation is full, the older is dropped and the newer takes its place. A mask
-    that is used again moves to the newer one. This comes close to `lru_cache`, which can't serve
-    here: a miss needs the request's matcher, and that must stay out of the key. Unlike an ordered
-    dict, it hashes a deeply nested state only once for a hit, and needs no lock.
-    """
-
-    def __init__(self) -> None:
-        self._newer: dict[Hashable, M] = {}
-        self._older: dict[Hashable, M] = {}
-
-    def get(self, key: Hashable) -> M | None:
-        mask = self._newer.get(key)
-        if mask is None and (mask := self._older.pop(key, None)) is not None:
-            self.put(key, mask)
-        return mask
-
-    def put(self, key: Hashable, mask: M) -> None:
-        if len(self._newer) >= _GENERATION:
-            self._older, self._newer = self._newer, {}
-        self._newer[key] = mask
 
 
 class ThreadMasks:
@@ -83,13 +58,14 @@ class ThreadMasks:
         self.departures = DepartureMasks(vocabulary)
         self._matching = lru_cache(256)(self._find_matching)
         self.free_text = FreeText(vocabulary)
-        self._cache = _MaskCache[ThreadMask]()
-        self.merged = _MaskCache[Mask]()  # of all of a position's threads
-        self._by_content = WeakValueDictionary[bytes, Mask]()
+        self._cache = Recent[ThreadMask](_GENERATION)
+        self.shapes = Shapes(self.free_text)
+        self._by_content = WeakValueDictionary[int, Mask]()
 
     def shared(self, mask: Mask) -> Mask:
         """One array for equal masks, which most grammars' markup has."""
-        return self._by_content.setdefault(hashlib.sha256(mask.data).digest(), mask)
+        known = self._by_content.setdefault(zlib.crc32(mask.data), mask)
+        return known if np.array_equal(known, mask) else mask
 
     def of(self, thread: Thread, at: int, matcher: Matcher) -> ThreadMask:
         place, state = thread.place, thread.state
@@ -99,8 +75,7 @@ class ThreadMasks:
         # States are tuples, and two of different types may be equal, so the type is in the key.
         key = place, type(state), state
         if (mask := self._cache.get(key)) is None:
-            mask = self._find(Thread(place, state, thread.mark), at, matcher)
-            self._cache.put(key, mask)
+            mask = self._cache.put(key, self._find(Thread(place, state, thread.mark), at, matcher))
         return mask
 
     def _find(self, thread: Thread, at: int, matcher: Matcher) -> ThreadMask:

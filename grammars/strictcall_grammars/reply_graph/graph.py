@@ -70,6 +70,15 @@ class ReplyGraph:
             return read_reserved(threads, token, text, at, at + len(vocabulary.spellings[token]))
         return read(threads, text, at) if text else ()
 
+    def free_places(self) -> list[Place]:
+        found, unseen = set[Place](), list(self._starts.values())
+        while unseen:
+            if (place := unseen.pop()) not in found:
+                found.add(place)
+                unseen += place.following()
+        bindings = [raw.binding for raw in self.patterns.raw_places if raw.binding]
+        return [place for place in (*found, *bindings) if place.is_free]
+
     def _spaced(self, place: Place, habit: bytes | None) -> Place:
         """Where text has markup of its own, no spacing stands outside markup."""
         return Space(place, habit) if self._is_bare else place

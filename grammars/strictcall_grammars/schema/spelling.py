@@ -35,11 +35,11 @@ class Literals:
         index = bisect_left(self._sorted, prefix)
         return index < len(self._sorted) and self._sorted[index].startswith(prefix)
 
-    def starting(self, prefix: bytes, most: int = 256) -> list[str]:
+    def starting(self, prefix: bytes, most: int = 256) -> tuple[str, ...]:
         """Some of the strings that may start so, in their declared order."""
         first = bisect_left(self._sorted, prefix)
         found = takewhile(lambda raw: raw.startswith(prefix), self._sorted[first : first + most])
-        return sorted({self.values[raw] for raw in found}, key=self._order.__getitem__)
+        return tuple(sorted({self.values[raw] for raw in found}, key=self._order.__getitem__))
 
     def continuations(self, prefix: bytes, longest: int) -> Iterator[bytes]:
         """Each text of up to `longest` bytes that may follow `prefix` before the closing quote."""
