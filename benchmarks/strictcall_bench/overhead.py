@@ -132,10 +132,10 @@ def _generate(batch: list[_Request], bitmask: Any, prices: Prices, clock: _Clock
         batch = [one for one in batch if len(one.output_token_ids) < len(one.reply)]
         drafting = [(request, request.drafts) for request in batch if request.drafts]
         with clock.running():
-            is_taken = all([grammar.accept_tokens("", tokens) for grammar, tokens in sampled])
+            taken = [grammar.accept_tokens("", tokens) for grammar, tokens in sampled]
             if drafting:
                 draft_step(drafting, Config.draft_tokens, prices)
-        if not is_taken:
+        if not all(taken):
             raise BenchError("a grammar refused a token that it had taken before")
 
 

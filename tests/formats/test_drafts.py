@@ -111,7 +111,8 @@ def test_drafts_shorten_under_load_and_for_a_model_with_other_habits(monkeypatch
 
 
 FILE = "".join(
-    f'def {word}_total(rows):\n    """Of "{word}"."""\n    return sum(r.{word} * {n} for r in rows)\n'
+    f'def {word}_total(rows):\n    """Of "{word}"."""\n'
+    f"    return sum(r.{word} * {n} for r in rows)\n"
     for n, word in enumerate(["freight", "tariff", "rebate", "escrow", "levy", "royalty", "toll"])
 )
 WRITE = [tool("write", {"path": STRING, "text": STRING}, ["path", "text"])]

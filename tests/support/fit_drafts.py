@@ -1,6 +1,6 @@
 """Fits the weights of the draft index: `python -m tests.support.fit_drafts TRACES...`.
 
-It reads the conversations on the odd lines of each file, in Qwen's JSON and tag syntaxes, and a sample
+It reads the odd lines of each file, in Qwen's JSON and tag syntaxes, and a sample
 of BFCL's calls. The others are left for `strictcall bench drafts --even-lines` to report.
 """
 
@@ -11,6 +11,7 @@ from importlib.resources import files
 from itertools import accumulate, pairwise
 from pathlib import Path
 
+import numba
 import numpy as np
 import torch
 
@@ -65,7 +66,7 @@ def ballots(turn, vocabulary, weights):
             votes.STRING_ENDS if in_string and rest.startswith(closer) else token
         )
         yield (
-            cast[:, votes.FIRST_FACTOR :],
+            cast[:, votes.FIRST_FACTOR :].astype(np.int16),
             is_right if is_right.any() else choices == votes.NOTHING,
         )
         ours.extend([token])
@@ -73,29 +74,42 @@ def ballots(turn, vocabulary, weights):
 
 def fitted(examples):
     """The logarithms of the weights under which the recorded tokens are likeliest."""
-    factors, is_right = (
-        torch.from_numpy(np.concatenate(one)) for one in zip(*examples, strict=True)
-    )
-    owners = torch.repeat_interleave(torch.tensor([len(right) for _, right in examples]))
-    logarithms = torch.zeros(SIZE - 1, dtype=torch.float64, requires_grad=True)
-    # Many votes have the same factors.
-    distinct, kinds = factors.long().unique(dim=0, return_inverse=True)
-    optimiser = torch.optim.LBFGS([logarithms], max_iter=120, line_search_fn="strong_wolfe")
+    factors, is_right = (np.concatenate(column) for column in zip(*examples, strict=True))
+    sizes = [len(right) for _, right in examples]
+    firsts, owners = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sizes)), sizes)
+    logarithms = torch.zeros(SIZE, dtype=torch.float64)
+    optimiser = torch.optim.LBFGS([logarithms], max_iter=100, line_search_fn="strong_wolfe")
 
     def loss():
-        optimiser.zero_grad()
-        weights = torch.nn.functional.pad(logarithms, (1, 0))[distinct].sum(1).exp()[kinds]
-        totals = torch.zeros(len(examples), dtype=torch.float64)
-        odds = totals.index_add(0, owners, weights * is_right) / totals.index_add(
-            0, owners, weights
-        )
-        value = (PENALTY * logarithms.square().sum() - odds.log().sum()) / len(examples)
-        value.backward()
-        return value
+        values = logarithms.numpy()
+        weights = np.exp(_summed(factors, values))
+        total, right = (np.add.reduceat(one, firsts) for one in (weights, weights * is_right))
+        slopes = _spread(factors, weights * (1 / total[owners] - is_right / right[owners]))
+        logarithms.grad = torch.from_numpy((slopes + 2 * PENALTY * values) / len(sizes))
+        return (PENALTY * values @ values - np.log(right / total).sum()) / len(sizes)
 
     optimiser.step(loss)
     print(f"{len(examples)} tokens, loss {loss():.4f}")
-    return logarithms.detach().numpy()
+    return logarithms.numpy()[1:]
+
+
+@numba.njit
+def _summed(factors, values):
+    sums = np.zeros(len(factors))
+    for vote in range(len(factors)):
+        for factor in factors[vote]:
+            sums[vote] += values[factor]
+    return sums
+
+
+@numba.njit
+def _spread(factors, slopes):
+    gradient = np.zeros(SIZE)
+    for vote in range(len(factors)):
+        for factor in factors[vote]:
+            gradient[factor] += slopes[vote]
+    gradient[0] = 0  # that entry stands for no factor
+    return gradient
 
 
 def fit(turns):

@@ -1,4 +1,4 @@
-"""The grammar's guess: the tokens with which a model habitually goes on, up to its next own words."""
+"""The grammar's guess: the tokens with which a model habitually goes on, up to its own words."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ class Habits:
         key = (constraint.shape, previous, *[min(at - t.mark.at, 2) for t in constraint.threads])
         for favourites, lacked_numbers, habits in _walks.get(key) or ():
             if not (lacked_numbers and self._question.numbers) and all(
-                [self._favourite(names) == answer for names, answer in favourites]
+                self._favourite(names) == answer for names, answer in favourites
             ):
                 return list(habits)
         inquiry = Inquiry(

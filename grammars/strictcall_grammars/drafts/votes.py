@@ -33,13 +33,15 @@ ROW_WIDTH = FIRST_LINK + len(ORDERS)
 SOURCE, MATCHED, COPY, COPY_AT, HITS, TRAIL_WIDTH = range(6)
 LONGEST_MATCH = 32
 # A vote is a row of: the token, the row that it comes from, the match's length, and its factors.
-CHOICE, ROW, MATCH, FIRST_FACTOR, VOTE_WIDTH = 0, 1, 2, 3, 10
+CHOICE, ROW, MATCH, FIRST_FACTOR, VOTE_WIDTH = 0, 1, 2, 3, 12
 NOTHING, STRING_ENDS = -1, -2  # choices that are no token
 
 _LONG_COPY = 4  # tokens that matched
+_DECISIVE = 14
 _COPY_LASTS = 96  # tokens of the reply, such as the changed middle of an edit
 _NEAR_COPY = 48  # rows after its end, where the copy may resume
 _MORE_VOTES = 12  # than `most`: those near the last copy, and the two that need no occurrence
+_VERY_RECENT, _RECENT, _WORD_HASHES = 8, 64, 1021
 _LENGTH_CLASS = np.searchsorted([0, 1, 2, 3, 4, 6, 9, 14, 21, 31], np.arange(LONGEST_MATCH + 1))
 
 
@@ -48,10 +50,15 @@ def compiled(function: F) -> F:
 
 
 @compiled
+def _word(rows: Array, traits: Array, row: int) -> int:
+    return int(traits[rows[row, TOKEN]]) >> trait.WORD_SHIFT
+
+
+@compiled
 def _slot(rows: Array, heads: Array, traits: Array, end: int, order: int) -> int:
     code = order
     for row in range(end - order, end):
-        code = (code * 0x9E3779B1 + (traits[rows[row, TOKEN]] >> trait.WORD_SHIFT)) & 0x7FFFFFFF
+        code = (code * 0x9E3779B1 + _word(rows, traits, row)) & 0x7FFFFFFF
         code ^= code >> 15
     return (code * 0x85EBCA6B >> 13) & (len(heads) - 1)
 
@@ -118,11 +125,29 @@ def _match(rows: Array, traits: Array, row: int, end: int) -> int:
 
 @compiled
 def _agreement(rows: Array, row: int, end: int, length: int) -> int:
-    """Of the tokens before a mismatch, those that are the same again, as in two records of a list."""
+    """How many tokens before a mismatch are the same again, as in two records of a list."""
     same = 0
     for back in range(length + 2, min(length + 1 + table.AGREEMENTS, LONGEST_MATCH + 1)):
         same += rows[row - back, TOKEN] == rows[end - back, TOKEN]
     return same
+
+
+@compiled
+def _recency(rows: Array, traits: Array, end: int) -> npt.NDArray[np.uint8]:
+    """For each word's hash: 2 if it is among the last few, 1 if among some more, and else 0."""
+    recency = np.zeros(_WORD_HASHES, np.uint8)
+    for row in range(max(0, end - _RECENT), end):
+        recency[_word(rows, traits, row) % _WORD_HASHES] = 1 + (end - row <= _VERY_RECENT)
+    return recency
+
+
+@compiled
+def _overlap(rows: Array, traits: Array, recency: npt.NDArray[np.uint8], row: int) -> int:
+    """How many words around `row` the reply has used lately, which shows a shared subject."""
+    shared = 0
+    for near in range(row - table.OVERLAPS, row - 1):
+        shared += recency[_word(rows, traits, near) % _WORD_HASHES] > 0
+    return shared
 
 
 @compiled
@@ -141,7 +166,8 @@ def _occurrences(
                 votes[count, ROW], votes[count, MATCH], count = row, length, count + 1
             row = rows[row, FIRST_LINK + chain]
         longer = order
-        if count * order >= most:  # shorter matches would be outvoted
+        # Shorter matches would be outvoted.
+        if count * order >= most or (count and votes[:count, MATCH].max() >= _DECISIVE):
             break
     if copy and lag:
         for row in range(copy, min(copy + _NEAR_COPY, end)):
@@ -204,6 +230,7 @@ def gather(
     copy = trail[written, COPY] if lag <= _COPY_LASTS else 0
     count = _occurrences(votes, rows, heads, traits, end, copy, lag)
     longest = votes[:count, MATCH].max() if count else 0
+    recency = _recency(rows, traits, end)
     for index in range(count):
         vote = votes[index]
         row, length = vote[ROW], vote[MATCH]
@@ -220,9 +247,14 @@ def gather(
         vote[FIRST_FACTOR + 1] = table.AGE + origin * table.AGES + age
         vote[FIRST_FACTOR + 2] = table.ORIGIN + (writing * table.ORIGINS + origin) * 3 + extent
         vote[FIRST_FACTOR + 3] = table.NEARNESS + nearness
-        vote[FIRST_FACTOR + 4] = table.RANK + min(rank, table.RANKS - 1)
+        vote[FIRST_FACTOR + 4] = table.RANK + min(
+            _LENGTH_CLASS[min(rank, LONGEST_MATCH)], table.RANKS - 1
+        )
         vote[FIRST_FACTOR + 5] = table.SHAPE + writing * table.SHAPES + shape
         vote[FIRST_FACTOR + 6] = table.AGREEMENT + _agreement(rows, row, end, length) * 3 + extent
+        vote[FIRST_FACTOR + 7] = table.OVERLAP + _overlap(rows, traits, recency, row) * 3 + extent
+        used = recency[_word(rows, traits, row) % _WORD_HASHES]
+        vote[FIRST_FACTOR + 8] = table.USED + (writing * 3 + used) * 3 + extent
     turnout = _LENGTH_CLASS[min(count, LONGEST_MATCH)]
     if in_string:
         string = (writing == Writing.RAW_STRING.value) * table.LENGTHS

@@ -28,7 +28,7 @@ class Writing(IntEnum):
 
 
 WRITINGS, ORIGINS = len(Writing), len(Origin)
-LENGTHS, AGES, NEARNESSES, AGREEMENTS, RANKS, SHAPES, RECORDS = 11, 8, 7, 9, 6, 8, 18
+LENGTHS, AGES, NEARNESSES, AGREEMENTS, OVERLAPS, RANKS, SHAPES, RECORDS = 11, 8, 7, 9, 13, 8, 8, 18
 
 TABLES = {
     # Of a vote.
@@ -37,6 +37,8 @@ TABLES = {
     "origin, by writing and length": WRITINGS * ORIGINS * 3,
     "nearness to the last copy, by length": NEARNESSES * 3,
     "agreement before the mismatch, by length": AGREEMENTS * 3,
+    "words in common, by length": OVERLAPS * 3,
+    "token used lately, by writing and length": WRITINGS * 3 * 3,
     "earlier votes for the same token": RANKS,
     "shape of the token, by writing": WRITINGS * SHAPES,
     # Of the guess that a string ends here, which needs no occurrence.
@@ -47,20 +49,9 @@ TABLES = {
     "votes": LENGTHS,
 }
 # Where each table starts in the one array. Its first entry is 1, for a factor that is not used.
-(
-    LENGTH,
-    AGE,
-    ORIGIN,
-    NEARNESS,
-    AGREEMENT,
-    RANK,
-    SHAPE,
-    STRING_END,
-    LONGEST,
-    RECORD,
-    VOTES,
-    SIZE,
-) = accumulate(TABLES.values(), initial=1)
+*_STARTS, SIZE = accumulate(TABLES.values(), initial=1)
+LENGTH, AGE, ORIGIN, NEARNESS, AGREEMENT, OVERLAP, USED, RANK, SHAPE = _STARTS[:9]
+STRING_END, LONGEST, RECORD, VOTES = _STARTS[9:]
 
 
 def load_weights() -> npt.NDArray[np.float32]:

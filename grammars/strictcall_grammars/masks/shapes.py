@@ -53,7 +53,7 @@ class Shapes:
         self._moves = Recent[tuple[Shape, tuple[_Offspring, ...]]](_GENERATION)
 
     def of(self, threads: Threads, blanks: bytes = b"") -> Shape:
-        if not all([_is_common(thread.state) for thread in threads]):
+        if not all(_is_common(thread.state) for thread in threads):
             return Shape(threads, blanks, self._free_text.passing(threads), is_shared=False)
         # States are tuples, and two of different types may be equal, so the type is in the key.
         key = (blanks, *[(place, type(state), state) for place, state, _, _ in threads])
