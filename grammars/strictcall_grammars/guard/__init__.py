@@ -5,13 +5,24 @@ from __future__ import annotations
 import re
 
 from strictcall_grammars.guard.states import BeforeValue, InNumber, State, read
-from strictcall_grammars.schema.nodes import Value
+from strictcall_grammars.schema.nodes import Choice, Node, Number, Object, Value
 
 _POINT_ZERO = re.compile(rb"(?<=\d)\.0+(?![\deE])")
 
 
 def start(value: Value) -> State:
     return BeforeValue(None, value.options)
+
+
+def prepare(node: Node) -> None:
+    """Builds the tables that the guard would otherwise build when it first meets `node`."""
+    if isinstance(node, Number):
+        _ = node.magnitudes
+    elif isinstance(node, Choice):
+        _ = node.spellings
+    elif isinstance(node, Object):
+        _ = node.spellings, node.deepest, node.clause_keys
+        _ = [keys.longest_excluded for keys in node.others]
 
 
 def respell_integers(value: Value, text: str) -> str:

@@ -30,6 +30,14 @@ def decode(raw: bytes) -> int | Ranges:
     return code if found and not missing else found
 
 
+def same_shape(pending: bytes) -> bytes:
+    """One unfinished `\\u` escape for all those that the same bytes would complete."""
+    if not pending.startswith(b"\\u") or pending[2:] in (b"d", b"D"):
+        return pending
+    is_pair = pending[2:4].lower() in (b"d8", b"d9", b"da", b"db")
+    return (b"\\ud800\\udc00" if is_pair else b"\\u0000")[: len(pending)]
+
+
 def _clip(low: int, high: int, least: int, most: int) -> Ranges:
     low, high = max(low, least), min(high, most)
     return ((low, high),) if low <= high else ()

@@ -9,9 +9,12 @@ values that it must not equal, and so far does.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from typing import Any, NamedTuple, TypeAlias
 
+from strictcall_grammars.guard.data import readings
 from strictcall_grammars.schema.nodes import (
     MAX_VALUE_DEPTH,
     Array,
@@ -21,15 +24,27 @@ from strictcall_grammars.schema.nodes import (
     Node,
     Object,
     Slot,
+    String,
     Value,
 )
+from strictcall_grammars.schema.spelling import Gone, Spellings
 
 Data: TypeAlias = frozenset[Any]
+
+# No key is spelled so. It takes the room of one that makes no other difference.
+_STAND_IN = "\ud800"
 
 
 def _options(values: Iterable[Value], depth: int) -> tuple[Node, ...]:
     room = MAX_VALUE_DEPTH - depth
     return tuple({node: None for value in values for node in value.options if node.depth <= room})
+
+
+def _grouped(pairs: Iterable[tuple[Any, Datum]]) -> dict[Any, list[Datum]]:
+    groups = defaultdict(list)
+    for key, datum in pairs:
+        groups[key].append(datum)
+    return groups
 
 
 class OpenArray(NamedTuple):
@@ -41,6 +56,7 @@ class OpenArray(NamedTuple):
     items: tuple[Datum, ...] | None = None
     rivals: Data = frozenset()
     length: int = 0
+    used: Data = frozenset()  # every reading of the items, if a node wants them unique
 
     @property
     def records(self) -> bool:
@@ -58,21 +74,22 @@ class OpenArray(NamedTuple):
     def next_options(self) -> tuple[Node, ...]:
         return _options((value for _, value, _ in self._moves()), self.depth)
 
-    def taken(self) -> Data:
-        """What the next item can't be, whatever follows it."""
-        return frozenset(
-            self.items if self.items and all(n.unique for n, _ in self.entries) else ()
-        )
+    def repeatable_options(self) -> tuple[Node, ...]:
+        """Those of the next options that may repeat an earlier item."""
+        return _options((value for node, value, _ in self._moves() if not node.unique), self.depth)
 
-    def rival_values(self) -> Data:
-        return frozenset(rival[self.length] for rival in self.rivals if len(rival) > self.length)
+    def rival_values(self) -> dict[Datum, list[Datum]]:
+        """The rivals by their next items."""
+        return _grouped((r[self.length], r) for r in self.rivals if len(r) > self.length)
 
     def with_value(self, matched: set[Node], datum: Datum | None) -> OpenArray:
-        items, rivals, is_repeat = self.items, self.rivals, False
+        items, rivals, used, is_repeat = self.items, self.rivals, self.used, False
         if items is not None:
             assert datum is not None
-            is_repeat, items = datum in items, (*items, datum)
-            rivals = frozenset(rival for rival in rivals if rival[: len(items)] == items)
+            items, same, at = (*items, datum), readings(datum), self.length
+            rivals = frozenset(rival for rival in rivals if len(rival) > at and rival[at] in same)
+            if any(node.unique for node, _ in self.entries):
+                is_repeat, used = not used.isdisjoint(same), used | same
         entries = {
             (node, counts): None
             for node, value, counts in self._moves()
@@ -84,16 +101,17 @@ class OpenArray(NamedTuple):
             for node, _ in entries
         )
         length = self.length + counts_on
-        return OpenArray(self.parent, self.depth, tuple(entries), items, rivals, length)
+        return OpenArray(self.parent, self.depth, tuple(entries), items, rivals, length, used)
 
     def complete_nodes(self) -> list[Node]:
+        if any(len(rival) == self.length for rival in self.rivals):
+            return []
         items = self.items or ()
         return [
             node
             for node, counts in self.entries
             if node.is_complete(self.length, counts)
             and (node.unique is not False or len(set(items)) < len(items))
-            and self.items not in self.rivals
         ]
 
 
@@ -122,7 +140,7 @@ class OpenObject(NamedTuple):
         if not clauses and node.max_members is None:
             return [value]
         # A class of keys is not used up by one of them, so a stand-in takes its room.
-        seen = self.seen | {slot if isinstance(slot, str) else "\ud800"}
+        seen = self.seen | {slot if isinstance(slot, str) else _STAND_IN}
         helpful = [c for c in clauses if slot in c.present and c.present[slot].is_possible]
         narrower = [clause.present[slot] for clause in helpful]
         if node.can_complete(seen, clauses):
@@ -130,11 +148,39 @@ class OpenObject(NamedTuple):
         rest = [clause for clause in clauses if clause not in helpful]
         return narrower if narrower and node.can_complete(seen, rest) else []
 
-    def open_slots(self) -> Iterator[Slot]:
+    def open_classes(self) -> Iterator[String]:
+        """The classes of other keys that may come next."""
         for node, clauses in self.entries:
-            for slot in node.slots():
-                if slot not in self.seen and self._values(node, clauses, slot):
-                    yield slot
+            yield from (keys for keys in node.others if self._values(node, clauses, keys))
+
+    def open_names(self, avoid: Data) -> Iterator[tuple[Spellings, Gone]]:
+        """Each node's named keys, with those that can't come next. `avoid` holds the seen ones.
+
+        An object may name thousands, so only those that a clause speaks of are tried one by one.
+        """
+        room = MAX_VALUE_DEPTH - self.depth
+        for node, clauses in self.entries:
+            shut = {k for k in node.clause_keys - avoid if not self._values(node, clauses, k)}
+            if node.deepest > room:
+                shut.update(key for key, value in node.properties.items() if value.depth > room)
+            is_capped = node.max_members is not None
+            if is_capped and not node.can_complete(self.seen | {_STAND_IN}, clauses):
+                shut |= node.spellings.strings - node.required - node.clause_keys
+            yield node.spellings, avoid | shut if shut else avoid
+
+    def deciding_keys(self, keys: list[str]) -> Iterator[str]:
+        """Some of `keys`, such that each way to go on with only `keys` has one of them."""
+        for node, clauses in self.entries:
+            broken = [clause for clause in clauses if clause.absent <= self.seen]
+            if missing := node.required - self.seen:
+                yield min(missing)
+            elif broken:
+                slots = broken[0].present
+                yield from (key for key in keys if node.slot(key) in slots)
+            else:
+                # Whoever takes 4 of 5 keys takes one of the first 2.
+                needed = max(1, node.min_members - len(self.seen))
+                yield from keys[: max(0, len(keys) - needed + 1)]
 
     def with_key(self, key: str, matched: set[Node], is_fixed: bool) -> OpenObject:
         """A named key counts only in a spelling that the grammar has for it."""
@@ -143,7 +189,8 @@ class OpenObject(NamedTuple):
             for node, clauses in self.entries
             if (is_fixed if key in node.properties else not matched.isdisjoint(node.others))
         )
-        return self._replace(entries=entries, key=key)
+        parent, depth, _, members, rivals, seen, _ = self
+        return OpenObject(parent, depth, entries, members, rivals, seen, key)
 
     def next_options(self) -> tuple[Node, ...]:
         values = (
@@ -151,21 +198,21 @@ class OpenObject(NamedTuple):
         )
         return _options(values, self.depth)
 
-    def taken(self) -> Data:
-        return frozenset()
+    def rival_members(self) -> dict[str, list[Datum]]:
+        """The keys that rivals have and this object lacks so far, each with its values there."""
+        return _grouped(member for r in self.rivals for member in r if member[0] not in self.seen)
 
-    def rival_keys(self) -> set[str]:
-        return {key for rival in self.rivals for key, _ in rival} - self.seen
-
-    def rival_values(self) -> Data:
-        return frozenset(value for rival in self.rivals for key, value in rival if key == self.key)
+    def rival_values(self) -> dict[Datum, list[Datum]]:
+        """The rivals by what they have under `key`."""
+        return _grouped((value, r) for r in self.rivals for key, value in r if key == self.key)
 
     def with_value(self, matched: set[Node], datum: Datum | None) -> OpenObject:
         key, members, rivals = self.key, self.members, self.rivals
         if members is not None:
             assert datum is not None
             members |= {(key, datum)}
-            rivals = frozenset(rival for rival in rivals if (key, datum) in rival)
+            same = {(key, reading) for reading in readings(datum)}
+            rivals = frozenset(filterfalse(same.isdisjoint, rivals))
         seen, entries = self.seen | {key}, []
         for node, clauses in self.entries:
             slot = node.slot(key)
@@ -182,13 +229,14 @@ class OpenObject(NamedTuple):
         return OpenObject(self.parent, self.depth, tuple(entries), members, rivals, seen)
 
     def complete_nodes(self) -> list[Node]:
+        if any(len(rival) == len(self.seen) for rival in self.rivals):
+            return []
         return [
             node
             for node, clauses in self.entries
             if node.required <= self.seen
             and len(self.seen) >= node.min_members
             and not any(clause.absent <= self.seen for clause in clauses)
-            and self.members not in self.rivals
         ]
 
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from strictcall_grammars.guard import numbers
-from strictcall_grammars.guard.characters import decode
+from strictcall_grammars.guard import data, numbers
+from strictcall_grammars.guard.characters import decode, same_shape
 from strictcall_grammars.guard.containers import (
     Container,
     Data,
@@ -23,17 +23,27 @@ from strictcall_grammars.guard.containers import (
     open_array,
     open_object,
 )
+from strictcall_grammars.schema.magnitudes import Magnitudes
 from strictcall_grammars.schema.nodes import Array, Choice, Datum, Node, Number, String, Word
-from strictcall_grammars.schema.spelling import Literals, literals
+from strictcall_grammars.schema.spelling import Gone, Literals, Spellings, remaining
+from strictcall_grammars.strings.language import rests_among
 
 WHITESPACE = b" \t\r\n"
 QUOTE, BACKSLASH, COMMA, COLON = b'"\\,:'
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
 NUMBER_BYTES = b"0123456789+-.eE"
-_PLAIN = re.compile(rb"[ !#-\[\]-~]+")
+# Whole characters that stand for themselves: printable ASCII but for " and \, and valid UTF-8.
+_CHARACTERS = (
+    rb"[ !#-\[\]-~]++|[\xc2-\xdf][\x80-\xbf]"
+    rb"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
+    rb"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}"
+)
+_PLAIN = re.compile(rb"(?:%s)++" % _CHARACTERS)
+_PLAIN_OR_ESCAPED = re.compile(rb'(?:%s|\\["\\/bfnrt])++' % _CHARACTERS)
 _BYTES = [bytes([byte]) for byte in range(256)]
-# These functions run for every token that a mask examines, and their cost grows with the schema.
-_remembered = lru_cache(maxsize=1024, typed=True)
+# These functions run for every token that a mask examines. Calls to 200 tools use about 3,000
+# entries of each.
+_remembered = lru_cache(maxsize=4096, typed=True)
 
 
 class End(NamedTuple):
@@ -135,9 +145,28 @@ class InString(NamedTuple):
     length: int = 0
     pending: bytes = b""  # an unfinished character or escape
 
+    @property
+    def is_free(self) -> bool:
+        """Whether any whole characters, however many, leave this state as it is.
+
+        `read` and `extend` then return this very object. It holds in a value with no pattern and
+        no `maxLength`, once `minLength` is met, unless the text is kept for `uniqueItems`.
+        """
+        if self.text is not None or self.pending:
+            return False
+        for node, _ in self.cursors:
+            if not node.is_endless or self.length < node.min_length:
+                return False
+        return True
+
+    @property
+    def only_counts(self) -> bool:
+        """Whether it matters only how many characters follow, and not which."""
+        return self.text is None and all(node.automaton.takes_all for node, _ in self.cursors)
+
     def step(self, byte: int) -> State | None:
         if byte == QUOTE and not self.pending:
-            return self._finish()
+            return _end_string(self)
         pending = self.pending + _BYTES[byte]
         code = decode(pending)
         if isinstance(code, int):
@@ -153,6 +182,8 @@ class InString(NamedTuple):
         return InString(opening, cursors, fixed, text, raw, length, pending)
 
     def extend(self, spelled: bytes, characters: str) -> InString | None:
+        if self.is_free:
+            return self
         opening, cursors, fixed, text, raw, length, _ = self
         if fixed and not fixed.has_prefix(raw := raw + spelled):
             fixed, raw = None, b""
@@ -169,23 +200,6 @@ class InString(NamedTuple):
             text = None
         return InString(opening, tuple(moved), fixed, text, raw, min(longer, counted))
 
-    def _finish(self) -> State | None:
-        (parent, is_key, avoid, choices), text = self.opening, self.text
-        if text in avoid:
-            return None
-        is_fixed = self.fixed is not None and self.raw + b'"' in self.fixed.values
-        matched: set[Node] = {
-            node
-            for node, state in self.cursors
-            if node.ends(state, self.length) and text not in node.excluded
-        }
-        if not is_key:
-            matched.update(node for node in choices if is_fixed and text in node.values)
-            return _finish(parent, matched, text)
-        assert isinstance(parent, OpenObject) and text is not None
-        following = _before_value(parent.with_key(text, matched, is_fixed))
-        return AfterKey(following) if following.nodes else None
-
     def takes_any(self, characters: int) -> bool:
         """Whether all text of this length may follow, and leave the string able to close."""
         return any(
@@ -193,35 +207,27 @@ class InString(NamedTuple):
             for node, _ in self.cursors
         )
 
-    @property
-    def is_free(self) -> bool:
-        return (
-            not self.pending
-            and self.fixed is None
-            and self.text is None
-            and all(
-                n.automaton.takes_all and n.max_length is None and n.min_length <= self.length
-                for n, _ in self.cursors
-            )
-        )
-
-    def named(self) -> Iterable[object]:
-        """The strings that fare otherwise than the rest of their kind."""
-        yield from self.opening.avoid
-        yield from (text for node, _ in self.cursors for text in node.excluded)
-        yield from self.fixed.strings if self.fixed else ()
-        if (parent := self.opening.parent) and parent.rivals:
-            if self.opening.is_key and isinstance(parent, OpenObject):
-                yield from parent.rival_keys()
-            else:
-                yield from parent.rival_values()
+    def named_rests(self, rests: Collection[str]) -> set[str]:
+        """Those of `rests` that complete a string which may fare otherwise than its kind."""
+        (parent, is_key, avoid, _), text = self.opening, self.text
+        if text is None:
+            return set()
+        named: list[Collection[object]] = [avoid, *(node.excluded for node, _ in self.cursors)]
+        named += [known.strings for known, _ in self.fixed.parts] if self.fixed else []
+        if is_key and isinstance(parent, OpenObject):
+            named.append(parent.rival_members())
+        elif parent:
+            named.append(parent.rival_values())
+        return {rest for strings in named for rest in rests_among(text, strings, rests)}
 
     def alike_within(self, characters: int) -> InString:
         """One state for all those that treat the next `characters` as this one does."""
-        if not all(node.is_ample(self.length, characters) for node, _ in self.cursors):
-            return self
-        enough = max((node.min_length for node, _ in self.cursors), default=0)
-        return self._replace(length=min(self.length, enough))
+        length, pending = self.length, self.pending
+        if all(node.is_ample(length, characters) for node, _ in self.cursors):
+            length = min(length, max((node.min_length for node, _ in self.cursors), default=0))
+        if pending and self.only_counts:
+            pending = same_shape(pending)
+        return self._replace(length=length, pending=pending)
 
 
 class InWord(NamedTuple):
@@ -243,7 +249,7 @@ class InNumber(NamedTuple):
     """Inside a number, which is over only when a byte comes that is no part of one."""
 
     parent: Container | None
-    nodes: tuple[tuple[Number, Number], ...]  # each with what is left of it to choose from
+    nodes: tuple[tuple[Number, Magnitudes], ...]  # each with what is left of it to choose from
     text: bytes
 
     def step(self, byte: int) -> State | None:
@@ -262,10 +268,13 @@ State: TypeAlias = (
 
 def read(state: State | None, text: bytes, is_member: bool = False) -> tuple[State | None, bytes]:
     """Up to the end of the value, or of one of its members. Also returns the text that is left."""
-    index = 0
-    while state is not None and index < len(text):
-        if isinstance(state, InString) and not state.pending and (run := _PLAIN.match(text, index)):
-            state, index = state.extend(run[0], run[0].decode()), run.end()
+    index, end = 0, len(text)
+    while state is not None and index < end:
+        string = state if isinstance(state, InString) and not state.pending else None
+        if string and string.is_free and (run := _PLAIN_OR_ESCAPED.match(text, index)):
+            index = run.end()
+        elif string and (run := _PLAIN.match(text, index)):
+            state, index = string.extend(run[0], run[0].decode()), run.end()
         else:
             state, index = state.step(text[index]), index + 1
             if isinstance(state, End) or (
@@ -301,17 +310,39 @@ def _close(container: Container) -> State | None:
 @_remembered
 def _end_number(state: InNumber) -> State | None:
     matched = [node for node, left in state.nodes if numbers.is_complete(left, state.text)]
-    return _finish(state.parent, matched, Decimal(state.text.decode())) if matched else None
+    return _finish(state.parent, matched, data.number(state.text)) if matched else None
 
 
-def _string(opening: Opening, nodes: Iterable[object], fixed: Iterable[str]) -> InString | None:
-    avoid = opening.avoid
+@_remembered
+def _end_string(state: InString) -> State | None:
+    (parent, is_key, avoid, choices), text = state.opening, state.text
+    if text in avoid:
+        return None
+    is_fixed = state.fixed is not None and state.fixed.has_prefix(state.raw + b'"')
+    matched: set[Node] = {
+        node
+        for node, position in state.cursors
+        if node.ends(position, state.length) and text not in node.excluded
+    }
+    if not (is_fixed or matched):
+        return None
+    if not is_key:
+        matched.update(node for node in choices if is_fixed and text in node.spellings.strings)
+        return _finish(parent, matched, text)
+    assert isinstance(parent, OpenObject) and text is not None
+    following = _before_value(parent.with_key(text, matched, is_fixed))
+    return AfterKey(following) if following.nodes else None
+
+
+def _string(
+    opening: Opening, nodes: Iterable[object], fixed: Iterable[tuple[Spellings, Gone]]
+) -> InString | None:
     cursors = tuple(
         (node, node.automaton.start)
         for node in nodes
-        if isinstance(node, String) and node.is_alive(node.automaton.start, 0, "", avoid)
+        if isinstance(node, String) and node.is_alive(node.automaton.start, 0, "", opening.avoid)
     )
-    allowed = literals(tuple(value for value in fixed if value not in avoid))
+    allowed = remaining(fixed)
     text = "" if _needs_text(opening, cursors, allowed, 0) else None
     return InString(opening, cursors, allowed, text) if cursors or allowed else None
 
@@ -319,16 +350,19 @@ def _string(opening: Opening, nodes: Iterable[object], fixed: Iterable[str]) -> 
 @_remembered
 def _open_string(state: BeforeValue) -> InString | None:
     choices = tuple(node for node in state.nodes if isinstance(node, Choice))
-    values = (value for node in choices for value in node.values)
-    return _string(Opening(state.parent, False, state.avoid, choices), state.nodes, values)
+    fixed = ((node.spellings, state.avoid) for node in choices)
+    return _string(Opening(state.parent, False, state.avoid, choices), state.nodes, fixed)
 
 
 @_remembered
 def open_key(parent: OpenObject) -> InString | None:
-    slots = dict.fromkeys(parent.open_slots())
-    doomed = {key for key in parent.rival_keys() if not _before_value(_at(parent, key)).nodes}
-    named = (slot for slot in slots if isinstance(slot, str))
-    return _string(Opening(parent, True, parent.seen | doomed), slots, named)
+    doomed = {key for key in parent.rival_members() if _is_stuck(_at(parent, key))}
+    return _key_other_than(parent, parent.seen | doomed if doomed else parent.seen)
+
+
+def _key_other_than(parent: OpenObject, avoid: Data) -> InString | None:
+    classes = dict.fromkeys(parent.open_classes())
+    return _string(Opening(parent, True, avoid), classes, parent.open_names(avoid))
 
 
 @_remembered
@@ -336,8 +370,9 @@ def _before_value(parent: Container) -> BeforeValue:
     nodes = parent.next_options()
     if not parent.records:
         return BeforeValue(parent, nodes)
-    start = BeforeValue(parent, nodes)
-    avoid = parent.taken() | {datum for datum in parent.rival_values() if _dooms(start, datum)}
+    avoid = _taken(parent) if isinstance(parent, OpenArray) else frozenset()
+    if dooming := _dooming(parent):
+        avoid |= dooming
     return BeforeValue(parent, tuple(n for n in nodes if _has_other(parent, n, avoid)), avoid)
 
 
@@ -358,9 +393,58 @@ def _spell(datum: Datum) -> str:
     return datum.decode() if isinstance(datum, bytes) else json.dumps(datum)
 
 
-def _dooms(start: BeforeValue, datum: Datum) -> bool:
-    after, _ = read(start, f"{_spell(datum)} ".encode())
-    return isinstance(after, AfterValue) and _is_doomed(after.parent)
+def _after(start: BeforeValue, datum: Datum) -> State | None:
+    return read(start, f"{_spell(datum)} ".encode())[0]
+
+
+def _taken(array: OpenArray) -> Data:
+    """What the next item can't be, whatever follows it: an earlier one, unless some branch that
+    allows repeats has room for it."""
+    nodes = array.repeatable_options() if array.used else ()
+    return frozenset(d for d in array.used if not _admits(nodes, d)) if nodes else array.used
+
+
+@_remembered
+def _admits(nodes: tuple[Node, ...], datum: Datum) -> bool:
+    return isinstance(_after(BeforeValue(None, nodes), datum), End)
+
+
+def _dooming(parent: Container) -> set[Datum]:
+    """The next values after which `parent` could only become one of its rivals."""
+    if not parent.rivals:
+        return set()
+    # With one node, what the other keys may hold does not depend on this value.
+    if (
+        isinstance(parent, OpenObject)
+        and len(parent.entries) == 1
+        and _can_differ(parent._replace(seen=parent.seen | {parent.key}))
+    ):
+        return set()
+    ends = (
+        (value, _among(parent, rivals, value)) for value, rivals in parent.rival_values().items()
+    )
+    return {value for value, after in ends if after and _is_doomed(after)}
+
+
+def _is_stuck(parent: Container) -> bool:
+    """Whether no next value is left. One that is left settles it, so the likeliest comes first."""
+    for value, rivals in sorted(parent.rival_values().items(), key=lambda pair: len(pair[1])):
+        after = _among(parent, rivals, value)
+        if after and not _is_doomed(after):
+            return False
+    return not _before_value(parent).nodes
+
+
+def _among(parent: Container, rivals: Iterable[Datum], value: Datum) -> Container | None:
+    """`parent` after `value`, with only the `rivals` that have it too. It is cut off from the outer
+    array, so that the answer is remembered for that array's later items."""
+    return _with_datum(parent._replace(parent=None, rivals=frozenset(rivals)), value)
+
+
+@_remembered
+def _with_datum(parent: Container, datum: Datum) -> Container | None:
+    after = _after(BeforeValue(parent, parent.next_options()), datum)
+    return after.parent if isinstance(after, AfterValue) else None
 
 
 @_remembered
@@ -369,19 +453,24 @@ def _is_doomed(container: Container) -> bool:
     if not container.rivals or container.complete_nodes():
         return False
     if isinstance(container, OpenArray):
-        return not _before_value(container).nodes
-    slots = dict.fromkeys(container.open_slots())
-    rival_keys = container.rival_keys()
-    used = container.seen | rival_keys
-    if any(isinstance(s, String) and s.is_alive(s.automaton.start, 0, "", used) for s in slots):
+        return _is_stuck(container)
+    if _can_differ(container):
         return False
-    keys = [slot for slot in slots if isinstance(slot, str)]
-    members = [_at(container, key) for key in dict.fromkeys([*keys, *sorted(rival_keys)])]
-    if any(_has_other(m, node, m.rival_values()) for m in members for node in m.next_options()):
-        return False
-    # Every completion has a required key somewhere, so other orders need no look.
-    needed = [m for m in members if all(m.key in node.required for node, _ in container.entries)]
-    return not any(_before_value(member).nodes for member in needed[:1] or members)
+    # The order of keys makes no difference, and trying every order would take exponential time.
+    keys = container.deciding_keys(sorted(container.rival_members()))
+    return all(_is_stuck(_at(container, key)) for key in keys)
+
+
+def _can_differ(container: OpenObject) -> bool:
+    """Whether it can take a member that no rival has."""
+    members = container.rival_members()
+    if _key_other_than(container, container.seen.union(members)):
+        return True
+    return any(
+        _has_other(container, node, frozenset(values))
+        for key, values in members.items()
+        for node in _at(container, key).next_options()
+    )
 
 
 def _has_other(parent: Container, node: Node, avoid: Data) -> bool:
@@ -390,7 +479,7 @@ def _has_other(parent: Container, node: Node, avoid: Data) -> bool:
     if isinstance(node, Word):
         return node.text not in avoid
     if isinstance(node, Choice):
-        return not avoid.issuperset(node.values)
+        return not node.spellings.strings <= avoid
     if isinstance(node, String):
         return node.is_alive(node.automaton.start, 0, "", avoid)
     if isinstance(node, Number):

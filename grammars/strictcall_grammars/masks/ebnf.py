@@ -28,13 +28,15 @@ _MAX_RULE_CHARS = 4000
 _MAX_GRAMMAR_CHARS = 100_000
 
 # `text` is right-recursive: xgrammar masks that shape in microseconds, and `char*` in milliseconds.
+# For the same reason, an escape goes on into `text`, and does not return to it.
 _COMMON = r"""
 ws ::= [ \t\r\n]*
 string ::= "\"" text
-text ::= "\"" | [ !#-\[\]-\ud7ff\ue000-\U0010ffff] text | "\\" escape text
-escape ::= ["\\/bfnrt] | "u" ([0-9a-cA-CeEfF] hex hex hex | [dD] [0-7] hex hex | pair)
-pair ::= [dD] [89abAB] hex hex "\\u" [dD] [c-fC-F] hex hex
-hex ::= [0-9a-fA-F]
+text ::= "\"" | [ !#-\[\]-\ud7ff\ue000-\U0010ffff] text | "\\" escape
+escape ::= ["\\/bfnrt] text | "u" ([0-9a-cA-CeEfF] hex3 | [dD] [0-7] hex2 | pair)
+pair ::= [dD] [89abAB] [0-9a-fA-F] [0-9a-fA-F] "\\u" [dD] [c-fC-F] hex2
+hex3 ::= [0-9a-fA-F] hex2
+hex2 ::= [0-9a-fA-F] [0-9a-fA-F] text
 integer ::= "-"? ("0" | [1-9] [0-9]*) ("." "0"+)?
 number ::= "-"? ("0" | [1-9] [0-9]*) ("." [0-9]+)? ([eE] [+\-]? [0-9]+)?
 any ::= string | number | "true" | "false" | "null" | array | "{" ws (member ("," ws member)*)? "}"
@@ -102,7 +104,9 @@ class Rules:
         if isinstance(node, String):
             return "string"
         if isinstance(node, Choice):
-            return fixed_string(*node.values)
+            is_short = sum(map(len, node.values)) <= _MAX_RULE_CHARS
+            body = fixed_string(*node.values) if is_short else ""
+            return body if 0 < len(body) <= _MAX_RULE_CHARS else "string"
         if isinstance(node, Array):
             items = [self.value(value) for value in node.values() if value.is_possible]
             return self._sequence("[", items, "]")

@@ -25,16 +25,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import TypeAlias
 
 from strictcall_grammars.guard.states import InString, State, read
-from strictcall_grammars.masks.string_tokens import StringTokens, index_by, json_rows
+from strictcall_grammars.masks.fixed_tokens import FixedTokens
+from strictcall_grammars.masks.string_tokens import StringTokens, json_rows
 from strictcall_grammars.masks.token_groups import Group, TokenGroups
+from strictcall_grammars.masks.trie import Trie
 from strictcall_grammars.reply_graph import threads
 from strictcall_grammars.reply_graph.slots import Json, Role
 from strictcall_grammars.reply_graph.threads import Thread
-from strictcall_grammars.schema.spelling import Literals
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 _ESCAPE_ONLY = re.compile(rb"[0-9a-fA-F\\u]+")
@@ -83,10 +83,10 @@ class Narrower:
             pending: StringTokens(vocabulary, json_rows(vocabulary, pending))
             for pending in (b"", b"\\")
         }
-        self._ids = index_by(enumerate(vocabulary.texts))
+        written = Trie((text, token) for token, text in enumerate(vocabulary.texts))
+        self.fixed = FixedTokens(vocabulary, written)
         self._escape_only = vocabulary.mask_where(lambda text: bool(_ESCAPE_ONLY.fullmatch(text)))
         self._not_blank = ~vocabulary.blanks
-        self._continuing = lru_cache(512)(self._find_continuing)
 
     def narrow(self, thread: Thread, place: Json, mask: Mask) -> None:
         """Changes `mask`, which is xgrammar's for the value that `thread` is in."""
@@ -112,12 +112,17 @@ class Narrower:
         vocabulary = self._vocabulary
         if state.takes_any(vocabulary.longest):
             return mask & (table.closing_mask if table else vocabulary.quotes)
-        fixed = self._continuing(state.fixed, state.raw) if state.fixed else 0
+        fixed = self.fixed.after(state.fixed.parts, state.raw) if state.fixed else 0
         if table is None:  # in the middle of a character, or of a \u escape
             if state.pending.startswith(b"\\"):
                 # Thousands of words start with a hex digit. Such a word takes two tokens here.
-                mask &= self._escape_only | fixed
-            return mask
+                mask &= self._escape_only | fixed if state.cursors else fixed
+            elif not state.cursors:
+                mask &= vocabulary.quotes | fixed
+            return mask if state.cursors else mask & vocabulary.quotes
+        if not state.cursors:  # only a fixed string can close
+            closers = (t for rest in state.named_rests(table.bodies) for t in table.bodies[rest])
+            mask &= vocabulary.mask_of(closers) | fixed
         allowed, risky = table.closing_mask | fixed, list[int]()
         for node, position in state.cursors:
             allowed |= table.reading(node, position, state.length).goes_on
@@ -126,13 +131,6 @@ class Narrower:
         mask &= allowed
         return mask & (
             table.closing_mask | vocabulary.mask_of(risky) if risky else table.closing_mask
-        )
-
-    def _find_continuing(self, fixed: Literals, raw: bytes) -> Mask:
-        """The tokens that go on from `raw` towards one of the `fixed` strings."""
-        texts = fixed.continuations(raw, self._vocabulary.longest)
-        return self._vocabulary.mask_of(
-            token for text in texts for token in self._ids.get(text, ())
         )
 
     def _clear_refused(self, groups: list[Group], trial: _Trial, mask: Mask) -> None:

@@ -9,12 +9,12 @@ from functools import lru_cache, partial
 
 from strictcall_grammars.guard.characters import decode
 from strictcall_grammars.guard.states import InString
+from strictcall_grammars.masks.fixed_tokens import FixedTokens
 from strictcall_grammars.masks.string_tokens import Row, StringTokens
 from strictcall_grammars.masks.trie import Trie
 from strictcall_grammars.reply_graph.markup import leading_bytes
 from strictcall_grammars.reply_graph.slots import Raw
 from strictcall_grammars.reply_graph.threads import Thread, read
-from strictcall_grammars.strings.language import rests_after
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 
@@ -49,12 +49,18 @@ class RawMasks:
     """
 
     def __init__(self, vocabulary: Vocabulary, trie: Trie) -> None:
-        self._vocabulary, self._trie = vocabulary, trie
+        self._vocabulary, self.fixed = vocabulary, FixedTokens(vocabulary, trie)
         self._table = lru_cache(None)(self._find_table)
         self._without = lru_cache(None)(self._find_without)
         self._completing = lru_cache(4096)(self._find_completing)
         texts = enumerate(vocabulary.texts)
         self._continuations = [(token, raw) for token, raw in texts if b"\x80" <= raw[:1] < b"\xc0"]
+
+    def prepare(self, place: Raw) -> None:
+        """Reads the whole vocabulary for `place` now, and not between two forward passes."""
+        self.table(place)
+        if place.is_key:
+            self._without(frozenset(place.exits_on or ()))
 
     def table(self, place: Raw) -> StringTokens:
         return self._table(leading_bytes(place.next))
@@ -89,9 +95,10 @@ class RawMasks:
         if place.is_key:
             mask &= self._without(frozenset(place.exits_on or ()))
         mask &= ~vocabulary.mask_of(token for token in doubtful if not fits(token))
-        rests = rests_after(state.text, state.fixed.strings if state.fixed else ())
-        along = (t for rest in rests for t in self._trie.prefixes_of(rest.encode()))
-        return mask | vocabulary.mask_of([*along, *self._closing(thread, place, table, at)])
+        if state.fixed and state.text is not None:
+            parts = ((known.unquoted, gone) for known, gone in state.fixed.parts)
+            mask |= self.fixed.after(parts, state.text.encode())
+        return mask | vocabulary.mask_of(self._closing(thread, place, table, at))
 
     def _fits(self, thread: Thread, at: int, token: int) -> bool:
         return bool(read([thread], self._vocabulary.texts[token], at))
@@ -101,9 +108,9 @@ class RawMasks:
         state = thread.state
         assert isinstance(state, InString)
         readings = [table.reading(node, position, state.length) for node, position in state.cursors]
-        special = rests_after(state.text, state.named())
+        special = state.named_rests(table.bodies)
         groups: dict[object, list[int]] = defaultdict(list)
-        for body in table.bodies if readings else table.bodies.keys() & special:
+        for body in table.bodies if readings else special:
             if body not in special and place.is_key and place.holds_end(body.encode()):
                 continue
             for token in table.bodies[body]:

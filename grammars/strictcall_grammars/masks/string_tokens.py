@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from strictcall_grammars.guard.characters import decode
-from strictcall_grammars.strings.automaton import NEVER, Automaton, Ints
+from strictcall_grammars.strings.automaton import ANYTHING, NEVER, Automaton, Ints
 from strictcall_grammars.strings.language import String
 from strictcall_grammars.strings.syntax import Ranges
 from strictcall_grammars.vocabulary import Mask, Vocabulary
@@ -41,7 +41,7 @@ class Reading:
     """What one branch of a string's schema makes of every token, from one position."""
 
     goes_on: Mask  # the tokens that leave the string open, and able to close
-    ends: list[bool]  # for each closing token, whether the string may end at its quote
+    ends: bytes  # for each closing token, whether the string may end at its quote
 
 
 def _read(raw: bytes) -> tuple[str, Ranges | bytes | None] | None:
@@ -108,6 +108,7 @@ class StringTokens:
         self._open_by_body = index_by(row[:2] for row in rows if not isinstance(row[2], bytes))
         self._shapes = lru_cache(64)(self._find_shapes)
         self._readings = lru_cache(1024)(self._find_reading)
+        self._shapes(ANYTHING)  # nearly every schema needs it, and no step should wait for it
 
     def leading_to(self, rests: Iterable[str]) -> list[int]:
         """The tokens that leave the string open and on the way to one of `rests`."""
@@ -173,7 +174,7 @@ class StringTokens:
             allowed[self._tokens[self._partial[(following & shapes.next_classes).any(1)]]] = True
         lengths = shapes.lengths[shapes.closing]
         ends = automaton.accepting[states[shapes.closing]] & (need <= lengths) & (lengths <= room)
-        return Reading(self._vocabulary.pack(allowed), ends.tolist())
+        return Reading(self._vocabulary.pack(allowed), ends.tobytes())
 
 
 class _Shapes(NamedTuple):

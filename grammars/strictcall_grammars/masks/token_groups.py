@@ -18,8 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from strictcall_grammars.guard.states import InString
-from strictcall_grammars.masks.string_tokens import BLANKS, Reading, StringTokens, index_by
-from strictcall_grammars.strings.language import rests_after
+from strictcall_grammars.masks.string_tokens import BLANKS, StringTokens, index_by
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 # A token that opens a string: up to its quote, its plain text, and the rest from a closing quote.
@@ -27,6 +26,7 @@ _OPENS_STRING = re.compile(
     rb'(?P<head>[^"]*")(?P<body>(?:[ !#-\[\]-~]|\\[^u])*)(?P<tail>"[^"]*"?)?'
 )
 _CHUNKS = re.compile(rb'[^",\]}]*[",\]}]|.+', re.DOTALL)
+_CONTINUATIONS = bytes(range(0x80, 0xC0))  # of a character in UTF-8
 
 
 class Group(NamedTuple):
@@ -63,7 +63,7 @@ class _StringEnd(NamedTuple):
     """All that decides whether two tokens close the current string alike."""
 
     table: StringTokens
-    readings: tuple[Reading, ...]  # one for each branch of the schema that the string still fits
+    ends: tuple[bytes, ...]  # a `Reading`'s, for each branch that the string still fits
     named: frozenset[str]  # texts that would complete a key, an enum's member or a repeat
     is_recorded: bool  # the string is inside an array whose items must differ
 
@@ -75,7 +75,16 @@ class TokenGroups:
         self._vocabulary = vocabulary
         self._outside = lru_cache(512)(self._find_outside)
         self._inside = lru_cache(2048)(self._find_inside)
+        self._mid_character = lru_cache(64)(self._find_mid_character)
         self._by_text = lru_cache(512)(self._find_by_text)
+        self._lengths = list(map(len, vocabulary.texts))
+        # Most tokens that are ever in doubt hold a quote. No step should have to read them all.
+        quoted = vocabulary.ids(vocabulary.quotes)
+        self._keys_outside = {token: self._key_outside(token) for token in quoted}
+        self._keys_by_length = {token: self._key_by_length(token) for token in quoted}
+        self._lone: dict[tuple[int, ...], Group] = {
+            (token,): self._group((token,)) for token in quoted
+        }
 
     def outside_string(self, tokens: Mask) -> list[Group]:
         """Tokens are alike if they differ only in spacing, or in the text of a free string."""
@@ -86,15 +95,18 @@ class TokenGroups:
     ) -> list[Group]:
         """Closing tokens are alike if they end the same branches and have the same tail.
 
-        There is no `table` in the middle of a character, and each token then stands alone.
+        There is no `table` in the middle of a character. Each token then stands alone, unless
+        only the string's length matters.
         """
         if table is None:
+            if state.only_counts:
+                return self._mid_character(_TokenSet.of(tokens))
             return self._inside(_TokenSet.of(tokens), None)
         parent = state.opening.parent
         end = _StringEnd(
             table,
-            tuple(table.reading(node, position, state.length) for node, position in state.cursors),
-            frozenset(rests_after(state.text, state.named()) & table.bodies.keys()),
+            tuple(table.reading(node, at, state.length).ends for node, at in state.cursors),
+            frozenset(state.named_rests(table.bodies)),
             bool(parent and parent.records),
         )
         return self._inside(_TokenSet.of(tokens), end)
@@ -104,7 +116,7 @@ class TokenGroups:
 
         `opened` is the guard's state after the group's head, or None if nothing is known of it.
         """
-        longest = self._vocabulary.longest
+        longest = max(map(self._lengths.__getitem__, group.members))
         if opened is None or not all(node.automaton.takes_all for node, _ in opened.cursors):
             return self._by_text(group.members, False)
         if opened.text is not None:  # the guard will look at the text when the string closes
@@ -115,14 +127,18 @@ class TokenGroups:
         return None if is_free else self._by_text(group.members, True)
 
     def _find_outside(self, tokens: _TokenSet) -> list[Group]:
-        groups = self._groups(tokens.tokens(), self._key_outside)
+        known = self._keys_outside
+        groups = self._groups(tokens.tokens(), lambda t: known.get(t) or self._key_outside(t))
         return [self._with_head(group) for group in groups]
 
     def _find_inside(self, tokens: _TokenSet, end: _StringEnd | None) -> list[Group]:
         return self._groups(tokens.tokens(), partial(self._key_inside, end) if end else _alone)
 
+    def _find_mid_character(self, tokens: _TokenSet) -> list[Group]:
+        return self._groups(tokens.tokens(), self._key_mid_character)
+
     def _find_by_text(self, tokens: tuple[int, ...], only_length_matters: bool) -> list[Group]:
-        return self._groups(tokens, self._key_by_length if only_length_matters else _alone)
+        return self._groups(tokens, self._keys_by_length.get if only_length_matters else _alone)
 
     # Tokens with equal keys form a group. A token whose key is its own id stands alone.
 
@@ -143,22 +159,31 @@ class TokenGroups:
             return token
         if body in end.named:
             return body, BLANKS.sub(b" ", self._vocabulary.texts[token])
-        ends = tuple(reading.ends[index] for reading in end.readings)
+        ends = tuple([branch[index] for branch in end.ends])
         return (tail, ends) if any(ends) else None  # one group for all that end no branch
+
+    def _key_mid_character(self, token: int) -> Hashable:
+        """xgrammar has checked the syntax, so all finish the character and add so many more."""
+        text = self._vocabulary.texts[token]
+        return (
+            token if b'"' in text or b"\\" in text else (len(text.translate(None, _CONTINUATIONS)),)
+        )
 
     def _key_by_length(self, token: int) -> Hashable:
         parts = _OPENS_STRING.fullmatch(self._vocabulary.texts[token])
         return len(re.sub(rb"\\.", b"x", parts["body"])) if parts else token
 
     def _groups(self, tokens: Iterable[int], key: Callable[[int], Hashable]) -> list[Group]:
-        texts, groups = self._vocabulary.texts, []
-        for members in index_by((token, key(token)) for token in tokens).values():
-            words: dict[int, int] = {}
-            for token in members:
-                words[token >> 5] = words.get(token >> 5, 0) | 1 << (token & 31)
-            sample = min(members, key=lambda token: len(texts[token]))
-            groups.append(Group(sample, _CHUNKS.findall(texts[sample]), [*words.items()], members))
-        return groups
+        alike = index_by((token, key(token)) for token in tokens).values()
+        return [self._lone.get(members) or self._group(members) for members in alike]
+
+    def _group(self, members: tuple[int, ...]) -> Group:
+        words: dict[int, int] = {}
+        for token in members:
+            words[token >> 5] = words.get(token >> 5, 0) | 1 << (token & 31)
+        sample = min(members, key=self._lengths.__getitem__)
+        chunks = _CHUNKS.findall(self._vocabulary.texts[sample])
+        return Group(sample, chunks, [*words.items()], members)
 
     def _with_head(self, group: Group) -> Group:
         text = self._vocabulary.texts[group.sample]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from strictcall_grammars.guard.states import BeforeValue
 from strictcall_grammars.reply_graph.slots import Json
 from strictcall_grammars.reply_graph.threads import BAN, Threads, alive, expanded, settled
+from strictcall_grammars.schema.spelling import Spellings
 
 _VALUE_STARTS = b'{["-0123456789tfn'
 _FEW = 8
@@ -37,15 +38,18 @@ class Trie:
         low = bisect_left(self._texts, prefix, low, high)
         return low, bisect_left(self._texts, prefix + b"\xff" * 256, low, high)
 
-    def prefixes_of(self, text: bytes) -> Iterator[int]:
-        low, high = 0, len(self._texts)
-        for length in range(1, len(text) + 1):
-            low, high = self._range(text[:length], low, high)
-            if low == high:
-                return
-            while low < high and len(self._texts[low]) == length:
-                yield self._ids[low]
-                low += 1
+    def along(self, spellings: Spellings, prefix: bytes) -> Iterator[tuple[int, int, int]]:
+        """Each token that can follow `prefix` in a spelling, and the range of those spellings."""
+        texts, stack = self._texts, [(prefix, spellings.starting(prefix))]
+        while stack:
+            for longer, within in spellings.branches(*stack.pop()):
+                text = longer[len(prefix) :]
+                index = bisect_left(texts, text)
+                while index < len(texts) and texts[index] == text:
+                    yield self._ids[index], within.start, within.stop
+                    index += 1
+                if index < len(texts) and texts[index].startswith(text):
+                    stack.append((longer, within))
 
     def _branches(
         self, threads: Threads, prefix: bytes, low: int, high: int

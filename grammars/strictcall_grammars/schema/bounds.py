@@ -6,17 +6,16 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, TypeAlias
 
-from strictcall_grammars.schema.grid import Span, common_multiple
+from strictcall_grammars.schema.grid import LARGEST_EXACT, Span, common_multiple
 from strictcall_grammars.schema.private_keywords import NOT_MULTIPLE_OF
 
 Real: TypeAlias = int | float | Decimal
 Spans: TypeAlias = tuple[Span, ...]
 
 LARGEST = Decimal(repr(sys.float_info.max))
-# Past this, a double no longer tells a multiple from its neighbours.
-LARGEST_EXACT = Decimal(2**53)
 
 
 def exact(number: Real) -> Decimal:
@@ -57,19 +56,26 @@ def is_past_exact(schemas: Sequence[dict[str, Any]]) -> bool:
 
 def without(whole: Spans, real: Spans, points: Iterable[Real]) -> tuple[Spans, Spans]:
     """Also drops the spans that are empty."""
-    gaps = [(_least(_negated(p), True), _least(p, True)) for p in sorted(points, key=exact)]
+    gaps = [neighbours(point) for point in sorted(points, key=exact)]
 
     def pieces(span: Span, kind: int) -> Iterator[Span]:
         low = span.low
-        for below, above in gaps:
-            yield span._replace(low=low, high=min(span.high, below[kind].copy_negate()))
-            low = max(low, above[kind])
+        for below, above in (gap[kind] for gap in gaps):
+            yield span._replace(low=low, high=min(span.high, below))
+            low = max(low, above)
         yield span._replace(low=low)
 
     return (
         tuple(piece for span in whole for piece in pieces(span, 0) if not piece.is_empty),
         tuple(piece for span in real for piece in pieces(span, 1) if not piece.is_empty),
     )
+
+
+@lru_cache(maxsize=4096, typed=True)
+def neighbours(point: Real) -> tuple[tuple[Decimal, Decimal], ...]:
+    """The nearest other values below and above `point`: the whole ones, and then the real ones."""
+    pairs = zip(_least(_negated(point), True), _least(point, True), strict=True)
+    return tuple((below.copy_negate(), above) for below, above in pairs)
 
 
 def _negated(number: Real) -> Real:

@@ -9,9 +9,17 @@ from fractions import Fraction
 from typing import NamedTuple
 
 EXACT = Context(prec=2500)
+# Past this, a double no longer tells a multiple from its neighbours.
+LARGEST_EXACT = Decimal(2**53)
 # One of this many multiples in a row misses every excluded step, if any multiple does.
 _TRIES = 64
 _INSIDE = tuple(map(Decimal, ("0", "1", "0.5", "0.37", "0.713")))
+
+
+def as_double(value: Decimal) -> Decimal:
+    """What a client has after it parses `value`, if that is written with a point or an exponent."""
+    double = float(value)
+    return Decimal(repr(double) if value.copy_abs() < LARGEST_EXACT else double)
 
 
 def _divides(step: Decimal, value: Decimal) -> bool:
@@ -36,13 +44,14 @@ class Span(NamedTuple):
         return self.step is None and not self.off_steps
 
     def has(self, value: Decimal) -> bool:
-        if not self.low <= value <= self.high or (self.step and not _divides(self.step, value)):
+        if not self.low <= value <= self.high:
             return False
-        if not self.off_steps:
+        if self.is_plain:
             return True
         # 1.00000000000000000001 is an integer to a client that parses it to a double.
-        is_whole = value == value.to_integral_value()
-        readings = [value] if is_whole else [value, Decimal(repr(float(value)))]
+        readings = {value} if value == value.to_integral_value() else {value, as_double(value)}
+        if self.step and not all(_divides(self.step, one) for one in readings):
+            return False
         return not any(_divides(step, one) for step in self.off_steps for one in readings)
 
     def examples(self, low: Decimal, high: Decimal) -> Iterator[Decimal]:

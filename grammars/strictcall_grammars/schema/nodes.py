@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from strictcall_grammars.schema.grid import Span
+from strictcall_grammars.schema.magnitudes import Half, Magnitudes
+from strictcall_grammars.schema.spelling import Spellings, spellings_of
 from strictcall_grammars.strings.language import String as String
 
 # Arrays and objects nest no deeper than this, so that every JSON parser can read a call.
@@ -20,9 +22,17 @@ MAX_VALUE_DEPTH = 100
 IMPOSSIBLE = 1 << 30
 _MAX_GUESSES = 2000
 
+
+@dataclass(frozen=True)
+class Inexact:
+    """A number that changes when a client parses it to a double."""
+
+    written: Decimal
+
+
 # A JSON value, such that equal values are equal: null, true and false are their bytes, an array
 # is a tuple, and an object is a frozenset of members.
-Datum: TypeAlias = bytes | str | Decimal | tuple[Any, ...] | frozenset[tuple[str, Any]]
+Datum: TypeAlias = bytes | str | Decimal | Inexact | tuple[Any, ...] | frozenset[tuple[str, Any]]
 
 
 @dataclass(eq=False)
@@ -45,6 +55,11 @@ class Number:
     point_zero: bool  # whether a whole value may be written as 5.0
     depth: int = 0
 
+    @cached_property
+    def magnitudes(self) -> Magnitudes:
+        mirrored = (map(Span.mirrored, spans) for spans in (self.whole, self.real))
+        return Magnitudes(Half.of(self.whole, self.real), Half.of(*mirrored), self.point_zero)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _shared_number, (self.whole, self.real, self.point_zero)
 
@@ -61,6 +76,10 @@ class Choice:
 
     values: tuple[str, ...]
     depth: int = 0
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        return spellings_of(self.values)
 
 
 Counts: TypeAlias = tuple[int, ...]  # one for each of an array's tallies
@@ -131,8 +150,21 @@ class Object:
     clauses: tuple[Clause, ...] = ()
     depth: int = IMPOSSIBLE
 
-    def slots(self) -> list[Slot]:
-        return [*self.properties, *self.others]
+    @cached_property
+    def spellings(self) -> Spellings:
+        """Of the named keys that some value can follow."""
+        return spellings_of(tuple(k for k, value in self.properties.items() if value.is_possible))
+
+    @cached_property
+    def deepest(self) -> int:
+        """The most nesting that one of those keys forces."""
+        return max((v.depth for v in self.properties.values() if v.is_possible), default=0)
+
+    @cached_property
+    def clause_keys(self) -> frozenset[str]:
+        """The named keys that a clause speaks of."""
+        slots = (slot for clause in self.clauses for slot in (*clause.absent, *clause.present))
+        return self.spellings.strings.intersection(slots)
 
     def members(self) -> Iterator[tuple[Slot, Value]]:
         """With the narrower values that meet a clause."""

@@ -14,7 +14,7 @@ from strictcall_grammars.schema.branches import Branches
 from strictcall_grammars.schema.document import Document, Subschema
 from strictcall_grammars.schema.members import item_rules
 from strictcall_grammars.schema.negation import Tally, tally_of
-from strictcall_grammars.schema.nodes import NOTHING, Array, Choice, Counts, Node, Value
+from strictcall_grammars.schema.nodes import NOTHING, Array, Choice, Counts, Node, Number, Value
 from strictcall_grammars.schema.objects import Objects
 from strictcall_grammars.schema.private_keywords import REPEATS, TALLY
 from strictcall_grammars.schema.satisfiable import blame, prune
@@ -31,6 +31,25 @@ def normalize(document: Document, *, extra_keys: bool, point_zero: bool, is_tool
     if error := blame(root, normalizer.sources, document):
         raise error
     return root
+
+
+def _merged(nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """The guard follows each node by itself, so a union of 1,000 constants becomes one."""
+    fixed = {text: None for node in nodes if isinstance(node, Choice) for text in node.values}
+    # Integers stay apart from other numbers, since only they have 5.0 respelled as 5.
+    groups: dict[object, list[Node]] = {}
+    for node in dict.fromkeys(node for node in nodes if not isinstance(node, Choice)):
+        groups.setdefault(bool(node.real) if isinstance(node, Number) else node, []).append(node)
+    return (*([Choice(tuple(fixed))] if fixed else []), *map(_joined, groups.values()))
+
+
+def _joined(group: Sequence[Node]) -> Node:
+    numbers = [node for node in group if isinstance(node, Number)]
+    if not numbers:
+        return group[0]
+    whole = {span: None for node in numbers for span in node.whole}
+    real = {span: None for node in numbers for span in node.real}
+    return Number(tuple(whole), tuple(real), numbers[0].point_zero)
 
 
 class _Normalizer:
@@ -50,9 +69,7 @@ class _Normalizer:
         for value in self._queue:  # grows as members and items are met
             branches = self._branches.of(self.sources[value])
             nodes = [node for parts in branches for node in self._nodes(parts, value is root)]
-            fixed = {text: None for n in nodes if isinstance(n, Choice) for text in n.values}
-            others = (node for node in nodes if not isinstance(node, Choice))
-            value.options = (*([Choice(tuple(fixed))] if fixed else []), *dict.fromkeys(others))
+            value.options = _merged(nodes)
         return root
 
     def _value(self, schemas: Iterable[Subschema]) -> Value:

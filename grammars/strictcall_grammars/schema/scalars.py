@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from strictcall_grammars.schema.assertions import TYPES
-from strictcall_grammars.schema.bounds import LARGEST_EXACT, exact, spans, without
+from strictcall_grammars.schema.bounds import exact, spans, without
 from strictcall_grammars.schema.document import Document, Part
-from strictcall_grammars.schema.grid import Span
+from strictcall_grammars.schema.grid import LARGEST_EXACT, Span
 from strictcall_grammars.schema.nodes import FALSE, NULL, TRUE, Choice, Datum, Node, Number, String
 from strictcall_grammars.schema.private_keywords import NOT_ENUM, NOT_FORMAT, NOT_PATTERN
 from strictcall_grammars.strings.automaton import ANYTHING, Automaton, combine

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
-from strictcall_grammars.strings.automaton import ANYTHING, NEVER, Automaton
+from strictcall_grammars.strings.automaton import ANYTHING, DEAD, NEVER, Automaton
 from strictcall_grammars.strings.syntax import Ranges
 
 
@@ -17,6 +17,13 @@ def rests_after(text: str | None, strings: Iterable[object]) -> set[str]:
     if text is None:
         return set()
     return {s[len(text) :] for s in strings if isinstance(s, str) and s.startswith(text)}
+
+
+def rests_among(text: str, strings: Collection[object], rests: Collection[str]) -> list[str]:
+    """Those of `rests` that make one of `strings` of `text`. It goes through the smaller set."""
+    if len(strings) < len(rests):
+        return [rest for rest in rests_after(text, strings) if rest in rests]
+    return [rest for rest in rests if text + rest in strings]
 
 
 @dataclass(eq=False)
@@ -58,6 +65,8 @@ class String:
 
     def _can_end(self, state: int, length: int) -> bool:
         need = max(0, self.min_length - length)
+        if self.automaton.takes_all:
+            return state != DEAD and need <= self.room(length)
         return bool(self.automaton.shortest(state, need) <= self.room(length))
 
     def blocked(self, text: str | None, avoid: Collection[object]) -> set[str]:
@@ -72,6 +81,8 @@ class String:
             return True
         if not self._can_end(state, length):
             return False
+        if text is None:
+            return True
         rests = self.blocked(text, avoid)
         if not rests or self.count(state, length, len(rests) + 1) > len(rests):
             return True
