@@ -7,6 +7,7 @@ from pathlib import Path
 
 from strictcall.model.files import load_model
 from strictcall_bench import corpus, correctness, costs
+from strictcall_bench.large_schemas import large_schemas
 from strictcall_grammars.vocabulary import byte_vocabulary
 
 
@@ -27,6 +28,7 @@ def run(
             yield from costs.real_tools(data, vocabulary)
         if data.costly:
             yield from costs.costly(data, vocabulary)
+        yield from large_schemas(vocabulary, limit)
         yield from costs.long_strings(vocabulary)
         yield from costs.caching(data, vocabulary)
         yield from costs.scaling(vocabulary)
