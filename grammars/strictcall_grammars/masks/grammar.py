@@ -38,8 +38,8 @@ class Grammar:
         self.vocabulary = vocabulary
         self.graph = ReplyGraph(spec, vocabulary)
         self._masks = masks_of(vocabulary)
-        for place in self.graph.patterns.raw_places:
-            self._masks.raw.table(place)  # now, and not between two forward passes
+        roots = filter(None, [*self.graph.tools.values(), self.graph.answer])
+        self._masks.prepare(roots, self.graph.patterns.raw_places)
         for place in self.graph.free_places():
             self._masks.free_text.table(place)
         self._numbers: dict[tuple[Role, Sequence[Node] | None], bytes] = {}

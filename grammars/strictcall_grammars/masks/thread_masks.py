@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import xgrammar
 
+from strictcall_grammars import guard
 from strictcall_grammars.guard.states import WHITESPACE, BeforeValue, InString
 from strictcall_grammars.masks.departures import DepartureMasks
 from strictcall_grammars.masks.free_text import FreeText
@@ -19,10 +20,12 @@ from strictcall_grammars.masks.narrowing import Narrower
 from strictcall_grammars.masks.raw import RawMasks
 from strictcall_grammars.masks.recent import Recent
 from strictcall_grammars.masks.shapes import Shapes
+from strictcall_grammars.masks.spacing import spacing_mask
 from strictcall_grammars.masks.trie import Trie
 from strictcall_grammars.reply_graph.markup import END, Filler, Space, Token, stems
 from strictcall_grammars.reply_graph.slots import Json, Prose, Raw, Thinking
 from strictcall_grammars.reply_graph.threads import Thread, expanded, read
+from strictcall_grammars.schema.nodes import Choice, Object, Value, reachable
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 _GENERATION = 2048  # masks, each of 19 KB for Qwen's vocabulary
@@ -61,15 +64,29 @@ class ThreadMasks:
         self._cache = Recent[ThreadMask](_GENERATION)
         self.shapes = Shapes(self.free_text)
         self._by_content = WeakValueDictionary[int, Mask]()
+        spacing_mask(vocabulary, b"")  # its first use reads the whole vocabulary
 
     def shared(self, mask: Mask) -> Mask:
         """One array for equal masks, which most grammars' markup has."""
         known = self._by_content.setdefault(zlib.crc32(mask.data), mask)
         return known if np.array_equal(known, mask) else mask
 
+    def prepare(self, roots: Iterable[Value], raw_places: Sequence[Raw]) -> None:
+        """Does the work that grows with a schema now, and not between two forward passes."""
+        for place in raw_places:
+            self.raw.prepare(place)
+            for stem in filter(None, () if place.is_key else stems(place.next)):
+                self._matching(re.escape(stem))
+        for node in {n for root in roots for value in reachable(root) for n in value.options}:
+            guard.prepare(node)
+            if isinstance(node, Choice | Object):
+                self._narrower.fixed.prepare(node.spellings)
+                if raw_places:
+                    self.raw.fixed.prepare(node.spellings.unquoted)
+
     def of(self, thread: Thread, at: int, matcher: Matcher) -> ThreadMask:
         place, state = thread.place, thread.state
-        if place.is_free and isinstance(state, InString) and state.length:
+        if place.is_free and isinstance(state, InString) and (state.length or state.pending):
             # Far from its bounds, a string's length makes no difference to the next token.
             state = state.alike_within(self._vocabulary.longest)
         # States are tuples, and two of different types may be equal, so the type is in the key.
