@@ -87,8 +87,24 @@ class EngineStoppedError(GenerationError):
     status = 503
 
 
-class UnreachableError(Exception):
-    """Of an MCP server. Its message is for clients, and holds none of the configuration."""
+class StorageError(GenerationError):
+    status = 503
+
+
+class UnreachableError(RequestError):
+    """Of an MCP server. Its message is for clients, and holds no address or secret."""
+
+    status, code = 424, "mcp_server_unreachable"
+
+
+class MisconfiguredServerError(RequestError):
+    status, code = 424, "mcp_server_misconfigured"
+
+
+class FailedAfterExecutionError(StrictcallError):
+    """Stands for any failure once a tool has run. Clients retry a 408, 409, 429 or 5xx."""
+
+    status, code = 424, "failed_after_execution"
 
 
 def without_text(error: BaseException) -> str:

@@ -68,11 +68,13 @@ class Finish:
 
 @dataclass(frozen=True)
 class ToolsListed:
-    """The tools on offer from one MCP server, or why it gave none."""
+    """The tools on offer from one MCP server."""
 
     label: str
     tools: Sequence[McpTool]
-    error: str | None = None
+    _: KW_ONLY
+    instructions: str = ""  # the server's own, for the model
+    unusable: Sequence[str] = ()  # its tools that no request can be offered
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ class McpResult:
     name: str
     result: str
     is_error: bool
+    error_code: int | None = None  # JSON-RPC's, where the protocol failed and not the tool
     was_approved: bool = False
 
 

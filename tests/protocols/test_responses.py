@@ -4,8 +4,6 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from strictcall.errors import NotFoundError
-from strictcall.protocols.openai_responses.store import Store
 from tests.support.live import live
 from tests.support.sdks import Responses
 from tests.support.served import NAME
@@ -58,20 +56,6 @@ def test_stored_responses_are_private_and_can_be_deleted(server, create):
     mine.responses.delete(kept.id)
     with pytest.raises(openai.NotFoundError):
         mine.responses.retrieve(kept.id)
-
-
-def test_the_store_is_bounded_for_each_key_and_expires():
-    store = Store(max_bytes=1000, seconds=3600)
-    store.put("a", [], {"id": "kept", "output": []})
-    for number in range(100):
-        store.put("b", [], {"id": str(number), "text": "x" * 100, "output": []})
-    assert store.get("a", "kept") and store.get("b", "99")
-    assert not store.put("b", [{"text": "x" * 1000}], {"id": "large", "output": []})
-    brief = Store(1000, seconds=0)
-    brief.put("b", [], {"id": "0", "output": []})
-    for one in (store, brief):
-        with pytest.raises(NotFoundError):
-            one.get("b", "0")
 
 
 def test_a_response_too_large_for_the_store_says_so(smollm2):

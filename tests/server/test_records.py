@@ -1,6 +1,8 @@
 """Metrics and the audit log."""
 
+import errno
 import json
+import os
 import stat
 from pathlib import Path
 
@@ -25,7 +27,7 @@ def call(server, **fields):
     return server.chat(tools=[SAVE], **fields)
 
 
-def test_each_call_is_one_line_of_version_2(server):
+def test_each_call_is_one_line_of_version_3(server):
     reply = call(server)
     file, calls = server.settings.audit_log, reply.json()["choices"][0]["message"]["tool_calls"]
     first, second = map(json.loads, file.read_text().splitlines())
@@ -34,10 +36,11 @@ def test_each_call_is_one_line_of_version_2(server):
     assert first.pop("seconds") >= 0
     assert 0 < first.pop("completion_tokens") < second["completion_tokens"]
     assert first == {
-        "version": 2,
+        "version": 3,
         "request_id": reply.headers["x-request-id"],
         "key": "test",
         "protocol": "chat",
+        "model": "test-model",
         "call_id": calls[0]["id"],
         "tool": "save",
         "arguments": calls[0]["function"]["arguments"],
@@ -74,6 +77,34 @@ def test_with_a_full_disk_no_call_leaves_unrecorded(server, caplog):
     assert server.metric("strictcall_audit_failures_total") == 2
     file.unlink()
     assert call(server).status_code == 200
+
+
+def test_a_whole_reply_whose_lines_do_not_all_fit_leaves_none(server, monkeypatch):
+    file, write = server.settings.audit_log, os.write
+    call(server)
+    room = file.stat().st_size * 3 // 4
+    file.write_text("")
+
+    def limited(descriptor, data):
+        if not os.path.samestat(os.fstat(descriptor), file.stat()):
+            return write(descriptor, data)
+        if not (left := room - file.stat().st_size):
+            raise OSError(errno.ENOSPC, "No space left")
+        return write(descriptor, data[:left])
+
+    monkeypatch.setattr("os.write", limited)
+    assert (call(server).status_code, file.read_text()) == (503, "")
+    assert server.metric('strictcall_tool_calls_total{outcome="valid"}') == 2
+
+
+def test_a_log_of_earlier_versions_is_appended_to(smollm2, tmp_path):
+    call_fields = {"call_id": "call_1", "tool": "save", "arguments": "{}", "status": "valid"}
+    earlier = [{"version": 1, **call_fields}, {"version": 2, **call_fields, "conflicts": []}]
+    (file := tmp_path / "old.jsonl").write_text("".join(f"{json.dumps(e)}\n" for e in earlier))
+    with live(smollm2, audit_log=file) as server:
+        call(server)
+    lines = list(map(json.loads, file.read_text().splitlines()))
+    assert (lines[:2], [line["version"] for line in lines[2:]]) == (earlier, [3, 3])
 
 
 def test_metrics_count_what_happened_and_hold_no_users_text(server):

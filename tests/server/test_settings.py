@@ -50,6 +50,7 @@ def test_the_file_holds_every_flag_and_the_command_line_wins(started):
     assert (settings.port, settings.names, settings.request_seconds) == (1, ["a"], 9.5)
     assert settings.on_conflict == "nearest"
     assert settings.audit_log == file.with_name("audit.jsonl")
+    assert settings.store_file == file.with_name("store.sqlite")
     limits = {key.name: (key.tools, key.mcp_servers) for key in settings.keys}
     assert limits == {"key-1": (None, None), "ops": (None, None), "bot": (["get_*"], [])}
 
@@ -104,6 +105,7 @@ def test_a_bad_keys_file_is_named_without_its_secrets(text, cause):
         ("--host=", "needs a key"),
         ("--ssl-certfile=none.pem", "can't load the TLS certificate"),
         ("--audit-log=none/audit.jsonl", "can't write the audit log"),
+        ("--store-file=none/store", "can't open the store none/store: No such file"),
         ("--mcp-config=none.json", "can't read none.json"),
     ],
 )

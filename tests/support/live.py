@@ -5,11 +5,14 @@ import socket
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from threading import Thread
+from unittest.mock import patch
 
 import httpx
 
 from strictcall import Config, Engine
+from strictcall.errors import GenerationError
 from strictcall.server.app import create_app
 from strictcall.server.audit import AuditLog
 from strictcall.server.http import HttpServer
@@ -89,6 +92,20 @@ def until(condition):
 
 
 @contextmanager
+def failing_generation(server, number):
+    """Counting from now, that one of the server's replies or rounds fails in the backend."""
+    replies_for, numbers = server.backend.replies_for, count(1)
+
+    def failing(job):
+        if next(numbers) == number:
+            raise GenerationError("an injected fault")
+        return replies_for(job)
+
+    with patch.object(server.backend, "replies_for", failing):
+        yield
+
+
+@contextmanager
 def in_thread(create):
     """Runs the server that `create` makes for a URL, and yields both."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -105,13 +122,13 @@ def in_thread(create):
 
 
 @contextmanager
-def live(model, context_length=4096, mcp=None, **fields):
+def live(model, context_length=4096, mcp=None, storage=None, **fields):
     settings = Settings(
         **{"names": [NAME], "keys": [key("test"), key("other")], "drain_seconds": 1} | fields
     )
     audit = settings.audit_log and AuditLog(settings.audit_log)
     with Engine(model, InTurn(model, context_length)) as engine:
-        app = create_app(engine, settings, Executor(mcp), audit)
+        app = create_app(engine, settings, Executor(mcp), audit, storage)
         with in_thread(lambda _: HttpServer(app, engine.backend, settings)) as (url, server):
             try:
                 yield Live(url, engine, app, settings, server)

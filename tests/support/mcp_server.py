@@ -7,13 +7,16 @@ import os
 import sys
 import time
 
-from mcp import types
+from mcp import MCPError, types
 from mcp.server.lowlevel import Server
+from mcp.server.sse import SseServerTransport
 from mcp.server.stdio import stdio_server
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 NAMES = ["echo", "fail", "hang", "block", "die", "big", "env", "grow", "meet", "picture", "wipe"]
+NAMES += ["note", "append", "stall", "reject", "count"]
+READ_ONLY = ["echo", "meet", "hang", "big"]
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}}
 PAGE = 4
 
@@ -24,12 +27,13 @@ def create(log):
             name=name,
             description=f"Does {name}.",
             input_schema=SCHEMA,
-            annotations=types.ToolAnnotations(read_only_hint=name == "echo"),
+            annotations=types.ToolAnnotations(read_only_hint=name in READ_ONLY),
         )
         for name in NAMES
     ]
     tools.append(types.Tool(name="odd", input_schema={"type": "object", "$ref": "other.json"}))
     meeting = asyncio.Barrier(2)
+    kept = {"note": "", "append": ""}
 
     async def list_tools(context, params):
         start = int(params.cursor) if params and params.cursor else 0
@@ -40,7 +44,7 @@ def create(log):
         name, text = params.name, (params.arguments or {}).get("text", "")
         with open(log, "a") as file:
             print(name, file=file)
-        if name == "hang":
+        if name in ("hang", "stall"):
             await asyncio.sleep(600)
         elif name == "block":
             time.sleep(600)
@@ -48,6 +52,15 @@ def create(log):
             os._exit(1)
         elif name == "meet":
             await meeting.wait()
+        elif name in kept:
+            before = kept[name]
+            await asyncio.sleep(0.05 if name == "append" else 0)  # a call beside it would be lost
+            text = kept[name] = before + text
+        elif name == "reject":
+            raise MCPError(-32602, "no such row")
+        elif name == "count":
+            summary = [types.TextContent(text="2 items")]
+            return types.CallToolResult(content=summary, structured_content={"ids": [7, 8], "n": 2})
         elif name == "grow":
             tools.append(types.Tool(name=text, input_schema=SCHEMA))
         elif name == "picture":
@@ -58,6 +71,22 @@ def create(log):
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=name == "fail")
 
     return Server("test", on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+def over_http(server):
+    """Streamable HTTP at /mcp, and the older SSE transport at /sse."""
+    streamable, sse = server.streamable_http_app(), SseServerTransport("/messages")
+
+    async def app(scope, receive, send):
+        route = scope.get("method"), scope.get("path")
+        if route == ("GET", "/sse"):
+            async with sse.connect_sse(scope, receive, send) as streams:
+                await server.run(*streams, server.create_initialization_options())
+        else:
+            handler = sse.handle_post_message if route == ("POST", "/messages") else streamable
+            await handler(scope, receive, send)
+
+    return app
 
 
 def guarded(app, url):

@@ -1,3 +1,5 @@
+import json
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +8,7 @@ import pytest
 import uvicorn
 
 from strictcall.tool_loop.mcp.config import McpConfig
-from tests.support import mcp_server
+from tests.support import mcp_server, old_mcp_server
 from tests.support.live import Live, in_thread, key, live
 from tests.support.sdks import Anthropic, Responses
 from tests.support.served import KEY, NAME
@@ -21,6 +23,10 @@ class Site:
 
     def ran(self):
         return self.log.read_text().split()
+
+    def audited(self, request_id):
+        lines = map(json.loads, self.server.settings.audit_log.read_text().splitlines())
+        return [line["status"] for line in lines if line["request_id"] == request_id]
 
     def respond(self, label="local", secret=KEY, tool=(), tools=(), **fields):
         mcp = {"type": "mcp", "server_label": label, "require_approval": "never", **dict(tool)}
@@ -50,13 +56,20 @@ def whole_site(qwen, tmp_path_factory):
     }
 
     def remote(url):
-        app = mcp_server.guarded(mcp_server.create(log).streamable_http_app(), url)
+        app = mcp_server.guarded(mcp_server.over_http(mcp_server.create(log)), url)
         return uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
 
     with in_thread(remote) as (url, _):
         http = {"url": f"{url}/mcp", "allow": ["*"]}
         oauth = {"issuer": url, "clientId": "client", "clientSecret": "hush"}
+        sse = {"url": f"{url}/sse", "allow": ["*"], "headers": {"Authorization": "Bearer token"}}
+        old = {"command": sys.executable, "args": [old_mcp_server.__file__, os.devnull]}
         servers = {
+            "sse": sse | {"type": "sse"},
+            "untyped-sse": sse,
+            "old": old | {"allow": ["*"]},
+            "typo": old | {"allow": ["pid", "pdi"]},
+            "typos": old | {"allow": ["*", "pdi"], "requireApproval": ["pdi"]},
             "local": stdio | {"allow": ALLOWED},
             "guarded": stdio | {"allow": ["echo", "wipe"], "requireApproval": ["wipe"]},
             "remote": http | {"headers": {"Authorization": "Bearer token"}},

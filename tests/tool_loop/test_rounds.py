@@ -1,7 +1,5 @@
 """The loop, through the SDKs."""
 
-import json
-
 import httpx
 import openai
 import pytest
@@ -34,11 +32,7 @@ def test_calls_run_and_their_results_are_fed_back(site):
     assert response.usage.input_tokens == sum(
         len(job.prompt.ids) for job in site.server.backend.jobs[-3:]
     )
-    lines = site.server.settings.audit_log.read_text().splitlines()[-2:]
-    assert [(r["tool"], r["status"]) for r in map(json.loads, lines)] == [
-        ("local__echo", "executed"),
-        ("local__fail", "failed"),
-    ]
+    assert site.audited(response._request_id) == ["started", "executed", "started", "failed"]
     assert site.server.metric('strictcall_tool_calls_total{outcome="executed"}')
     last = site.server.backend.jobs[-1].prompt.ids
     site.respond(input="More.", previous_response_id=response.id)
@@ -55,17 +49,11 @@ def test_the_stream_has_the_typed_events(site):
     ]
 
 
-def test_parallel_calls_run_at_the_same_time(site, limits):
-    limits.call_seconds = 20  # each waits for the other
-    site.server.wants([("local__meet", {"text": "a"}), ("local__meet", {"text": "b"})])
-    assert [item.output for item in site.respond().output[1:3]] == ["a", "b"]
-
-
 def test_server_and_client_calls_mix_in_one_turn(site):
     site.server.wants([ECHO, OSLO], "Cold.")
     first = site.respond(tools=[CLIENTS])
-    assert sorted(kinds(first.output)) == ["function_call", "mcp_call", "mcp_list_tools"]
-    output = {"type": "function_call_output", "call_id": first.output[1].call_id, "output": "3 C"}
+    assert kinds(first.output) == ["mcp_list_tools", "mcp_call", "function_call"]
+    output = {"type": "function_call_output", "call_id": first.output[2].call_id, "output": "3 C"}
     second = site.respond(tools=[CLIENTS], input=[output], previous_response_id=first.id)
     assert (second.output_text, site.ran()) == ("Cold.", ["echo"])
     assert all(f"<tool_response>\n{text}" in site.server.prompt() for text in ("ping", "3 C"))
@@ -103,20 +91,48 @@ def test_no_call_runs_after_the_client_has_left(site):
     assert site.ran() == ["hang"]
 
 
-def test_with_a_full_disk_one_result_is_kept_and_no_more_calls_run(site):
-    file = site.server.settings.audit_log
+def test_with_a_full_disk_a_result_is_kept_and_no_more_calls_run(site, limits):
+    file, limits.call_seconds = site.server.settings.audit_log, 1
+    site.server.wants(("local__hang", {}), ECHO, ECHO)
+    stream = site.respond(stream=True)
+    until(site.ran)
     kept = file.rename(file.with_suffix(".kept"))
     file.symlink_to("/dev/full")
-    site.server.wants(ECHO, "Finished.", ECHO)
-    assert site.respond().output[1].output == "ping"
+    with pytest.raises(openai.APIError, match=r"local__hang.*audit log"):
+        list(stream)
     with pytest.raises(openai.InternalServerError, match="audit log"):
         site.respond()
-    assert site.ran() == ["echo"]
-    file.unlink()
+    assert site.ran() == ["hang"]
+    kept.replace(file)
     site.server.wants(ECHO)
     site.respond()
-    assert len(file.read_text().splitlines()) == 2  # with the line that was owed
-    kept.replace(file)
+    assert site.audited(stream.response.headers["x-request-id"]) == ["started", "failed"]
+
+
+def test_anthropics_max_tokens_holds_for_each_round(site):
+    site.server.wants(ECHO, ECHO, "Finished.")
+    message = site.message(max_tokens=30)
+    assert (message.stop_reason, site.ran()) == ("end_turn", ["echo", "echo"])
+    assert message.usage.output_tokens > 30
+
+
+def test_anthropics_tool_changes_name_mcp_tools_and_toolsets(site):
+    def callable_after(*changes):
+        blocks = [
+            {"type": f"tool_{kind}", "tool": {"server_name": "guarded", **tool}}
+            for kind, tool in changes
+        ]
+        messages = [{"role": "user", "content": "Go."}, {"role": "system", "content": blocks}]
+        toolset = {"type": "mcp_toolset", "mcp_server_name": "guarded"}
+        toolset["default_config"] = {"defer_loading": True}
+        site.message("guarded", messages=messages, tools=[toolset])
+        return '"name": "guarded__echo"' in site.server.prompt()
+
+    one, every = {"type": "mcp_tool_reference", "name": "echo"}, {"type": "mcp_toolset_reference"}
+    assert callable_after(("addition", every))
+    assert callable_after(("removal", every), ("addition", one))
+    assert not callable_after(("addition", one), ("removal", every))
+    assert not callable_after(("addition", every), ("removal", one))
 
 
 def test_an_sdks_retry_does_not_run_a_call_again(site):

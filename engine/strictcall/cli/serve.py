@@ -18,7 +18,10 @@ from strictcall.errors import StartupError, StrictcallError
 from strictcall.server.keys import gather_keys, read_toml
 from strictcall.server.settings import Settings
 
-_PATHS = ("chat_template", "keys_file", "ssl_certfile", "ssl_keyfile", "audit_log", "mcp_config")
+_PATHS = (
+    *("chat_template", "keys_file", "ssl_certfile", "ssl_keyfile"),
+    *("store_file", "audit_log", "mcp_config"),
+)
 
 
 @contextmanager
@@ -134,11 +137,14 @@ def serve(
         int, _option("Limits", "For open requests to end after SIGTERM.", min=0)
     ] = Settings.drain_seconds,
     store_seconds: Annotated[
-        int, _option("Limits", "How long a response is kept. 0 keeps none.", min=0)
+        int, _option("Limits", "How long an unused response is kept. 0 keeps none.", min=0)
     ] = Settings.store_seconds,
     store_mib: Annotated[
         int, _option("Limits", "Of stored responses, for each key.", min=1)
     ] = Settings.store_mib,
+    store_file: Annotated[
+        Path | None, _option("Limits", "Keep responses and approvals here, across restarts.")
+    ] = None,
     on_conflict: Annotated[
         OnConflict, _option("Tools", "For a value that the schema forbids, if a request is silent.")
     ] = Settings.on_conflict,
@@ -164,6 +170,7 @@ def serve(
             drain_seconds=drain_seconds,
             store_seconds=store_seconds,
             store_mib=store_mib,
+            store_file=store_file,
             on_conflict=on_conflict,
             audit_log=audit_log,
             mcp_config=mcp_config,

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 from pydantic import BaseModel
 
@@ -16,16 +16,30 @@ from strictcall.errors import StrictcallError, UnknownModelError
 from strictcall.protocols.renderer import Renderer
 
 
+class Shelf(Protocol):
+    """Texts that are kept between requests, apart for each owner. See `server.storage.Shelf`."""
+
+    @property
+    def seconds(self) -> float: ...
+
+    def put(self, owner: str, bundle: str, values: Mapping[str, str]) -> bool: ...
+
+    def get(self, owner: str, name: str) -> str | None: ...
+
+    def renew(self, owner: str, names: Sequence[str]) -> None: ...
+
+    def delete(self, owner: str, bundle: str) -> bool: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class ServerInfo:
-    """What a protocol may know of the server: its model and its limits."""
+    """What a protocol may know of the server: its model, its limits and its store."""
 
     names: Sequence[str]
     aliases: Sequence[str]  # patterns
     context_length: int
     max_body_bytes: int
-    store_bytes: int  # for each key, of what a protocol keeps between requests
-    store_seconds: float
+    shelf: Shelf
     started: int = field(default_factory=lambda: int(time.time()))
 
     def model_name(self, asked: str | None) -> str:
@@ -40,7 +54,7 @@ class ServerInfo:
 class HttpRequest:
     """What a route's handler is given, once the key has been checked."""
 
-    key_name: str
+    owner: str  # stands for the key, in what is stored
     path_params: Mapping[str, str]
     query: Mapping[str, str]  # the parameters that the route declares
     body: Any  # any JSON value
@@ -125,7 +139,3 @@ class ApiProtocol(ABC):
         names = self.server.names
         ends = {"first_id": names[0], "last_id": names[-1], "has_more": False}
         return {"object": "list", "data": list(map(self.model_card, names)), **ends}
-
-    def expire(self) -> None:
-        """Called now and then, for a protocol that keeps something between requests."""
-        return

@@ -22,6 +22,7 @@ from strictcall.server.middleware import Middleware
 from strictcall.server.openapi import describe
 from strictcall.server.service import OMITTED_HEADER, Service
 from strictcall.server.settings import Settings
+from strictcall.server.storage import Storage
 from strictcall.server.transport import json_response
 from strictcall.tool_loop.mcp.executor import Executor
 
@@ -33,24 +34,24 @@ def create_app(
     settings: Settings,
     executor: Executor | None = None,
     audit: AuditLog | None = None,
+    storage: Storage | None = None,
 ) -> FastAPI:
     executor = executor or Executor(None)
-    service = Service(engine, settings, executor, audit)
+    storage = storage or Storage(settings.store_file)
+    service = Service(engine, settings, executor, audit, storage)
     info = ServerInfo(
         names=settings.names,
         aliases=settings.aliases,
         context_length=engine.backend.context_length,
         max_body_bytes=settings.max_body_mib << 20,
-        store_bytes=settings.store_mib << 20,
-        store_seconds=settings.store_seconds,
+        shelf=storage.shelf("responses", settings.store_mib << 20, settings.store_seconds),
     )
     protocols = [kind(info) for kind in PROTOCOLS]
 
     async def sweep() -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            for protocol in protocols:
-                protocol.expire()
+            await asyncio.to_thread(storage.expire)
             if audit:
                 audit.catch_up()
 
@@ -60,6 +61,7 @@ def create_app(
         yield
         sweeper.cancel()
         await executor.close()
+        storage.close()
         if audit:
             audit.catch_up()
 

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 
 from strictcall.errors import GenerationError, StartupError
 
-VERSION = 2
+VERSION = 3
 
 logger = logging.getLogger(__name__)
 
@@ -35,24 +35,22 @@ class AuditLog:
         except OSError as error:
             raise StartupError(f"can't write the audit log {file}: {error.strerror}") from None
 
-    def write(self, record: dict[str, Any], has_happened: bool) -> None:
-        """Raises `AuditError`, unless the call has happened. Its line is then kept for later."""
+    def write(self, records: Sequence[dict[str, Any]], has_happened: bool) -> None:
+        """Writes all or none. Raises `AuditError`, unless the calls have happened. Their lines are
+        then kept for later."""
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        line = json.dumps({"version": VERSION, "time": now} | record).encode() + b"\n"
+        head = {"version": VERSION, "time": now}
+        lines = "".join(f"{json.dumps(head | record)}\n" for record in records).encode()
         if has_happened:
-            self._owed += line
+            self._owed += lines
             self.catch_up()
         else:
-            self._flush(line)
+            self._flush(lines)
 
     def catch_up(self) -> None:
-        with suppress(AuditError):
-            self.settle()
-
-    def settle(self) -> None:
-        """Raises `AuditError` while lines are owed."""
         if self._owed:
-            self._flush(b"")
+            with suppress(AuditError):
+                self._flush(b"")
 
     def _flush(self, more: bytes) -> None:
         try:

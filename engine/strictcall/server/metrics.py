@@ -52,6 +52,7 @@ class Metrics(Collector):
         self._drafts = counter("draft_tokens", "Drafted tokens.", "result")
         self.open = gauge("open_requests", "Replies admitted and not yet ended.")
         self.queued = gauge("queued_requests", "Replies that wait for their first token.")
+        self.sessions = gauge("mcp_sessions", "Sessions with MCP servers.")
         self.first_token = seconds("first_token", "From a request's arrival to its first token.")
         self.duration = seconds("request", "From a request's arrival to its end.")
         self.execution = seconds("tool_execution", "Calls to MCP servers.")

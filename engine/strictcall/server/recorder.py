@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from strictcall.conversation import Conflict, ToolCall, Usage
+from strictcall.conversation import Conflict, Json, ToolCall, Usage
 from strictcall.errors import OverloadedError
 from strictcall.events import (
     ApprovalRequest,
@@ -26,18 +26,22 @@ from strictcall.server.metrics import Metrics
 
 @dataclass(kw_only=True)
 class Recorder:
-    """One request's identity in the records, and whether it has run a tool yet."""
+    """One request's identity in the records, and the calls that it has run."""
 
     metrics: Metrics
     audit: AuditLog | None
     request_id: str
     key_name: str
     protocol: str
+    model: str
     start: float = field(default_factory=time.monotonic)
     is_constrained: bool = True
-    has_executed: bool = False
+    is_streamed: bool = True
+    executions: dict[str, Json] = field(default_factory=dict)  # by call id, as a client is told
     on_execution: Callable[[], None] = lambda: None
+    on_delivery: Callable[[], None] = lambda: None  # the reply is complete, and its client is there
     _on_calls: list[Conflict] = field(default_factory=list)  # those that a call's line has
+    _unsent: list[Json] = field(default_factory=list)  # lines of calls that wait for a whole reply
 
     async def recording(self, source: AsyncGenerator[ReplyEvent]) -> AsyncGenerator[ReplyEvent]:
         """Passes one choice's events on. A call is recorded before it leaves."""
@@ -49,8 +53,8 @@ class Recorder:
                     if is_queued and isinstance(event, Begin):
                         is_queued = False
                         self.metrics.queued.dec()
-                        self.metrics.first_token.observe(time.monotonic() - self.start)
-                    if is_queued and isinstance(event, Finish) and not self.has_executed:
+                        self.metrics.first_token.observe(self._seconds)
+                    if is_queued and isinstance(event, Finish) and not self.executions:
                         raise OverloadedError("the request's time ran out while it was queued")
                     if isinstance(event, CallBegin | ToolCall):
                         begun, pieces = event if isinstance(event, CallBegin) else None, []
@@ -60,15 +64,17 @@ class Recorder:
         finally:
             if begun:  # part of it has left
                 call = ToolCall(begun.id, begun.name, "".join(pieces))
-                self._record(call, "cut", time.monotonic() - self.start, has_happened=True)
+                self._record(call, "cut", self._seconds, has_happened=True)
             self.metrics.queued.dec(is_queued)
 
     def _note(self, event: ReplyEvent, is_streaming_a_call: bool) -> None:
-        seconds = time.monotonic() - self.start
+        seconds = self._seconds
         if isinstance(event, ToolCall):
-            self._record(event, "valid" if self.is_constrained else "unconstrained", seconds)
+            self._record_leaving(
+                event, "valid" if self.is_constrained else "unconstrained", seconds
+            )
         elif isinstance(event, ApprovalRequest):
-            self._record(event.call, "awaiting_approval", seconds)
+            self._record_leaving(event.call, "awaiting_approval", seconds)
         elif isinstance(event, BuiltinResult):
             self._record(event.call, event.status, seconds)
         elif isinstance(event, Finish | Pause):
@@ -85,50 +91,79 @@ class Recorder:
         for tool in dict.fromkeys(conflict.tool for conflict in rest):
             conflicts = [conflict for conflict in rest if conflict.tool == tool]
             status = _status(conflicts, "answer" if tool is None else "withheld")
-            self._write((None, tool, None), status, conflicts, seconds, end.usage)
+            self._write([self._line((None, tool, None), status, conflicts, seconds, end.usage)])
 
-    def before_execution(self) -> None:
+    def starting(self, call: ToolCall) -> None:
+        """The line that a kill leaves behind. The call's conflicts are on the one that follows."""
+        line = self._call_line(replace(call, conflicts=()), "started", self._seconds)
         if self.audit:
-            self.audit.settle()
-        self.has_executed = True
+            self.audit.write([line], has_happened=False)
+        self.executions[call.id] = {k: line[k] for k in ("call_id", "tool", "arguments", "status")}
         self.on_execution()
 
-    def executed(self, call: ToolCall, status: str, seconds: float) -> None:
-        self.metrics.execution.observe(seconds)
-        self._record(call, status, seconds, has_happened=True)
+    def ended(self, call: ToolCall, status: str, result: str, seconds: float) -> None:
+        if status == "skipped":
+            self.executions.pop(call.id, None)
+        if execution := self.executions.get(call.id):
+            execution |= {"status": status, "result": result}
+            self.metrics.execution.observe(seconds)
+        self._record(call, status, seconds if execution else self._seconds, has_happened=True)
+
+    def sending_whole(self) -> None:
+        """A reply that is not streamed leaves with all its calls or with none, and so do their
+        lines."""
+        self._write(self._unsent)
+        self.on_delivery()
+
+    @property
+    def _seconds(self) -> float:
+        return time.monotonic() - self.start
+
+    def _record_leaving(self, call: ToolCall, status: str, seconds: float) -> None:
+        if self.is_streamed:
+            self._record(call, status, seconds)
+        else:
+            self._unsent.append(self._call_line(call, status, seconds))
 
     def _record(
         self, call: ToolCall, status: str, seconds: float, has_happened: bool = False
     ) -> None:
-        self.metrics.calls.labels(status).inc()
+        self._write([self._call_line(call, status, seconds)], has_happened)
+
+    def _call_line(self, call: ToolCall, status: str, seconds: float) -> Json:
         self._on_calls += call.conflicts
         subject = call.id, call.name, call.arguments
-        self._write(subject, status, call.conflicts, seconds, call.usage or Usage(0), has_happened)
+        return self._line(subject, status, call.conflicts, seconds, call.usage or Usage(0))
 
-    def _write(
+    def _line(
         self,
         subject: tuple[str | None, str | None, str | None],
         status: str,
         conflicts: Sequence[Conflict],
         seconds: float,
         usage: Usage,
-        has_happened: bool = False,
-    ) -> None:
-        for conflict in conflicts:
-            self.metrics.conflicts.labels(conflict.outcome, conflict.keyword).inc()
-        if self.audit:
-            record = {
-                "request_id": self.request_id,
-                "key": self.key_name,
-                "protocol": self.protocol,
-                **dict(zip(("call_id", "tool", "arguments"), subject, strict=True)),
-                "status": status,
-                "conflicts": list(map(entry, conflicts)),
-                "seconds": round(seconds, 3),
-                "prompt_tokens": usage.prompt_tokens,
-                "completion_tokens": usage.completion_tokens,
-            }
-            self.audit.write(record, has_happened)
+    ) -> Json:
+        return {
+            "request_id": self.request_id,
+            "key": self.key_name,
+            "protocol": self.protocol,
+            "model": self.model,
+            **dict(zip(("call_id", "tool", "arguments"), subject, strict=True)),
+            "status": status,
+            "conflicts": list(map(entry, conflicts)),
+            "seconds": round(seconds, 3),
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.completion_tokens,
+        }
+
+    def _write(self, lines: Sequence[Json], has_happened: bool = False) -> None:
+        if self.audit and lines:
+            self.audit.write(lines, has_happened)
+        for line in lines:
+            if line["call_id"] is not None:
+                self.metrics.calls.labels(line["status"]).inc()
+            for conflict in line["conflicts"]:
+                self.metrics.conflicts.labels(conflict["outcome"], conflict["keyword"]).inc()
 
 
 def _status(conflicts: Sequence[Conflict], otherwise: str) -> str:

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Send
 
 from strictcall.engine.engine import Engine
-from strictcall.errors import EngineStoppedError, ForbiddenError, OverloadedError, RequestError
+from strictcall.errors import (
+    EngineStoppedError,
+    ForbiddenError,
+    GenerationError,
+    OverloadedError,
+    RequestError,
+)
 from strictcall.events import ReplyEvent
 from strictcall.protocols.base import CountRoute, GenerateRoute, HttpRequest, ParsedRequest, Route
 from strictcall.protocols.renderer import Renderer
@@ -25,8 +31,9 @@ from strictcall.server.keys import Key
 from strictcall.server.metrics import Metrics
 from strictcall.server.middleware import public_error
 from strictcall.server.recorder import Recorder
-from strictcall.server.retries import RetryGuard
+from strictcall.server.retries import RetryGuard, without_retry
 from strictcall.server.settings import Settings
+from strictcall.server.storage import Storage
 from strictcall.server.transport import (
     EventStream,
     json_response,
@@ -36,11 +43,15 @@ from strictcall.server.transport import (
     unless_client_leaves,
 )
 from strictcall.tool_loop.loop import ToolLoop, needs_tool_loop
+from strictcall.tool_loop.mcp.approvals import Approvals
 from strictcall.tool_loop.mcp.executor import Executor
 from strictcall.tool_loop.rounds import Rounds
 
 OMITTED_HEADER = "x-strictcall-omitted"
 _OMITTED_CHARS = 2000
+_APPROVAL_BYTES = 32 << 20  # for each key, which is about 100,000
+_LEAST_APPROVAL_SECONDS = 24 * 3600  # approvals are needed even where no response is stored
+_LATE_SECONDS = 30  # past the deadline. It is before the middleware's 408, which clients retry.
 
 # Each event with the index of its choice, and None when it is time for a keep-alive.
 _MergedEvents: TypeAlias = AsyncGenerator[tuple[int, ReplyEvent] | None]
@@ -50,14 +61,22 @@ class Service:
     """What all requests share: the engine, the MCP servers, the records and the count of slots."""
 
     def __init__(
-        self, engine: Engine, settings: Settings, executor: Executor, audit: AuditLog | None
+        self,
+        engine: Engine,
+        settings: Settings,
+        executor: Executor,
+        audit: AuditLog | None,
+        storage: Storage,
     ) -> None:
         self.engine, self.settings, self.metrics = engine, settings, Metrics(engine)
         self._executor, self._audit = executor, audit
+        seconds = max(settings.store_seconds, _LEAST_APPROVAL_SECONDS)
+        self._approvals = storage.shelf("approvals", _APPROVAL_BYTES, seconds)
         self._open = 0  # slots, one for each choice of each open request
         self.stopping = asyncio.Event()  # ends every open reply with an error
         self._retries = RetryGuard(settings.request_seconds + 600)
         self.metrics.open.set_function(lambda: self._open)
+        self.metrics.sessions.set_function(executor.session_count)
         if audit:
             audit.on_failure = self.metrics.audit_failures.inc
 
@@ -71,21 +90,21 @@ class Service:
                 route.handler, http_request(route, request, body)
             )
             if parsed.loop_options.servers:
-                digest = self._retries.check(request, body)
-                recorder.on_execution = partial(self._retries.note_execution, digest)
+                self._retries.watch(request, body, recorder)
             parsed = self._permitted(parsed, request.state.key)
             if parsed.choices > (most := self.settings.max_requests):
                 raise RequestError(f"this server makes at most {most} choices at a time")
             recorder.is_constrained = parsed.conversation.constrain
+            recorder.is_streamed = parsed.stream
             with self._slots(parsed.choices - 1), self.metrics.duration.time():
                 # Not cancelled if the client leaves: the slot stands for its thread too.
                 choices = await self._prepare(parsed, request, recorder, deadline)
                 events = merged(list(map(recorder.recording, choices)), self.stopping)
                 if parsed.stream:
-                    text = self._streamed(events, renderer, recorder.request_id)
+                    text = self._streamed(events, renderer, recorder)
                     response: Response = EventStream(text, renderer.media_type)
                 else:
-                    response = await _whole(request, events, renderer, recorder)
+                    response = await _whole(request, events, renderer, recorder, deadline)
                 await response(request.scope, request.receive, send)
 
     async def count_tokens(self, route: CountRoute, request: Request) -> int:
@@ -104,6 +123,7 @@ class Service:
             request_id=request.state.id,
             key_name=request.state.key.name,
             protocol=request.state.protocol.name,
+            model=self.settings.names[0],
         )
 
     @contextmanager
@@ -146,7 +166,10 @@ class Service:
         conversation, options = parsed.conversation, parsed.loop_options
         if not needs_tool_loop(conversation, options):
             return None
-        return await ToolLoop.open(self.engine, self._executor, conversation, options, key)
+        approvals = Approvals(self._approvals, _owner(key))
+        return await ToolLoop.open(
+            self.engine, self._executor, conversation, options, key, approvals
+        )
 
     async def _prepare(
         self, parsed: ParsedRequest, request: Request, recorder: Recorder, deadline: float
@@ -155,14 +178,14 @@ class Service:
         choices = range(parsed.choices)
         if loop := await self._tool_loop(parsed, request.state.key):
             job = await loop.first_job()
-            _name_omitted(request, [*parsed.omitted, *loop.offer.omitted])
+            _name_omitted(request, [*parsed.omitted, *loop.omitted])
             return [Rounds(loop, recorder, deadline).events(job, index) for index in choices]
         job = await self.engine.prepare(parsed.conversation)
         _name_omitted(request, parsed.omitted)
         return [self.engine.run(job.reseeded(index), deadline) for index in choices]
 
     async def _streamed(
-        self, events: _MergedEvents, renderer: Renderer, request_id: str
+        self, events: _MergedEvents, renderer: Renderer, recorder: Recorder
     ) -> AsyncGenerator[str]:
         try:
             async with aclosing(events):
@@ -173,33 +196,52 @@ class Service:
                         yield "".join(map(renderer.encode, chunks))
         except Exception as error:
             self.metrics.stream_errors.inc()
-            yield renderer.failure(public_error(error, request_id))
+            failure = public_error(error, recorder.request_id)
+            yield renderer.failure(without_retry(failure, recorder))
+        except (asyncio.CancelledError, GeneratorExit):
+            # Nobody reads this, but a protocol that stores replies keeps what the client has seen.
+            renderer.failure(GenerationError("the client left before the reply was complete"))
+            raise
         else:
+            recorder.on_delivery()
             yield renderer.ending()
+
+
+def _owner(key: Key) -> str:
+    """A named key keeps what it stored when its secret changes. But the name of an --api-key is
+    only its place among the flags, where another's key may stand after a restart."""
+    return f"key:{key.digest.hex()[:32]}" if re.fullmatch(r"key-\d+", key.name) else key.name
 
 
 def http_request(route: Route, request: Request, body: Any = None) -> HttpRequest:
     query = {name: request.query_params.get(name, default) for name, default in route.query.items()}
     return HttpRequest(
-        key_name=request.state.key.name, path_params=request.path_params, query=query, body=body
+        owner=_owner(request.state.key), path_params=request.path_params, query=query, body=body
     )
 
 
 async def _whole(
-    request: Request, events: _MergedEvents, renderer: Renderer, recorder: Recorder
+    request: Request, events: _MergedEvents, renderer: Renderer, recorder: Recorder, deadline: float
 ) -> Response:
     async def feed_all() -> None:
-        async with aclosing(events):
+        async with asyncio.timeout_at(deadline + _LATE_SECONDS), aclosing(events):
             async for entry in events:
                 if entry:
                     list(renderer.feed(*entry))  # a renderer works only as its chunks are taken
 
     try:
         await unless_client_leaves(request, feed_all())
-    finally:
-        if recorder.has_executed:  # an SDK's retry would run the tools again
-            request.state.headers["x-should-retry"] = "false"
-    return json_response(renderer.whole())
+        response = json_response(renderer.whole())
+        recorder.sending_whole()
+    except Exception as error:
+        if isinstance(error, ClientDisconnect) or not recorder.executions:
+            raise
+        failure = without_retry(public_error(error, recorder.request_id), recorder)
+        recorder.metrics.refusals.labels(failure.code).inc()
+        body = request.state.protocol.error_body(failure)
+        body["error"]["executed"] = list(recorder.executions.values())
+        return json_response(body, failure.status)
+    return response
 
 
 def _name_omitted(request: Request, names: Sequence[str]) -> None:

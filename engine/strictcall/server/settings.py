@@ -27,8 +27,9 @@ class Settings:
     max_requests: int = 256
     request_seconds: float = 1800
     drain_seconds: int = 60
-    store_seconds: int = 3600
+    store_seconds: int = 30 * 24 * 3600
     store_mib: int = 256
+    store_file: Path | None = None
     on_conflict: OnConflict = "decline"
     audit_log: Path | None = None
     mcp_config: Path | None = None

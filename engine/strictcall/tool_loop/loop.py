@@ -8,10 +8,17 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from strictcall.backends.base import Job
-from strictcall.conversation import Conversation, Message, ToolChoice, ToolLoopOptions
+from strictcall.conversation import (
+    Conversation,
+    Message,
+    ToolChoice,
+    ToolLoopOptions,
+    mcp_tool_name,
+)
 from strictcall.engine.engine import Engine
 from strictcall.errors import ForbiddenError, RequestError
 from strictcall.tool_loop.builtin import BUILTIN_TOOLS
+from strictcall.tool_loop.mcp.approvals import Approvals
 from strictcall.tool_loop.mcp.executor import Executor
 from strictcall.tool_loop.offer import Caller, Offer
 
@@ -34,7 +41,7 @@ class ToolLoop:
     conversation: Conversation
     options: ToolLoopOptions
     offer: Offer
-    key_name: str  # an approval holds only for the key that it was issued to
+    approvals: Approvals
 
     @classmethod
     async def open(
@@ -44,32 +51,48 @@ class ToolLoop:
         conversation: Conversation,
         options: ToolLoopOptions,
         caller: Caller,
+        approvals: Approvals,
     ) -> Self:
-        """Lists the tools of the request's MCP servers."""
+        """Lists the tools of the request's MCP servers, and raises if one of them gives none."""
         if not conversation.constrain:
             reason = "'constrain': false can't go with server-side or deferred tools"
             raise ForbiddenError(reason, "constrain")
         labels = [server.label for server in options.servers]
         _check_labels(labels, known=list(filter(caller.may_use, executor.labels)))
-        listings = await asyncio.gather(*map(executor.list_tools, labels))
+        with executor.holding(approvals.owner, labels):
+            listings = await asyncio.gather(
+                *(executor.list_tools(approvals.owner, label) for label in labels)
+            )
         return cls(
             engine=engine,
             executor=executor,
             conversation=conversation,
             options=options,
             offer=await engine.in_thread(lambda: Offer(conversation, options, listings, caller)),
-            key_name=caller.name,
+            approvals=approvals,
         )
+
+    @property
+    def owner(self) -> str:
+        """Whose sessions and approvals the request uses."""
+        return self.approvals.owner
+
+    @property
+    def omitted(self) -> list[str]:
+        """The servers' tools that the model would have been offered, but can't be."""
+        listings = self.offer.listings
+        return [*self.offer.omitted, *(name for one in listings for name in one.unusable)]
 
     def as_shown(self) -> Conversation:
         """With the tools that the model sees at first."""
         tools = self.offer.shown(self.conversation.messages, self.offer.choice)
-        return replace(self.conversation, tools=tools)
+        messages = self._with_server_notes(self.conversation.messages)
+        return replace(self.conversation, messages=messages, tools=tools)
 
     async def first_job(self) -> Job:
         """Whatever `open` let pass, and could still refuse the request, is refused here."""
         for call in self.options.approved:
-            self.executor.approvals.check(self.key_name, call)
+            self.approvals.check(call)
             if call.name not in self.offer.mcp_tools:
                 raise RequestError(f"the approved tool '{call.name}' is not on offer", "tools")
         awaited = [Message("tool", tool_call_id=call.id) for call in self.options.approved]
@@ -93,12 +116,25 @@ class ToolLoop:
         return await self.engine.prepare(
             replace(
                 self.conversation,
-                messages=messages,
+                messages=self._with_server_notes(messages),
                 tools=tools,
                 tool_choice=choice,
                 max_tokens=limit and limit - spent_tokens,
             )
         )
+
+    def _with_server_notes(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """What the request and the servers say of their tools joins the first system message."""
+        notes = [
+            f"About the tools named {mcp_tool_name(server.label, '*')}:\n{text}"
+            for server, listing in zip(self.options.servers, self.offer.listings, strict=True)
+            if listing.tools and (text := f"{server.description}\n{listing.instructions}".strip())
+        ]
+        if not notes:
+            return messages
+        has_system = bool(messages) and messages[0].role == "system"
+        first, *rest = messages if has_system else [Message("system"), *messages]
+        return [replace(first, content="\n\n".join(filter(None, [first.content, *notes]))), *rest]
 
 
 def _check_labels(labels: Sequence[str], known: Sequence[str]) -> None:

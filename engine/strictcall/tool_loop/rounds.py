@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
-import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Protocol
 
 from strictcall.backends.base import Job
 from strictcall.conversation import Conflict, Message, ToolCall, Usage, result_text
 from strictcall.errors import ContextLengthError
 from strictcall.events import (
-    ApprovalRequest,
     Begin,
     BuiltinResult,
     EngineEvent,
@@ -25,18 +21,9 @@ from strictcall.events import (
     ReplyEvent,
     TextDelta,
 )
+from strictcall.tool_loop.calls import Calls, ExecutionRecorder
 from strictcall.tool_loop.loop import ToolLoop
-
-_REPEATED = "an earlier request ran this call, so it is not run again. Its result was not kept."
-
-
-class ExecutionRecorder(Protocol):
-    """Hears of each call to an MCP server, even one whose client has left."""
-
-    def before_execution(self) -> None:
-        """Raises if the execution could not be recorded."""
-
-    def executed(self, call: ToolCall, status: str, seconds: float) -> None: ...
+from strictcall.tool_loop.order import Order
 
 
 class Rounds:
@@ -44,18 +31,19 @@ class Rounds:
 
     def __init__(self, loop: ToolLoop, recorder: ExecutionRecorder, deadline: float) -> None:
         self._loop, self._offer, self._options = loop, loop.offer, loop.options
-        self._recorder, self._deadline = recorder, deadline
-        self._clock, self._limits = asyncio.get_running_loop().time, loop.executor.limits
-        self._tools_until = min(deadline, self._clock() + self._limits.total_seconds)
+        self._deadline, self._limits = deadline, loop.executor.limits
+        self._calls = Calls(loop, recorder, deadline)
         self._messages = list(loop.conversation.messages)
         self._guessed: list[str] = []  # deferred tools that the model named before they were loaded
-        self._calls = 0
-
-    @property
-    def _has_calls_left(self) -> bool:
-        return self._options.max_calls is None or self._calls < self._options.max_calls
 
     async def events(self, first: Job, choice_index: int) -> AsyncGenerator[ReplyEvent]:
+        labels = [server.label for server in self._options.servers]
+        with self._loop.executor.holding(self._loop.owner, labels):
+            async with aclosing(self._rounds(first, choice_index)) as events:
+                async for event in events:
+                    yield event
+
+    async def _rounds(self, first: Job, choice_index: int) -> AsyncGenerator[ReplyEvent]:
         loop, options, choice = self._loop, self._options, self._offer.choice
         job: Job | None = first
         usage = Usage(0)
@@ -63,24 +51,25 @@ class Rounds:
         for listing in self._offer.listings:
             yield listing
         if options.approved:
-            async with aclosing(self._run_all(options.approved, are_approved=True)) as results:
+            order = Order(self._offer, are_approved=True)
+            async with aclosing(self._take_turn(options.approved, order)) as results:
                 async for result in results:
                     yield result
             job, choice = None, options.later_choice(choice)
 
         for number in range(self._limits.max_rounds + 1):
             # Prepare the round.
-            is_spent = number == self._limits.max_rounds or self._clock() >= self._tools_until
+            is_spent = number == self._limits.max_rounds or self._calls.seconds_left <= 0
             if is_spent and number and options.can_pause:
                 yield Pause(usage, conflicts)
                 return
-            is_last = is_spent or not self._has_calls_left
+            is_last = is_spent or self._calls.are_used_up
             try:
                 if job is None or is_last:
                     job = await loop.job(
                         self._messages,
                         choice,
-                        spent_tokens=usage.completion_tokens,
+                        spent_tokens=self._spent(usage),
                         is_last=is_last,
                         guessed=self._guessed,
                     )
@@ -102,33 +91,34 @@ class Rounds:
             reply, finish, job = Reply.from_events(heard), heard[-1], None
             assert isinstance(finish, Finish)
             usage, calls = _added(usage, reply.usage), reply.message.tool_calls
-            is_out_of_tokens = usage.completion_tokens == loop.conversation.max_tokens
+            is_out_of_tokens = self._spent(usage) == loop.conversation.max_tokens
             if len(self._guessed) > known:  # the round is made again, with those tools loaded
                 if is_out_of_tokens:
                     break
                 continue
             conflicts += tuple(finish.conflicts)
-            self._messages.append(reply.message)
 
-            # Run the calls that are the server's.
-            ours = [call for call in calls if self._offer.runs_here(call.name)]
-            waiting = [call for call in ours if self._offer.needs_approval(call.name)]
-            async with aclosing(self._run_all([c for c in ours if c not in waiting])) as results:
+            # Run the server's calls, and pass on the client's.
+            order, place = Order(self._offer), len(self._messages)
+            async with aclosing(self._take_turn(calls, order)) as results:
                 async for result in results:
                     yield result
-            for call in waiting:
-                loop.executor.approvals.offer(loop.key_name, call)
-                yield ApprovalRequest(call, self._offer.mcp_tools[call.name].tool)
+            made = [call for call in calls if call not in order.withheld]
+            self._messages.insert(place, replace(reply.message, tool_calls=made))
 
             # Another round follows only if the client has nothing to do.
-            if not ours or waiting or len(ours) < len(calls) or finish.reason == "length":
+            if not calls or order.asks_client or finish.reason == "length":
                 yield replace(finish, usage=usage, conflicts=conflicts)
                 return
             if is_out_of_tokens:
                 break
-            if any(call.name not in self._offer.builtins for call in ours):
+            if any(call.name in self._offer.mcp_tools for call in calls):
                 choice = options.later_choice(choice)
         yield Finish("length", usage, conflicts=conflicts)
+
+    def _spent(self, usage: Usage) -> int:
+        """Of `max_tokens`."""
+        return 0 if self._options.limits_each_round else usage.completion_tokens
 
     async def _noting_guesses(
         self, run: AsyncGenerator[EngineEvent]
@@ -148,54 +138,20 @@ class Rounds:
 
     def _passes_on(self, event: object, is_first_round: bool) -> bool:
         if isinstance(event, ToolCall):
-            return not self._offer.runs_here(event.name)
+            return not (self._offer.runs_here(event.name) or self._calls.holds_clients)
         if isinstance(event, Begin):
             return is_first_round
         return not isinstance(event, Finish)
 
-    async def _run_all(
-        self, calls: Sequence[ToolCall], are_approved: bool = False
-    ) -> AsyncGenerator[McpResult | BuiltinResult]:
-        """All at once. Closing the stream cancels those that are still running."""
-        tasks = [asyncio.create_task(self._run(call, are_approved)) for call in calls]
-        try:
-            for task in tasks:
-                done = await task
-                self._messages.append(_as_message(done))
-                yield done
-        finally:
-            for task in tasks:
-                task.cancel()
-
-    async def _run(self, call: ToolCall, is_approved: bool) -> McpResult | BuiltinResult:
-        if builtin := self._offer.builtins.get(call.name):
-            return await asyncio.to_thread(builtin.run, call)
-        return await self._run_on_mcp(call, is_approved)
-
-    async def _run_on_mcp(self, call: ToolCall, is_approved: bool) -> McpResult:
-        executor, tool = self._loop.executor, self._offer.mcp_tools[call.name].tool
-        start, status = time.monotonic(), "cancelled"
-        self._recorder.before_execution()
-        is_repeat = is_approved and not executor.approvals.take(self._loop.key_name, call)
-        try:
-            if is_repeat:
-                text, is_error, status = _REPEATED, True, "skipped"
-            elif (seconds := self._tools_until - self._clock()) > 0 and self._has_calls_left:
-                self._calls += 1
-                text, is_error = await executor.execute(tool, call.arguments, seconds)
-                status = "failed" if is_error else "executed"
-            else:
-                text, is_error, status = "not run: the limit on calls is reached", True, "skipped"
-        finally:
-            self._recorder.executed(call, status, time.monotonic() - start)
-        return McpResult(
-            call=call,
-            label=tool.label,
-            name=tool.name,
-            result=text,
-            is_error=is_error,
-            was_approved=is_approved,
-        )
+    async def _take_turn(
+        self, calls: Sequence[ToolCall], order: Order
+    ) -> AsyncGenerator[ReplyEvent]:
+        """Each result also joins the history."""
+        async with aclosing(self._calls.take_turn(calls, order)) as events:
+            async for event in events:
+                if isinstance(event, McpResult | BuiltinResult):
+                    self._messages.append(_as_message(event))
+                yield event
 
 
 def _as_message(done: McpResult | BuiltinResult) -> Message:

@@ -4,6 +4,7 @@ import ssl
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -96,6 +97,34 @@ def test_a_killed_server_leaves_no_engine_and_a_readable_audit_log(start, tmp_pa
         process.kill()
         assert_all_end(children)
     assert json.loads((tmp_path / "audit").read_text())["call_id"] == calls[0]["id"]
+
+
+def test_a_kill_under_load_loses_no_response_or_call_that_a_client_got(start, tmp_path):
+    flags = [f"--store-file={tmp_path / 'store'}", f"--audit-log={tmp_path / 'audit'}"]
+    body = {"input": "Hi", "tools": [{"type": "function", **SWITCH["function"]}]}
+    body |= {"tool_choice": "required", "parallel_tool_calls": False, "on_conflict": "nearest"}
+    body["metadata"] = {"note": "x" * 1_000_000}  # so that much of the time goes to writing
+    replies = []
+
+    def ask_until_killed(url):
+        with suppress(httpx.TransportError), httpx.Client(headers=HEADERS, timeout=60) as client:
+            while True:
+                replies.append(client.post(f"{url}/v1/responses", json=body).json())
+
+    with start("transformers", *flags) as (url, process), ThreadPoolExecutor(4) as pool:
+        for _ in range(4):
+            pool.submit(ask_until_killed, url)
+        try:
+            until(lambda: len(replies) >= 12)
+        finally:
+            process.kill()
+    with start("transformers", *flags, name="again") as (url, _):
+        for reply in replies:
+            assert httpx.get(f"{url}/v1/responses/{reply['id']}", headers=HEADERS).json() == reply
+    calls = [item["call_id"] for reply in replies for item in reply["output"] if "call_id" in item]
+    log = (tmp_path / "audit").read_text()
+    assert calls
+    assert all(call_id in log for call_id in calls)
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")

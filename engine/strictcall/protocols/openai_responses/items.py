@@ -105,6 +105,8 @@ class ItemReader:
     def __init__(self, toolbox: Toolbox, instructions: str | None) -> None:
         self._toolbox, self._history = toolbox, History()
         self._waiting: dict[str, ToolCall] = {}  # for approval
+        self._turns: dict[str, int] = {}  # of each such call, as the user's messages before it
+        self._user_messages = 0
         self._answers: dict[str, Approval] = {}
         self._search_id = ""
         self.approved: list[ToolCall] = []
@@ -116,9 +118,15 @@ class ItemReader:
         """Those before `first` are from the store."""
         for index, item in enumerate(items):
             self._read(item, f"input[{index - first}]" if index >= first else "previous_response")
+        unanswered: dict[int, str] = {}  # the first of each turn
         for call in self._waiting.values():
-            answer = self._answers.get(call.id)
+            answer, turn = self._answers.get(call.id), self._turns[call.id]
+            if answer is None:
+                unanswered.setdefault(turn, call.id)
             if answer and answer.approve:
+                if earlier := unanswered.get(turn):
+                    reason = f"can't run before '{earlier}', which needs an mcp_approval_response"
+                    raise RequestError(f"the approved call '{call.id}' {reason}", "input")
                 self.approved.append(call)
             else:
                 text = f"{_DENIED} {answer.reason}".strip() if answer else _UNANSWERED
@@ -130,6 +138,7 @@ class ItemReader:
         match item.get("type") or "message":
             case "message":
                 said = parsed(Said, item, at)
+                self._user_messages += said.role == "user"
                 add = {"user": history.user, "assistant": history.assistant}.get(said.role)
                 (add or history.system)(_parts(said.content, f"{at}.content"))
             case "reasoning":
@@ -155,7 +164,7 @@ class ItemReader:
                 self._read_found(parsed(ToolList, item, at), item.get("execution"), at)
             case "mcp_approval_request":
                 asked = parsed(McpCall, item, at).to_call()
-                self._waiting[asked.id] = asked
+                self._waiting[asked.id], self._turns[asked.id] = asked, self._user_messages
                 history.assistant(calls=[asked])
             case "mcp_approval_response":
                 answer = parsed(Approval, item, at)

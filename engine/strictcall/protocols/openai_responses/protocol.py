@@ -29,7 +29,7 @@ class ResponsesProtocol(OpenAiProtocol):
 
     def __init__(self, server: ServerInfo) -> None:
         super().__init__(server)
-        self._store = Store(server.store_bytes, server.store_seconds)
+        self._store = Store(server.shelf)
 
     def routes(self) -> list[Route]:
         stored = "/responses/{response_id}"
@@ -42,24 +42,20 @@ class ResponsesProtocol(OpenAiProtocol):
     def recognises(self, path: str, headers: Mapping[str, str]) -> bool:
         return "/responses" in path
 
-    def expire(self) -> None:
-        self._store.expire()
-
     def responses(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
-        body, owner = parsed(ResponsesRequest, request.body), request.key_name
+        body, owner = parsed(ResponsesRequest, request.body), request.owner
         model = self.server.model_name(body.model)
         body.input = self._store.resolved(owner, body.input, self.server.max_body_bytes)
-        body.store = body.store and self.server.store_seconds > 0
+        body.store = body.store and self.server.shelf.seconds > 0
         earlier = self._store.history(owner, body.previous_response_id)
         translated, toolbox = body.translate(earlier)
         save = partial(self._store.put, owner, [*earlier, *body.input])
         return translated, ResponsesRenderer(body, toolbox, model, save)
 
     def stored_response(self, request: HttpRequest) -> Json:
-        response: Json = self._store.get(request.key_name, request.path_params["response_id"])
-        return response
+        return self._store.get(request.owner, request.path_params["response_id"])
 
     def delete_response(self, request: HttpRequest) -> Json:
         response_id = request.path_params["response_id"]
-        self._store.delete(request.key_name, response_id)
+        self._store.delete(request.owner, response_id)
         return {"id": response_id, "object": "response.deleted", "deleted": True}

@@ -6,12 +6,13 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
 
-from strictcall.conversation import Json, Tool, ToolCall, Usage
-from strictcall.errors import StrictcallError
+from strictcall.conversation import Json, McpTool, Tool, ToolCall, Usage
+from strictcall.errors import FailedAfterExecutionError, StorageError, StrictcallError
 from strictcall.events import (
     ApprovalRequest,
     ArgumentsDelta,
@@ -55,7 +56,7 @@ class ResponsesRenderer(NamedEventRenderer):
         self, request: ResponsesRequest, toolbox: Toolbox, model: str, save: Callable[[Json], bool]
     ) -> None:
         """`save` stores the finished response, and tells whether there was room for it."""
-        self._save = save
+        self._save, self._is_kept = save, False
         self._request, self._declared, self._key = request, toolbox.declared, secrets.token_hex(16)
         echoed = request.model_dump(
             include={"tool_choice", "text", "reasoning"}, by_alias=True, exclude_unset=True
@@ -114,11 +115,25 @@ class ResponsesRenderer(NamedEventRenderer):
     def failure(self, error: StrictcallError) -> str:
         detail = error_body(error)["error"] | {"code": error.code or "server_error"}
         chunks = list(self._begin())
-        self._head |= {"status": "failed", "error": detail}
+        # A response's own error has one of a few codes, which a typed client checks.
+        code = "server_error" if isinstance(error, FailedAfterExecutionError) else detail["code"]
+        self._head |= {"status": "failed", "error": detail | {"code": code}}
+        # The client has the ids of these items, and may refer to them in its next request.
+        if (item := self._open) and "content" in item:
+            part = self._part(item, "".join(self._pieces))
+            self._output.append(item | {"status": "incomplete", "content": [part]})
+        with suppress(StorageError):
+            self._keep()
         # SDKs raise on the nested error. Codex reads the failed response.
         chunks.append(self._event("failed", response=self.whole()))
         chunks.append(self._event("") | detail | {"type": "error", "error": detail})
         return "".join(map(self.encode, chunks))
+
+    def _keep(self) -> None:
+        """Once, since a client that leaves at the last event has not made the response fail."""
+        if self._request.store and not self._is_kept:
+            self._head["store"] = False
+            self._head["store"] = self._is_kept = self._save(self.whole() | {"store": True})
 
     def _event(self, kind: str, **fields: Any) -> Json:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
@@ -231,15 +246,10 @@ class ResponsesRenderer(NamedEventRenderer):
             item["id"] = event.call.id
             yield self._added(item)
         elif isinstance(event, ToolsListed):
-            listed = [
-                {"name": t.name, "description": t.description, "input_schema": t.schema}
-                | {"annotations": {"read_only": t.is_read_only}}
-                for t in event.tools
-            ]
             item = self._item("mcp_list_tools", "mcpl", server_label=event.label, tools=[])
             yield from (self._added(item), self._about(item, "mcp_list_tools.in_progress"))
-            yield self._about(item, f"mcp_list_tools.{'failed' if event.error else 'completed'}")
-            item = item | {"tools": listed, "error": event.error}
+            yield self._about(item, "mcp_list_tools.completed")
+            item = item | {"tools": list(map(_listed, event.tools))}
         else:
             arguments, status = event.call.arguments, "failed" if event.is_error else "completed"
             item = self._item("mcp_call", "mcp", server_label=event.label, name=event.name)
@@ -249,8 +259,7 @@ class ResponsesRenderer(NamedEventRenderer):
             yield self._about(item, "mcp_call_arguments.delta", delta=arguments)
             yield self._about(item, "mcp_call_arguments.done", arguments=arguments)
             yield self._about(item, f"mcp_call.{status}")
-            error = {"type": "mcp_tool_execution_error", "content": event.result}
-            item |= {"error": error} if event.is_error else {"output": event.result}
+            item |= {"error": _call_error(event)} if event.is_error else {"output": event.result}
             item |= {"arguments": arguments, "status": status}
         yield self._done(item)
 
@@ -284,9 +293,21 @@ class ResponsesRenderer(NamedEventRenderer):
         else:
             self._head["completed_at"] = int(time.time())
         # Before the last event, since the client may go on from this response at once.
-        if self._request.store and not self._save(self.whole()):
-            self._head["store"] = False
+        self._keep()
         yield self._event(status, response=self.whole())
+
+
+def _listed(tool: McpTool) -> Json:
+    """Vercel's AI SDK refuses a null description."""
+    described = {"description": tool.description} if tool.description is not None else {}
+    annotations = {"read_only": tool.is_read_only}
+    return {"name": tool.name, **described, "input_schema": tool.schema, "annotations": annotations}
+
+
+def _call_error(done: McpResult) -> Json:
+    if done.error_code is None:
+        return {"type": "mcp_tool_execution_error", "content": done.result}
+    return {"type": "mcp_protocol_error", "code": done.error_code, "message": done.result}
 
 
 def _definition(tool: Tool) -> Json:

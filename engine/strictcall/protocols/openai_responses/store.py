@@ -1,78 +1,71 @@
-"""Stored responses: in memory, expiring, and bounded for each key by itself."""
+"""Stored responses. Whatever a request reads of them is renewed."""
 
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
-from threading import Lock
-from typing import Any
-
-from cachetools import TTLCache
 
 from strictcall.conversation import Json
 from strictcall.errors import NotFoundError, RequestError, TooLargeError, UnknownResponseError
+from strictcall.protocols.base import Shelf
 
 
 class Store:
-    """A response, its history and each output item are kept apart, so that reading one of them
-    costs only its own size."""
+    """A response, its history and each output item are kept apart. So reading one of them costs
+    only its own size, and a conversation by item references keeps no old histories alive."""
 
-    def __init__(self, max_bytes: int, seconds: float) -> None:
-        self._max_bytes = max_bytes
-        self._lock = Lock()  # requests are read in threads
-        self._caches: defaultdict[str, TTLCache[tuple[str, str], str]] = defaultdict(
-            lambda: TTLCache(max_bytes, seconds, getsizeof=len)
-        )
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
 
     def put(self, owner: str, before: Sequence[Json], response: Json) -> bool:
         """False if it is larger than the whole store."""
-        parts: dict[tuple[str, str], Any] = {("item", one["id"]): one for one in response["output"]}
-        parts["response", response["id"]] = response
-        parts["history", response["id"]] = [*before, *response["output"]]
-        texts = {key: json.dumps(part) for key, part in parts.items()}
-        if fits := sum(map(len, texts.values())) <= self._max_bytes:
-            with self._lock:
-                self._caches[owner].update(texts)
-        return fits
+        response_id, output = response["id"], response["output"]
+        parts = {
+            f"history/{response_id}": [*before, *output],
+            f"response/{response_id}": response,
+            **{f"item/{item['id']}": item for item in output},
+        }
+        texts = {name: json.dumps(part) for name, part in parts.items()}
+        return self._shelf.put(owner, response_id, texts)
 
-    def _text(self, owner: str, part: str, identifier: str) -> str | None:
-        with self._lock:
-            return self._caches[owner].get((part, identifier))
-
-    def get(self, owner: str, response_id: str, part: str = "response") -> Any:
-        if (text := self._text(owner, part, response_id)) is None:
-            reason = "it was not stored, has expired, or is another key's"
-            raise NotFoundError(f"no response has the id '{response_id[:200]}': {reason}")
-        return json.loads(text)
+    def get(self, owner: str, response_id: str) -> Json:
+        response: Json = json.loads(self._read(owner, "response", response_id))
+        self._shelf.renew(owner, [f"item/{item['id']}" for item in response["output"]])
+        return response
 
     def delete(self, owner: str, response_id: str) -> None:
-        items = [("item", item["id"]) for item in self.get(owner, response_id)["output"]]
-        with self._lock:
-            for key in [*items, ("response", response_id), ("history", response_id)]:
-                self._caches[owner].pop(key, None)
-
-    def expire(self) -> None:
-        """Otherwise an idle key's responses would stay in memory past their time."""
-        with self._lock:
-            for cache in self._caches.values():
-                cache.expire()
+        if not self._shelf.delete(owner, response_id):
+            raise _not_found(response_id)
 
     def history(self, owner: str, previous_id: str | None) -> list[Json]:
         try:
-            return list(self.get(owner, previous_id, "history")) if previous_id else []
+            return json.loads(self._read(owner, "history", previous_id)) if previous_id else []
         except NotFoundError as error:
             raise UnknownResponseError(str(error), "previous_response_id") from None
 
     def resolved(self, owner: str, items: Sequence[Json], room: int) -> list[Json]:
         """With each reference replaced by the output item that it names, up to `room` bytes."""
-        found = list(items)
+        found, names = list(items), set[str]()
         for index, item in enumerate(items):
             if item.get("type") == "item_reference" or item.keys() == {"id"}:
-                if (text := self._text(owner, "item", str(item.get("id")))) is None:
+                names.add(name := f"item/{item.get('id')}")
+                if (text := self._shelf.get(owner, name)) is None:
                     field = f"input[{index}].id"
                     raise RequestError(f"{field} is the id of no stored item", field)
                 if (room := room - len(text)) < 0:
                     raise TooLargeError("with its referenced items, the request is too large")
                 found[index] = json.loads(text)
+        if names:
+            self._shelf.renew(owner, list(names))
         return found
+
+    def _read(self, owner: str, part: str, response_id: str) -> str:
+        if (text := self._shelf.get(owner, f"{part}/{response_id}")) is None:
+            raise _not_found(response_id)
+        self._shelf.renew(owner, [f"history/{response_id}", f"response/{response_id}"])
+        return text
+
+
+def _not_found(response_id: str) -> NotFoundError:
+    reason = "it was not stored, has expired, or is another key's"
+    return NotFoundError(f"no response has the id '{response_id[:200]}': {reason}")

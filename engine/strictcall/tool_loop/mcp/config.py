@@ -77,7 +77,8 @@ class ServerConfig(Section):
 
     allow: list[str]
     require_approval: list[str] = Field(default_factory=list)
-    type: Literal["stdio", "http", "streamable-http", "streamableHttp"] | None = None
+    type: Literal["stdio", "http", "sse", "streamable-http", "streamableHttp"] | None = None
+    shared: bool = False  # all keys use one session
     command: Text | None = None
     args: list[Text] = Field(default_factory=list)
     env: dict[str, Text] = Field(default_factory=dict)
@@ -114,12 +115,14 @@ class ServerConfig(Section):
 
 
 class Limits(Section):
-    """Of one reply's tool loop."""
+    """Of one reply's tool loop, and of each server's sessions."""
 
     max_rounds: int = Field(default=10, ge=1)
     call_seconds: float = Field(default=60, gt=0)
     total_seconds: float = Field(default=300, gt=0)
     max_result_chars: int = Field(default=20_000, ge=100)
+    max_sessions: int = Field(default=32, ge=1)
+    idle_seconds: float = Field(default=1800, gt=0)
 
 
 class McpConfig(Section):

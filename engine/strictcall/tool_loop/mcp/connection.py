@@ -1,70 +1,33 @@
-"""One MCP server, through the official SDK. Every use of that SDK is here."""
+"""One session with an MCP server, through the official SDK, and its successors if it dies."""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import logging
-import os
-import shutil
-import ssl
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from typing import Any
 
-import httpx2
-from mcp import Client, MCPError, StdioServerParameters, types
-from mcp.client.oauth import ClientCredentialsAuth
-from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, stdio_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, MCPError
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from strictcall.conversation import McpTool, media_placeholder
 from strictcall.errors import UnreachableError
 from strictcall.tool_loop.mcp.config import ServerConfig
+from strictcall.tool_loop.mcp.content import result_as_text
+from strictcall.tool_loop.mcp.listing import Listing, list_tools, mend_listings
+from strictcall.tool_loop.mcp.outcome import Outcome
+from strictcall.tool_loop.mcp.transport import CONNECT_SECONDS, Way, open_transport
 
-CONNECT_SECONDS = 60.0
 LIST_SECONDS = 10.0
 _CLOSE_SECONDS = 15
 _REST_SECONDS = 30  # after a start that hung, before the next
-_MAX_PAGES = 1000
-_MAX_EVENT_BYTES = 32 << 20
+_TIMED_OUT = TimeoutError.__name__
 
 logger = logging.getLogger(__name__)
 for _name in ("mcp", "client"):  # the SDK's errors quote calls and results
     logging.getLogger(_name).setLevel(logging.CRITICAL)
-
-
-def _http_client(**options: Any) -> httpx2.AsyncClient:
-    # No proxy from the environment gets to see the calls.
-    timeout = httpx2.Timeout(CONNECT_SECONDS, read=None)
-    verify = ssl.create_default_context()
-    return httpx2.AsyncClient(timeout=timeout, trust_env=False, verify=verify, **options)
-
-
-async def _transport(config: ServerConfig, stack: AsyncExitStack) -> Any:
-    if config.url:
-        auth = config.oauth and ClientCredentialsAuth(
-            config.url, **config.oauth.model_dump(), http_client_factory=_http_client
-        )
-        client = await stack.enter_async_context(_http_client(headers=config.headers, auth=auth))
-        return streamable_http_client(
-            config.url,
-            http_client=client,
-            max_sse_event_size=_MAX_EVENT_BYTES,
-            keep_open_on_network_error=True,
-        )
-    # The SDK adds some of our environment, which `env` takes out again.
-    given = {"PATH", *config.env}
-    removed = [f"-u{name}" for name in DEFAULT_INHERITED_ENV_VARS if name not in given]
-    parameters = StdioServerParameters(
-        command=shutil.which("env") or "/usr/bin/env",
-        args=[*removed, "--", config.command or "", *config.args],
-        env=config.env,
-        cwd=config.cwd,
-    )
-    log = os.open(config.stderr, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    return stdio_client(parameters, stack.enter_context(os.fdopen(log, "a")))
 
 
 def _kind(error: BaseException) -> str:
@@ -76,30 +39,47 @@ def _kind(error: BaseException) -> str:
 class _Session:
     """The SDK's contexts must end in the task that began them, so a session has its own."""
 
-    def __init__(self, config: ServerConfig) -> None:
+    def __init__(self, config: ServerConfig, ways: list[Way]) -> None:
         self._client: Client | None = None
-        self._failure = "closed"
+        self._failure = ""
         self._ready, self._unwanted = asyncio.Event(), asyncio.Event()
         self._users, self._is_retired = 0, False
         self.linked = 0  # users that are past the listing
-        self.tools: list[McpTool] = []
-        self.task = asyncio.create_task(self._hold(config))
+        self.listing = Listing()
+        self.task = asyncio.create_task(self._run(config, ways))
 
-    async def _hold(self, config: ServerConfig) -> None:
+    async def _run(self, config: ServerConfig, ways: list[Way]) -> None:
         try:
-            async with asyncio.timeout(CONNECT_SECONDS) as limit, AsyncExitStack() as stack:
-                transport = await _transport(config, stack)
-                client = Client(transport, cache=None, validate_tool_results=False)
-                self._client = await stack.enter_async_context(client)
-                limit.reschedule(None)
-                self._ready.set()
-                await self._unwanted.wait()
-                limit.reschedule(asyncio.get_running_loop().time() + _CLOSE_SECONDS)
-        except Exception as error:
-            self._failure = _kind(error)
+            for way in list(ways):
+                try:
+                    await self._hold(config, way, ways)
+                except Exception as error:
+                    if not self._failure or _kind(error) == _TIMED_OUT:
+                        self._failure = _kind(error)
+                if self._ready.is_set() or self._unwanted.is_set() or self._failure == _TIMED_OUT:
+                    break
         finally:
             self._client = None
             self._ready.set()
+
+    async def _hold(self, config: ServerConfig, way: Way, ways: list[Way]) -> None:
+        async with asyncio.timeout(CONNECT_SECONDS) as limit, AsyncExitStack() as stack:
+            client = Client(
+                await open_transport(config, way, stack),
+                mode=way.mode,
+                cache=None,
+                validate_tool_results=False,
+                middleware=[mend_listings],
+            )
+            self._client = await stack.enter_async_context(client)
+            # An old server may have cost a wait or a restart, which the next session is spared.
+            is_old = client.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
+            best = way._replace(mode="legacy") if is_old else way
+            ways.sort(key=lambda one: one != best)
+            limit.reschedule(None)
+            self._ready.set()
+            await self._unwanted.wait()
+            limit.reschedule(asyncio.get_running_loop().time() + _CLOSE_SECONDS)
 
     @property
     def is_connected(self) -> bool:
@@ -108,7 +88,7 @@ class _Session:
     async def client(self) -> Client:
         await self._ready.wait()
         if self._client is None:
-            raise UnreachableError(self._failure)
+            raise UnreachableError(self._failure or "closed")
         return self._client
 
     @contextmanager
@@ -129,44 +109,38 @@ class _Session:
 
 
 class Link:
-    """A server that has just answered, with the tools that it has and the operator allows."""
+    """A server that has just answered, with what it has and the operator allows."""
 
-    def __init__(self, client: Client, tools: list[McpTool]) -> None:
-        self._client, self.tools = client, tools
+    def __init__(self, client: Client, listing: Listing) -> None:
+        self._client, self.listing = client, listing
+        self.instructions = client.instructions or ""
 
-    async def call(self, name: str, arguments: str) -> tuple[str, bool]:
-        """The result, and whether it is an error. It is sent once, whatever happens."""
+    async def call(self, name: str, arguments: str) -> Outcome:
+        """It is sent once, whatever happens."""
         try:
             result = await self._client.call_tool(name, json.loads(arguments))
         except MCPError as error:
-            return str(error), True
+            is_lost = isinstance(error, ConnectionClosedError)
+            return Outcome("failed", str(error), error_code=error.code, is_pending=is_lost)
         except Exception as error:
-            return f"the server failed during the call ({_kind(error)})", True
-        texts = [_text(block) for block in result.content]
-        if not texts and result.structured_content is not None:
-            texts = [json.dumps(result.structured_content, ensure_ascii=False)]
-        return "\n".join(texts), result.is_error
-
-
-def _text(block: Any) -> str:
-    if isinstance(block, types.ResourceLink):
-        return f"{block.name}: {block.uri}"
-    text = getattr(getattr(block, "resource", block), "text", None)
-    return media_placeholder(block.type) if text is None else str(text)
+            text = f"the server failed during the call ({_kind(error)})"
+            return Outcome("failed", text, is_pending=True)
+        return Outcome("failed" if result.is_error else "executed", result_as_text(result))
 
 
 class Connection:
     """Connects when first needed, and again whenever the server has died or stopped answering."""
 
-    def __init__(self, label: str, config: ServerConfig) -> None:
-        self._label, self._config = label, config
+    def __init__(self, label: str, config: ServerConfig, ways: list[Way]) -> None:
+        """All of a server's connections share `ways`, and move the one that works to its front."""
+        self._label, self._config, self._ways = label, config, ways
         self._session: _Session | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._resting_until = 0.0
 
     def _current(self) -> _Session:
         if self._session is None or self._session.task.done():
-            self._session = _Session(self._config)
+            self._session = _Session(self._config, self._ways)
             self._tasks.add(self._session.task)
             self._session.task.add_done_callback(self._tasks.discard)
         return self._session
@@ -176,7 +150,7 @@ class Connection:
         """Listing the tools each time follows their changes, and shows that the server is well
         before a call is entrusted to it."""
         if time.monotonic() < self._resting_until:
-            raise UnreachableError("the server is unreachable (TimeoutError)")
+            raise self._unreachable(_TIMED_OUT)
         for is_last in (False, True):
             session = self._current()
             was_connected = session.is_connected
@@ -190,50 +164,27 @@ class Connection:
                     self._session = None if self._session is session else self._session
                     if was_connected and not is_last:
                         continue
-                    if cause == "TimeoutError":
+                    if cause == _TIMED_OUT:
                         self._resting_until = time.monotonic() + _REST_SECONDS
                     logger.warning("The MCP server '%s' is unreachable: %s", self._label, cause)
-                    raise UnreachableError(f"the server is unreachable ({cause})") from None
+                    raise self._unreachable(cause) from None
                 session.linked += 1
                 try:
-                    yield Link(client, session.tools)
+                    yield Link(client, session.listing)
                 finally:
                     session.linked -= 1
                 return
 
+    def _unreachable(self, cause: str) -> UnreachableError:
+        return UnreachableError(f"the MCP server '{self._label}' is unreachable ({cause})", "tools")
+
     async def _refresh(self, session: _Session, client: Client) -> None:
         try:
             async with asyncio.timeout(LIST_SECONDS):
-                session.tools = await self._tools(client)
+                session.listing = await list_tools(client, self._label, self._config)
         except TimeoutError:
             if not session.linked:  # else it may only be busy with that call
                 raise
-
-    async def _tools(self, client: Client) -> list[McpTool]:
-        found: dict[str, McpTool] = {}
-        cursor, names = None, {"*"}
-        for _ in range(_MAX_PAGES):
-            page = await client.list_tools(cursor=cursor)
-            names.update(tool.name for tool in page.tools)
-            for tool in page.tools:
-                if self._config.allows(tool.name):
-                    is_read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-                    found[tool.name] = McpTool(
-                        label=self._label,
-                        name=tool.name,
-                        description=tool.description,
-                        schema=tool.input_schema,
-                        is_read_only=is_read_only,
-                        needs_approval=self._config.needs_approval(tool.name),
-                    )
-            if not (cursor := page.next_cursor):
-                break
-        else:
-            raise UnreachableError("its list of tools does not end")
-        # A misspelt name would leave its tool running unapproved.
-        if unknown := set(self._config.require_approval) - names - set(self._config.allow):
-            raise UnreachableError(f"it has no tool '{min(unknown)}', which requireApproval names")
-        return list(found.values())
 
     async def close(self) -> None:
         if self._session:

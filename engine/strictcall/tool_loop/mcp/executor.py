@@ -3,68 +3,40 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
-import json
+import logging
 import os
 import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from cachetools import TTLCache
-
-from strictcall.conversation import McpTool, ToolCall
+from strictcall.conversation import McpTool, mcp_tool_name
 from strictcall.engine.spec import compile_cached
-from strictcall.errors import RequestError, StartupError, UnreachableError
+from strictcall.errors import MisconfiguredServerError, StartupError, UnreachableError
 from strictcall.events import ToolsListed
 from strictcall.tool_loop.mcp.config import Limits, McpConfig
+from strictcall.tool_loop.mcp.outcome import Outcome
 from strictcall_grammars import SchemaError
 
 if TYPE_CHECKING:
-    from strictcall.tool_loop.mcp.connection import Connection
+    from strictcall.tool_loop.mcp.sessions import Sessions
 
-APPROVAL_SECONDS = 24 * 3600
-_MAX_APPROVALS = 100_000
-
-
-class Approvals:
-    """The calls that one was asked for, as digests, with whether each has run."""
-
-    def __init__(self) -> None:
-        self._open: TTLCache[bytes, bool] = TTLCache(_MAX_APPROVALS, APPROVAL_SECONDS)
-
-    def _digest(self, owner: str, call: ToolCall) -> bytes:
-        return hashlib.sha256(
-            json.dumps([owner, call.id, call.name, call.arguments]).encode()
-        ).digest()
-
-    def offer(self, owner: str, call: ToolCall) -> None:
-        self._open[self._digest(owner, call)] = False
-
-    def check(self, owner: str, call: ToolCall) -> None:
-        if self._digest(owner, call) not in self._open:
-            reason = "has expired, or is not as this server issued it"
-            raise RequestError(f"the approval request '{call.id}' {reason}", "input")
-
-    def take(self, owner: str, call: ToolCall) -> bool:
-        """True only the first time."""
-        self.check(owner, call)
-        digest = self._digest(owner, call)
-        has_run, self._open[digest] = self._open[digest], True
-        return not has_run
+logger = logging.getLogger(__name__)
 
 
 class Executor:
-    """A connection to each MCP server, the operator's limits, and the approvals asked for."""
+    """The sessions with each MCP server, and the operator's limits. An owner is an API key."""
 
     def __init__(self, config: McpConfig | None) -> None:
         self.limits = config.limits if config else Limits()
-        self.approvals = Approvals()
-        self._connections: dict[str, Connection] = {}
+        self._servers: dict[str, Sessions] = {}
         if config is None:
             return
         if not find_spec("mcp"):
             raise StartupError("--mcp-config needs strictcall's 'mcp' extra. Install it.")
-        from strictcall.tool_loop.mcp import connection
+        from strictcall.tool_loop.mcp import sessions
 
         for label, server in config.mcp_servers.items():
             program = server.command or ""
@@ -73,46 +45,86 @@ class Executor:
                 raise StartupError(
                     f"the command '{program}' of the MCP server '{label}' is not found"
                 )
-            self._connections[label] = connection.Connection(label, server)
+            self._servers[label] = sessions.Sessions(label, server, self.limits)
 
     @property
     def labels(self) -> list[str]:
-        return list(self._connections)
+        return list(self._servers)
+
+    def session_count(self) -> int:
+        return sum(map(len, self._servers.values()))
 
     async def close(self) -> None:
-        await asyncio.gather(*(connection.close() for connection in self._connections.values()))
+        await asyncio.gather(*(sessions.close() for sessions in self._servers.values()))
 
-    async def list_tools(self, label: str) -> ToolsListed:
-        try:
-            async with self._connections[label].link() as link:
-                return ToolsListed(label, link.tools)
-        except UnreachableError as error:
-            return ToolsListed(label, (), str(error))
+    @contextmanager
+    def holding(self, owner: str, labels: Iterable[str]) -> Iterator[None]:
+        """Keeps the sessions open, so that their state lasts from one round to the next."""
+        with ExitStack() as stack:
+            for label in labels:
+                stack.enter_context(self._servers[label].held(owner))
+            yield
 
-    async def execute(self, tool: McpTool, arguments: str, seconds: float) -> tuple[str, bool]:
-        """The result, and whether it is an error."""
-        loop = asyncio.get_running_loop()
+    async def list_tools(self, owner: str, label: str) -> ToolsListed:
+        async with self._servers[label].link(owner) as link:
+            listing, instructions = link.listing, link.instructions
+        if listing.unknown:  # a misspelt name would leave its tool missing, or running unapproved
+            reason = (
+                f"MCP server '{label}' has no tool '{listing.unknown[0]}', "
+                "which its allow or requireApproval names"
+            )
+            logger.error("The %s", reason)
+            raise MisconfiguredServerError(f"the {reason}", "tools")
+        return ToolsListed(
+            label,
+            listing.tools,
+            instructions=self._cut(instructions),
+            unusable=[mcp_tool_name(label, name) for name in listing.unusable],
+        )
+
+    async def execute(
+        self,
+        owner: str,
+        tool: McpTool,
+        arguments: str,
+        seconds: float,
+        before_sending: Callable[[], None],
+    ) -> Outcome:
+        """`before_sending` is the last step before the call leaves, and may raise to stop it."""
+        loop, is_sent = asyncio.get_running_loop(), False
         last = loop.time() + seconds
         try:
             async with (
                 asyncio.timeout_at(last) as limit,
-                self._connections[tool.label].link() as link,
+                self._servers[tool.label].link(owner) as link,
             ):
                 # Against the tools as they are now, and as the operator allows them.
-                current = next((one for one in link.tools if one.name == tool.name), None)
+                current = next((one for one in link.listing.tools if one.name == tool.name), None)
                 if current is None:
-                    return "the server no longer has this tool", True
+                    return _not_sent("the server no longer has this tool")
                 if fault := await asyncio.to_thread(_fault, current, arguments):
-                    return f"the arguments were refused: {fault}", True
+                    return _not_sent(f"the arguments were refused: {fault}")
                 limit.reschedule(min(last, loop.time() + self.limits.call_seconds))
-                text, is_error = await link.call(tool.name, arguments)
+                before_sending()
+                is_sent = True
+                outcome = await link.call(tool.name, arguments)
         except TimeoutError:
-            return "the call timed out, and may or may not have taken effect", True
+            if not is_sent:
+                return _not_sent("the time for calls ran out")
+            text = "the call timed out, and may or may not have taken effect"
+            return Outcome("failed", text, is_pending=True)
         except UnreachableError as error:
-            return str(error), True
+            return _not_sent(str(error))
+        return replace(outcome, text=self._cut(outcome.text))
+
+    def _cut(self, text: str) -> str:
         most = self.limits.max_result_chars
         note = f"\n[cut: {len(text) - most} more characters]" if len(text) > most else ""
-        return text[:most] + note, is_error
+        return text[:most] + note
+
+
+def _not_sent(cause: str) -> Outcome:
+    return Outcome("skipped", f"not run: {cause}", is_pending=True)
 
 
 def _fault(tool: McpTool, arguments: str) -> str | None:

@@ -1,0 +1,138 @@
+"""Carries out the calls of each turn: runs them, passes them on, or asks for approval."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Sequence
+from typing import Protocol
+
+from strictcall.conversation import McpTool, ToolCall
+from strictcall.errors import StorageError
+from strictcall.events import ApprovalRequest, McpResult, ReplyEvent
+from strictcall.tool_loop.loop import ToolLoop
+from strictcall.tool_loop.mcp.outcome import Outcome
+from strictcall.tool_loop.order import Order, Step
+
+_REPEATED = Outcome(
+    "skipped",
+    "an earlier request ran this call, so it is not run again. Its result was not kept.",
+    is_pending=True,  # that request may be running it still
+)
+_PAST_LIMIT = Outcome("skipped", "not run: the limit on calls is reached")
+_PUT_OFF = Outcome(
+    "skipped",
+    "not run: an earlier call had not finished. Make this call again if it is still needed.",
+)
+_CANCELLED = "the request ended during the call, which may or may not have taken effect"
+
+
+class _ApprovalUsedError(Exception):
+    pass
+
+
+class ExecutionRecorder(Protocol):
+    """Hears of each call to an MCP server, even one whose client has left."""
+
+    def starting(self, call: ToolCall) -> None:
+        """Raises if the execution could not be recorded. The call is then not sent."""
+
+    def ended(self, call: ToolCall, status: str, result: str, seconds: float) -> None: ...
+
+
+class Calls:
+    """One choice's calls, and what is left of its limits on their number and time."""
+
+    def __init__(self, loop: ToolLoop, recorder: ExecutionRecorder, deadline: float) -> None:
+        self._loop, self._offer, self._options = loop, loop.offer, loop.options
+        self._recorder, self._clock = recorder, asyncio.get_running_loop().time
+        self._until = min(deadline, self._clock() + loop.executor.limits.total_seconds)
+        self._count = 0
+        # A client may run a call as soon as it sees it, so beside MCP calls it waits its turn.
+        self.holds_clients = bool(self._offer.mcp_tools)
+
+    @property
+    def are_used_up(self) -> bool:
+        return self._options.max_calls is not None and self._count >= self._options.max_calls
+
+    @property
+    def seconds_left(self) -> float:
+        return self._until - self._clock()
+
+    async def take_turn(
+        self, calls: Sequence[ToolCall], order: Order
+    ) -> AsyncGenerator[ReplyEvent]:
+        """Closing the stream cancels the calls that are running, and starts no more."""
+        for batch in order.batches(calls):
+            tasks = [asyncio.create_task(self._take(c, order.step(c), order)) for c in batch]
+            try:
+                for task in tasks:
+                    if event := await task:
+                        yield event
+            finally:
+                for task in tasks:
+                    task.cancel()
+
+    async def _take(self, call: ToolCall, step: Step, order: Order) -> ReplyEvent | None:
+        if builtin := self._offer.builtins.get(call.name):
+            return await asyncio.to_thread(builtin.run, call)
+        if call.name not in self._offer.mcp_tools:
+            if step is Step.PUT_OFF:
+                self._recorder.ended(call, "withheld", "", 0)
+            return call if step is Step.DELIVER and self.holds_clients else None
+        tool = self._offer.mcp_tools[call.name].tool
+        if step is Step.ASK:
+            self._loop.approvals.offer(call)
+            return ApprovalRequest(call, tool)
+        start = time.monotonic()
+        if self._is_repeat(call):  # whatever else holds, the model must not hear "not run"
+            outcome = _REPEATED
+        else:
+            outcome = await self._execute(call, tool) if step is Step.RUN else _PUT_OFF
+        self._recorder.ended(call, outcome.status, outcome.text, time.monotonic() - start)
+        if outcome.is_pending and not tool.is_read_only:
+            order.put_off_the_rest()
+        return McpResult(
+            call=call,
+            label=tool.label,
+            name=tool.name,
+            result=outcome.text,
+            is_error=outcome.status != "executed",
+            error_code=outcome.error_code,
+            was_approved=call in self._options.approved,
+        )
+
+    def _is_repeat(self, call: ToolCall) -> bool:
+        return call in self._options.approved and not self._loop.approvals.is_open(call)
+
+    async def _execute(self, call: ToolCall, tool: McpTool) -> Outcome:
+        loop, seconds = self._loop, self.seconds_left
+        if seconds <= 0 or self.are_used_up:
+            return _PAST_LIMIT
+        self._count += 1
+        sent_at: float | None = None
+
+        def before_sending() -> None:
+            # Nothing here awaits, so two requests with one approval can't both pass.
+            nonlocal sent_at
+            if self._is_repeat(call):
+                raise _ApprovalUsedError
+            self._recorder.starting(call)
+            try:
+                if call in self._options.approved:
+                    loop.approvals.use(call)
+            except StorageError as error:
+                self._recorder.ended(call, "skipped", str(error), 0)
+                raise
+            sent_at = time.monotonic()
+
+        try:
+            return await loop.executor.execute(
+                loop.owner, tool, call.arguments, seconds, before_sending
+            )
+        except _ApprovalUsedError:
+            return _REPEATED
+        except BaseException:
+            if sent_at is not None:
+                self._recorder.ended(call, "cancelled", _CANCELLED, time.monotonic() - sent_at)
+            raise

@@ -1,0 +1,71 @@
+"""A tool's result as the text that the model reads."""
+
+from __future__ import annotations
+
+import base64
+import json
+from contextlib import suppress
+from email.message import Message
+from typing import Any
+
+from mcp import types
+
+from strictcall.conversation import media_placeholder
+
+_TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "javascript")
+
+
+def result_as_text(result: types.CallToolResult) -> str:
+    """A server should repeat its structured content as text, but many give only a summary."""
+    texts = list(filter(None, map(_text, result.content)))
+    if result.structured_content is not None and not _is_repeated(result):
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return "\n".join(texts)
+
+
+def _text(block: types.ContentBlock) -> str:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ResourceLink):
+        about = f" ({block.description})" if block.description else ""
+        return f"{block.name}: {block.uri}{about}"
+    if isinstance(block, types.EmbeddedResource):
+        if isinstance(block.resource, types.TextResourceContents):
+            return block.resource.text
+        if (text := _decoded(block.resource)) is not None:
+            return text
+    return media_placeholder(block.type)
+
+
+def _decoded(resource: types.BlobResourceContents) -> str | None:
+    """None unless the blob is text."""
+    header = Message()
+    header["content-type"] = kind = resource.mime_type or ""
+    is_text = header.get_content_maintype() == "text" and "/" in kind
+    if is_text or header.get_content_subtype().endswith(_TEXT_SUBTYPES):
+        with suppress(ValueError, LookupError):
+            return base64.b64decode(resource.blob).decode(header.get_content_charset("utf-8"))
+    return None
+
+
+def _is_repeated(result: types.CallToolResult) -> bool:
+    """SDKs wrap a result that is no object in one, as in {"result": ...}, and give each member of
+    a list a block of its own."""
+    structured: Any = result.structured_content
+    values = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        values += structured.values()
+    texts = list(map(_text, result.content))
+    parsed = list(map(_parsed, texts))
+    blocks = [
+        one.model_dump(mode="json", by_alias=True, exclude_none=True) for one in result.content
+    ]
+    forms = [*texts, *parsed, *blocks, *filter(None, [texts, parsed, blocks])]
+    return any(value in forms for value in values)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

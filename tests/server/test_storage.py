@@ -1,0 +1,180 @@
+"""Stored responses and approvals: their age, their size, and the file that can hold them."""
+
+import json
+import sqlite3
+import stat
+import subprocess
+import sys
+from contextlib import closing
+from types import SimpleNamespace
+
+import openai
+import pytest
+
+from strictcall.conversation import Usage
+from strictcall.errors import GenerationError, StartupError
+from strictcall.events import Finish
+from strictcall.protocols.openai_responses.request import ResponsesRequest
+from strictcall.protocols.openai_responses.response import ResponsesRenderer
+from strictcall.protocols.openai_responses.tools import Toolbox
+from strictcall.server.keys import Key, digest
+from strictcall.server.storage import ENTRY_BYTES, Storage
+from tests.support.live import live
+from tests.support.sdks import Responses
+from tests.support.served import KEY, NAME
+
+DAY = 24 * 3600
+USER = {"role": "user", "content": "Hi"}
+# Says each number once both of its writes have returned, as the server does by replying.
+WRITER = """
+import itertools, pathlib, sys
+from strictcall.server.audit import AuditLog
+from strictcall.server.storage import Storage
+folder = pathlib.Path(sys.argv[1])
+shelf, audit = Storage(folder / "store").shelf("s", 1 << 30, 999), AuditLog(folder / "audit")
+for number in itertools.count():
+    name = f"{sys.argv[2]}.{number}"
+    shelf.put("key", name, {f"{name}{part}": name * 20_000 for part in "ab"})
+    audit.write([{"call_id": name, "arguments": "x" * 100_000}], has_happened=False)
+    print(name, flush=True)
+"""
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=1e9, time=lambda: clock.now)
+    monkeypatch.setattr("strictcall.server.storage.time", clock)
+    return clock
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "store"
+
+
+def create(server, key=KEY, **fields):
+    client = Responses(server.url, key=key).client
+    return client.responses.create(**{"model": NAME, "input": "Hi"} | fields)
+
+
+def test_a_response_lasts_for_30_days_after_its_last_use(smollm2, clock):
+    with live(smollm2) as server:
+        referred, continued, unused = (create(server) for _ in range(3))
+        for _ in range(3):
+            clock.now += 29 * DAY
+            create(server, input=[USER, {"id": referred.output[0].id}, USER])
+            create(server, previous_response_id=continued.id)
+        with pytest.raises(openai.BadRequestError, match="expired"):
+            create(server, previous_response_id=unused.id)
+        body = json.dumps({"previous_response_id": "\ud800"})
+        assert server.http.post("/v1/responses", content=body).status_code == 400
+
+
+def test_a_client_that_leaves_at_the_last_event_has_a_completed_response():
+    saved = []
+    renderer = ResponsesRenderer(
+        ResponsesRequest(), Toolbox(False), NAME, lambda response: not saved.append(response)
+    )
+    list(renderer.feed(0, Finish("stop", Usage(1))))
+    renderer.failure(GenerationError("the client left"))
+    assert [response["status"] for response in saved] == ["completed"]
+
+
+def test_the_least_recently_used_goes_first_and_only_from_its_own_key(clock):
+    shelf = Storage().shelf("s", 3 * (ENTRY_BYTES + 1), DAY)
+    shelf.put("b", "", {"theirs": "x"})
+    for name in "12345":
+        clock.now += 1
+        shelf.renew("a", ["1"])
+        assert shelf.put("a", "", {name: "x"})
+    assert not shelf.put("a", "", {"large": "x" * 1000})
+    assert [name for name in "12345" if shelf.get("a", name)] == ["1", "4", "5"]
+    assert (shelf.get("b", "theirs"), shelf.get("a", "theirs")) == ("x", None)
+
+
+def test_a_file_keeps_responses_for_their_keys_across_a_restart(smollm2, file):
+    def keys(named, first, second):
+        secrets = {"team": named, "key-1": first, "key-2": second}
+        return [Key(name, digest(secret)) for name, secret in secrets.items()]
+
+    with live(smollm2, store_file=file, keys=keys("old", "a", "b")) as server:
+        teams, flags = create(server, "old"), create(server, "a")
+        assert {stat.S_IMODE(one.stat().st_mode) for one in file.parent.iterdir()} == {0o600}
+    with live(smollm2, store_file=file, keys=keys("new", "b", "a")) as server:
+        assert Responses(server.url, key="new").client.responses.retrieve(teams.id) == teams
+        create(server, "a", previous_response_id=flags.id)
+        with pytest.raises(openai.BadRequestError):
+            create(server, "b", previous_response_id=flags.id)
+
+
+def test_deleted_and_expired_text_leaves_the_disk(file, clock):
+    with closing(Storage(file)) as storage:
+        shelf = storage.shelf("s", 1 << 20, DAY)
+        shelf.put("a", "old", {"1": "hush" * 100_000})
+        clock.now += DAY
+        shelf.put("a", "new", {"2": "hush", "3": "hush"})
+        assert (shelf.delete("b", "new"), shelf.delete("a", "new")) == (False, True)
+        storage.expire()
+        content = b"".join(one.read_bytes() for one in file.parent.iterdir())
+        assert b"hush" not in content
+        assert len(content) < 100_000
+
+
+def test_a_full_store_is_an_error_and_spoils_nothing(smollm2, file):
+    storage = Storage(file)
+    with live(smollm2, storage=storage) as server:
+        kept = create(server)
+        with storage.transaction() as (database, _):
+            database.execute("PRAGMA max_page_count = 1")
+        with pytest.raises(openai.InternalServerError, match="full"):
+            create(server, metadata={"note": "x" * 100_000})
+        create(server, previous_response_id=kept.id, store=False)
+
+
+def test_a_file_that_is_not_ours_to_write_is_refused_and_left_alone(file):
+    def refused(cause):
+        before = file.read_bytes()
+        with pytest.raises(StartupError, match=cause):
+            Storage(file)
+        assert file.read_bytes() == before
+        file.unlink()
+
+    def sql(statement):
+        with closing(sqlite3.connect(file)) as database:
+            database.execute(statement)
+
+    file.write_text("Some notes of mine, which are not a database.")
+    refused("not a database")
+    sql("CREATE TABLE theirs (a)")
+    refused("another program's")
+    Storage(file).close()
+    sql("PRAGMA user_version = 2")
+    refused("has version 2")
+    Storage(file).close()
+    with closing(Storage(file)), pytest.raises(StartupError, match="another process has it open"):
+        Storage(file)
+    with pytest.raises(StartupError, match="not a regular file"):
+        Storage(file.parent)
+
+
+def test_a_kill_during_a_write_loses_nothing_that_was_acknowledged(tmp_path):
+    acknowledged = []
+    for run in range(4):
+        command = [sys.executable, "-c", WRITER, tmp_path, str(run)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as writer:
+            acknowledged += [writer.stdout.readline() for _ in range(5 + 7 * run)]
+            writer.kill()  # it does nothing but write
+            acknowledged += writer.stdout.readlines()
+    names = [line.strip() for line in acknowledged if line.endswith("\n")]
+    assert len(names) >= 62
+    with closing(Storage(tmp_path / "store")) as storage:
+        shelf = storage.shelf("s", 1 << 30, 999)
+        assert all(
+            shelf.get("key", name + part) == name * 20_000 for name in names for part in "ab"
+        )
+        with storage.transaction() as (database, _):
+            assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            halves = "SELECT bundle FROM entries GROUP BY bundle HAVING count(*) != 2"
+            assert not database.execute(halves).fetchall()
+    lines = (tmp_path / "audit").read_text().splitlines()
+    assert {json.loads(line)["call_id"] for line in lines if line.endswith("}")} >= set(names)

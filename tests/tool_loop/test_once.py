@@ -1,0 +1,112 @@
+"""No call runs twice, and a failure says what ran."""
+
+from time import time
+from types import SimpleNamespace
+
+import anthropic
+import openai
+import pytest
+
+from tests.support.live import failing_generation, live, until
+from tests.support.sdks import Anthropic, Responses
+from tests.support.served import NAME
+from tests.tool_loop.conftest import Site
+from tests.tool_loop.test_order import answers
+from tests.tool_loop.test_rounds import ECHO, kinds
+
+MCP = {"type": "mcp", "server_label": "local", "require_approval": "never"}
+EXECUTED = {"tool": "local__echo", "arguments": '{"text": "ping"}', "status": "executed"}
+
+
+@pytest.mark.parametrize("protocol", ["responses", "anthropic"])
+def test_a_failure_in_round_two_is_not_retried_and_lists_what_ran(site, protocol):
+    site.server.wants(ECHO, ECHO)
+    with (
+        failing_generation(site.server, 2),
+        pytest.raises((openai.APIStatusError, anthropic.APIStatusError)) as caught,
+    ):
+        if protocol == "responses":
+            client = Responses(site.server.url).client.with_options(max_retries=2)
+            client.responses.create(model=NAME, input="Go.", tools=[MCP])
+        else:
+            Anthropic(site.server.url).client.with_options(max_retries=2).beta.messages.create(
+                model=NAME,
+                max_tokens=99,
+                messages=[{"role": "user", "content": "Go."}],
+                tools=[{"type": "mcp_toolset", "mcp_server_name": "local"}],
+            )
+    error = caught.value.response.json()["error"]
+    assert (caught.value.status_code, site.ran()) == (424, ["echo"])
+    assert "(local__echo)" in error["message"]
+    (executed,) = error["executed"]
+    assert executed.items() > (EXECUTED | {"result": "ping"}).items()
+
+
+def test_a_failure_before_any_call_may_be_retried(site):
+    with failing_generation(site.server, 1), pytest.raises(openai.InternalServerError):
+        site.respond()
+
+
+def test_a_stream_that_failed_can_be_continued_without_its_calls(site):
+    site.server.wants(ECHO)
+    events = []
+    with failing_generation(site.server, 2), pytest.raises(openai.APIError, match="local__echo"):
+        events.extend(site.respond(stream=True))
+    failed = events[-1].response
+    assert (failed.status, kinds(failed.output)[1:]) == ("failed", ["mcp_call"])
+    site.respond(previous_response_id=failed.id)
+    assert "<tool_response>\nping" in site.server.prompt()
+    assert site.ran() == ["echo"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_body_whose_reply_arrived_is_a_new_request_even_after_a_429(site, stream):
+    body = {"input": f"Again, {stream}.", "tools": [MCP], "stream": stream}
+    for count in "01":
+        site.server.wants(ECHO)
+        headers = {"x-stainless-retry-count": count}
+        assert site.server.http.post("/v1/responses", json=body, headers=headers).is_success
+    assert site.ran() == ["echo", "echo"]
+
+
+def test_a_slow_reply_may_have_been_lost_on_its_way(site, monkeypatch):
+    monkeypatch.setattr("strictcall.server.retries.SILENT_SECONDS", 0)
+    site.server.wants(ECHO)
+    site.respond(input="Slow.")
+    with pytest.raises(openai.BadRequestError, match=r"ran tools \(local__echo\)"):
+        site.respond(input="Slow.", extra_headers={"x-stainless-retry-count": "1"})
+
+
+def test_an_approval_outlasts_a_restart_and_weeks_and_still_runs_once(
+    qwen, site, whole_site, tmp_path, monkeypatch
+):
+    def after(weeks, *wishes, **fields):
+        clock = SimpleNamespace(time=lambda: time() + weeks * 7 * 24 * 3600)
+        monkeypatch.setattr("strictcall.server.storage.time", clock)
+        with live(qwen, mcp=whole_site[1], store_file=tmp_path / "store") as server:
+            server.wants(*wishes)
+            return Site(server, site.log).respond(
+                "remote", tool={"require_approval": None}, **fields
+            )
+
+    approval = answers(after(0, ("remote__note", {})), True)
+    assert after(4, **approval).output[1].status == "completed"
+    assert "not run again" in after(8, **approval).output[1].error.content
+    assert site.ran() == ["note"]
+
+
+def test_an_execution_is_in_the_audit_log_while_it_runs(site):
+    site.server.wants(("local__hang", {}))
+    with site.respond(stream=True) as stream:
+        until(site.ran)
+        assert site.audited(stream.response.headers["x-request-id"]) == ["started"]
+
+
+def test_what_a_client_saw_before_it_left_can_be_referred_to(site):
+    site.server.wants(f"Wait.\n{site.server.spell(('local__hang', {}))}")
+    with site.respond(stream=True) as stream:
+        seen = next(event for event in stream if event.type == "response.output_text.delta")
+        until(site.ran)
+    until(lambda: site.server.metric("strictcall_open_requests") == 0)
+    site.respond(input=[{"id": seen.item_id}, {"role": "user", "content": "Stop."}])
+    assert "Wait." in site.server.prompt()
