@@ -177,6 +177,7 @@ class McpServerChoice:
     label: str
     # A function, since the tools are listed only later. None leaves the tool out.
     policy: Callable[[McpTool], McpToolPolicy | None]
+    description: str = ""  # the request's, for the model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +191,7 @@ class ToolLoopOptions:
     max_calls: int | None = None
     can_approve: bool = False  # the protocol has a step for it
     can_pause: bool = False
+    limits_each_round: bool = False  # `max_tokens` holds for each round, and not for their sum
 
     def later_choice(self, first: ToolChoice) -> ToolChoice:
         """The choice once a call has met `first`, which would otherwise force calls for ever."""

@@ -90,13 +90,12 @@ class _Chat:
 def _show(item: Json, seconds: float) -> None:
     if item["type"] == "message":
         typer.echo()
-    elif item["type"] == "mcp_list_tools" and item["error"]:
-        typer.secho(_plain(f"{item['server_label']}: {item['error']}"), fg="red")
     elif item["type"] == "tool_search_output":
         names = ", ".join(tool["name"] for tool in item["tools"]) or "nothing"
         typer.secho(_plain(f"[a search found {names}]"), dim=True)
     elif item["type"] == "mcp_call":
-        result = item["error"]["content"] if item.get("error") else item["output"]
+        error = item.get("error")
+        result = error.get("message", error.get("content")) if error else item["output"]
         typer.secho(_plain(f"[{item['name']} {item['status']} in {seconds:.2f} s]"), bold=True)
         typer.secho(_plain(result[:_SHOWN_CHARS] + " ..." * (len(result) > _SHOWN_CHARS)), dim=True)
 

@@ -20,6 +20,7 @@ from strictcall.server.audit import AuditLog
 from strictcall.server.http import HttpServer
 from strictcall.server.middleware import is_loopback
 from strictcall.server.settings import Settings
+from strictcall.server.storage import Storage
 from strictcall.tool_loop.mcp.config import read_config
 from strictcall.tool_loop.mcp.executor import Executor
 from strictcall_grammars.formats.plain import GENERIC
@@ -97,13 +98,15 @@ def serve(config: Config, settings: Settings) -> None:
     _check_tls(settings)
     executor = Executor(read_config(settings.mcp_config) if settings.mcp_config else None)
     audit = AuditLog(settings.audit_log) if settings.audit_log else None
+    storage = Storage(settings.store_file)
     handler = logging.StreamHandler()
     handler.setLevel(logging.WARNING)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
     # uvicorn raises the signal again after draining; as an exception, it closes the engine.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _bind(settings.host, settings.port) as listener, Engine.load(config) as engine:
-        server = HttpServer(create_app(engine, settings, executor, audit), engine.backend, settings)
+        app = create_app(engine, settings, executor, audit, storage)
+        server = HttpServer(app, engine.backend, settings)
         print(ready_message(engine, settings, listener.getsockname()[1]), flush=True)
         server.run([listener])
     if server.died_at is not None:

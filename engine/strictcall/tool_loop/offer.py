@@ -55,7 +55,7 @@ class Offer:
         self._tools = list(conversation.tools)
         self.mcp_tools: dict[str, OfferedMcpTool] = {}  # by the model's name for each
         self.listings: list[ToolsListed] = []  # with only the tools that are on offer
-        self.omitted = [listing.label for listing in listings if listing.error]
+        self.omitted: list[str] = []
         for server, listing in zip(options.servers, listings, strict=True):
             self._add_server(server, listing, caller, options.can_approve)
 

@@ -71,8 +71,11 @@ class SearchResult(Wire):
 
 
 class ChangedTool(Wire):
-    type: Literal["tool_reference", "tool_definition"]
+    type: Literal[
+        "tool_reference", "tool_definition", "mcp_tool_reference", "mcp_toolset_reference"
+    ]
     name: str = ""
+    server_name: str = ""
     definition: Json = {}
 
 
@@ -129,6 +132,7 @@ class BlockReader:
         self.omitted: list[str] = []
         self.defined: dict[str, Json] = {}  # tools that the history adds
         self.removed: set[str] = set()
+        self.mcp_changes: list[tuple[str, bool]] = []  # a name or LABEL__*, and whether it is added
 
     def read(self, system: Sequence[Json], turns: Sequence[InputMessage]) -> list[Message]:
         parts = [
@@ -149,6 +153,11 @@ class BlockReader:
                     self._read_assistant(*placed)
         return self._history.messages()
 
+    def is_added(self, label: str, name: str) -> bool | None:
+        """By the last change to an MCP tool or to its whole toolset. None if there was none."""
+        names = mcp_tool_name(label, name), mcp_tool_name(label, "*")
+        return next((added for one, added in reversed(self.mcp_changes) if one in names), None)
+
     def _read_system(self, blocks: Sequence[Json], at: str) -> None:
         parts, added = list[str | Media](), []
         for kind, block, place in _placed(blocks, at):
@@ -157,6 +166,9 @@ class BlockReader:
                 continue
             tool = parsed(ToolChange, block, place).tool
             name = str(tool.definition.get("name")) if tool.definition else tool.name
+            if tool.server_name:
+                name = mcp_tool_name(tool.server_name, tool.name or "*")
+                self.mcp_changes.append((name, kind == "tool_addition"))
             if tool.definition:
                 self.defined[name] = tool.definition
             if kind == "tool_removal":

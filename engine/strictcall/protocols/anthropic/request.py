@@ -93,7 +93,9 @@ class OutputConfig(Wire):
     format: Format | None = None
 
 
-def _server_choice(label: str, allowance: Allowance, toolset: Toolset | None) -> McpServerChoice:
+def _server_choice(
+    label: str, allowance: Allowance, toolset: Toolset | None, reader: BlockReader
+) -> McpServerChoice:
     def policy(tool: McpTool) -> McpToolPolicy | None:
         configs = [toolset.default_config, toolset.configs.get(tool.name)] if toolset else []
         settings = {"enabled": True, "defer_loading": False}
@@ -101,7 +103,9 @@ def _server_choice(label: str, allowance: Allowance, toolset: Toolset | None) ->
             settings |= config.model_dump(exclude_none=True)
         is_listed = allowance.allowed_tools is None or tool.name in allowance.allowed_tools
         is_on = allowance.enabled and is_listed and settings["enabled"]
-        return McpToolPolicy(is_deferred=settings["defer_loading"]) if is_on else None
+        is_added = reader.is_added(label, tool.name)
+        is_deferred = settings["defer_loading"] and not is_added
+        return McpToolPolicy(is_deferred=is_deferred) if is_on and is_added is not False else None
 
     return McpServerChoice(label, policy)
 
@@ -146,11 +150,11 @@ class MessagesRequest(Wire):
         )
         allowances = {server.name: server.tool_configuration for server in self.mcp_servers}
         servers = [
-            _server_choice(label, allowances.get(label, Allowance()), toolsets.get(label))
+            _server_choice(label, allowances.get(label, Allowance()), toolsets.get(label), reader)
             for label in {**allowances, **toolsets}
         ]
         omitted += [name for server in self.mcp_servers for name in server.unknown(["type"])]
-        options = ToolLoopOptions(servers=servers, can_pause=True)
+        options = ToolLoopOptions(servers=servers, can_pause=True, limits_each_round=True)
         choice = self._choice(hosted, bool(tools or servers))
         is_resumed = self.messages[-1].role == "assistant"
         answer = self.output_config.format or self.output_format

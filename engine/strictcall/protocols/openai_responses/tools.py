@@ -71,6 +71,7 @@ class Approvals(Wire):
 
 class Mcp(Wire):
     server_label: str
+    server_description: str = ""
     allowed_tools: list[str] | Filter = Filter()
     require_approval: Literal["always", "never"] | Approvals = "always"
     defer_loading: bool = False
@@ -149,8 +150,10 @@ class Toolbox:
             return [(tool, Declared(kind, TOOL_SEARCH))] if search.execution == "client" else []
         if kind == "mcp":
             mcp = parsed(Mcp, entry, at)
-            self.servers.append(McpServerChoice(mcp.server_label, mcp.policy))
-            self.omitted += mcp.unknown(harmless=("type", "server_description"))
+            self.servers.append(
+                McpServerChoice(mcp.server_label, mcp.policy, mcp.server_description)
+            )
+            self.omitted += mcp.unknown(harmless=("type",))
         else:
             self.hosted.append(kind)
         return []
