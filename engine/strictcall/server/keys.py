@@ -15,6 +15,7 @@ from typing import Any
 from strictcall.errors import StartupError
 
 _VARIABLE = re.compile(r"STRICTCALL_API_KEY(?:_(\w+))?")
+_VLLM_VARIABLE = "VLLM_API_KEY"
 _LISTS = ("tools", "mcp_servers")
 
 
@@ -83,6 +84,10 @@ def gather_keys(flags: Sequence[str], file: Path | None) -> list[Key]:
             # Taken out, so that no child process inherits it.
             keys.append(_key((match[1] or "default").lower(), os.environ.pop(variable)))
     keys += _from_file(file) if file else ()
+    # As in vLLM, it yields to the flag and may be empty. A key with its secret keeps its limits.
+    secret = os.environ.pop(_VLLM_VARIABLE, "")
+    if secret and not flags and all(key.digest != digest(secret) for key in keys):
+        keys.append(_key(_VLLM_VARIABLE.lower(), secret))
     names, secrets = set[str](), dict[bytes, str]()
     for key in keys:
         if key.name in names:
