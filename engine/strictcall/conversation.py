@@ -15,6 +15,9 @@ ConflictOutcome: TypeAlias = Literal["respelled", "corrected", "declined", "near
 
 TOOL_SEARCH = "tool_search"  # what the model calls the search for deferred tools
 MCP_SEPARATOR = "__"
+LOAD_SKILL, READ_SKILL_FILE = "load_skill", "read_skill_file"
+SKILL_FILE = "SKILL.md"
+ALL_SKILLS, LATEST = "*", "latest"  # in place of a skill's name, and of its version
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Tool:
     eager: bool = False  # a server streams its arguments as they are written
     deferred: bool = False  # a server keeps it out of the prompt until a search finds it
     is_server_run: bool = False  # no client sees its call first, so `nearest` never applies
+    # What the prompt has in place of `parameters`, if those are too long to show.
+    shown_parameters: JsonSchema | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,11 +185,22 @@ class McpServerChoice:
     description: str = ""  # the request's, for the model
 
 
+@dataclass(frozen=True)
+class SkillChoice:
+    """A request knows one of the operator's skills by its name."""
+
+    name: str
+    version: str = LATEST
+    _: KW_ONLY
+    field: str  # where the request has it
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToolLoopOptions:
     """What a request asks of the tools that the server runs. The engine never sees it."""
 
     servers: Sequence[McpServerChoice] = ()
+    skills: Sequence[SkillChoice] = ()
     whole_servers: Sequence[str] = ()  # labels whose tools all join the tool choice's names
     keeps_names: bool = False  # those names are a limit for every round, and not a forced choice
     approved: Sequence[ToolCall] = ()  # calls in the history that the client now lets run

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 import ssl
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Annotated
 import httpx
 import typer
 
+from strictcall.cli.terminal import plain
 from strictcall.conversation import Json
 
 _SHOWN_CHARS = 2000
@@ -18,11 +20,6 @@ _SHOWN_CHARS = 2000
 
 class _ServerError(Exception):
     pass
-
-
-def _plain(text: str) -> str:
-    """A model or a tool must not steer the terminal, and so disguise a call."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def _body(response: httpx.Response) -> Json:
@@ -63,9 +60,9 @@ class _Chat:
             self._items += new
             new = []
             if event["type"] == "response.output_text.delta":
-                typer.echo(_plain(event["delta"]), nl=False)
+                typer.echo(plain(event["delta"]), nl=False)
             elif event["type"] == "response.refusal.delta":
-                typer.secho(_plain(event["delta"]), fg="yellow", nl=False)
+                typer.secho(plain(event["delta"]), fg="yellow", nl=False)
             elif event["type"] == "response.output_item.done":
                 self._items.append(item := event["item"])
                 asked += [item] if item["type"] == "mcp_approval_request" else []
@@ -78,7 +75,7 @@ class _Chat:
 
     def _answer(self, request: Json) -> Json:
         call = f"{request['server_label']}: {request['name']} {request['arguments']}"
-        typer.secho(_plain(call), bold=True)
+        typer.secho(plain(call), bold=True)
         approve = typer.confirm("Run it?", default=False)
         return {
             "type": "mcp_approval_response",
@@ -92,19 +89,32 @@ def _show(item: Json, seconds: float) -> None:
         typer.echo()
     elif item["type"] == "tool_search_output":
         names = ", ".join(tool["name"] for tool in item["tools"]) or "nothing"
-        typer.secho(_plain(f"[a search found {names}]"), dim=True)
+        typer.secho(plain(f"[a search found {names}]"), dim=True)
+    elif item["type"] == "shell_call":  # the server's only commands are `cat` of a skill's file
+        path = shlex.split(item["action"]["commands"][0])[-1]
+        typer.secho(plain(f"[read {path.removeprefix('/skills/')}]"), dim=True)
     elif item["type"] == "mcp_call":
         error = item.get("error")
         result = error.get("message", error.get("content")) if error else item["output"]
-        typer.secho(_plain(f"[{item['name']} {item['status']} in {seconds:.2f} s]"), bold=True)
-        typer.secho(_plain(result[:_SHOWN_CHARS] + " ..." * (len(result) > _SHOWN_CHARS)), dim=True)
+        typer.secho(plain(f"[{item['name']} {item['status']} in {seconds:.2f} s]"), bold=True)
+        typer.secho(plain(result[:_SHOWN_CHARS] + " ..." * (len(result) > _SHOWN_CHARS)), dim=True)
+
+
+def _shell_with(skills: list[str]) -> Json:
+    references = [{"type": "skill_reference", "skill_id": name} for name in skills]
+    return {"type": "shell", "environment": {"type": "container_auto", "skills": references}}
 
 
 def chat(
     url: Annotated[str, typer.Option(help="The server.")] = "http://127.0.0.1:8000/v1",
-    api_key: Annotated[str | None, typer.Option(envvar="STRICTCALL_API_KEY")] = None,
+    api_key: Annotated[
+        str | None, typer.Option(envvar=["STRICTCALL_API_KEY", "VLLM_API_KEY"])
+    ] = None,
     server: Annotated[
         list[str] | None, typer.Option(help="An MCP server's label. Repeatable. By default, all.")
+    ] = None,
+    skill: Annotated[
+        list[str] | None, typer.Option(help="A skill's name. Repeatable. By default, all.")
     ] = None,
     search: Annotated[
         bool, typer.Option("--search", help="Keep tools out of the prompt until they are found.")
@@ -112,7 +122,7 @@ def chat(
     system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
     temperature: Annotated[float | None, typer.Option(min=0, max=2)] = None,
 ) -> None:
-    """Chat with a running server and its MCP tools. Asks before each call. Ctrl-D ends it."""
+    """Chat with a server, its skills and its MCP tools. Asks before each call. Ctrl-D ends it."""
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     options: Json = {"timeout": None, "trust_env": False, "verify": ssl.create_default_context()}
     try:
@@ -121,7 +131,10 @@ def chat(
             tools = [
                 {"type": "mcp", "server_label": one, "defer_loading": search} for one in labels
             ]
-            typer.secho(_plain(f"MCP servers: {', '.join(labels) or 'none'}"), dim=True)
+            typer.secho(plain(f"MCP servers: {', '.join(labels) or 'none'}"), dim=True)
+            if names := skill or [one["id"] for one in _body(client.get("skills"))["data"]]:
+                tools.append(_shell_with(names))
+                typer.secho(plain(f"Skills: {', '.join(names)}"), dim=True)
             talk = _Chat(
                 client, {"tools": tools, "instructions": system, "temperature": temperature}
             )
@@ -129,9 +142,9 @@ def chat(
                 try:
                     talk.say(typer.prompt("you", prompt_suffix="> "))
                 except _ServerError as error:
-                    typer.secho(_plain(f"error: {error}"), fg="red", err=True)
+                    typer.secho(plain(f"error: {error}"), fg="red", err=True)
     except typer.Abort:
         typer.echo()
     except (httpx.HTTPError, httpx.InvalidURL, _ServerError) as error:
-        typer.echo(_plain(f"error: {url}: {error}"), err=True)
+        typer.echo(plain(f"error: {url}: {error}"), err=True)
         raise typer.Exit(1) from None

@@ -12,11 +12,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from strictcall.conversation import LOAD_SKILL
 from strictcall.errors import StartupError
 
 _VARIABLE = re.compile(r"STRICTCALL_API_KEY(?:_(\w+))?")
 _VLLM_VARIABLE = "VLLM_API_KEY"
-_LISTS = ("tools", "mcp_servers")
+_LISTS = ("tools", "mcp_servers", "skills")
 
 
 def digest(secret: str) -> bytes:
@@ -26,18 +27,23 @@ def digest(secret: str) -> bytes:
 
 @dataclass(frozen=True)
 class Key:
-    """An API key's name and digest, and the tools and MCP servers that it may use."""
+    """An API key's name and digest, and the tools, MCP servers and skills that it may use."""
 
     name: str
     digest: bytes = field(default=b"", repr=False)
     tools: Sequence[str] | None = None  # patterns. None allows all.
     mcp_servers: Sequence[str] | None = None
+    skills: Sequence[str] | None = None
 
     def may_call(self, tool: str) -> bool:
         return _matches(tool, self.tools)
 
     def may_use(self, server: str) -> bool:
         return _matches(server, self.mcp_servers)
+
+    def may_load(self, skill: str) -> bool:
+        """A key that is limited to some tools does not gain skills when the server gets them."""
+        return self.may_call(LOAD_SKILL) if self.skills is None else _matches(skill, self.skills)
 
 
 ANONYMOUS = Key("anonymous")

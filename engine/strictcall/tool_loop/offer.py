@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from strictcall.conversation import (
     Conflict,
@@ -21,17 +21,7 @@ from strictcall.engine.spec import tool_schemas
 from strictcall.errors import OverloadedError, RequestError
 from strictcall.events import ToolsListed
 from strictcall.tool_loop.builtin import BUILTIN_TOOLS
-
-
-class Caller(Protocol):
-    """The API key behind a request, and what it may do."""
-
-    @property
-    def name(self) -> str: ...
-
-    def may_call(self, tool: str) -> bool: ...
-
-    def may_use(self, server: str) -> bool: ...
+from strictcall.tool_loop.builtin.base import BuiltinContext, BuiltinSettings, BuiltinTool, Caller
 
 
 class OfferedMcpTool(NamedTuple):
@@ -51,6 +41,7 @@ class Offer:
         options: ToolLoopOptions,
         listings: Sequence[ToolsListed],
         caller: Caller,
+        settings: BuiltinSettings,
     ) -> None:
         self._tools = list(conversation.tools)
         self.mcp_tools: dict[str, OfferedMcpTool] = {}  # by the model's name for each
@@ -60,8 +51,12 @@ class Offer:
             self._add_server(server, listing, caller, options.can_approve)
 
         with_mcp = replace(conversation, tools=self._tools)
-        builtins = [kind(with_mcp) for kind in BUILTIN_TOOLS if kind.is_wanted(with_mcp)]
-        self.builtins = {builtin.definition().name: builtin for builtin in builtins}
+        self.builtins: dict[str, BuiltinTool] = {}
+        self._definitions: list[Tool] = []  # of those
+        self._add_builtins(
+            BuiltinContext(conversation=with_mcp, options=options, caller=caller, settings=settings)
+        )
+        builtins = self.builtins.values()
         self.loads_deferred_tools = any(builtin.loads_deferred_tools for builtin in builtins)
         if options.servers or builtins:
             # The results of a turn's server-side calls would fall into the middle of an eager one.
@@ -72,7 +67,26 @@ class Offer:
         choice, labels = conversation.tool_choice, options.whole_servers
         whole = [name for name, one in self.mcp_tools.items() if one.tool.label in labels]
         names = None if choice.names is None else [*choice.names, *whole]
+        callable_names = [tool.name for tool in self._tools] if names is None else names
+        self._has_other_tools = any(name not in self.builtins for name in callable_names)
+        if names is not None and self._has_other_tools:
+            names += [name for name, one in self.builtins.items() if one.joins_named_choice]
         self.choice = replace(choice, names=names)
+
+    def _add_builtins(self, context: BuiltinContext) -> None:
+        for kind in BUILTIN_TOOLS:
+            if not kind.is_wanted(context.conversation, context.options):
+                continue
+            if not (tool := (builtin := kind(context)).definition()):
+                continue
+            if not (kind.keeps_to_keys_limits or context.caller.may_call(tool.name)):
+                self.omitted.append(tool.name)
+            elif any(other.name == tool.name for other in self._tools):
+                reason = "is the name of a built-in tool that this request uses. Rename yours."
+                raise RequestError(f"'{tool.name}' {reason}", "tools")
+            else:
+                self.builtins[tool.name] = builtin
+                self._definitions.append(tool)
 
     def _add_server(
         self, server: McpServerChoice, listing: ToolsListed, caller: Caller, can_approve: bool
@@ -106,7 +120,7 @@ class Offer:
         named = dict.fromkeys([*mentioned, *guessed, *(choice.names or ())])
         return [
             *(tool for tool in self._tools if not tool.deferred),
-            *(builtin.definition() for builtin in self.builtins.values()),
+            *self._definitions,
             *(self._deferred[name] for name in named if name in self._deferred),
         ]
 
@@ -116,6 +130,10 @@ class Offer:
             one.tool for one in conflicts if (one.keyword, one.outcome) == ("name", "declined")
         }
         return [name for name in self._deferred if name in names]
+
+    def meets_choice(self, name: str) -> bool:
+        """Whether a call ends a forced choice. A built-in tool's does if no other tool's could."""
+        return name not in self.builtins or not self._has_other_tools
 
     def runs_here(self, name: str) -> bool:
         """As against at the client."""

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from strictcall.cli.check.advice import advise
 from strictcall.cli.check.files import Entry
+from strictcall.cli.terminal import plain
 from strictcall.engine.spec import MAX_TOOLS, check_name, compile_cached
 from strictcall.errors import RequestError
 from strictcall_grammars import CompiledSchema, DeadEndError, SchemaError
@@ -47,10 +48,7 @@ class Report:
             lines += [f"          {label}: {text}" for label, text in notes if text]
         enforced = sum(verdict.enforced for verdict in self.tools)
         lines += ["", *self.advice, f"{enforced} of {len(self.tools)} will be enforced."]
-        # A file's text must not reach the terminal as control codes.
-        return "\n".join(
-            "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines
-        )
+        return "\n".join(plain(line, keep="") for line in lines)
 
 
 def _shortened(text: str | None) -> str | None:

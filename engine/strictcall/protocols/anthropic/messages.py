@@ -16,6 +16,7 @@ from strictcall.conversation import (
     mcp_tool_name,
 )
 from strictcall.errors import RequestError
+from strictcall.protocols.anthropic.skills import EDITOR_RESULT, from_view
 from strictcall.protocols.common.history import History, Media
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
 
@@ -68,6 +69,15 @@ class Found(Wire):
 class SearchResult(Wire):
     tool_use_id: str
     content: Found
+
+
+class Viewed(Wire):
+    content: str = ""
+
+
+class ViewResult(Wire):
+    tool_use_id: str
+    content: Viewed
 
 
 class ChangedTool(Wire):
@@ -218,5 +228,10 @@ class BlockReader:
             search = parsed(SearchResult, block, at)
             names = [reference.tool_name for reference in search.content.tool_references]
             history.result(search.tool_use_id, [found_tools_text(names)], at, found=names)
+        elif kind == "server_tool_use" and (read := from_view(block)):
+            history.assistant(calls=[read])
+        elif kind == EDITOR_RESULT and history.has_call(str(block.get("tool_use_id"))):
+            view = parsed(ViewResult, block, at)
+            history.result(view.tool_use_id, [view.content.content], at)
         else:
             self.omitted.append(str(kind))

@@ -23,6 +23,7 @@ from strictcall.conversation import (
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.anthropic.messages import BlockReader, Blocks, InputMessage
+from strictcall.protocols.anthropic.skills import Container, selected_skills
 from strictcall.protocols.base import ParsedRequest
 from strictcall.protocols.common.wire import (
     Seed,
@@ -38,7 +39,7 @@ from strictcall.protocols.common.wire import (
 )
 
 _HARMLESS = ("metadata", "cache_control", "service_tier", "speed", "inference_geo")
-_REFUSED = ("container", "thread")
+_REFUSED = ("thread",)
 
 
 class Function(Wire):
@@ -119,6 +120,7 @@ class MessagesRequest(Wire):
     tools: list[Json] = []
     tool_choice: Choice = Choice()
     mcp_servers: list[McpServer] = []
+    container: Container | str = Container()
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
     output_format: Format | None = None
@@ -154,8 +156,11 @@ class MessagesRequest(Wire):
             for label in {**allowances, **toolsets}
         ]
         omitted += [name for server in self.mcp_servers for name in server.unknown(["type"])]
-        options = ToolLoopOptions(servers=servers, can_pause=True, limits_each_round=True)
-        choice = self._choice(hosted, bool(tools or servers))
+        skills = selected_skills(self.container)
+        options = ToolLoopOptions(
+            servers=servers, skills=skills, can_pause=True, limits_each_round=True
+        )
+        choice = self._choice(hosted, bool(tools or servers or skills))
         is_resumed = self.messages[-1].role == "assistant"
         answer = self.output_config.format or self.output_format
         sampling = {n: getattr(self, n) for n in ("temperature", "top_p", "top_k", "seed")}

@@ -71,6 +71,9 @@ class History:
             self._call_ids.add(call.id)
         self._is_after_result = self._is_after_result and not (turn.texts or turn.calls)
 
+    def has_call(self, call_id: str) -> bool:
+        return call_id in self._call_ids
+
     def result(
         self, call_id: str, parts: Parts, at: str, is_error: bool = False, found: Sequence[str] = ()
     ) -> None:

@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 from pydantic import model_validator
 
-from strictcall.conversation import Message, ToolCall
+from strictcall.conversation import Json, Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History, Media
+from strictcall.protocols.common.skills import read_of_path
 from strictcall.protocols.common.wire import as_text, decode_reasoning
 from strictcall.protocols.gemini.protobuf import Proto, Repeated
 
@@ -32,6 +33,14 @@ class FunctionResponse(Proto):
     parts: Repeated[Part] = []
 
 
+class ServerSide(Proto):
+    """A call that the server ran, or its response."""
+
+    id: str = ""
+    args: Json = {}
+    response: Any = {}
+
+
 class Part(Proto):
     text: str | None = None
     thought: bool = False
@@ -40,10 +49,14 @@ class Part(Proto):
     file_data: Blob | None = None
     function_call: FunctionCall | None = None
     function_response: FunctionResponse | None = None
+    tool_call: ServerSide | None = None
+    tool_response: ServerSide | None = None
 
     def content(self, at: str) -> list[str | Media]:
         if blob := self.inline_data or self.file_data:
             return [Media(blob.mime_type[:100], at)]
+        if self.tool_call or self.tool_response:
+            return [Media("toolCall" if self.tool_call else "toolResponse", at)]
         return [Media(kind, at) for kind in self.unknown()] if self.text is None else [self.text]
 
 
@@ -112,6 +125,10 @@ class ContentReader:
                     raise RequestError(f"{place}.functionCall.name is required", place)
                 self._unanswered[call_id] = name
                 self._history.assistant(calls=[ToolCall(call_id, name, as_text(call.args))])
+            elif (ran := part.tool_call) and (read := read_of_path(ran.id, ran.args.get("path"))):
+                self._history.assistant(calls=[read])
+            elif (done := part.tool_response) and self._history.has_call(done.id):
+                self._history.result(done.id, [_result(done.response)[0]], place)
             elif part.thought:
                 self._history.assistant(reasoning=part.text or "")
             else:

@@ -15,9 +15,11 @@ from strictcall.conversation import (
     Sampling,
     Tool,
     ToolChoice,
+    ToolLoopOptions,
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.base import ParsedRequest
+from strictcall.protocols.common.skills import named_skills
 from strictcall.protocols.common.wire import (
     MAX_CHOICES,
     Penalty,
@@ -106,6 +108,7 @@ class GenerateRequest(Proto):
     tools: Repeated[Tools] = []
     tool_config: ToolConfig = ToolConfig()
     generation_config: GenerationConfig = GenerationConfig()
+    skills: Repeated[str] = []
     chat_template_kwargs: Json = {}
     constrain: bool = True
     on_conflict: OnConflict | None = None
@@ -129,7 +132,7 @@ class GenerateRequest(Proto):
         ]
         names = calling.allowed_function_names or None
         if calling.mode == "ANY":
-            check_not_forced(hosted, None, bool(tools))
+            check_not_forced(hosted, None, bool(tools or self.skills))
             choice = ToolChoice("required", names)
         else:
             choice = ToolChoice("none") if calling.mode == "NONE" else ToolChoice("auto", names)
@@ -155,6 +158,9 @@ class GenerateRequest(Proto):
             conversation=conversation,
             stream=stream,
             choices=config.candidate_count,
+            loop_options=ToolLoopOptions(
+                skills=named_skills(self.skills), keeps_names=calling.mode != "ANY"
+            ),
             omitted=omitted + hosted,
         )
 

@@ -18,10 +18,12 @@ from strictcall.events import (
     Finish,
     ReasoningDelta,
     ReplyEvent,
+    SkillRead,
     TextDelta,
 )
 from strictcall.protocols.common.conflicts import report
 from strictcall.protocols.common.partial_json import PartialJson, PartialValue
+from strictcall.protocols.common.skills import path_of_read
 from strictcall.protocols.common.wire import as_text, encode_reasoning
 from strictcall.protocols.gemini.request import GenerateRequest
 from strictcall.protocols.renderer import Renderer
@@ -127,6 +129,10 @@ class GenerateRenderer(Renderer):
                 )
                 signature = {"thoughtSignature": encode_reasoning(thoughts)} if thoughts else {}
                 yield {"functionCall": call} | signature
+            case SkillRead():
+                about = {"id": event.call.id}
+                yield {"toolCall": about | {"args": {"path": path_of_read(event.call)}}}
+                yield {"toolResponse": about | {"response": {"output": event.result}}}
             case Finish() if event.refusal:
                 # As text too, since only the content comes back as history.
                 has_text = any(part.keys() == {"text"} for part in candidate.parts)

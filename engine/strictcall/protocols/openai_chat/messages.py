@@ -27,6 +27,13 @@ class ChatToolCall(BaseModel):
     function: FunctionCall
 
 
+class SkillReadEntry(FunctionCall):
+    """Our own field of a reply, which keeps a skill loaded if the client sends it back."""
+
+    id: str
+    content: str
+
+
 class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Any = None
@@ -35,6 +42,7 @@ class ChatMessage(BaseModel):
     reasoning: str | None = None
     tool_calls: list[ChatToolCall] | None = None
     function_call: FunctionCall | None = None
+    skill_reads: list[SkillReadEntry] | None = None
     tool_call_id: str | None = None
     prefix: bool | None = None
     audio: Any = None
@@ -81,6 +89,9 @@ def to_messages(chat: Sequence[ChatMessage]) -> list[Message]:
             raise RequestError(f"{at} has calls, but is not an assistant message", at)
         parts = _parts(message, at)
         if message.role == "assistant":
+            for read in message.skill_reads or ():
+                history.assistant(calls=[read.to_call(read.id)], is_new=True)
+                history.result(read.id, [read.content], at)
             calls = [call.function.to_call(call.id) for call in message.tool_calls or ()]
             if message.function_call and not calls:
                 function_call_id = f"function_call_{index}"

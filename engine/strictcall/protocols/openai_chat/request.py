@@ -19,6 +19,7 @@ from strictcall.conversation import (
 from strictcall.errors import RequestError
 from strictcall.protocols.base import ParsedRequest
 from strictcall.protocols.common.openai import HARMLESS, NamedSchema, answer_schema
+from strictcall.protocols.common.skills import named_skills
 from strictcall.protocols.common.wire import (
     MAX_CHOICES,
     Penalty,
@@ -104,6 +105,7 @@ class ChatRequest(BaseModel):
     tools: list[ChatTool] = []
     tool_choice: ChatToolChoice | None = None
     parallel_tool_calls: bool = True
+    skills: list[str] = []
     functions: list[Function] = []
     function_call: Literal["auto", "none"] | Named | None = None
     response_format: ResponseFormat | None = None
@@ -144,9 +146,10 @@ class ChatRequest(BaseModel):
         return parsed(cls, body)
 
     def translate(self) -> ParsedRequest:
-        conversation, options = self.to_conversation(), ToolLoopOptions(keeps_names=True)
+        is_limit = self.tool_choice is not None and self.tool_choice.type == "allowed_tools"
+        options = ToolLoopOptions(skills=named_skills(self.skills), keeps_names=is_limit)
         return ParsedRequest(
-            conversation=conversation,
+            conversation=self.to_conversation(),
             stream=self.stream,
             choices=self.n,
             loop_options=options,

@@ -21,6 +21,7 @@ from strictcall.events import (
     ReasoningDelta,
     Reply,
     ReplyEvent,
+    SkillRead,
     TextDelta,
     TokenLogprob,
 )
@@ -41,6 +42,7 @@ class ChatRenderer(Renderer):
             "model": model,
         }
         self._events: list[list[Event]] = [[] for _ in range(request.n)]
+        self._reads: list[list[Json]] = [[] for _ in range(request.n)]
         self._calls: Counter[int] = Counter()
         self._has_output: set[int] = set()
         self._is_eager: set[int] = set()  # the choices whose newest call streams in pieces
@@ -50,7 +52,7 @@ class ChatRenderer(Renderer):
         choices = [
             {
                 "index": index,
-                "message": self._message(reply),
+                "message": self._message(reply, self._reads[index]),
                 "logprobs": self._logprobs(reply.logprobs),
                 "finish_reason": self._reason(reply.finish_reason),
                 **report(reply.conflicts),
@@ -81,6 +83,11 @@ class ChatRenderer(Renderer):
                 self._is_eager.remove(choice)
             case ToolCall():
                 yield self._new_call(choice, event)
+            case SkillRead():
+                read = {"id": event.call.id, **_function(event.call), "content": event.result}
+                place = {"index": len(self._reads[choice])}  # by which SDKs gather a list's deltas
+                self._reads[choice].append(read)
+                yield self._delta(choice, {"skill_reads": [place | read]})
             case Finish():
                 yield from self._finish(choice, event)
 
@@ -127,12 +134,14 @@ class ChatRenderer(Renderer):
         blank = {"index": index, "delta": delta, "logprobs": None, "finish_reason": None}
         return self._chunk([blank | choice])
 
-    def _message(self, reply: Reply) -> Json:
+    def _message(self, reply: Reply, skill_reads: list[Json]) -> Json:
         calls = reply.message.tool_calls
         content = reply.message.content or (None if calls or reply.refusal else "")
         message: Json = {"role": "assistant", "content": content, "refusal": reply.refusal}
         if reply.message.reasoning:
             message["reasoning_content"] = reply.message.reasoning
+        if skill_reads:
+            message["skill_reads"] = skill_reads
         if calls and self._request.functions:
             message["function_call"] = _function(calls[0])
         elif calls:

@@ -137,6 +137,7 @@ class ResponsesRequest(Wire):
         is_limit = isinstance(self.tool_choice, Choice) and self.tool_choice.type == "allowed_tools"
         options = ToolLoopOptions(
             servers=toolbox.servers,
+            skills=toolbox.skills,
             whole_servers=whole_servers,
             keeps_names=is_limit,
             approved=reader.approved,
@@ -149,7 +150,7 @@ class ResponsesRequest(Wire):
         ), toolbox
 
     def _choice(self, toolbox: Toolbox) -> tuple[ToolChoice, list[str]]:
-        choice, has_tools = self.tool_choice, bool(toolbox.tools or toolbox.servers)
+        choice, has_tools = self.tool_choice, bool(toolbox.tools or toolbox.servers or toolbox.skills)
         if isinstance(choice, str):
             if choice == "required":
                 check_not_forced(toolbox.hosted, None, has_tools)

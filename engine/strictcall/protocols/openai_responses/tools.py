@@ -12,10 +12,12 @@ from strictcall.conversation import (
     McpServerChoice,
     McpTool,
     McpToolPolicy,
+    SkillChoice,
     Tool,
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.common.wire import Wire, as_text, parsed
+from strictcall.protocols.openai_responses.skills import selected_skills
 from strictcall_grammars.schema.text_input import arguments_schema
 
 _DEFAULT_NAMESPACE = "functions"
@@ -101,13 +103,14 @@ def full_name(name: str, namespace: str | None) -> str:
 
 
 class Toolbox:
-    """A request's tools and MCP servers, and the name by which the client knows each tool."""
+    """A request's tools, MCP servers and skills, and the name by which the client knows each tool."""
 
     def __init__(self, is_eager: bool) -> None:
         self._is_eager = is_eager
         self.tools: list[Tool] = []
         self.declared: dict[str, Declared] = {}
         self.servers: list[McpServerChoice] = []
+        self.skills: list[SkillChoice] = []
         self.hosted: list[str] = []
         self.omitted: list[str] = []
 
@@ -155,7 +158,8 @@ class Toolbox:
             )
             self.omitted += mcp.unknown(harmless=("type",))
         else:
-            self.hosted.append(kind)
+            self.hosted.append(kind)  # also a shell with skills, since it runs no command
+            self.skills += selected_skills(entry, at) if kind == "shell" else []
         return []
 
     def _tool(self, function: Function, kind: str, space: str | None, at: str) -> Tool:

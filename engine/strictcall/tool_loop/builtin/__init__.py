@@ -2,7 +2,10 @@
 
 from strictcall.tool_loop.builtin.base import BuiltinTool
 from strictcall.tool_loop.builtin.search import ToolSearch
+from strictcall.tool_loop.builtin.skills import LoadSkill, ReadSkillFile
 
 BUILTIN_TOOLS: list[type[BuiltinTool]] = [
     ToolSearch,
+    LoadSkill,
+    ReadSkillFile,
 ]

@@ -1,36 +1,72 @@
-"""What the tool loop needs of a built-in tool."""
+"""What the tool loop needs of a built-in tool, and what it gives one."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
 
-from strictcall.conversation import Conversation, Tool, ToolCall
+from strictcall.conversation import Conversation, Tool, ToolCall, ToolLoopOptions
 from strictcall.events import BuiltinResult
+from strictcall.tool_loop.skills.library import SkillLibrary
+
+
+class Caller(Protocol):
+    """The API key behind a request, and what it may do."""
+
+    @property
+    def name(self) -> str: ...
+
+    def may_call(self, tool: str) -> bool: ...
+
+    def may_use(self, server: str) -> bool: ...
+
+    def may_load(self, skill: str) -> bool: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltinSettings:
+    """What the operator has configured for the built-in tools."""
+
+    skills: SkillLibrary = field(default_factory=SkillLibrary)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltinContext:
+    """The request that a built-in tool serves, who sent it, and the operator's settings."""
+
+    conversation: Conversation  # its tools include those of its MCP servers
+    options: ToolLoopOptions
+    caller: Caller
+    settings: BuiltinSettings
 
 
 class BuiltinTool(ABC):
     """A tool that the server adds to a request and runs itself, made anew for each request.
 
     It only prepares the model for the client's task. So a call needs no approval, doesn't count
-    towards the limit on calls, and doesn't meet a forced tool choice.
+    towards the limit on calls, and doesn't meet a forced tool choice that another tool could meet.
     """
 
     # With such a tool on offer, a deferred tool that the model names unprompted is loaded too.
     loads_deferred_tools: ClassVar[bool] = False
+    # It reaches only what the key may use anyway, so a key's list of tools need not name it.
+    keeps_to_keys_limits: ClassVar[bool] = False
+    # It can be called under a tool choice that names only other tools.
+    joins_named_choice: ClassVar[bool] = False
 
-    def __init__(self, conversation: Conversation) -> None:
-        """The conversation's tools include those of its MCP servers."""
-        self.conversation = conversation
+    def __init__(self, context: BuiltinContext) -> None:
+        """Runs in a thread, and may refuse the request."""
+        self.context = context
 
     @staticmethod
     @abstractmethod
-    def is_wanted(conversation: Conversation) -> bool:
+    def is_wanted(conversation: Conversation, options: ToolLoopOptions) -> bool:
         """Whether to offer it. Every request asks this on the event loop, so it must be quick."""
 
     @abstractmethod
-    def definition(self) -> Tool:
-        """What the model is shown."""
+    def definition(self) -> Tool | None:
+        """What the model is shown. None if it turns out to have nothing to give."""
 
     @abstractmethod
     def run(self, call: ToolCall) -> BuiltinResult:

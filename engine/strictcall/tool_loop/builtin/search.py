@@ -16,10 +16,11 @@ from strictcall.conversation import (
     Conversation,
     Tool,
     ToolCall,
+    ToolLoopOptions,
     found_tools_text,
 )
 from strictcall.events import ToolsFound
-from strictcall.tool_loop.builtin.base import BuiltinTool
+from strictcall.tool_loop.builtin.base import BuiltinContext, BuiltinTool
 
 FOUND_TOOLS = 5
 
@@ -34,15 +35,15 @@ _QUERY = {"type": "string", "maxLength": 200, "description": "A few words on wha
 class ToolSearch(BuiltinTool):
     """Lets the model load the deferred tools that match a query."""
 
-    loads_deferred_tools = True
+    loads_deferred_tools = keeps_to_keys_limits = True
 
-    def __init__(self, conversation: Conversation) -> None:
-        super().__init__(conversation)
-        self._deferred = [tool for tool in conversation.tools if tool.deferred]
+    def __init__(self, context: BuiltinContext) -> None:
+        super().__init__(context)
+        self._deferred = [tool for tool in context.conversation.tools if tool.deferred]
         self._index = Index(self._deferred)
 
     @staticmethod
-    def is_wanted(conversation: Conversation) -> bool:
+    def is_wanted(conversation: Conversation, options: ToolLoopOptions) -> bool:
         tools = conversation.tools
         # An agent with a search of its own loads tools by naming them in a result.
         has_own = any(tool.name.replace("_", "").lower() == "toolsearch" for tool in tools)

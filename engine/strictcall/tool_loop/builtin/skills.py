@@ -1,0 +1,132 @@
+"""The two tools that give the model a skill's instructions, and then its files."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+
+from strictcall.conversation import (
+    LOAD_SKILL,
+    READ_SKILL_FILE,
+    SKILL_FILE,
+    Conversation,
+    Json,
+    Tool,
+    ToolCall,
+    ToolLoopOptions,
+)
+from strictcall.engine.spec import tool_schemas
+from strictcall.errors import RequestError, UnenforceableSchemaError
+from strictcall.events import SkillRead
+from strictcall.tool_loop.builtin.base import BuiltinContext, BuiltinTool
+from strictcall.tool_loop.skills.folder import Skill
+
+PART_CHARS = 20_000  # of a long file, so that one read does not fill the context
+_LISTED_FILES = 100
+_LOAD = (
+    "Load a skill's instructions. If the request matches a skill's description, call this first, "
+    "before you answer, and then follow the instructions. The skills are:"
+)
+_READ = "Read a file of a skill that you have loaded, when its instructions point to the file."
+
+
+def _object(**properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+class _SkillTool(BuiltinTool):
+    keeps_to_keys_limits = joins_named_choice = True
+
+    def __init__(self, context: BuiltinContext) -> None:
+        super().__init__(context)
+        library = context.settings.skills
+        self._skills = library.select(context.options.skills, context.caller.may_load)
+
+    @staticmethod
+    def is_wanted(conversation: Conversation, options: ToolLoopOptions) -> bool:
+        return bool(options.skills)
+
+
+class LoadSkill(_SkillTool):
+    """Its description is the catalogue, which so stays in one place through a conversation."""
+
+    def definition(self) -> Tool | None:
+        if not self._skills:
+            return None
+        lines = (f"- {name}: {one.manifest.description}" for name, one in self._skills.items())
+        schema = _object(name={"type": "string", "enum": list(self._skills)})
+        return Tool(LOAD_SKILL, "\n".join([_LOAD, *lines]), schema, is_server_run=True)
+
+    def run(self, call: ToolCall) -> SkillRead:
+        skill = self._skills[json.loads(call.arguments)["name"]]
+        text = "\n\n".join(filter(None, [skill.manifest.body, *self._notes(skill)]))
+        return SkillRead(call=call, result=text or skill.manifest.description, status="skill")
+
+    def _notes(self, skill: Skill) -> Iterator[str]:
+        if skill.texts:
+            yield f"This skill's files, which {READ_SKILL_FILE} reads:\n{_listing([*skill.texts])}"
+        if skill.other_files:
+            yield f"Files that {READ_SKILL_FILE} can't read:\n{_listing(skill.other_files)}"
+        has_scripts = any(path.startswith("scripts/") for path in skill.texts)
+        if self.context.conversation.tools and (has_scripts or skill.other_files):
+            yield f"Other tools on the server's machine find these files in {skill.folder}."
+        elif has_scripts:
+            yield "No tool here can run a script."
+
+
+class ReadSkillFile(_SkillTool):
+    """The masks know every path. The prompt has none until a skill is loaded."""
+
+    def definition(self) -> Tool | None:
+        if not any(skill.texts for skill in self._skills.values()):
+            return None
+        each = [
+            _object(name={"const": name}, path={"enum": list(_parts(skill))})
+            for name, skill in self._skills.items()
+        ]
+        shown = _object(
+            name={"type": "string", "description": "The skill's name."},
+            path={"type": "string", "description": "The file's path, as the skill lists it."},
+        )
+        schema = {"type": "object", "anyOf": each}
+        tool = Tool(READ_SKILL_FILE, _READ, schema, shown_parameters=shown, is_server_run=True)
+        try:
+            tool_schemas([tool])
+        except UnenforceableSchemaError:
+            reason = "these skills hold too many files for one request. Select fewer of them."
+            raise RequestError(reason, self.context.options.skills[0].field) from None
+        return tool
+
+    def run(self, call: ToolCall) -> SkillRead:
+        arguments = json.loads(call.arguments)
+        skill = self._skills[arguments["name"]]
+        path, number = _parts(skill)[arguments["path"]]
+        text = skill.manifest.body if path == SKILL_FILE else skill.texts[path]
+        if path != SKILL_FILE and len(starts := _starts(text)) > 1:
+            text = text[starts[number - 1] : [*starts, len(text)][number]]
+            more = f" The next has the path {path}#{number + 1}" * (number < len(starts))
+            text += f"\n[Part {number} of {len(starts)}.{more}]"
+        return SkillRead(call=call, result=text or "[The file is empty.]", status="skill")
+
+
+def _parts(skill: Skill) -> dict[str, tuple[str, int]]:
+    """Each value that `path` may have, with the file and the number of the part that it means."""
+    later = {
+        f"{path}#{number}": (path, number)
+        for path, text in skill.texts.items()
+        for number in range(2, len(_starts(text)) + 1)
+    }
+    return later | {path: (path, 1) for path in (SKILL_FILE, *skill.texts)}
+
+
+def _starts(text: str) -> list[int]:
+    """Of its parts. Each ends with a line, unless that would leave it less than half full."""
+    starts = [0]
+    while (end := starts[-1] + PART_CHARS) < len(text):
+        starts.append(text.rfind("\n", end - PART_CHARS // 2, end) + 1 or end)
+    return starts
+
+
+def _listing(paths: Sequence[str]) -> str:
+    more = [f"and {len(paths) - _LISTED_FILES} more"] if len(paths) > _LISTED_FILES else []
+    return "\n".join(f"- {path}" for path in [*paths[:_LISTED_FILES], *more])

@@ -1,0 +1,1 @@
+"""Reads the operator's Agent Skills. `builtin/skills.py` gives them to the model."""
