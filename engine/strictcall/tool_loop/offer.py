@@ -21,7 +21,8 @@ from strictcall.engine.spec import tool_schemas
 from strictcall.errors import OverloadedError, RequestError
 from strictcall.events import ToolsListed
 from strictcall.tool_loop.builtin import BUILTIN_TOOLS
-from strictcall.tool_loop.builtin.base import BuiltinContext, BuiltinSettings, BuiltinTool, Caller
+from strictcall.tool_loop.builtin.base import BuiltinContext, BuiltinTool, Caller
+from strictcall.tool_loop.settings import BuiltinSettings
 
 
 class OfferedMcpTool(NamedTuple):

@@ -1,13 +1,19 @@
-"""`strictcall check`: whether tools will be enforced, with no model."""
+"""`strictcall check`: whether tools will be enforced, or skills served, with no model."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
+import typer
+
+from strictcall.cli.check import files
 from strictcall.cli.check.advice import advise
 from strictcall.cli.check.files import Entry
+from strictcall.cli.check.skills import SkillsReport, check_skills
 from strictcall.cli.terminal import plain
+from strictcall.conversation import SKILL_FILE
 from strictcall.engine.spec import MAX_TOOLS, check_name, compile_cached
 from strictcall.errors import RequestError
 from strictcall_grammars import CompiledSchema, DeadEndError, SchemaError
@@ -53,6 +59,18 @@ class Report:
 
 def _shortened(text: str | None) -> str | None:
     return text if not text or len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]} ..."
+
+
+def check_path(path: Path) -> Report | SkillsReport:
+    """Raises `FileError`."""
+    if path.is_dir() or path.name.lower() == SKILL_FILE.lower():
+        return check_skills(path if path.is_dir() else path.parent)
+    try:
+        with typer.open_file(str(path), "rb") as file:
+            raw = file.read(files.MAX_BYTES + 1)
+    except OSError as error:
+        raise files.FileError(str(error.strerror)) from None
+    return check(files.entries(files.parse(raw, path.suffix.lower() == ".json")))
 
 
 def check(entries: list[Entry]) -> Report:

@@ -150,7 +150,10 @@ class ResponsesRequest(Wire):
         ), toolbox
 
     def _choice(self, toolbox: Toolbox) -> tuple[ToolChoice, list[str]]:
-        choice, has_tools = self.tool_choice, bool(toolbox.tools or toolbox.servers or toolbox.skills)
+        choice, has_tools = (
+            self.tool_choice,
+            bool(toolbox.tools or toolbox.servers or toolbox.skills),
+        )
         if isinstance(choice, str):
             if choice == "required":
                 check_not_forced(toolbox.hosted, None, has_tools)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from strictcall.conversation import Conversation, Tool, ToolCall, ToolLoopOptions
 from strictcall.events import BuiltinResult
-from strictcall.tool_loop.skills.library import SkillLibrary
+from strictcall.tool_loop.settings import BuiltinSettings
 
 
 class Caller(Protocol):
@@ -22,13 +22,6 @@ class Caller(Protocol):
     def may_use(self, server: str) -> bool: ...
 
     def may_load(self, skill: str) -> bool: ...
-
-
-@dataclass(frozen=True, kw_only=True)
-class BuiltinSettings:
-    """What the operator has configured for the built-in tools."""
-
-    skills: SkillLibrary = field(default_factory=SkillLibrary)
 
 
 @dataclass(frozen=True, kw_only=True)
