@@ -115,6 +115,7 @@ class Responses(Chat):
         flat = [
             {"type": "function", "parameters": None, "strict": False} | t["function"] for t in tools
         ]
+        flat += fields.pop("hosted", [])
         fields |= {"tools": flat, "tool_choice": choice, "instructions": self.system}
         fields |= {"model": self.model, "input": self.history, "temperature": 0, "store": False}
         if self.stream:

@@ -120,7 +120,7 @@ class MessagesRequest(Wire):
     tools: list[Json] = []
     tool_choice: Choice = Choice()
     mcp_servers: list[McpServer] = []
-    container: Container | str = Container()
+    container: Container = Container()
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
     output_format: Format | None = None

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from pydantic import model_validator
+
 from strictcall.conversation import Json, SkillChoice, ToolCall
 from strictcall.errors import RequestError
 from strictcall.events import SkillRead
@@ -16,9 +20,14 @@ class Container(Wire):
     id: str = ""
     skills: list[SkillReference] = []
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_id(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
 
-def selected_skills(container: Container | str) -> list[SkillChoice]:
-    if isinstance(container, str) or container.id:
+
+def selected_skills(container: Container) -> list[SkillChoice]:
+    if container.id:
         reason = "this server has no containers to reuse. Send only 'container.skills'."
         raise RequestError(reason, "container")
     return [one.choice(f"container.skills[{n}]") for n, one in enumerate(container.skills)]

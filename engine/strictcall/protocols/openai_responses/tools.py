@@ -103,7 +103,7 @@ def full_name(name: str, namespace: str | None) -> str:
 
 
 class Toolbox:
-    """A request's tools, MCP servers and skills, and the name by which the client knows each tool."""
+    """A request's tools, MCP servers and skills, and the client's name for each tool."""
 
     def __init__(self, is_eager: bool) -> None:
         self._is_eager = is_eager

@@ -46,6 +46,21 @@ class _SkillTool(BuiltinTool):
     def is_wanted(conversation: Conversation, options: ToolLoopOptions) -> bool:
         return bool(options.skills)
 
+    def _instructions(self, skill: Skill) -> str:
+        body = skill.manifest.body or skill.manifest.description
+        return "\n\n".join([body, *self._notes(skill)])
+
+    def _notes(self, skill: Skill) -> Iterator[str]:
+        if skill.texts:
+            yield f"This skill's files, which {READ_SKILL_FILE} reads:\n{_listing([*skill.texts])}"
+        if skill.other_files:
+            yield f"Files that {READ_SKILL_FILE} can't read:\n{_listing(skill.other_files)}"
+        has_scripts = any(path.startswith("scripts/") for path in skill.texts)
+        if self.context.conversation.tools and (has_scripts or skill.other_files):
+            yield f"Other tools on the server's machine find these files in {skill.folder}."
+        elif has_scripts:
+            yield "No tool here can run a script."
+
 
 class LoadSkill(_SkillTool):
     """Its description is the catalogue, which so stays in one place through a conversation."""
@@ -59,19 +74,7 @@ class LoadSkill(_SkillTool):
 
     def run(self, call: ToolCall) -> SkillRead:
         skill = self._skills[json.loads(call.arguments)["name"]]
-        text = "\n\n".join(filter(None, [skill.manifest.body, *self._notes(skill)]))
-        return SkillRead(call=call, result=text or skill.manifest.description, status="skill")
-
-    def _notes(self, skill: Skill) -> Iterator[str]:
-        if skill.texts:
-            yield f"This skill's files, which {READ_SKILL_FILE} reads:\n{_listing([*skill.texts])}"
-        if skill.other_files:
-            yield f"Files that {READ_SKILL_FILE} can't read:\n{_listing(skill.other_files)}"
-        has_scripts = any(path.startswith("scripts/") for path in skill.texts)
-        if self.context.conversation.tools and (has_scripts or skill.other_files):
-            yield f"Other tools on the server's machine find these files in {skill.folder}."
-        elif has_scripts:
-            yield "No tool here can run a script."
+        return SkillRead(call=call, result=self._instructions(skill), status="skill")
 
 
 class ReadSkillFile(_SkillTool):
@@ -101,12 +104,8 @@ class ReadSkillFile(_SkillTool):
         arguments = json.loads(call.arguments)
         skill = self._skills[arguments["name"]]
         path, number = _parts(skill)[arguments["path"]]
-        text = skill.manifest.body if path == SKILL_FILE else skill.texts[path]
-        if path != SKILL_FILE and len(starts := _starts(text)) > 1:
-            text = text[starts[number - 1] : [*starts, len(text)][number]]
-            more = f" The next has the path {path}#{number + 1}" * (number < len(starts))
-            text += f"\n[Part {number} of {len(starts)}.{more}]"
-        return SkillRead(call=call, result=text or "[The file is empty.]", status="skill")
+        text = self._instructions(skill) if path == SKILL_FILE else _part(skill, path, number)
+        return SkillRead(call=call, result=text, status="skill")
 
 
 def _parts(skill: Skill) -> dict[str, tuple[str, int]]:
@@ -117,6 +116,15 @@ def _parts(skill: Skill) -> dict[str, tuple[str, int]]:
         for number in range(2, len(_starts(text)) + 1)
     }
     return later | {path: (path, 1) for path in (SKILL_FILE, *skill.texts)}
+
+
+def _part(skill: Skill, path: str, number: int) -> str:
+    text = skill.texts[path]
+    if len(starts := _starts(text)) == 1:
+        return text or "[The file is empty.]"
+    start, end = [*starts, len(text)][number - 1 : number + 1]
+    more = f" The next has the path {path}#{number + 1}" if number < len(starts) else ""
+    return f"{text[start:end]}\n[Part {number} of {len(starts)}.{more}]"
 
 
 def _starts(text: str) -> list[int]:

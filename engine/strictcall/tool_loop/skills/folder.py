@@ -100,9 +100,10 @@ def _text(file: Path) -> str | None:
     try:
         if "\0" not in (text := file.read_text("utf-8-sig")):
             return text
-    except UnicodeDecodeError:
-        pass
-    kind = _TYPES.guess_type(file.name)
-    if file.suffix.lower() in _MORE_TEXT or (str(kind[0]).startswith("text/") and not kind[1]):
-        raise SkillError(file, "it is not UTF-8 text. Save it as UTF-8.")
+        cause = "it has NUL bytes"
+    except UnicodeDecodeError as error:
+        cause = f"see byte {error.start}"
+    kind, compression = _TYPES.guess_type(file.name)
+    if file.suffix.lower() in _MORE_TEXT or (str(kind).startswith("text/") and not compression):
+        raise SkillError(file, f"it is not UTF-8 text ({cause}). Save it as UTF-8.")
     return None

@@ -56,6 +56,7 @@ def parse_manifest(text: str, folder_name: str) -> Manifest:
 
 
 def _front_matter(text: str, first_line: int) -> Mapping[str, Any]:
+    text = text.replace("\xa0", " ")  # no-break spaces come with text that is copied from the web
     try:
         fields = YAML(typ="base", pure=True).load(text)  # every scalar is text, as is `name: 404`
     except MarkedYAMLError as error:
