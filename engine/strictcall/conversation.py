@@ -42,6 +42,7 @@ class Tool:
     is_server_run: bool = False  # no client sees its call first, so `nearest` never applies
     # What the prompt has in place of `parameters`, if those are too long to show.
     shown_parameters: JsonSchema | None = None
+    is_hidden: bool = False  # it may be called, but is not in the prompt
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,10 +28,18 @@ def ask_with(sdk, names, tools=(), choice="auto", **fields):
     return sdk.ask(tools, choice, extra_body={"skills": names}, **fields)
 
 
-_TOPICS = (
-    "invoices, contracts, spreadsheets, slide decks, support tickets, release notes, "
-    "database migrations, incident reports, job postings, purchase orders"
-).split(", ")
+_TOPICS = [
+    "invoices",
+    "contracts",
+    "spreadsheets",
+    "slide decks",
+    "support tickets",
+    "release notes",
+    "database migrations",
+    "incident reports",
+    "job postings",
+    "purchase orders",
+]
 _TASKS = {
     "draft": "Drafts new {0} from a short brief, in the house style and with every required part",
     "review": "Reviews {0} for errors, gaps and risks, and proposes a correction for each finding",

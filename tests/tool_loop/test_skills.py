@@ -153,7 +153,7 @@ def test_a_skills_text_holds_no_control_token(server):
     for name in ("expense-policy", "marked"):
         server.wants(("load_skill", {"name": name}), "Done.")
         server.chat(skills=[name])
-        assert list(dict(server.backend.jobs[-1].spec.tools)) == ["load_skill"]  # it has no files
+        assert "read_skill_file" not in server.prompt()  # it has no files
         markers = server.model.tokenizer.encode("<|im_start|><|im_end|><tool_call>")
         counts.append([server.backend.jobs[-1].prompt.ids.count(one) for one in markers])
     assert counts[0] == counts[1]
@@ -173,7 +173,24 @@ def test_a_request_can_force_the_load_and_then_gets_its_answer(server, kind):
     assert ask_with(kind(server.url).user("Go."), BOTH, [WEATHER], "load_skill").text == "Done."
     first, last = (job.spec for job in server.backend.jobs[-2:])
     assert (first.required, list(dict(first.tools))) == (True, ["load_skill"])
-    assert (last.required, len(last.tools)) == (False, 3)
+    assert not last.required
+    assert {"get_weather", "read_skill_file"} <= dict(last.tools).keys()
+
+
+@pytest.mark.parametrize("kind", SDKS)
+def test_a_skill_that_is_called_as_a_tool_is_loaded(server, kind):
+    sdk = kind(server.url, stream=True).user("Go.")
+    server.wants(("office-guide", {"room": "Birch"}), "Done.", "Yes.")
+    assert ask_with(sdk, BOTH).text == "Done."
+    assert '"function": {"name": "office-guide"' not in server.prompt()
+    ask_with(sdk.user("Sure?"), BOTH)
+    assert all("references/rooms.md" in server.prompt(index) for index in (-2, -1))
+
+
+def test_a_clients_tool_keeps_a_name_that_a_skill_has_too(server):
+    server.wants(("toolkit", {}))
+    turn = ask_with(Chat(server.url).user("Go."), ["toolkit"], [tool("toolkit", {})])
+    assert turn.values == [("toolkit", {})]
 
 
 def test_a_required_call_is_met_by_a_load_if_there_is_no_other_tool(server):

@@ -17,7 +17,7 @@ from strictcall.conversation import (
     ToolLoopOptions,
     mcp_tool_name,
 )
-from strictcall.engine.spec import tool_schemas
+from strictcall.engine.spec import MAX_TOOLS, tool_schemas
 from strictcall.errors import OverloadedError, RequestError
 from strictcall.events import ToolsListed
 from strictcall.tool_loop.builtin import BUILTIN_TOOLS
@@ -52,7 +52,7 @@ class Offer:
             self._add_server(server, listing, caller, options.can_approve)
 
         with_mcp = replace(conversation, tools=self._tools)
-        self.builtins: dict[str, BuiltinTool] = {}
+        self.builtins: dict[str, BuiltinTool] = {}  # by their names and aliases
         self._definitions: list[Tool] = []  # of those
         self._add_builtins(
             BuiltinContext(conversation=with_mcp, options=options, caller=caller, settings=settings)
@@ -88,6 +88,13 @@ class Offer:
             else:
                 self.builtins[tool.name] = builtin
                 self._definitions.append(tool)
+        taken = {tool.name for tool in (*self._tools, *self._definitions)}
+        for builtin in list(self.builtins.values()):
+            for alias in builtin.aliases():
+                if alias.name not in taken and len(taken) < MAX_TOOLS:
+                    taken.add(alias.name)
+                    self.builtins[alias.name] = builtin
+                    self._definitions.append(replace(alias, is_hidden=True))
 
     def _add_server(
         self, server: McpServerChoice, listing: ToolsListed, caller: Caller, can_approve: bool

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
+import sys
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-
-import typer
 
 from strictcall.cli.check import files
 from strictcall.cli.check.advice import advise
@@ -66,7 +66,7 @@ def check_path(path: Path) -> Report | SkillsReport:
     if path.is_dir() or path.name.lower() == SKILL_FILE.lower():
         return check_skills(path if path.is_dir() else path.parent)
     try:
-        with typer.open_file(str(path), "rb") as file:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
             raw = file.read(files.MAX_BYTES + 1)
     except OSError as error:
         raise files.FileError(str(error.strerror)) from None

@@ -44,7 +44,7 @@ class SkillsReport:
         for one in self.skills:
             lines.append(f"REFUSED   {one.file}" if one.reason else f"valid     {one.name}")
             notes = [("reason", one.reason), ("about", one.description)]
-            notes += [("files", one.files and f"{len(one.files)} that the model can read")]
+            notes += [("files", f"{len(one.files)} that the model can read" if one.files else None)]
             notes += [("advice", text) for text in one.advice]
             lines += [f"          {label}: {text}" for label, text in notes if text]
         valid = sum(not one.reason for one in self.skills)

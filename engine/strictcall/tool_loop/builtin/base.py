@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -60,6 +61,11 @@ class BuiltinTool(ABC):
     @abstractmethod
     def definition(self) -> Tool | None:
         """What the model is shown. None if it turns out to have nothing to give."""
+
+    def aliases(self) -> Sequence[Tool]:
+        """Other names by which models tend to call it. They are not shown, and `run` gets their
+        calls too. One that another tool has, or that there is no room for, is left out."""
+        return ()
 
     @abstractmethod
     def run(self, call: ToolCall) -> BuiltinResult:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from strictcall.conversation import (
     LOAD_SKILL,
@@ -72,7 +73,15 @@ class LoadSkill(_SkillTool):
         schema = _object(name={"type": "string", "enum": list(self._skills)})
         return Tool(LOAD_SKILL, "\n".join([_LOAD, *lines]), schema, is_server_run=True)
 
+    def aliases(self) -> list[Tool]:
+        """Small models call a skill as if it were a tool, with arguments of their own invention."""
+        anything = {"type": "object", "additionalProperties": True}
+        return [Tool(name, None, anything, is_server_run=True) for name in self._skills]
+
     def run(self, call: ToolCall) -> SkillRead:
+        if call.name != LOAD_SKILL:
+            arguments = json.dumps({"name": call.name}, ensure_ascii=False)
+            call = replace(call, name=LOAD_SKILL, arguments=arguments)
         skill = self._skills[json.loads(call.arguments)["name"]]
         return SkillRead(call=call, result=self._instructions(skill), status="skill")
 
