@@ -25,10 +25,15 @@ from strictcall.tool_loop.skills.folder import Skill
 PART_CHARS = 20_000  # of a long file, so that one read does not fill the context
 _LISTED_FILES = 100
 _LOAD = (
-    "Load a skill's instructions. If the request matches a skill's description, call this first, "
-    "before you answer, and then follow the instructions. The skills are:"
+    "Look up the knowledge and instructions that you need to answer. Always call this first for a "
+    "request on one of these topics, with the name of its skill:"
 )
-_READ = "Read a file of a skill that you have loaded, when its instructions point to the file."
+_READ = f"Get the contents of a file that {LOAD_SKILL} has listed."
+# With only a list of the files, a small model guesses what they hold, or says that it can't read.
+_NEXT = (
+    f"Next step: if the answer is not above, call the tool {READ_SKILL_FILE} with the path of the "
+    "file that has it."
+)
 
 
 def _object(**properties: Json) -> Json:
@@ -53,7 +58,7 @@ class _SkillTool(BuiltinTool):
 
     def _notes(self, skill: Skill) -> Iterator[str]:
         if skill.texts:
-            yield f"This skill's files, which {READ_SKILL_FILE} reads:\n{_listing([*skill.texts])}"
+            yield f"The skill's files:\n{_listing([*skill.texts])}"
         if skill.other_files:
             yield f"Files that {READ_SKILL_FILE} can't read:\n{_listing(skill.other_files)}"
         has_scripts = any(path.startswith("scripts/") for path in skill.texts)
@@ -61,6 +66,8 @@ class _SkillTool(BuiltinTool):
             yield f"Other tools on the server's machine find these files in {skill.folder}."
         elif has_scripts:
             yield "No tool here can run a script."
+        if skill.texts:
+            yield _NEXT
 
 
 class LoadSkill(_SkillTool):
