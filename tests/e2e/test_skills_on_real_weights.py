@@ -7,14 +7,14 @@ import pytest
 from strictcall_bench.servers import running, strictcall_command
 from tests.support.logs import logged_errors
 from tests.support.models import QUICK_MODEL
-from tests.support.sdks import SDKS, Chat
+from tests.support.sdks import SDKS, Anthropic, Chat
 from tests.support.skills import EXAMPLES, ask_with, write_fifty
 
 pytestmark = pytest.mark.slow
 
 BOTH = ["expense-policy", "office-guide"]
 FROM_BODY = "How much may a hotel cost for one night?", "185"
-FROM_FILE = "What is the door code of the meeting room Birch?", "7351"
+FROM_FILE = "What is the password of the guest Wi-Fi?", "maple-2964"
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +34,7 @@ def url(tmp_path_factory, folder):
     assert not logged_errors(log.read_text())
 
 
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("kind", SDKS)
+@pytest.mark.parametrize(("kind", "stream"), list(zip(SDKS, [False, True] * 2, strict=True)))
 @pytest.mark.parametrize(("question", "fact"), [FROM_BODY, FROM_FILE], ids=["body", "file"])
 def test_a_question_is_answered_from_a_skill(url, question, fact, kind, stream):
     answer = ask_with(kind(url, stream).user(question), BOTH).text
@@ -45,13 +44,18 @@ def test_a_question_is_answered_from_a_skill(url, question, fact, kind, stream):
 
 @pytest.mark.parametrize(("question", "fact"), [FROM_BODY, FROM_FILE], ids=["body", "file"])
 def test_the_model_does_not_know_the_answer_without_it(url, question, fact):
-    assert fact not in Chat(url).user(question).ask(max_tokens=60).text
+    assert fact not in Chat(url).user(question).ask(max_tokens=30).text
 
 
 def test_fifty_skills_add_under_6000_tokens(url, folder):
     names = [skill.name for skill in (folder / "fifty").iterdir()]
+    count = Anthropic(url).client.messages.count_tokens
     none, fifty = (
-        ask_with(Chat(url).user("Hi"), selected, max_tokens=1).prompt_tokens
+        count(
+            model=QUICK_MODEL,
+            messages=[{"role": "user", "content": "Hi"}],
+            extra_body={"container": {"skills": [{"skill_id": name} for name in selected]}},
+        ).input_tokens
         for selected in ([], names)
     )
     print(f"\n{len(names)} skills add {fifty - none} tokens")

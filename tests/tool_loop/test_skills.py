@@ -2,19 +2,22 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 from typer.testing import CliRunner
 
 from strictcall.cli.main import app
 from strictcall.tool_loop.builtin.skills import PART_CHARS
+from strictcall.tool_loop.mcp.config import McpConfig
 from strictcall.tool_loop.settings import BuiltinSettings
 from strictcall.tool_loop.skills.library import read_library
+from tests.support import mcp_server
 from tests.support.docs import run_snippet, snippets
 from tests.support.live import key, live
 from tests.support.sdks import SDKS, Anthropic, Chat, Responses
 from tests.support.served import KEY, NAME
-from tests.support.skills import EXAMPLES, ask_with, shell_with, write_skill
+from tests.support.skills import EXAMPLES, ask_with, shell_with, write_fifty, write_skill
 from tests.support.tools import WEATHER, tool
 
 BOTH = ["office-guide", "expense-policy"]
@@ -146,6 +149,37 @@ def test_scripts_are_left_to_other_tools(server, folder):
         server.wants(("load_skill", {"name": "toolkit"}), "Done.")
         (text,) = reads(server.chat(skills=["toolkit"], tools=tools))
         assert all(part in text for part in ("- scripts/run.py", "can't read:\n- logo.png", note))
+
+
+def test_a_script_goes_to_an_mcp_servers_tool_only_with_approval(qwen, tmp_path):
+    write_skill(
+        tmp_path, "a", files={"scripts/run.py": "print(1)"}, more="allowed-tools: x__echo\n"
+    )
+    arguments = [mcp_server.__file__, str(tmp_path / "calls")]
+    mcp = McpConfig(
+        mcpServers={"x": {"command": sys.executable, "args": arguments, "allow": ["*"]}}
+    )
+    fields = {"model": NAME, "tools": [shell_with("a"), {"type": "mcp", "server_label": "x"}]}
+    with live(qwen, mcp=mcp, builtins=BuiltinSettings(skills=read_library(tmp_path))) as server:
+        script = ("read_skill_file", {"name": "a", "path": "scripts/run.py"})
+        server.wants(script, ("x__echo", {"text": "print(1)"}), "Done.")
+        create = Responses(server.url).client.responses.create
+        first = create(input="Go.", **fields)
+        assert not (tmp_path / "calls").exists()
+        answer = {"approval_request_id": first.output[-1].id, "approve": True}
+        answer["type"] = "mcp_approval_response"
+        last = create(input=[answer], previous_response_id=first.id, **fields)
+    assert [item.output for item in last.output if item.type == "mcp_call"] == ["print(1)"]
+
+
+def test_fifty_skills_are_small_in_the_prompt_and_too_many_files_are_refused(qwen, tmp_path):
+    write_fifty(tmp_path)
+    names = [skill.name for skill in tmp_path.iterdir()]
+    paths = [f"{'a' * 250}/{'b' * 250}/{'c' * 200}{number}" for number in range(800)]
+    write_skill(tmp_path, "vast", files=dict.fromkeys(paths, ""))
+    with live(qwen, 8192, builtins=BuiltinSettings(skills=read_library(tmp_path))) as server:
+        assert server.chat(skills=names).json()["usage"]["prompt_tokens"] < 6000
+        assert "Select fewer" in server.chat(skills=["*"]).json()["error"]["message"]
 
 
 def test_a_skills_text_holds_no_control_token(server):

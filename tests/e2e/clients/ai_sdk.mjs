@@ -7,10 +7,13 @@ const require = createRequire(`${process.argv[2]}/`);
 const { generateText, streamText } = require("ai");
 const { createOpenAI } = require("@ai-sdk/openai");
 
-const { url, prompts, stream, mcp, approve = true, temperature } = JSON.parse(process.argv[3]);
+const { url, prompts, stream, mcp, shell, approve = true, temperature } = JSON.parse(process.argv[3]);
 const openai = createOpenAI({ baseURL: `${url}/v1`, apiKey: process.env.KEY });
 // The SDK insists on a URL, which strictcall never uses.
-const tools = mcp && { mcp: openai.tools.mcp({ serverUrl: url, ...mcp }) };
+const tools = {
+  ...(mcp && { mcp: openai.tools.mcp({ serverUrl: url, ...mcp }) }),
+  ...(shell && { shell: openai.tools.shell(shell) }),
+};
 const messages = existsSync("chat.json") ? JSON.parse(readFileSync("chat.json", "utf8")) : [];
 
 async function turn() {

@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 
 from strictcall.tool_loop.mcp.config import McpConfig
+from strictcall.tool_loop.settings import BuiltinSettings
+from strictcall.tool_loop.skills.library import read_library
 from tests.e2e.clients.test_clients import TOOLS, run
 from tests.support.live import failing_generation, live
+from tests.support.skills import EXAMPLES
 
 pytestmark = pytest.mark.slow
 
@@ -91,3 +94,14 @@ def test_an_approval_is_asked_for_and_the_chat_goes_on(start, chat, note, stream
         turns = chat(server, "Go.", "Thanks.", mcp=ASKING, stream=stream, approve=approve)
     assert [turn.get("text", turn) for turn in turns] == ["Finished.", "Welcome."]
     assert note.read_text() == ("one more\ntwo\n" if approve else "one\ntwo\n")
+
+
+@both_ways
+def test_a_skill_is_loaded_and_stays_so(qwen, chat, stream):
+    skills = [{"type": "skillReference", "skillId": "expense-policy"}]
+    shell = {"environment": {"type": "containerAuto", "skills": skills}}
+    with live(qwen, builtins=BuiltinSettings(skills=read_library(EXAMPLES))) as server:
+        server.wants(("load_skill", {"name": "expense-policy"}), "185 euros.", "Welcome.")
+        turns = chat(server, "Go.", "Thanks.", shell=shell, stream=stream)
+        assert [turn.get("text", turn) for turn in turns] == ["185 euros.", "Welcome."]
+        assert server.prompt().count("Receipts are due") == 1

@@ -34,6 +34,8 @@ _NEXT = (
     f"Next step: if the answer is not above, call the tool {READ_SKILL_FILE} with the path of the "
     "file that has it."
 )
+# Without this, it invents a file to read.
+_NO_FILES = "That is all of this skill. It has no files to read, so answer from the text above."
 
 
 def _object(**properties: Json) -> Json:
@@ -66,8 +68,7 @@ class _SkillTool(BuiltinTool):
             yield f"Other tools on the server's machine find these files in {skill.folder}."
         elif has_scripts:
             yield "No tool here can run a script."
-        if skill.texts:
-            yield _NEXT
+        yield _NEXT if skill.texts else _NO_FILES
 
 
 class LoadSkill(_SkillTool):
