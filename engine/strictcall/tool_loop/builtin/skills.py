@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -24,6 +25,7 @@ from strictcall.tool_loop.skills.folder import Skill
 
 PART_CHARS = 20_000  # of a long file, so that one read does not fill the context
 _LISTED_FILES = 100
+_PATH = re.compile(r"[\w./-]*\w")
 _LOAD = (
     "Look up the knowledge and instructions that you need to answer. Always call this first for a "
     "request on one of these topics, with the name of its skill:"
@@ -59,8 +61,10 @@ class _SkillTool(BuiltinTool):
         return "\n\n".join([body, *self._notes(skill)])
 
     def _notes(self, skill: Skill) -> Iterator[str]:
-        if skill.texts:
-            yield f"The skill's files:\n{_listing([*skill.texts])}"
+        # The instructions say what a file is for. From a bare list, a small model takes the first.
+        named = {word.removeprefix("./") for word in _PATH.findall(skill.manifest.body)}
+        if unnamed := [path for path in skill.texts if path not in named]:
+            yield f"Files of this skill that are not named above:\n{_listing(unnamed)}"
         if skill.other_files:
             yield f"Files that {READ_SKILL_FILE} can't read:\n{_listing(skill.other_files)}"
         has_scripts = any(path.startswith("scripts/") for path in skill.texts)
