@@ -113,6 +113,10 @@ class ToolsFound(BuiltinResult):
     """The result of a tool search."""
 
 
+class SkillRead(BuiltinResult):
+    """A skill's instructions, or one of its files."""
+
+
 @dataclass(frozen=True)
 class Pause:
     """In place of `Finish`: the loop met a limit, and the client may ask it to go on."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from importlib.metadata import entry_points, version
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -45,22 +46,26 @@ def main(
 @app.command()
 def check(
     file: Annotated[
-        typer.FileBinaryRead,
-        typer.Argument(help="A schema, tools or a request, as JSON or YAML. - is standard input."),
+        Path,
+        typer.Argument(
+            help="A schema, tools or a request, as JSON or YAML, or a folder of skills. "
+            "- is standard input.",
+            exists=True,
+            allow_dash=True,
+        ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
-    """Tell whether tools will be enforced. Exits with 1 if any is refused, 2 for a bad file."""
-    from strictcall.cli.check import check, files
+    """Tell whether tools will be enforced, or skills served. Exits with 1 if any is refused, 2 for
+    a bad file."""
+    from strictcall.cli.check import check_path, files
 
-    name = getattr(file, "name", "-")
     try:
-        document = files.parse(file.read(files.MAX_BYTES + 1), name.lower().endswith(".json"))
-        report = check(files.entries(document))
+        report = check_path(file)
     except files.FileError as error:
         if as_json:
             typer.echo(json.dumps({"ok": False, "error": str(error)}))
-        typer.echo(f"error: can't check {name}: {error}", err=True)
+        typer.echo(f"error: can't check {file}: {error}", err=True)
         raise typer.Exit(2) from None
     typer.echo(report.as_json() if as_json else report.as_text())
     raise typer.Exit(0 if report.ok else 1)

@@ -17,10 +17,12 @@ from strictcall.conversation import OnConflict
 from strictcall.errors import StartupError, StrictcallError
 from strictcall.server.keys import gather_keys, read_toml
 from strictcall.server.settings import Settings
+from strictcall.tool_loop.settings import BuiltinSettings
+from strictcall.tool_loop.skills.library import read_library
 
 _PATHS = (
     *("chat_template", "keys_file", "ssl_certfile", "ssl_keyfile"),
-    *("store_file", "audit_log", "mcp_config"),
+    *("store_file", "audit_log", "mcp_config", "skills"),
 )
 
 
@@ -150,6 +152,7 @@ def serve(
     ] = Settings.on_conflict,
     audit_log: Annotated[Path | None, _option("Tools", "A file for one line a tool call.")] = None,
     mcp_config: Annotated[Path | None, _option("Tools", "A JSON file of MCP servers.")] = None,
+    skills: Annotated[Path | None, _option("Tools", "A folder of Agent Skills.")] = None,
 ) -> None:
     """Serve a model over OpenAI's, Anthropic's and Gemini's protocols."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -174,6 +177,7 @@ def serve(
             on_conflict=on_conflict,
             audit_log=audit_log,
             mcp_config=mcp_config,
+            builtins=BuiltinSettings(skills=read_library(skills)),
         )
         loading = Config(
             model=model,

@@ -22,6 +22,7 @@ from strictcall.server.middleware import Middleware
 from strictcall.server.openapi import describe
 from strictcall.server.service import OMITTED_HEADER, Service
 from strictcall.server.settings import Settings
+from strictcall.server.skills import skill_routes
 from strictcall.server.storage import Storage
 from strictcall.server.transport import json_response
 from strictcall.tool_loop.mcp.executor import Executor
@@ -95,6 +96,7 @@ def create_app(
     async def openapi() -> Response:
         return json_response(describe(app))
 
+    app.include_router(skill_routes(settings.builtins.skills))
     add_protocols(app, protocols, service)
     app.add_exception_handler(HTTPException, _no_such_route)
     app.add_middleware(Middleware, settings=settings, metrics=service.metrics, protocols=protocols)

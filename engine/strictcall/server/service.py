@@ -166,9 +166,9 @@ class Service:
         conversation, options = parsed.conversation, parsed.loop_options
         if not needs_tool_loop(conversation, options):
             return None
-        approvals = Approvals(self._approvals, _owner(key))
+        approvals, builtins = Approvals(self._approvals, _owner(key)), self.settings.builtins
         return await ToolLoop.open(
-            self.engine, self._executor, conversation, options, key, approvals
+            self.engine, self._executor, conversation, options, key, approvals, builtins
         )
 
     async def _prepare(

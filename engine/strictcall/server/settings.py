@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from strictcall.conversation import OnConflict
 from strictcall.server.keys import Key
+from strictcall.tool_loop.settings import BuiltinSettings
 
 
 @dataclass(frozen=True)
@@ -33,3 +34,4 @@ class Settings:
     on_conflict: OnConflict = "decline"
     audit_log: Path | None = None
     mcp_config: Path | None = None
+    builtins: BuiltinSettings = field(default_factory=BuiltinSettings)

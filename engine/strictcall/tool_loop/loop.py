@@ -18,9 +18,11 @@ from strictcall.conversation import (
 from strictcall.engine.engine import Engine
 from strictcall.errors import ForbiddenError, RequestError
 from strictcall.tool_loop.builtin import BUILTIN_TOOLS
+from strictcall.tool_loop.builtin.base import Caller
 from strictcall.tool_loop.mcp.approvals import Approvals
 from strictcall.tool_loop.mcp.executor import Executor
-from strictcall.tool_loop.offer import Caller, Offer
+from strictcall.tool_loop.offer import Offer
+from strictcall.tool_loop.settings import BuiltinSettings
 
 
 def needs_tool_loop(conversation: Conversation, options: ToolLoopOptions) -> bool:
@@ -28,7 +30,7 @@ def needs_tool_loop(conversation: Conversation, options: ToolLoopOptions) -> boo
     return (
         bool(options.servers or options.whole_servers or options.approved)
         or any(tool.deferred for tool in conversation.tools)
-        or any(kind.is_wanted(conversation) for kind in BUILTIN_TOOLS)
+        or any(kind.is_wanted(conversation, options) for kind in BUILTIN_TOOLS)
     )
 
 
@@ -52,6 +54,7 @@ class ToolLoop:
         options: ToolLoopOptions,
         caller: Caller,
         approvals: Approvals,
+        builtins: BuiltinSettings,
     ) -> Self:
         """Lists the tools of the request's MCP servers, and raises if one of them gives none."""
         if not conversation.constrain:
@@ -68,7 +71,9 @@ class ToolLoop:
             executor=executor,
             conversation=conversation,
             options=options,
-            offer=await engine.in_thread(lambda: Offer(conversation, options, listings, caller)),
+            offer=await engine.in_thread(
+                lambda: Offer(conversation, options, listings, caller, builtins)
+            ),
             approvals=approvals,
         )
 

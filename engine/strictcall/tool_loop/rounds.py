@@ -112,7 +112,7 @@ class Rounds:
                 return
             if is_out_of_tokens:
                 break
-            if any(call.name in self._offer.mcp_tools for call in calls):
+            if any(self._offer.meets_choice(call.name) for call in calls):
                 choice = options.later_choice(choice)
         yield Finish("length", usage, conflicts=conflicts)
 

@@ -57,9 +57,10 @@ class Prompter:
             raise RequestError(f"'{min(taken)}' is not a template option", "chat_template_kwargs")
         # A model that is shown tools it may not call writes their JSON as text.
         offered = () if conversation.tool_choice.mode == "none" else conversation.tools
+        shown = [tool for tool in offered if not tool.is_hidden]
         options = self._thinking.options(conversation) | hide(conversation.template_options)
         try:
-            tools = [self._hider.hide_tool(definition(tool, template)) for tool in offered]
+            tools = [self._hider.hide_tool(definition(tool, template)) for tool in shown]
             system = self._instructions(conversation, tools)
             messages = fitted(conversation.messages, system, template, hide)
             return template.render(messages, tools if template.shows_tools else None, **options)

@@ -13,7 +13,7 @@ _SHOWN = {"type", "description", "enum", "default", "title"}
 
 
 def definition(tool: Tool, template: Template) -> Fields:
-    description, schema = tool.description, tool.parameters
+    description, schema = tool.description, tool.shown_parameters or tool.parameters
     if grammar := tool.grammar:
         rule = f"All of the input follows this {grammar.syntax} grammar:\n{grammar.definition}"
         description = f"{description or ''}\n{rule}".strip()

@@ -18,10 +18,12 @@ from strictcall.events import (
     Pause,
     ReasoningDelta,
     ReplyEvent,
+    SkillRead,
     TextDelta,
     ToolsFound,
 )
 from strictcall.protocols.anthropic.request import MessagesRequest
+from strictcall.protocols.anthropic.skills import EDITOR_RESULT, as_view
 from strictcall.protocols.common.conflicts import report
 from strictcall.protocols.common.wire import encode_reasoning
 from strictcall.protocols.renderer import NamedEventRenderer
@@ -103,6 +105,10 @@ class MessagesRenderer(NamedEventRenderer):
                 names = [{"type": "tool_reference", "tool_name": t.name} for t in event.found]
                 found = {"type": "tool_search_tool_search_result", "tool_references": names}
                 yield from self._result("tool_search_tool_result", event.call, found)
+            case SkillRead():
+                view, viewed = as_view(event)
+                yield from self._use("server_tool_use", view, name=view.name)
+                yield from self._result(EDITOR_RESULT, view, viewed)
             case Finish() | Pause():
                 yield from self._finish(event)
 

@@ -16,6 +16,7 @@ from strictcall.conversation import (
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History, Media, Parts
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
+from strictcall.protocols.openai_responses.skills import read_shell_item
 from strictcall.protocols.openai_responses.tools import Toolbox, full_name
 from strictcall_grammars.schema.text_input import INPUT
 
@@ -178,6 +179,8 @@ class ItemReader:
                 raise RequestError(
                     f"{at} changes tools or the format, which is unsupported. {advice}", at
                 )
+            case "shell_call" | "shell_call_output" if read_shell_item(item, at, history):
+                pass
             case "mcp_list_tools":
                 pass  # each request lists them afresh
             case other:

@@ -22,6 +22,7 @@ from strictcall.events import (
     McpResult,
     ReasoningDelta,
     ReplyEvent,
+    SkillRead,
     TextDelta,
     ToolsFound,
     ToolsListed,
@@ -31,6 +32,7 @@ from strictcall.protocols.common.openai import error_body, logprob_entry
 from strictcall.protocols.common.partial_json import PartialJson
 from strictcall.protocols.common.wire import encode_reasoning
 from strictcall.protocols.openai_responses.request import ResponsesRequest
+from strictcall.protocols.openai_responses.skills import as_shell_items
 from strictcall.protocols.openai_responses.tools import Declared, Toolbox
 from strictcall.protocols.renderer import NamedEventRenderer
 from strictcall_grammars.schema.text_input import INPUT
@@ -109,6 +111,11 @@ class ResponsesRenderer(NamedEventRenderer):
             case ToolsListed() | ApprovalRequest() | McpResult() | ToolsFound():
                 yield from self._close()
                 yield from self._loop_items(event)
+            case SkillRead():
+                yield from self._close()
+                for kind, prefix, fields in as_shell_items(event):
+                    item = self._item(kind, prefix, **fields)
+                    yield from (self._added(item), self._done(item))
             case Begin():
                 pass
 
