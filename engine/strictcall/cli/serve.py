@@ -17,8 +17,13 @@ from strictcall.conversation import OnConflict
 from strictcall.errors import StartupError, StrictcallError
 from strictcall.server.keys import gather_keys, read_toml
 from strictcall.server.settings import Settings
+from strictcall.tool_loop.settings import BuiltinSettings
+from strictcall.tool_loop.skills.library import read_library
 
-_PATHS = ("chat_template", "keys_file", "ssl_certfile", "ssl_keyfile", "audit_log", "mcp_config")
+_PATHS = (
+    *("chat_template", "keys_file", "ssl_certfile", "ssl_keyfile"),
+    *("store_file", "audit_log", "mcp_config", "skills"),
+)
 
 
 @contextmanager
@@ -134,16 +139,20 @@ def serve(
         int, _option("Limits", "For open requests to end after SIGTERM.", min=0)
     ] = Settings.drain_seconds,
     store_seconds: Annotated[
-        int, _option("Limits", "How long a response is kept. 0 keeps none.", min=0)
+        int, _option("Limits", "How long an unused response is kept. 0 keeps none.", min=0)
     ] = Settings.store_seconds,
     store_mib: Annotated[
         int, _option("Limits", "Of stored responses, for each key.", min=1)
     ] = Settings.store_mib,
+    store_file: Annotated[
+        Path | None, _option("Limits", "Keep responses and approvals here, across restarts.")
+    ] = None,
     on_conflict: Annotated[
         OnConflict, _option("Tools", "For a value that the schema forbids, if a request is silent.")
     ] = Settings.on_conflict,
     audit_log: Annotated[Path | None, _option("Tools", "A file for one line a tool call.")] = None,
     mcp_config: Annotated[Path | None, _option("Tools", "A JSON file of MCP servers.")] = None,
+    skills: Annotated[Path | None, _option("Tools", "A folder of Agent Skills.")] = None,
 ) -> None:
     """Serve a model over OpenAI's, Anthropic's and Gemini's protocols."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -164,9 +173,11 @@ def serve(
             drain_seconds=drain_seconds,
             store_seconds=store_seconds,
             store_mib=store_mib,
+            store_file=store_file,
             on_conflict=on_conflict,
             audit_log=audit_log,
             mcp_config=mcp_config,
+            builtins=BuiltinSettings(skills=read_library(skills)),
         )
         loading = Config(
             model=model,

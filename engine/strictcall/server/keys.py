@@ -12,10 +12,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from strictcall.conversation import LOAD_SKILL
 from strictcall.errors import StartupError
 
 _VARIABLE = re.compile(r"STRICTCALL_API_KEY(?:_(\w+))?")
-_LISTS = ("tools", "mcp_servers")
+_VLLM_VARIABLE = "VLLM_API_KEY"
+_LISTS = ("tools", "mcp_servers", "skills")
 
 
 def digest(secret: str) -> bytes:
@@ -25,18 +27,23 @@ def digest(secret: str) -> bytes:
 
 @dataclass(frozen=True)
 class Key:
-    """An API key's name and digest, and the tools and MCP servers that it may use."""
+    """An API key's name and digest, and the tools, MCP servers and skills that it may use."""
 
     name: str
     digest: bytes = field(default=b"", repr=False)
     tools: Sequence[str] | None = None  # patterns. None allows all.
     mcp_servers: Sequence[str] | None = None
+    skills: Sequence[str] | None = None
 
     def may_call(self, tool: str) -> bool:
         return _matches(tool, self.tools)
 
     def may_use(self, server: str) -> bool:
         return _matches(server, self.mcp_servers)
+
+    def may_load(self, skill: str) -> bool:
+        """A key that is limited to some tools does not gain skills when the server gets them."""
+        return self.may_call(LOAD_SKILL) if self.skills is None else _matches(skill, self.skills)
 
 
 ANONYMOUS = Key("anonymous")
@@ -83,6 +90,10 @@ def gather_keys(flags: Sequence[str], file: Path | None) -> list[Key]:
             # Taken out, so that no child process inherits it.
             keys.append(_key((match[1] or "default").lower(), os.environ.pop(variable)))
     keys += _from_file(file) if file else ()
+    # As in vLLM, it yields to the flag and may be empty. A key with its secret keeps its limits.
+    secret = os.environ.pop(_VLLM_VARIABLE, "")
+    if secret and not flags and all(key.digest != digest(secret) for key in keys):
+        keys.append(_key(_VLLM_VARIABLE.lower(), secret))
     names, secrets = set[str](), dict[bytes, str]()
     for key in keys:
         if key.name in names:

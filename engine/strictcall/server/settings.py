@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from strictcall.conversation import OnConflict
 from strictcall.server.keys import Key
+from strictcall.tool_loop.settings import BuiltinSettings
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,10 @@ class Settings:
     max_requests: int = 256
     request_seconds: float = 1800
     drain_seconds: int = 60
-    store_seconds: int = 3600
+    store_seconds: int = 30 * 24 * 3600
     store_mib: int = 256
+    store_file: Path | None = None
     on_conflict: OnConflict = "decline"
     audit_log: Path | None = None
     mcp_config: Path | None = None
+    builtins: BuiltinSettings = field(default_factory=BuiltinSettings)

@@ -1,12 +1,19 @@
-"""`strictcall check`: whether tools will be enforced, with no model."""
+"""`strictcall check`: whether tools will be enforced, or skills served, with no model."""
 
 from __future__ import annotations
 
 import json
+import sys
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
+from strictcall.cli.check import files
 from strictcall.cli.check.advice import advise
 from strictcall.cli.check.files import Entry
+from strictcall.cli.check.skills import SkillsReport, check_skills
+from strictcall.cli.terminal import plain
+from strictcall.conversation import SKILL_FILE
 from strictcall.engine.spec import MAX_TOOLS, check_name, compile_cached
 from strictcall.errors import RequestError
 from strictcall_grammars import CompiledSchema, DeadEndError, SchemaError
@@ -47,14 +54,23 @@ class Report:
             lines += [f"          {label}: {text}" for label, text in notes if text]
         enforced = sum(verdict.enforced for verdict in self.tools)
         lines += ["", *self.advice, f"{enforced} of {len(self.tools)} will be enforced."]
-        # A file's text must not reach the terminal as control codes.
-        return "\n".join(
-            "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines
-        )
+        return "\n".join(plain(line, keep="") for line in lines)
 
 
 def _shortened(text: str | None) -> str | None:
     return text if not text or len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]} ..."
+
+
+def check_path(path: Path) -> Report | SkillsReport:
+    """Raises `FileError`."""
+    if path.is_dir() or path.name.lower() == SKILL_FILE.lower():
+        return check_skills(path if path.is_dir() else path.parent)
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            raw = file.read(files.MAX_BYTES + 1)
+    except OSError as error:
+        raise files.FileError(str(error.strerror)) from None
+    return check(files.entries(files.parse(raw, path.suffix.lower() == ".json")))
 
 
 def check(entries: list[Entry]) -> Report:

@@ -16,6 +16,7 @@ from strictcall.conversation import (
     mcp_tool_name,
 )
 from strictcall.errors import RequestError
+from strictcall.protocols.anthropic.skills import EDITOR_RESULT, from_view
 from strictcall.protocols.common.history import History, Media
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
 
@@ -70,9 +71,21 @@ class SearchResult(Wire):
     content: Found
 
 
+class Viewed(Wire):
+    content: str = ""
+
+
+class ViewResult(Wire):
+    tool_use_id: str
+    content: Viewed
+
+
 class ChangedTool(Wire):
-    type: Literal["tool_reference", "tool_definition"]
+    type: Literal[
+        "tool_reference", "tool_definition", "mcp_tool_reference", "mcp_toolset_reference"
+    ]
     name: str = ""
+    server_name: str = ""
     definition: Json = {}
 
 
@@ -129,6 +142,7 @@ class BlockReader:
         self.omitted: list[str] = []
         self.defined: dict[str, Json] = {}  # tools that the history adds
         self.removed: set[str] = set()
+        self.mcp_changes: list[tuple[str, bool]] = []  # a name or LABEL__*, and whether it is added
 
     def read(self, system: Sequence[Json], turns: Sequence[InputMessage]) -> list[Message]:
         parts = [
@@ -149,6 +163,11 @@ class BlockReader:
                     self._read_assistant(*placed)
         return self._history.messages()
 
+    def is_added(self, label: str, name: str) -> bool | None:
+        """By the last change to an MCP tool or to its whole toolset. None if there was none."""
+        names = mcp_tool_name(label, name), mcp_tool_name(label, "*")
+        return next((added for one, added in reversed(self.mcp_changes) if one in names), None)
+
     def _read_system(self, blocks: Sequence[Json], at: str) -> None:
         parts, added = list[str | Media](), []
         for kind, block, place in _placed(blocks, at):
@@ -157,6 +176,9 @@ class BlockReader:
                 continue
             tool = parsed(ToolChange, block, place).tool
             name = str(tool.definition.get("name")) if tool.definition else tool.name
+            if tool.server_name:
+                name = mcp_tool_name(tool.server_name, tool.name or "*")
+                self.mcp_changes.append((name, kind == "tool_addition"))
             if tool.definition:
                 self.defined[name] = tool.definition
             if kind == "tool_removal":
@@ -206,5 +228,10 @@ class BlockReader:
             search = parsed(SearchResult, block, at)
             names = [reference.tool_name for reference in search.content.tool_references]
             history.result(search.tool_use_id, [found_tools_text(names)], at, found=names)
+        elif kind == "server_tool_use" and (read := from_view(block)):
+            history.assistant(calls=[read])
+        elif kind == EDITOR_RESULT and history.has_call(str(block.get("tool_use_id"))):
+            view = parsed(ViewResult, block, at)
+            history.result(view.tool_use_id, [view.content.content], at)
         else:
             self.omitted.append(str(kind))

@@ -23,6 +23,7 @@ from strictcall.conversation import (
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.anthropic.messages import BlockReader, Blocks, InputMessage
+from strictcall.protocols.anthropic.skills import Container, selected_skills
 from strictcall.protocols.base import ParsedRequest
 from strictcall.protocols.common.wire import (
     Seed,
@@ -38,7 +39,7 @@ from strictcall.protocols.common.wire import (
 )
 
 _HARMLESS = ("metadata", "cache_control", "service_tier", "speed", "inference_geo")
-_REFUSED = ("container", "thread")
+_REFUSED = ("thread",)
 
 
 class Function(Wire):
@@ -93,7 +94,9 @@ class OutputConfig(Wire):
     format: Format | None = None
 
 
-def _server_choice(label: str, allowance: Allowance, toolset: Toolset | None) -> McpServerChoice:
+def _server_choice(
+    label: str, allowance: Allowance, toolset: Toolset | None, reader: BlockReader
+) -> McpServerChoice:
     def policy(tool: McpTool) -> McpToolPolicy | None:
         configs = [toolset.default_config, toolset.configs.get(tool.name)] if toolset else []
         settings = {"enabled": True, "defer_loading": False}
@@ -101,7 +104,9 @@ def _server_choice(label: str, allowance: Allowance, toolset: Toolset | None) ->
             settings |= config.model_dump(exclude_none=True)
         is_listed = allowance.allowed_tools is None or tool.name in allowance.allowed_tools
         is_on = allowance.enabled and is_listed and settings["enabled"]
-        return McpToolPolicy(is_deferred=settings["defer_loading"]) if is_on else None
+        is_added = reader.is_added(label, tool.name)
+        is_deferred = settings["defer_loading"] and not is_added
+        return McpToolPolicy(is_deferred=is_deferred) if is_on and is_added is not False else None
 
     return McpServerChoice(label, policy)
 
@@ -115,6 +120,7 @@ class MessagesRequest(Wire):
     tools: list[Json] = []
     tool_choice: Choice = Choice()
     mcp_servers: list[McpServer] = []
+    container: Container = Container()
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
     output_format: Format | None = None
@@ -146,12 +152,15 @@ class MessagesRequest(Wire):
         )
         allowances = {server.name: server.tool_configuration for server in self.mcp_servers}
         servers = [
-            _server_choice(label, allowances.get(label, Allowance()), toolsets.get(label))
+            _server_choice(label, allowances.get(label, Allowance()), toolsets.get(label), reader)
             for label in {**allowances, **toolsets}
         ]
         omitted += [name for server in self.mcp_servers for name in server.unknown(["type"])]
-        options = ToolLoopOptions(servers=servers, can_pause=True)
-        choice = self._choice(hosted, bool(tools or servers))
+        skills = selected_skills(self.container)
+        options = ToolLoopOptions(
+            servers=servers, skills=skills, can_pause=True, limits_each_round=True
+        )
+        choice = self._choice(hosted, bool(tools or servers or skills))
         is_resumed = self.messages[-1].role == "assistant"
         answer = self.output_config.format or self.output_format
         sampling = {n: getattr(self, n) for n in ("temperature", "top_p", "top_k", "seed")}

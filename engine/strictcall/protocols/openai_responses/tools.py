@@ -12,10 +12,12 @@ from strictcall.conversation import (
     McpServerChoice,
     McpTool,
     McpToolPolicy,
+    SkillChoice,
     Tool,
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.common.wire import Wire, as_text, parsed
+from strictcall.protocols.openai_responses.skills import selected_skills
 from strictcall_grammars.schema.text_input import arguments_schema
 
 _DEFAULT_NAMESPACE = "functions"
@@ -71,6 +73,7 @@ class Approvals(Wire):
 
 class Mcp(Wire):
     server_label: str
+    server_description: str = ""
     allowed_tools: list[str] | Filter = Filter()
     require_approval: Literal["always", "never"] | Approvals = "always"
     defer_loading: bool = False
@@ -100,13 +103,14 @@ def full_name(name: str, namespace: str | None) -> str:
 
 
 class Toolbox:
-    """A request's tools and MCP servers, and the name by which the client knows each tool."""
+    """A request's tools, MCP servers and skills, and the client's name for each tool."""
 
     def __init__(self, is_eager: bool) -> None:
         self._is_eager = is_eager
         self.tools: list[Tool] = []
         self.declared: dict[str, Declared] = {}
         self.servers: list[McpServerChoice] = []
+        self.skills: list[SkillChoice] = []
         self.hosted: list[str] = []
         self.omitted: list[str] = []
 
@@ -149,10 +153,13 @@ class Toolbox:
             return [(tool, Declared(kind, TOOL_SEARCH))] if search.execution == "client" else []
         if kind == "mcp":
             mcp = parsed(Mcp, entry, at)
-            self.servers.append(McpServerChoice(mcp.server_label, mcp.policy))
-            self.omitted += mcp.unknown(harmless=("type", "server_description"))
+            self.servers.append(
+                McpServerChoice(mcp.server_label, mcp.policy, mcp.server_description)
+            )
+            self.omitted += mcp.unknown(harmless=("type",))
         else:
-            self.hosted.append(kind)
+            self.hosted.append(kind)  # also a shell with skills, since it runs no command
+            self.skills += selected_skills(entry, at) if kind == "shell" else []
         return []
 
     def _tool(self, function: Function, kind: str, space: str | None, at: str) -> Tool:
