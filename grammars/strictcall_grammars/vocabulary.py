@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any, TypeAlias
 
@@ -34,12 +34,15 @@ class Vocabulary:
         encode: Callable[[str], list[int]],
         reserved_ids: Collection[int] = (),
         special_ids: Collection[int] = (),
+        encode_batch: Callable[[Sequence[str]], Iterable[list[int]]] | None = None,
     ) -> None:
-        """`encode` never yields a reserved token. A special one may not even stand in a string."""
+        """`encode` never yields a reserved token. A special one may not even stand in a string.
+        `encode_batch` is a quicker way to encode several texts."""
         self.size = len(spellings)
         self.spellings = spellings
         self.stop_ids = frozenset(stop_ids)
         self.encode = encode
+        self.encode_batch = encode_batch or (lambda texts: map(encode, texts))
         silent = self.stop_ids.union(special_ids)
         self.reserved_ids = silent.union(reserved_ids)
         self.reserved = {spellings[i].decode(): i for i in self.reserved_ids if spellings[i]}
@@ -78,11 +81,13 @@ class Vocabulary:
         plain = Tokenizer.from_str(json.dumps(state | {"truncation": None, "padding": None}))
         plain.encode_special_tokens = True
 
-        def encode(text: str) -> list[int]:
-            # The batch call releases the GIL.
-            return list(plain.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+        def encode_batch(texts: Sequence[str]) -> Iterator[list[int]]:
+            return (one.ids for one in plain.encode_batch_fast(texts, add_special_tokens=False))
 
-        return cls(spellings, stop_ids, encode, reserved, special & reserved)
+        def encode(text: str) -> list[int]:
+            return next(encode_batch([text]))  # only the batch call releases the GIL
+
+        return cls(spellings, stop_ids, encode, reserved, special & reserved, encode_batch)
 
     def encode_marked(self, text: str, restore: Callable[[str], str] = str) -> list[int]:
         """Encodes text in which each spelling of a reserved token is that token."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import asdict, replace
@@ -24,12 +24,15 @@ from strictcall.engine.spec import reply_spec
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
 from strictcall.events import EngineEvent, Event, Reply
 from strictcall.model.files import Model, load_configured
-from strictcall.model.prompt import LONG_TEXT, Prompter
+from strictcall.model.prompt import Prompter
+from strictcall.model.prompt.cache import TextCache
+from strictcall_grammars.formats import Format
 from strictcall_grammars.formats.tags import tags_of
 from strictcall_grammars.spec import FullMask, ReplySpec, Start
 
 # A reply that must be a call or JSON keeps a quarter of its tokens for it, within these bounds.
 KEPT_FROM_REASONING = (128, 1024)
+PASSAGE_CACHE_BYTES = 16 << 20
 
 T = TypeVar("T")
 
@@ -43,6 +46,7 @@ class Engine:
         self.validator_catches = 0
         self._prompter = Prompter(model)
         self.draft_sources = DraftSources(model, draft_memory)
+        self._passages = TextCache(partial(_passages, model.format), PASSAGE_CACHE_BYTES)
         self.can_reason = self._prompter.can_reason
         # Many, so that requests that wait for a slow schema leave room for the others.
         self._preparers = ThreadPoolExecutor(256, "strictcall-prepare")
@@ -94,7 +98,8 @@ class Engine:
         """Of the prompt, whether or not it fits."""
 
         def count() -> int:
-            if len(text := self._prompter.render(conversation)) > LONG_TEXT:
+            text = self._prompter.render(conversation)
+            if self._prompter.seems_far_past(text, self.backend.context_length):
                 return sum(self._prompter.counts(text))
             return len(self._prompter.encode(text, conversation).ids)
 
@@ -112,8 +117,9 @@ class Engine:
         spec = reply_spec(conversation, self.model.format)
         text = self._prompter.render(conversation)
         # Far too long a text is refused without the cost of tokenising all of it.
-        for count in accumulate(self._prompter.counts(text) if len(text) > LONG_TEXT else ()):
-            self._room_after(count, "at least ")
+        if self._prompter.seems_far_past(text, self.backend.context_length):
+            for count in accumulate(self._prompter.counts(text)):
+                self._room_after(count, "at least ")
         prompt = self._prompter.encode(text, conversation)
         room = self._room_after(len(prompt.ids))
         max_tokens = min(conversation.max_tokens or room, room)
@@ -121,7 +127,7 @@ class Engine:
             reasoning=prompt.reasoning,
             reasoning_budget=_reasoning_budget(conversation, spec, max_tokens),
             full_mask=FullMask.NOWHERE,
-            quoted=_quoted(conversation, spec),
+            quoted=self._quoted(conversation, spec),
         )
         job = Job(
             conversation=conversation,
@@ -140,6 +146,13 @@ class Engine:
         )
         self.backend.check(job)
         return job
+
+    def _quoted(self, conversation: Conversation, spec: ReplySpec) -> bytes:
+        if not (spec.format.parameter and spec.tools):
+            return b""
+        texts = [one.content for one in conversation.messages if one.role != "assistant"]
+        passages = self._passages.results(texts, conversation.cache_salt)
+        return b"".join(passages[text] for text in texts)
 
     def _room_after(self, prompt_tokens: int, qualifier: str = "") -> int:
         context = self.backend.context_length
@@ -174,11 +187,8 @@ class Engine:
         self.validator_catches += 1
 
 
-def _quoted(conversation: Conversation, spec: ReplySpec) -> bytes:
-    if not (spec.format.parameter and spec.tools):
-        return b""
-    texts = (message.content for message in conversation.messages if message.role != "assistant")
-    return tags_of(spec.format).passages(texts)
+def _passages(tool_format: Format, texts: Sequence[str]) -> list[bytes]:
+    return [tags_of(tool_format).passages([text]) for text in texts]
 
 
 def _digest(salt: str) -> str:

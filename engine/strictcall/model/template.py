@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from jinja2 import TemplateError
 
+from strictcall.model import sandbox
 from strictcall_grammars.formats import FORMATS, Format
 from strictcall_grammars.formats.plain import GENERIC
 
@@ -46,10 +47,7 @@ class Template:
         self.writes_calls = bool(written.get(self.format.name))
 
     def render(self, messages: Sequence[Fields], tools: Any = None, **options: Any) -> str:
-        text: str = self._tokenizer.apply_chat_template(
-            messages, tools=tools or None, add_generation_prompt=True, tokenize=False, **options
-        )
-        return text
+        return sandbox.render(self._tokenizer, messages, tools or None, **options)
 
     def attempt(self, *messages: Fields, tools: Any = None, **options: Any) -> str:
         """Empty if the template refuses."""

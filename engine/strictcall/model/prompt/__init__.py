@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Iterator
+import random
+from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from strictcall.conversation import Conversation
 from strictcall.errors import RequestError
 from strictcall.model.files import Model
+from strictcall.model.prompt.cache import TextCache
 from strictcall.model.prompt.hiding import Hider, well_formed
 from strictcall.model.prompt.history import fitted
 from strictcall.model.prompt.thinking import Thinking
@@ -17,7 +20,10 @@ from strictcall.model.prompt.tools import definition
 from strictcall.model.template import TEMPLATE_ERRORS, Fields
 from strictcall_grammars.spec import Reasoning
 
+CACHE_BYTES = 64 << 20  # a token takes four
 LONG_TEXT = 1 << 19  # in characters. A tokenizer takes about a hundred bytes for each.
+_SAMPLES, _SAMPLE_CHARS = 32, 256
+_SAMPLING_MARGIN = 1.5
 _PIECE = 1 << 17
 _SEAM_TOKENS = 8  # that a cut through a word or a marker could add
 _EXAMPLE = ("tool_name", '{"parameter": "value"}')
@@ -38,6 +44,7 @@ class Prompter:
     def __init__(self, model: Model) -> None:
         self._vocabulary, self._template = model.vocabulary, model.template
         self._hider, self._thinking = Hider(model.vocabulary.reserved), Thinking(model.template)
+        self._tokens = TextCache(self._tokenise, CACHE_BYTES)
         self.can_reason = self._thinking.is_possible
         arguments = inspect.signature(model.tokenizer.apply_chat_template).parameters
         self._reserved_options = {*arguments, *model.tokenizer.special_tokens_map, "messages"}
@@ -82,6 +89,16 @@ class Prompter:
             parts.append(wording.replace("{tools}", _json(tools)))
         return "\n\n".join(parts)
 
+    def seems_far_past(self, text: str, tokens: int) -> bool:
+        """Whether `text` is too long to tokenise at once, and looks like far more than `tokens`.
+        The samples lie at random, so that no text can be laid out to mislead them."""
+        if len(text) <= max(LONG_TEXT, tokens):
+            return False
+        starts = random.choices(range(len(text) - _SAMPLE_CHARS), k=_SAMPLES)
+        samples = [self._hider.restore(text[at : at + _SAMPLE_CHARS]) for at in starts]
+        sampled = sum(len(ids) - 1 for ids in self._vocabulary.encode_batch(samples))  # for the cut
+        return sampled * len(text) > _SAMPLING_MARGIN * tokens * _SAMPLES * _SAMPLE_CHARS
+
     def counts(self, text: str) -> Iterator[int]:
         """The tokens of a long text, piece by piece. Their sum is at most a few too low."""
         for start in range(0, len(text), _PIECE):
@@ -89,12 +106,25 @@ class Prompter:
             yield max(0, len(ids) - _SEAM_TOKENS)
 
     def encode(self, text: str, conversation: Conversation) -> Prompt:
+        """No token crosses a reserved one. So the texts between them are tokenised apart, and
+        those of a conversation's earlier turns are found in the cache."""
         text, reasoning = self._thinking.finish(text, conversation)
-        ids = self._vocabulary.encode_marked(text, self._hider.restore)
+        pieces, ids = self._vocabulary.split_marked(text), array("I")
+        texts = (piece for piece in pieces if isinstance(piece, str))
+        packed = self._tokens.results(texts, conversation.cache_salt)
+        for piece in pieces:
+            if isinstance(piece, str):
+                ids.frombytes(packed[piece])
+            else:
+                ids.append(piece)
         messages = conversation.messages
         newest = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
         question = "\n".join(message.content for message in messages[newest:])
-        return Prompt(ids, reasoning, well_formed(question))
+        return Prompt(ids.tolist(), reasoning, well_formed(question))
+
+    def _tokenise(self, texts: Sequence[str]) -> Iterator[bytes]:
+        batch = self._vocabulary.encode_batch(list(map(self._hider.restore, texts)))
+        return (array("I", ids).tobytes() for ids in batch)
 
 
 def _json(value: object) -> str:

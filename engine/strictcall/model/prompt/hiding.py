@@ -16,7 +16,7 @@ _BREAK = "\udbff"  # stands for nothing
 
 def well_formed(text: str) -> str:
     """Clients that cut text inside an emoji send half a surrogate pair."""
-    return _SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 class Hider:
@@ -33,7 +33,7 @@ class Hider:
             for start, stand_in in self._stand_ins.items():
                 value = value.replace(start, stand_in)
             return value
-        if isinstance(value, Mapping):
+        if isinstance(value, dict | Mapping):  # the first is far quicker to test
             return {self._key(key, in_schema): self.hide(v, in_schema) for key, v in value.items()}
         is_list = isinstance(value, list | tuple)
         return [self.hide(item, in_schema) for item in value] if is_list else value

@@ -21,8 +21,14 @@ def fitted(
 ) -> list[Fields]:
     """`system` is ours, and joins the first system message. `hide` is for users' text."""
     history = [
-        replace(message, content=hide(message.content), reasoning=hide(message.reasoning))
-        for message in _paired(messages, template.format)
+        Message(
+            message.role,
+            hide(message.content),
+            calls,
+            reasoning=message.reasoning and hide(message.reasoning),
+            tool_call_id=answered_id,
+        )
+        for message, calls, answered_id in _paired(messages, template.format)
         if message.role != "assistant" or message.content or message.tool_calls
     ]
     first = next((n for n, message in enumerate(history) if message.role != "system"), len(history))
@@ -56,9 +62,11 @@ def _joined(texts: Iterable[str]) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-def _paired(messages: Sequence[Message], tool_format: Format) -> Iterator[Message]:
-    """Puts results right after their calls and in their order, and gives calls the ids that the
-    model knows."""
+def _paired(
+    messages: Sequence[Message], tool_format: Format
+) -> Iterator[tuple[Message, list[ToolCall], str | None]]:
+    """Puts results right after their calls and in their order. With each message come its calls
+    and the id that it answers, under the ids that the model knows."""
     # Some clients reuse an id. It then stands for its newest message's calls, in order.
     places: dict[str | None, list[tuple[int, int]]] = {}
     ids: dict[tuple[int, int], str] = {}
@@ -75,14 +83,14 @@ def _paired(messages: Sequence[Message], tool_format: Format) -> Iterator[Messag
         for position, call in enumerate(message.tool_calls):
             places[call.id].append((index, position))
             ids[index, position] = tool_format.call_id.format(index=len(ids), name=call.name)
-            renamed.append(replace(call, id=ids[index, position]))
-        placed.append((place, replace(message, tool_calls=renamed, tool_call_id=ids.get(place))))
+            renamed.append(ToolCall(ids[index, position], call.name, call.arguments))
+        placed.append((place, (message, renamed, ids.get(place))))
     answered = {place for place, _ in placed}
-    for (index, position), message in sorted(placed, key=lambda pair: pair[0]):
+    for (index, position), entry in sorted(placed, key=lambda pair: pair[0]):
         if position > 0 and (index, position - 1) not in answered:
             field = f"messages[{index}].tool_calls[{position - 1}]"
             raise RequestError(f"{field} has no result, though the next call has", field)
-        yield message
+        yield entry
 
 
 def _in_plain_roles(messages: list[Message], tool_format: Format, hide: Hide) -> Iterator[Message]:
