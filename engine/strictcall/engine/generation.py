@@ -6,12 +6,14 @@ import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 from strictcall.backends.base import Job
 from strictcall.conversation import Conversation
 from strictcall.engine.conflicts.look import NoWish, SecondLook, second_look
 from strictcall.engine.conflicts.settler import Settled, Settler
 from strictcall.engine.meter import Meter
+from strictcall.engine.outbox import joined
 from strictcall.engine.outcomes import Declined, Departed, Done, Invalid, Misplaced, Outcome, Rewind
 from strictcall.engine.reader import ReplyReader
 from strictcall.errors import GenerationError
@@ -45,9 +47,10 @@ class Generation:
     ) -> None:
         """`on_end` is given the reply's tokens."""
         self._job, self._meter, self._vocabulary = job, meter, vocabulary
-        self._prepare, self._on_catch, self._on_end = prepare, on_catch, on_end
+        self._on_catch, self._on_end = on_catch, on_end
         self._reader = ReplyReader(job, vocabulary, meter)
-        self._settler = Settler(job, self._ask)
+        # Not a method: that cycle would keep a finished request until the next full collection.
+        self._settler = Settler(job, partial(_ask, meter, vocabulary, prepare, on_catch))
         self._has_begun = self._has_cut_call = False
         self._resamples = self._times_at_a_loss = 0
         # By the reply that this is a question about, if any.
@@ -84,7 +87,7 @@ class Generation:
                     self._has_begun = True
                     yield Begin(self._meter.usage)
                 outcome = self._reader.read(output)
-                for event in self._reader.writer.take_events():
+                for event in joined(self._reader.writer.take_events()):
                     yield event
                 if outcome:
                     break
@@ -151,12 +154,17 @@ class Generation:
         self._reader = ReplyReader(self._job, self._vocabulary, self._meter)
         return Rewind(full_mask=self._job.start.full_mask)
 
-    async def _ask(self, conversation: Conversation) -> Reply:
-        """A question about a conflict, under the full mask. Its tokens count as the reply's."""
-        job = await self._prepare(conversation)
-        job = replace(job, start=replace(job.start, full_mask=FullMask.REPLY))
-        aside = Generation(
-            job, self._meter, self._vocabulary, prepare=self._prepare, on_catch=self._on_catch
-        )
-        async with aclosing(aside.events()) as events:
-            return Reply.from_events([event async for event in events])
+
+async def _ask(
+    meter: Meter,
+    vocabulary: Vocabulary,
+    prepare: Callable[[Conversation], Awaitable[Job]],
+    on_catch: Callable[[], None],
+    conversation: Conversation,
+) -> Reply:
+    """A question about a conflict, under the full mask. Its tokens count as the reply's."""
+    job = await prepare(conversation)
+    job = replace(job, start=replace(job.start, full_mask=FullMask.REPLY))
+    aside = Generation(job, meter, vocabulary, prepare=prepare, on_catch=on_catch)
+    async with aclosing(aside.events()) as events:
+        return Reply.from_events([event async for event in events])

@@ -40,7 +40,8 @@ class Meter:
 
     async def generate(self, job: Job) -> AsyncGenerator[Output]:
         """The last output has `finish`."""
-        room = min(self.left, job.max_tokens, self.backend.context_length - len(job.ids))
+        used = len(job.prompt.ids) + len(job.start.written)
+        room = min(self.left, job.max_tokens, self.backend.context_length - used)
         # The same random numbers again would favour the token that was just taken back.
         job = replace(job, max_tokens=room).reseeded(self._generations << 20)
         is_first, self._generations = not self._generations, self._generations + 1

@@ -7,9 +7,25 @@ not be done. An eager call leaves at once, but whatever follows a waiting call w
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
 
 from strictcall.conversation import ToolCall
-from strictcall.events import EngineEvent, ReasoningDelta
+from strictcall.events import ArgumentsDelta, EngineEvent, ReasoningDelta, TextDelta
+
+
+def joined(events: Sequence[EngineEvent]) -> Iterator[EngineEvent]:
+    """Each run of deltas as one. A pass may bring many tokens, and a client needs one chunk."""
+    for kind, group in groupby(events, type):
+        run: list[Any] = list(group)
+        if len(run) == 1 or kind not in (TextDelta, ReasoningDelta, ArgumentsDelta):
+            yield from run
+        elif kind is TextDelta:
+            logprobs = [logprob for delta in run for logprob in delta.logprobs]
+            yield TextDelta("".join(delta.text for delta in run), logprobs)
+        else:
+            yield kind("".join(delta.text for delta in run))
 
 
 class Outbox:
@@ -20,6 +36,7 @@ class Outbox:
         self._ready: list[EngineEvent] = []
         self._waiting: list[EngineEvent] = []
         self.calls: list[ToolCall] = []  # that have left, or wait to
+        self._seen: set[tuple[str, str]] = set()
         self._copies: Counter[tuple[str, str]] = Counter()  # since the last call that was new
         self._newest = 0  # the index of that call
         self._eager_ids: set[str] = set()
@@ -34,22 +51,25 @@ class Outbox:
         if isinstance(event, ToolCall):
             self._count(event)
             self._eager_ids.update([event.id] * is_eager)
-        must_wait = self._waiting or (isinstance(event, ToolCall) and not is_eager)
-        self._waiting.append(event)
-        if not (self._holds_calls and must_wait):
-            self.release()
+        if self._holds_calls and (self._waiting or (isinstance(event, ToolCall) and not is_eager)):
+            self._waiting.append(event)
+        else:
+            self._send(event)
+
+    def _send(self, event: EngineEvent) -> None:
+        self.has_sent = self.has_sent or not isinstance(event, ReasoningDelta)
+        self._ready.append(event)
 
     def _count(self, call: ToolCall) -> None:
-        if (call.name, call.arguments) not in self._copies:
-            self._copies, self._newest = Counter(dict.fromkeys(self._copies, 0)), len(self.calls)
+        if (call.name, call.arguments) not in self._seen:
+            self._seen.add((call.name, call.arguments))
+            self._copies, self._newest = Counter(), len(self.calls)
         self._copies[call.name, call.arguments] += 1
         self.calls.append(call)
 
     def release(self) -> None:
-        self.has_sent = self.has_sent or any(
-            not isinstance(event, ReasoningDelta) for event in self._waiting
-        )
-        self._ready += self._waiting
+        for event in self._waiting:
+            self._send(event)
         self._waiting = []
 
     def withhold(self) -> list[ToolCall]:

@@ -76,17 +76,18 @@ class ReplyReader:
     def read(self, output: Output) -> Outcome | None:
         """None while the attempt goes on."""
         parser, meter = self.parser, self._meter
+        is_reasoning = parser.in_reasoning
         for index, token in enumerate(output.tokens):
             meter.tokens += 1
             has_logprob = bool(output.logprobs) and parser.in_content
-            was_reasoning = parser.in_reasoning
             pieces = parser.feed(token)
             if pieces and isinstance(pieces[0], Departure):
                 return self._departed()
-            meter.reasoning_tokens += was_reasoning or parser.in_reasoning
+            was_reasoning, is_reasoning = is_reasoning, parser.in_reasoning
+            meter.reasoning_tokens += was_reasoning or is_reasoning
             if has_logprob and self._vocabulary.texts[token]:
                 self.writer.add_logprob(self._logprob(token, output.logprobs[index]))
-            if outcome := self._take(pieces):
+            if pieces and (outcome := self._take(pieces)):
                 return outcome
             if output.logprobs and not parser.in_content:
                 self.writer.drop_unused_logprobs()

@@ -20,6 +20,9 @@ class TextWriter:
 
     def add(self, text: str) -> None:
         self.held += text
+        if not self._stops:
+            self.flush()
+            return
         if found := [(at, stop) for stop in self._stops if (at := self.held.find(stop)) >= 0]:
             at, self.stop_string = min(found)
             self._drop_logprobs_of(self.held[at:])

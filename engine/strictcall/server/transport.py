@@ -86,7 +86,9 @@ async def merged(
 ) -> AsyncGenerator[tuple[int, T] | None]:
     """Each stream's items with its index, and None whenever all have been silent for a while."""
     # Unbounded, so that a slow client never holds the model up. `max_tokens` bounds it.
-    queue: asyncio.Queue[tuple[int, T] | asyncio.Task[None]] = asyncio.Queue()
+    queue: asyncio.Queue[tuple[int, T] | asyncio.Task[None] | None] = asyncio.Queue()
+    clock = asyncio.get_running_loop().time
+    heard_at = clock()
 
     async def pump(index: int) -> None:
         async with aclosing(streams[index]) as items:
@@ -97,22 +99,24 @@ async def merged(
         await stopping.wait()
         raise EngineStoppedError("the server shut down before the reply was complete")
 
-    tasks = {*map(asyncio.create_task, [stop(), *map(pump, range(len(streams)))])}
+    async def keep_alive() -> None:
+        """One timer for the reply, since one for each item would cost more than the item."""
+        while True:
+            if (left := heard_at + KEEP_ALIVE_SECONDS - clock()) <= 0 and queue.empty():
+                queue.put_nowait(None)
+            await asyncio.sleep(left if left > 0 else KEEP_ALIVE_SECONDS)
+
+    tasks = {*map(asyncio.create_task, [stop(), keep_alive(), *map(pump, range(len(streams)))])}
     for task in tasks:
         task.add_done_callback(queue.put_nowait)
     try:
-        while len(tasks) > 1:
-            try:
-                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
-                    entry = await queue.get()
-            except TimeoutError:
-                yield None
-                continue
-            if isinstance(entry, tuple):
-                yield entry
-            else:
+        while len(tasks) > 2:
+            if isinstance(entry := await queue.get(), asyncio.Task):
                 tasks.remove(entry)
                 entry.result()
+            else:
+                heard_at = clock()
+                yield entry
     finally:
         for task in tasks:
             task.cancel()

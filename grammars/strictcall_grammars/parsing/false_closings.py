@@ -71,12 +71,12 @@ class FalseClosings:
         `is_masked` says that the schema may keep the model from writing a closing sequence in
         full, and `is_last` that the reply is over.
         """
-        fed, reply = self._transcript.fed, self._transcript.reply
-        raw = raw_string(fed[-1].before) if fed else None
-        if raw is None or reply.find(b"<", max(raw.mark.at, fed[-1].at - LONGEST_SEQUENCE)) < 0:
+        starts, reply = self._transcript.starts, self._transcript.reply
+        raw = raw_string(self._transcript.before[-1]) if starts else None
+        if raw is None or reply.find(b"<", max(raw.mark.at, starts[-1] - LONGEST_SEQUENCE)) < 0:
             return None
         value = raw_value(raw, reply, self._graph)
-        boundary = self._tags.boundary(reply, value, self._quoted, fed[-1].at, is_last)
+        boundary = self._tags.boundary(reply, value, self._quoted, starts[-1], is_last)
         if boundary is None and is_masked and _lacks_room_for_tags(raw, threads):
             boundary = self._tags.cut_short(reply, value.start)
         if boundary is None or _ends_at(raw, threads, boundary):
@@ -85,7 +85,7 @@ class FalseClosings:
 
     def _repair(self, raw: Thread, boundary: Boundary) -> Repair | None:
         kept, closing, next_tag = self._closing(raw, boundary)
-        slipped = tuple(fed.token for fed in self._transcript.fed[kept:])
+        slipped = tuple(self._transcript.tokens[kept:])
         if not self._is_loose:
             return Repair(kept, slipped, (*closing, *next_tag), ends_value=not next_tag)
         # No model will write on, so all that followed the closing tag is read again after it.
@@ -99,7 +99,7 @@ class FalseClosings:
         """How to close the string at `boundary` flawlessly, or else go back to its tag."""
         reply, vocabulary, end = self._transcript.reply, self._graph.vocabulary, boundary.value_end
         kept = self._tokens_before(raw, end)
-        _, at, threads = self._transcript.fed[kept]
+        at, threads = self._transcript.starts[kept], self._transcript.before[kept]
         wanted = bytes(reply[:end]) + self._tags.ending + self._tags.spacing
         if wanted.startswith(reply[:at]):
             # The string's last characters are data, in which no marker is a reserved token.
@@ -114,10 +114,10 @@ class FalseClosings:
 
     def _tokens_before(self, raw: Thread, end: int) -> int:
         """They end at a whole character, and include the token that opened the string."""
-        fed, reply = self._transcript.fed, self._transcript.reply
-        count = len(fed) - 1
-        while fed[count - 1].at >= raw.mark.at and (
-            fed[count].at > end or reply[fed[count].at] & 0xC0 == 0x80
+        starts, reply = self._transcript.starts, self._transcript.reply
+        count = len(starts) - 1
+        while starts[count - 1] >= raw.mark.at and (
+            starts[count] > end or reply[starts[count]] & 0xC0 == 0x80
         ):
             count -= 1
         return count

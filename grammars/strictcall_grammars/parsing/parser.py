@@ -86,11 +86,11 @@ class Parser:
 
     @property
     def tokens(self) -> tuple[int, ...]:
-        return tuple(fed.token for fed in self._transcript.fed)
+        return tuple(self._transcript.tokens)
 
     @property
     def in_reasoning(self) -> bool:
-        return any(thread.mark.kind is Kind.THOUGHT for thread in self._threads)
+        return Kind.THOUGHT in [thread.mark.kind for thread in self._threads]
 
     @property
     def in_content(self) -> bool:
@@ -127,7 +127,8 @@ class Parser:
                 return [Departure()]
             self._reply.extend(text)
             return list(self._give_up_call())
-        self._transcript.add(token, text, before)
+        # Only a false closing goes back. Elsewhere, old threads would just burden the collector.
+        self._transcript.add(token, text, before if self._false_closings else ())
         self._threads = after
         if self._eager:
             self._eager.note(text, at)
@@ -137,6 +138,9 @@ class Parser:
             )
             if repair := self._false_closings.find(self._threads, is_masked=self.is_fully_masked):
                 return self._take_back(repair)
+        mark = self._threads[0].mark
+        if len(self._threads) == 1 and mark.depth == self._depth:  # as most tokens: no new stretch
+            return list(self._stream(mark, len(self._reply)))
         return list(self._settle(self._threads))
 
     def finish(self, *, is_cut: bool) -> list[Piece]:
@@ -163,7 +167,7 @@ class Parser:
         self.in_call = False
         if self._eager:
             self._eager = EagerCalls(self._graph.spec.eager, self._assembler.json_words)
-        return SkippedCall(len(self._transcript.fed), overshoot)
+        return SkippedCall(len(self._transcript.tokens), overshoot)
 
     def take_back_tag(self) -> FalseClosing | None:
         """After a departure in a closing sequence, which a bounded string has read as data."""
@@ -217,7 +221,7 @@ class Parser:
         """Acts on the border between two stretches, once every thread has passed it."""
         if mark.kind is Kind.THOUGHT:
             self.last_thought = bytes(self._reply[mark.at : following.at])
-            self.body_start = len(self._transcript.fed)
+            self.body_start = len(self._transcript.tokens)
             self._text.end_reasoning(following.at)
         if following.kind in (Kind.NAME, Kind.OBJECT, Kind.NO_CALL):
             self._text.begin_call()

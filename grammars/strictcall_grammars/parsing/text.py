@@ -64,6 +64,9 @@ class TextStream:
         return [Text(self._held)] if self._held and is_plain else []
 
     def _words(self, text: str, is_thought: bool) -> Iterator[Thought | Text]:
+        if self._held and text.isspace():  # without reading a long run of it again
+            self._held += text
+            return
         unwanted = self._unwanted
         if is_thought:
             unwanted = "" if self._has_thought else _SPACING

@@ -2,17 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from strictcall_grammars.reply_graph.threads import Threads
-
-
-class FedToken(NamedTuple):
-    """A token, with all that it takes to go back to just before it."""
-
-    token: int
-    at: int  # where it starts in the reply
-    before: Threads
 
 
 class Transcript:
@@ -20,16 +10,21 @@ class Transcript:
 
     def __init__(self) -> None:
         self.reply = bytearray()
-        self.fed: list[FedToken] = []
+        # A list for each, since an object for each token would lengthen every garbage collection.
+        self.tokens: list[int] = []
+        self.starts: list[int] = []  # in the reply
+        self.before: list[Threads] = []
 
     def add(self, token: int, text: bytes, before: Threads) -> None:
-        self.fed.append(FedToken(token, len(self.reply), before))
+        self.tokens.append(token)
+        self.starts.append(len(self.reply))
+        self.before.append(before)
         self.reply += text
 
     def rewind(self, kept: int) -> Threads:
         """Drops all but the first `kept` tokens, and returns the threads that stood there."""
-        _, at, threads = self.fed[kept]
-        del self.fed[kept:], self.reply[at:]
+        at, threads = self.starts[kept], self.before[kept]
+        del self.tokens[kept:], self.starts[kept:], self.before[kept:], self.reply[at:]
         return threads
 
     def text(self, start: int, end: int | None = None) -> str:

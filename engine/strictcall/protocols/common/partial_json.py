@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 Path = tuple[str | int, ...]
+_Position = tuple[int, ...]  # as a path, with each key's number in its object
 
 # Each reading starts from the top, so they get rarer as the text grows.
 _GROWTH = 1.02
@@ -19,12 +21,18 @@ class PartialValue(NamedTuple):
     goes_on: bool
 
 
-def _scalars(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    if isinstance(value, dict | list):
-        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _scalars(member, (*path, key))
-    else:
-        yield path, value
+def _scalars(
+    value: Any, start: _Position, path: Path = (), position: _Position = ()
+) -> Iterator[tuple[Path, _Position, Any]]:
+    """Those from `start` on."""
+    if not isinstance(value, dict | list):
+        yield path, position, value
+        return
+    first = start[0] if start else 0
+    members = value.items() if isinstance(value, dict) else enumerate(value)
+    for number, (key, member) in enumerate(islice(members, first, None), first):
+        inner = start[1:] if number == first else ()
+        yield from _scalars(member, inner, (*path, key), (*position, number))
 
 
 class PartialJson:
@@ -33,7 +41,8 @@ class PartialJson:
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._size = self._read_at = 0
-        self._finished = self._sent = 0  # leaves, and characters of the next
+        self._open: _Position = ()  # of the first value that may be unfinished
+        self._sent = 0  # characters of that value
 
     def feed(self, text: str) -> list[PartialValue]:
         self._pieces.append(text)
@@ -49,8 +58,9 @@ class PartialJson:
             value = from_json("".join(self._pieces), allow_partial="trailing-strings")
         except ValueError:  # it ends in the middle of an escape
             return []
-        scalars = list(_scalars(value, ()))[self._finished :]
-        for number, (path, value) in enumerate(scalars, 1):
+        scalars = list(_scalars(value, self._open))
+        for number, (path, position, value) in enumerate(scalars, 1):
+            self._open = position
             goes_on = number == len(scalars) and not is_whole
             if isinstance(value, str) and not (goes_on and len(value) <= self._sent):
                 news.append(PartialValue(path, value[self._sent :], goes_on))
@@ -58,5 +68,5 @@ class PartialJson:
             elif not goes_on:
                 news.append(PartialValue(path, value, goes_on))
             if not goes_on:
-                self._finished, self._sent = self._finished + 1, 0
+                self._sent = 0
         return news
