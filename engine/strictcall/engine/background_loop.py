@@ -52,3 +52,4 @@ class BackgroundLoop:
             done.result()
         finally:
             done.cancel()
+            del done  # its error leads back to this frame, and that cycle would keep the job

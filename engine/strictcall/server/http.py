@@ -11,6 +11,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from strictcall.backends.base import Backend
+from strictcall.server.collector import Collector
 from strictcall.server.settings import Settings
 
 HEADER_SECONDS = 30.0
@@ -37,6 +38,7 @@ class HttpServer(uvicorn.Server):
         self._stopping: asyncio.Event = app.state.stopping
         self._idle_since: dict[tuple[Any, Any], float] = {}
         self.died_at: float | None = None
+        self.collector: Collector | None = None  # only where the process is the server's own
 
     async def on_tick(self, counter: int) -> bool:
         now = time.monotonic()
@@ -44,6 +46,8 @@ class HttpServer(uvicorn.Server):
             self.died_at = now
         if counter % _TICKS_A_SECOND == 0:
             self._close_silent_connections(now)
+            if self.collector:
+                self.collector.collect_if_due(len(self.server_state.tasks))
         is_over = self.died_at is not None and now > self.died_at + _LAST_SECONDS
         return await super().on_tick(counter) or is_over
 

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from strictcall.errors import (
@@ -101,19 +102,22 @@ class Middleware:
             if not status:
                 await json_response({}, 499)(scope, receive, send_marked)
         except Exception as unknown:
-            error = public_error(unknown, state.id)
-            if error.status < 500:
-                self._metrics.refusals.labels(error.code or "invalid_request").inc()
-            if isinstance(error, OverloadedError):
-                state.headers["Retry-After"] = str(RETRY_SECONDS)
-            if isinstance(error, UnknownKeyError):
-                state.headers["WWW-Authenticate"] = "Bearer"
+            # An error kept in a variable here would make a cycle, which holds the whole request.
+            response = self._error_response(request, public_error(unknown, state.id))
             if not status:
-                response = json_response(protocol.error_body(error), error.status)
                 await response(scope, receive, send_marked)
         finally:
             if scope["method"] == "POST":
                 self._metrics.requests.labels(protocol.name, str(status)).inc()
+
+    def _error_response(self, request: Request, error: StrictcallError) -> Response:
+        if error.status < 500:
+            self._metrics.refusals.labels(error.code or "invalid_request").inc()
+        if isinstance(error, OverloadedError):
+            request.state.headers["Retry-After"] = str(RETRY_SECONDS)
+        if isinstance(error, UnknownKeyError):
+            request.state.headers["WWW-Authenticate"] = "Bearer"
+        return json_response(request.state.protocol.error_body(error), error.status)
 
     def _authenticate(self, request: Request) -> Key:
         headers = request.headers

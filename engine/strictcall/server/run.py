@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import logging
 import shlex
@@ -18,6 +17,7 @@ from strictcall.errors import EngineStoppedError, StartupError
 from strictcall.model.files import load_configured
 from strictcall.server.app import create_app
 from strictcall.server.audit import AuditLog
+from strictcall.server.collector import Collector
 from strictcall.server.http import HttpServer
 from strictcall.server.middleware import is_loopback
 from strictcall.server.settings import Settings
@@ -84,13 +84,6 @@ def ready_message(engine: Engine, settings: Settings, port: int) -> str:
     )
 
 
-def _freeze_heap() -> None:
-    """torch and vLLM leave about a million objects that last as long as the process. Every full
-    collection would walk them, and hold up all streams for most of a second."""
-    gc.collect()
-    gc.freeze()
-
-
 def headless(config: Config) -> None:
     lend_devices(load_configured(config), config)
 
@@ -112,7 +105,7 @@ def serve(config: Config, settings: Settings) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _bind(settings.host, settings.port) as listener, Engine.load(config) as engine:
         server = HttpServer(create_app(engine, settings, executor, audit), engine.backend, settings)
-        _freeze_heap()
+        server.collector = Collector()
         print(ready_message(engine, settings, listener.getsockname()[1]), flush=True)
         server.run([listener])
     if server.died_at is not None:

@@ -42,7 +42,8 @@ async def read_json(request: Request, limit: int) -> Any:
         raise SlowRequestError(f"the body did not arrive within {BODY_SECONDS:g} seconds") from None
     if size > limit:
         raise TooLargeError(f"the request body is past the limit of {limit} bytes")
-    if len(body) > MAX_PIECES and next(islice(_PIECE.finditer(body), MAX_PIECES, None), None):
+    most_pieces = sum(map(body.count, b'",[{'))  # far quicker to count than the pieces are
+    if most_pieces > MAX_PIECES and next(islice(_PIECE.finditer(body), MAX_PIECES, None), None):
         raise TooLargeError(f"the request body has more than {MAX_PIECES // 2} JSON values")
     try:
         return json.loads(body, parse_constant=_refuse_constant)
@@ -79,6 +80,7 @@ async def unless_client_leaves(request: Request, work: Coroutine[Any, Any, T]) -
     finally:
         task.cancel()
         watcher.cancel()
+        del task  # its error leads back to this frame, and that cycle would keep the request
 
 
 async def merged(
@@ -106,9 +108,12 @@ async def merged(
                 queue.put_nowait(None)
             await asyncio.sleep(left if left > 0 else KEEP_ALIVE_SECONDS)
 
-    tasks = {*map(asyncio.create_task, [stop(), keep_alive(), *map(pump, range(len(streams)))])}
-    for task in tasks:
+    def start(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
         task.add_done_callback(queue.put_nowait)
+        return task
+
+    tasks = {*map(start, [stop(), keep_alive(), *map(pump, range(len(streams)))])}
     try:
         while len(tasks) > 2:
             if isinstance(entry := await queue.get(), asyncio.Task):
@@ -118,8 +123,13 @@ async def merged(
                 heard_at = clock()
                 yield entry
     finally:
-        for task in tasks:
-            task.cancel()
+        # An ended task's error leads back to the queue and to this frame, so neither may keep it.
+        while tasks:
+            (entry := tasks.pop()).remove_done_callback(queue.put_nowait)
+            entry.cancel()
+        while not queue.empty():
+            queue.get_nowait()
+        entry = None
 
 
 class EventStream(StreamingResponse):
