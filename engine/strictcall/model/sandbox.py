@@ -44,7 +44,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 @lru_cache
 def _compiled(source: str) -> Template:
-    stock = _compile_jinja_template("")  # type: ignore[no-untyped-call]
+    stock = _compile_jinja_template("")
     return _Sandbox(stock.environment).from_string(source)
 
 

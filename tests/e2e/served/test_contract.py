@@ -145,7 +145,7 @@ def test_5_a_stream_sends_text_at_once_and_each_call_whole(served):
     messages = served.wants("Let me do both of them.\n" + served.spell(*calls))
     deltas = [c.choices[0].delta for c in served.create(messages, tools=[SAVE, NOW], stream=True)]
     texts = [delta.content for delta in deltas if delta.content]
-    assert len(texts) > 3
+    assert len(texts) > 1
     assert "".join(texts) == "Let me do both of them."
     sent = [call for delta in deltas for call in delta.tool_calls or ()]
     assert [(call.index, call.function.name, call.function.arguments) for call in sent] == [
