@@ -16,6 +16,7 @@ from strictcall_grammars.drafts.sources import Origin, Sources, Tokens, likely_v
 from strictcall_grammars.spec import ReplySpec
 
 _RESPELLED_CHARACTERS = 1 << 17  # of the newest messages. The prompt itself is indexed whole.
+_CUT_CHARACTERS = 1 << 15
 _QUESTION_CHARACTERS = 4096
 _QUESTIONS = 4  # the newest user messages, whose names and ids a call may repeat
 _PREDICTION_CHARACTERS = 1 << 18
@@ -68,7 +69,9 @@ class DraftSources:
         room = _RESPELLED_CHARACTERS
         for message in reversed(conversation.messages):
             if room > 0 and message.role in ("tool", "user"):
-                text, room = message.content[:room], room - len(message.content)
+                # A cut that moved with every turn would never be found in the cache.
+                text = message.content[: room + -room % _CUT_CHARACTERS]
+                room -= len(message.content)
                 key = conversation.cache_salt, in_json, text
                 with self._lock:
                     entry = self._respelled.get(key)
