@@ -17,6 +17,7 @@ from strictcall.errors import EngineStoppedError, StartupError
 from strictcall.model.files import load_configured
 from strictcall.server.app import create_app
 from strictcall.server.audit import AuditLog
+from strictcall.server.collector import Collector
 from strictcall.server.http import HttpServer
 from strictcall.server.middleware import is_loopback
 from strictcall.server.settings import Settings
@@ -107,6 +108,7 @@ def serve(config: Config, settings: Settings) -> None:
     with _bind(settings.host, settings.port) as listener, Engine.load(config) as engine:
         app = create_app(engine, settings, executor, audit, storage)
         server = HttpServer(app, engine.backend, settings)
+        server.collector = Collector()
         print(ready_message(engine, settings, listener.getsockname()[1]), flush=True)
         server.run([listener])
     if server.died_at is not None:

@@ -42,7 +42,8 @@ async def read_json(request: Request, limit: int) -> Any:
         raise SlowRequestError(f"the body did not arrive within {BODY_SECONDS:g} seconds") from None
     if size > limit:
         raise TooLargeError(f"the request body is past the limit of {limit} bytes")
-    if len(body) > MAX_PIECES and next(islice(_PIECE.finditer(body), MAX_PIECES, None), None):
+    most_pieces = sum(map(body.count, b'",[{'))  # far quicker to count than the pieces are
+    if most_pieces > MAX_PIECES and next(islice(_PIECE.finditer(body), MAX_PIECES, None), None):
         raise TooLargeError(f"the request body has more than {MAX_PIECES // 2} JSON values")
     try:
         return json.loads(body, parse_constant=_refuse_constant)
@@ -79,6 +80,7 @@ async def unless_client_leaves(request: Request, work: Coroutine[Any, Any, T]) -
     finally:
         task.cancel()
         watcher.cancel()
+        del task  # its error leads back to this frame, and that cycle would keep the request
 
 
 async def merged(
@@ -86,7 +88,9 @@ async def merged(
 ) -> AsyncGenerator[tuple[int, T] | None]:
     """Each stream's items with its index, and None whenever all have been silent for a while."""
     # Unbounded, so that a slow client never holds the model up. `max_tokens` bounds it.
-    queue: asyncio.Queue[tuple[int, T] | asyncio.Task[None]] = asyncio.Queue()
+    queue: asyncio.Queue[tuple[int, T] | asyncio.Task[None] | None] = asyncio.Queue()
+    clock = asyncio.get_running_loop().time
+    heard_at = clock()
 
     async def pump(index: int) -> None:
         async with aclosing(streams[index]) as items:
@@ -97,25 +101,35 @@ async def merged(
         await stopping.wait()
         raise EngineStoppedError("the server shut down before the reply was complete")
 
-    tasks = {*map(asyncio.create_task, [stop(), *map(pump, range(len(streams)))])}
-    for task in tasks:
+    async def keep_alive() -> None:
+        """One timer for the reply, since one for each item would cost more than the item."""
+        while True:
+            if (left := heard_at + KEEP_ALIVE_SECONDS - clock()) <= 0 and queue.empty():
+                queue.put_nowait(None)
+            await asyncio.sleep(left if left > 0 else KEEP_ALIVE_SECONDS)
+
+    def start(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
         task.add_done_callback(queue.put_nowait)
+        return task
+
+    tasks = {*map(start, [stop(), keep_alive(), *map(pump, range(len(streams)))])}
     try:
-        while len(tasks) > 1:
-            try:
-                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
-                    entry = await queue.get()
-            except TimeoutError:
-                yield None
-                continue
-            if isinstance(entry, tuple):
-                yield entry
-            else:
+        while len(tasks) > 2:
+            if isinstance(entry := await queue.get(), asyncio.Task):
                 tasks.remove(entry)
                 entry.result()
+            else:
+                heard_at = clock()
+                yield entry
     finally:
-        for task in tasks:
-            task.cancel()
+        # An ended task's error leads back to the queue and to this frame, so neither may keep it.
+        while tasks:
+            (entry := tasks.pop()).remove_done_callback(queue.put_nowait)
+            entry.cancel()
+        while not queue.empty():
+            queue.get_nowait()
+        entry = None
 
 
 class EventStream(StreamingResponse):
