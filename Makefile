@@ -9,7 +9,7 @@ NEXT_XGRAMMAR := 0.2.9
 DATA ?= ../shared/data
 
 .PHONY: run test test-quick lint soak test-model test-clients test-production test-vllm-next \
-	bench bench-accuracy bench-scaling bench-schemas bench-drafts \
+	bench bench-accuracy bench-scaling bench-schemas bench-drafts bench-overhead fit-drafts \
 	gpu-check fuzz
 
 run: .venv/serving
@@ -35,7 +35,7 @@ soak: .venv/testing
 		tests/e2e/test_drafts_on_real_weights.py $(ARGS)
 
 test-model: .venv/tools/ready
-	$(BIN)/pytest -m slow -s tests/e2e/test_tool_model.py
+	$(BIN)/pytest -m slow -s tests/e2e/test_tool_model.py tests/e2e/test_skills_on_real_weights.py
 
 test-clients: .venv/tools/ready
 	$(BIN)/pytest -m slow tests/e2e/clients $(ARGS)
@@ -64,8 +64,16 @@ gpu-check:
 bench-schemas: .venv/qwen-vocabulary
 	$(BIN)/strictcall bench schemas "$(DATA)" --model .venv/qwen-vocabulary $(ARGS)
 
-bench-drafts: .venv/testing
+bench-drafts: .venv/qwen-vocabulary
+	for traces in "$(DATA)"/traces/*.jsonl.xz; do echo "$$traces"; \
+		$(BIN)/strictcall bench drafts "$$traces" --model $< --even-lines $(ARGS) || exit; done
 	$(BIN)/pytest -m slow -s tests/formats/test_drafts.py
+
+bench-overhead: .venv/qwen-vocabulary
+	$(BIN)/strictcall bench overhead "$(DATA)"/tools/*.json --model $< $(ARGS)
+
+fit-drafts: .venv/testing
+	$(BIN)/python -m tests.support.fit_drafts "$(DATA)"/traces/*.jsonl.xz
 
 fuzz: .venv/testing
 	ulimit -v 8000000 && EXAMPLES_SCALE=20 $(BIN)/pytest tests/grammars/test_generated_schemas.py \
@@ -81,7 +89,8 @@ fuzz: .venv/testing
 		langchain-google-genai openai-agents 'pydantic-ai-slim[openai,anthropic,google]' \
 		schemathesis vllm-router
 	npm install --prefix .venv/tools --no-audit --no-fund @openai/codex \
-		@anthropic-ai/claude-code @google/gemini-cli @modelcontextprotocol/server-filesystem
+		@anthropic-ai/claude-code @google/gemini-cli @modelcontextprotocol/server-filesystem \
+		ai @ai-sdk/openai zod
 	touch $@
 
 # There is no CPU build of this release, so its Python source gets the kernels of the one there is.

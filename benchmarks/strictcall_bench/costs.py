@@ -15,7 +15,7 @@ import psutil
 from strictcall import Conversation, Tool
 from strictcall.engine.spec import reply_spec
 from strictcall_bench.capped import capped
-from strictcall_bench.corpus import Case, Data
+from strictcall_bench.corpus import Case, Data, in_declared_order
 from strictcall_bench.engines import (
     Converter,
     Engine,
@@ -70,23 +70,10 @@ def _resident() -> int:
     return psutil.Process().memory_info().rss
 
 
-def _in_declared_order(schema: Any, value: Any) -> Any:
-    """The other engines take keys only in that order."""
-    if not isinstance(schema, dict):
-        return value
-    if isinstance(value, list):
-        return [_in_declared_order(schema.get("items"), item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    declared = schema.get("properties", {})
-    keys = [key for key in [*declared, *value] if key in value]
-    return {key: _in_declared_order(declared.get(key), value[key]) for key in keys}
-
-
 def _calls(case: Case) -> list[str]:
     compiled = compile_schema(case.schema)
     values = (json.loads(compiled.sample(seed, tidy=True)) for seed in range(_CALLS))
-    return [json.dumps(_in_declared_order(case.schema, value)) for value in values]
+    return [json.dumps(in_declared_order(case.schema, value)) for value in values]
 
 
 def real_tools(data: Data, vocabulary: Vocabulary) -> Iterator[str]:

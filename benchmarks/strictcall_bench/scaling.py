@@ -17,6 +17,7 @@ from strictcall.config import Config
 from strictcall.conversation import Conversation, Message, Tool
 from strictcall.engine.engine import Engine
 from strictcall.model.files import Model, load_model
+from strictcall_bench import preparation
 from strictcall_bench.errors import BenchError
 from strictcall_bench.tables import table
 from strictcall_grammars.drafts import Drafter
@@ -107,4 +108,6 @@ def run(name: str, rounds: int) -> str:
             # The first round fills the mask caches.
             base, *longer = (median(times[len(_SIZES) + n :: len(_SIZES)]) for n in range(3))
             rows.append([kind, f"{base * 1e6:.0f}", *(f"{one / base:.2f}" for one in longer)])
-    return table(["", "µs a token", "argument 10 times", "prompt 10 times"], rows)
+        next_turn = preparation.run(engine, rounds)
+    header = ["", "µs a token", "argument 10 times", "prompt 10 times"]
+    return f"{table(header, rows)}\n\n{next_turn}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 BackendName = Literal["auto", "vllm", "transformers"]
+MAX_DRAFT_MEMORY = 1 << 18  # each request indexes it anew
 
 
 @dataclass(frozen=True)

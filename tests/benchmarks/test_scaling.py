@@ -12,4 +12,4 @@ def output_of(*arguments):
 
 
 def test_scaling_dictates_every_size(tiny_folders):
-    assert len(output_of("scaling", tiny_folders["smollm2"], "--rounds=1").splitlines()) == 4
+    assert len(output_of("scaling", tiny_folders["smollm2"], "--rounds=1").splitlines()) == 11

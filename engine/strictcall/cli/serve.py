@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from strictcall.config import BackendName, Config, parse_pairs
+from strictcall.config import MAX_DRAFT_MEMORY, BackendName, Config, parse_pairs
 from strictcall.conversation import OnConflict
 from strictcall.errors import StartupError, StrictcallError
 from strictcall.server.keys import gather_keys, read_toml
@@ -96,6 +96,16 @@ def serve(
     draft_tokens: Annotated[
         int, _option("Model", "The longest draft. 0 turns drafts off.", min=0, max=64)
     ] = Config.draft_tokens,
+    draft_memory: Annotated[
+        int,
+        _option(
+            "Model",
+            "Tokens of a key's earlier replies that drafts may copy. Its users could then read "
+            "each other's.",
+            min=0,
+            max=MAX_DRAFT_MEMORY,
+        ),
+    ] = Config.draft_memory,
     tool_format: Annotated[
         str | None, _option("Model", "By default, recognised from the chat template.")
     ] = None,
@@ -186,6 +196,7 @@ def serve(
             max_model_len=max_model_len,
             tensor_parallel_size=tensor_parallel_size,
             draft_tokens=draft_tokens,
+            draft_memory=draft_memory,
             engine_args=parse_pairs(engine_arg or ()),
             tool_format=tool_format,
             chat_template=chat_template,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 V = TypeVar("V")
@@ -19,16 +18,16 @@ class Recent(Generic[V]):
 
     def __init__(self, generation: int) -> None:
         self._generation = generation
-        self._newer: dict[Hashable, V] = {}
-        self._older: dict[Hashable, V] = {}
+        self._newer: dict[object, V] = {}
+        self._older: dict[object, V] = {}
 
-    def get(self, key: Hashable) -> V | None:
+    def get(self, key: object) -> V | None:
         value = self._newer.get(key)
         if value is None and (value := self._older.pop(key, None)) is not None:
             self.put(key, value)
         return value
 
-    def put(self, key: Hashable, value: V) -> V:
+    def put(self, key: object, value: V) -> V:
         if len(self._newer) >= self._generation:
             self._older, self._newer = self._newer, {}
         self._newer[key] = value

@@ -13,7 +13,7 @@ from strictcall.protocols.base import ApiProtocol
 
 # Labels and hints, which could not change the reply.
 HARMLESS = {
-    *("user", "safety_identifier", "metadata", "store", "service_tier", "prediction"),
+    *("user", "safety_identifier", "metadata", "store", "service_tier"),
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
 }
 _LEAST_LOGPROB = -9999.0

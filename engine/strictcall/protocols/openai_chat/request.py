@@ -97,6 +97,19 @@ class Thinking(BaseModel):
     budget_tokens: int | None = Field(None, ge=0)
 
 
+class PredictedPart(BaseModel):
+    text: str
+
+
+class Prediction(BaseModel):
+    content: str | list[PredictedPart]
+
+    @property
+    def text(self) -> str:
+        content = self.content
+        return content if isinstance(content, str) else "".join(part.text for part in content)
+
+
 class ChatRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -109,6 +122,7 @@ class ChatRequest(BaseModel):
     functions: list[Function] = []
     function_call: Literal["auto", "none"] | Named | None = None
     response_format: ResponseFormat | None = None
+    prediction: Prediction | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: int = Field(1, ge=1, le=MAX_CHOICES)
@@ -203,6 +217,7 @@ class ChatRequest(BaseModel):
             ),
             cache_salt=self.cache_salt,
             on_conflict=self.on_conflict,
+            prediction=self.prediction.text if self.prediction else "",
         )
 
     def _legacy_choice(self) -> ToolChoice:
