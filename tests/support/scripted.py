@@ -23,6 +23,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from strictcall.backends.step_costs import Prices, StepCosts
 from tests.support.v2_runner import interpret_triton
 
 TRACE = "STRICTCALL_TEST_TRACE"
@@ -111,6 +112,13 @@ def _to_the_end(vocabulary, text):
     return [*vocabulary.encode_marked(text), min(vocabulary.stop_ids)]
 
 
+class FixedCosts(StepCosts):
+    """So that a test's drafts do not depend on how long its steps took."""
+
+    def prices(self, requests):
+        return Prices(0.02)
+
+
 class ScriptedNetwork:
     """The embedded backend's `Network`: another one, steered by `script_for(job)`."""
 
@@ -152,8 +160,10 @@ def trace(new_prompts):
 
 
 # vLLM's processes import this module again, under the second name.
-if __name__ in ("__main__", "__mp_main__") and os.environ.get("TRITON_INTERPRET"):
-    interpret_triton()
+if __name__ in ("__main__", "__mp_main__"):
+    StepCosts.prices = FixedCosts.prices
+    if os.environ.get("TRITON_INTERPRET"):
+        interpret_triton()
 
 if __name__ == "__main__":
     from strictcall.backends.embedded.backend import TransformersBackend

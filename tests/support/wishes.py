@@ -17,7 +17,7 @@ import torch
 from strictcall import Conversation, Engine, Message, Reply, Sampling, Tool
 from strictcall.backends.embedded.backend import CachedNetwork, TransformersBackend
 from strictcall.events import ArgumentsDelta, CallBegin
-from tests.support.scripted import Script, ScriptedNetwork
+from tests.support.scripted import FixedCosts, Script, ScriptedNetwork
 
 
 class NoWeights:
@@ -44,7 +44,7 @@ class ScriptedBackend(TransformersBackend):
                 model.vocabulary, self.replies_for(job), job.start.written
             ),
         )
-        self.jobs, self.running = [], Event()
+        self.costs, self.jobs, self.running = FixedCosts(), [], Event()
         self.running.set()
 
     def replies_for(self, job):

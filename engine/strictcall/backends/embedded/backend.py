@@ -102,7 +102,7 @@ class TransformersBackend:
         self.description = "transformers"
         self.context_length, self.max_logprobs = context_length, vocabulary.size
         self.network, self._vocabulary, self._draft_tokens = network, vocabulary, draft_tokens
-        self._turn, self._costs = asyncio.Lock(), StepCosts()
+        self._turn, self.costs = asyncio.Lock(), StepCosts()
         self._thread = ThreadPoolExecutor(1, "strictcall-model")
 
     @classmethod
@@ -181,7 +181,7 @@ class TransformersBackend:
                 drafter.extend(generated[start:])
             if start:  # the first pass also reads the prompt
                 seconds = time.perf_counter() - began
-                self._costs.record(Step(1, len(draft), 0, len(generated) - start, seconds))
+                self.costs.record(Step(1, len(draft), 0, len(generated) - start, seconds))
             accepted, drafted = accepted + len(generated) - start - 1, drafted + len(draft)
             if generated[-1] in self._vocabulary.stop_ids:
                 finish = "stop"
@@ -190,7 +190,7 @@ class TransformersBackend:
             yield Output(generated[start:], logprobs, finish, cached, accepted, drafted - accepted)
 
     def _draft(self, drafter: Drafter, limit: int) -> list[int]:
-        prices = self._costs.prices(1)
+        prices = self.costs.prices(1)
         draft = drafter.propose(limit, prices.token)
         return draft if prices.pays(len(draft), drafter.expected_tokens) else []
 

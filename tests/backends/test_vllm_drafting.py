@@ -1,0 +1,87 @@
+"""The drafts of one of the scheduler's steps."""
+
+import gc
+import weakref
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+import pytest
+
+from strictcall.backends.step_costs import Prices
+from strictcall.backends.vllm.drafting import RequestDrafts, draft_step
+from strictcall.backends.vllm.grammar import RequestGrammar
+from strictcall_grammars.drafts.index import Index
+from strictcall_grammars.drafts.question import Question
+from tests.support.logs import logged_errors
+from tests.support.replies import constraint_of, spec_of
+from tests.support.tools import WEATHER
+
+TEXT = "Quartz lanterns drift past nine amber harbours, where seven tired ferrymen mend their nets."
+
+
+@pytest.fixture
+def start(qwen):
+    def start(written=8, is_masked=False, is_seeded=False, max_tokens=99):
+        """A request that is copying its prompt, or with masks has just opened a call."""
+        prompt, index, masked = qwen.vocabulary.encode(TEXT), Future(), None
+        tokens = qwen.vocabulary.encode_marked("<tool_call>") if is_masked else prompt[:written]
+        if is_masked:
+            grammar = RequestGrammar(constraint_of(qwen, spec_of(qwen, [WEATHER])))
+            assert grammar.accept_tokens("", tokens)
+            masked = SimpleNamespace(grammar=grammar)
+        index.set_result(Index(qwen.vocabulary, prompt, {}))
+        request = SimpleNamespace(
+            output_token_ids=tokens, max_tokens=max_tokens, structured_output_request=masked
+        )
+        return request, RequestDrafts(index, Question(), is_seeded)
+
+    return start
+
+
+def test_plain_chat_is_drafted_within_its_limit_of_tokens(qwen, start):
+    running = [start(), start(max_tokens=12)]
+    assert draft_step(running, 6, Prices(0.02)) == 16
+    prompt = qwen.vocabulary.encode(TEXT)
+    assert [request.spec_token_ids for request, _ in running] == [prompt[8:14], prompt[8:11]]
+
+
+@pytest.mark.parametrize("prices", [Prices(0.95), Prices(0.02, step=100)])
+def test_only_a_seeded_requests_drafts_are_the_same_at_any_price(start, prices):
+    cheap, dear = ([start(), start(is_seeded=True)] for _ in range(2))
+    draft_step(cheap, 8, Prices(0.02))
+    draft_step(dear, 8, prices)
+    assert len(dear[0][0].spec_token_ids) < len(cheap[0][0].spec_token_ids)
+    assert dear[1][0].spec_token_ids == cheap[1][0].spec_token_ids != []
+
+
+def test_a_failed_drafter_costs_only_its_own_drafts(start, monkeypatch, caplog):
+    broken, sound = start(is_masked=True), start()
+    constraint, append, calls = (
+        broken[0].structured_output_request.grammar.constraint,
+        Index.append,
+        [],
+    )
+
+    def failing(index, token):
+        calls.append(token)
+        return 1 / 0 if len(calls) == 4 else append(index, token)
+
+    monkeypatch.setattr(Index, "append", failing)
+    draft_step([broken, sound], 8, Prices(0.02))
+    assert (broken[0].spec_token_ids, len(sound[0].spec_token_ids)) == ([], 8)
+    assert constraint.tokens == broken[0].output_token_ids
+    assert logged_errors("\n".join(caplog.messages))
+
+
+def test_a_finished_request_is_freed_with_no_collection(start):
+    gc.disable()
+    try:
+        request, drafts = start(is_masked=True)
+        draft_step([(request, drafts)], 16, Prices(0.02))
+        assert request.spec_token_ids
+        parts = (request.structured_output_request.grammar.constraint, drafts._index.result())
+        references = list(map(weakref.ref, parts))
+        del request, drafts, parts
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
