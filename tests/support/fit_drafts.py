@@ -30,7 +30,7 @@ ROUNDS, PENALTY = 2, 0.5
 
 
 def short_calls():
-    for question, tools, calls in list(bfcl.gold_calls())[::4]:
+    for question, tools, calls in list(bfcl.gold_calls())[::6]:
         made = [
             ToolCall(str(n), name, json.dumps(values)) for n, (name, values) in enumerate(calls)
         ]
@@ -129,13 +129,11 @@ def fit(turns):
 def main(paths):
     recorded = [one for path in paths for one in read_conversations(Path(path))[::2]]
     short = list(short_calls())
-    fit(
-        [
-            *recorded_turns("qwen", 0, [*recorded, *short]),
-            *recorded_turns("qwen-xml", 0, short[::2]),
-            *recorded_turns("qwen-xml", MEMORY_TOKENS, recorded),
-        ]
-    )
+    turns = []
+    for name in ("qwen", "qwen-xml"):
+        turns += recorded_turns(name, 0, [*recorded, *short])
+        turns += list(recorded_turns(name, MEMORY_TOKENS, recorded))[name == "qwen" :: 2]
+    fit(turns)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ class Drafter:
         self._threads: Threads = ()
         self._situation = PLAIN_TEXT  # of those threads
         self._draft: list[int] = []
-        self._guessed: list[tuple[int, Habit]] = []  # places in that draft
+        self._guessed: list[tuple[int, Habit]] = []  # by place, whether or not they were drafted
         self._is_resting = False
         self.expected_tokens = 0.0  # of the latest draft, that the model will accept
 
@@ -46,16 +46,18 @@ class Drafter:
             most = min(len(draft), len(tokens))
             while right < most and draft[right] == tokens[right]:
                 right += 1
+            self._draft = []
+        if self._guessed and self._habits:
             for place, habit in self._guessed:
-                if self._habits and place <= right and place < len(tokens):
-                    self._habits.learn(habit, place < right)
-            self._draft, self._guessed = [], []
+                if place <= right and place < len(tokens):
+                    self._habits.learn(habit, tokens[place] == habit.token)
+            self._guessed = []
         self._index.confirm(right, tokens[right:])
 
     def propose(self, limit: int, least_odds: float = 0) -> list[int]:
         """At most `limit` tokens that the constraint accepts, up to where the odds that all are
         right fall below `least_odds`. Never the stop token, which the pass yields anyway."""
-        if self._draft:
+        if self._draft or self._guessed:
             self.extend(())
         constraint, self.expected_tokens = self._constraint, 0.0
         if constraint and not constraint.tokens:
@@ -112,6 +114,8 @@ class Drafter:
                 return self._index.guess(situation.writing, 0, most)
         habit = ahead.pop()
         token, odds = habit.token, habits.odds(habit)
+        if habit.kinds:
+            self._guessed.append((len(self._draft), habit))
         if odds < _SURE:
             copied, chance = self._index.guess(self.situation().writing, 0, most)
             if copied == token:
@@ -121,8 +125,6 @@ class Drafter:
                     ahead.clear()
                     return copied, _against(chance, odds)
                 odds = _against(odds, chance)
-        if habit.kinds:
-            self._guessed.append((len(self._draft), habit))
         return token, odds
 
 
