@@ -5,7 +5,9 @@ import sqlite3
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from threading import Event
 from types import SimpleNamespace
 
 import openai
@@ -19,7 +21,7 @@ from strictcall.protocols.openai_responses.response import ResponsesRenderer
 from strictcall.protocols.openai_responses.tools import Toolbox
 from strictcall.server.keys import Key, digest
 from strictcall.server.storage import ENTRY_BYTES, Storage
-from tests.support.live import live
+from tests.support.live import live, until
 from tests.support.sdks import Responses
 from tests.support.served import KEY, NAME
 
@@ -129,6 +131,39 @@ def test_a_full_store_is_an_error_and_spoils_nothing(smollm2, file):
         with pytest.raises(openai.InternalServerError, match="full"):
             create(server, metadata={"note": "x" * 100_000})
         create(server, previous_response_id=kept.id, store=False)
+
+
+@pytest.mark.parametrize("how", ["whole", "streamed", "left", "deleted"])
+def test_a_slow_disk_holds_up_only_those_who_need_it(smollm2, monkeypatch, how):
+    storage, is_waiting, disk = Storage(), Event(), Event()
+    transaction = storage.transaction
+
+    def slow():
+        is_waiting.set()
+        disk.wait()
+        return transaction()
+
+    def use():
+        if how == "deleted":
+            return server.http.delete("/v1/responses/none").status_code == 404
+        if how == "whole":
+            return create(server).store
+        with create(server, stream=True) as stream:
+            response = next(stream).response if how == "left" else list(stream)[-1].response
+        until(is_waiting.is_set)
+        return create(server, previous_response_id=response.id).store
+
+    monkeypatch.setattr(storage, "transaction", slow)
+    with live(smollm2, storage=storage) as server, ThreadPoolExecutor() as pool:
+        server.wants("word " * (2000 if how == "left" else 1))
+        used = pool.submit(use)
+        try:
+            until(is_waiting.is_set)
+            assert server.http.get("/health", timeout=10).is_success
+            assert not used.done()
+        finally:
+            disk.set()
+        assert used.result()
 
 
 def test_a_file_that_is_not_ours_to_write_is_refused_and_left_alone(file):

@@ -12,7 +12,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.sse import SseServerTransport
 from mcp.server.stdio import stdio_server
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 
 NAMES = ["echo", "fail", "hang", "block", "die", "big", "env", "grow", "meet", "picture", "wipe"]
 NAMES += ["note", "append", "stall", "reject", "count"]
@@ -120,6 +120,25 @@ def guarded(app, url):
         )
 
     return guard
+
+
+def behind_a_gateway(app):
+    """At /gateway, it is /mcp behind a proxy that gives up on each call of `stall`."""
+
+    async def gateway(scope, receive, send):
+        if scope.get("path") != "/gateway":
+            return await app(scope, receive, send)
+        body = await Request(scope, receive).body()
+        if b'"stall"' in body:
+            return await Response("Gateway Timeout", 504)(scope, receive, send)
+        unread = [{"type": "http.request", "body": body}]
+
+        async def replay():
+            return unread.pop() if unread else await receive()
+
+        return await app(scope | {"path": "/mcp"}, replay, send)
+
+    return gateway
 
 
 async def main():

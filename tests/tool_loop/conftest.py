@@ -57,6 +57,7 @@ def whole_site(qwen, tmp_path_factory):
 
     def remote(url):
         app = mcp_server.guarded(mcp_server.over_http(mcp_server.create(log)), url)
+        app = mcp_server.behind_a_gateway(app)
         return uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
 
     with in_thread(remote) as (url, _):
@@ -67,6 +68,7 @@ def whole_site(qwen, tmp_path_factory):
         servers = {
             "sse": sse | {"type": "sse"},
             "untyped-sse": sse,
+            "gateway": sse | {"url": f"{url}/gateway"},
             "old": old | {"allow": ["*"]},
             "typo": old | {"allow": ["pid", "pdi"]},
             "typos": old | {"allow": ["*", "pdi"], "requireApproval": ["pdi"]},
@@ -80,6 +82,7 @@ def whole_site(qwen, tmp_path_factory):
         }
         config = McpConfig(mcpServers=servers, limits={"maxRounds": 3, "maxResultChars": 1000})
         keys = [key("test"), key("other"), key("narrow", mcp_servers=["local"], tools=["*__echo"])]
+        keys.append(key("few", mcp_servers=["missing", "old", "typo"], tools=["*__pid", "*__task"]))
         with live(qwen, mcp=config, keys=keys, audit_log=folder / "audit.jsonl") as server:
             yield Site(server, log), config
 

@@ -1,5 +1,7 @@
 """No call runs twice, and a failure says what ran."""
 
+import asyncio
+from threading import Event
 from time import time
 from types import SimpleNamespace
 
@@ -7,6 +9,9 @@ import anthropic
 import openai
 import pytest
 
+from strictcall.conversation import ToolCall
+from strictcall.server.storage import Storage
+from strictcall.tool_loop.mcp.approvals import Approvals
 from tests.support.live import failing_generation, live, until
 from tests.support.sdks import Anthropic, Responses
 from tests.support.served import NAME
@@ -100,6 +105,49 @@ def test_an_execution_is_in_the_audit_log_while_it_runs(site):
     with site.respond(stream=True) as stream:
         until(site.ran)
         assert site.audited(stream.response.headers["x-request-id"]) == ["started"]
+
+
+def test_a_model_that_goes_on_hears_of_the_call_that_ran_when_its_client_left(site):
+    site.server.wants(ECHO, ("local__stall", {}))
+    with site.respond(stream=True) as stream:
+        left = next(stream).response
+        until(lambda: "stall" in site.ran())
+    until(lambda: site.server.metric("strictcall_open_requests") == 0)
+    site.respond(input="Go on.", previous_response_id=left.id)
+    texts = "<tool_response>\nping", "may or may not have taken effect"
+    assert [site.server.prompt().count(text) for text in texts] == [1, 1]
+
+
+def test_a_stream_that_a_shutdown_cuts_reports_the_call_that_was_running(qwen, site, whole_site):
+    events = []
+    with live(qwen, mcp=whole_site[1], drain_seconds=0) as server:
+        server.wants(("remote__stall", {}))
+        stream = Site(server, site.log).respond("remote", stream=True)
+        until(site.ran)
+        server.process.should_exit = True
+        with pytest.raises(openai.APIError, match=r"remote__stall.*shut down"):
+            events.extend(stream)
+    assert events[-2].item == events[-1].response.output[-1]
+    assert "may or may not have taken effect" in events[-2].item.error.content
+
+
+def test_an_approval_starts_one_call_and_outlives_requests_that_start_none():
+    storage, call, started = Storage(), ToolCall("id", "tool", "{}"), []
+    approvals = Approvals(storage.shelf("s", 1 << 20, 999), "key")
+
+    async def main():
+        await approvals.offer(call)
+        with pytest.raises(ZeroDivisionError):
+            await approvals.use(call, lambda: 1 / 0)
+        storage.leave((disk := Event()).wait)
+        cancelled = asyncio.create_task(approvals.use(call, pytest.fail))
+        await asyncio.sleep(0)
+        cancelled.cancel()
+        await asyncio.wait([cancelled])
+        disk.set()
+        return await asyncio.gather(*(approvals.use(call, lambda: started.append(1)) for _ in "ab"))
+
+    assert (asyncio.run(main()), started) == ([True, False], [1])
 
 
 def test_what_a_client_saw_before_it_left_can_be_referred_to(site):

@@ -100,6 +100,34 @@ def test_nothing_overtakes_a_write_that_may_still_be_running(site, limits):
     assert "Oslo" not in site.server.prompt()
 
 
+def test_nothing_overtakes_a_write_that_a_gateway_gave_up_on(site):
+    site.server.wants([("gateway__stall", {}), ("gateway__note", {})])
+    stalled, put_off = site.respond("gateway").output[1:3]
+    assert stalled.error.type == "mcp_protocol_error"
+    assert "not run" in put_off.error.content
+    assert not site.ran()
+
+
+def test_a_write_that_the_server_refused_holds_nothing_up(site):
+    site.server.wants([call("reject"), call("note")])
+    site.respond()
+    assert site.ran() == ["reject", "note"]
+
+
+def test_a_clients_call_does_not_overtake_a_write_that_was_past_the_limit(site):
+    site.server.wants([call("echo"), call("append"), OSLO])
+    response = site.respond(tools=[CLIENTS], max_tool_calls=1)
+    assert kinds(response.output)[1:] == ["mcp_call", "mcp_call", "message"]
+
+
+def test_a_call_that_got_no_answer_does_not_hold_up_the_approvals_of_later_rounds(site):
+    always = {"require_approval": "always"}
+    site.server.wants([call("append"), call("note")], call("note"))
+    second = site.respond(tool=always, **answers(site.respond(tool=always), True, None))
+    site.respond(tool=always, **answers(second, True))
+    assert site.ran() == ["append", "note"]
+
+
 def test_an_approval_is_used_up_only_by_a_call_that_is_sent(site):
     site.server.wants(call("note"))
     first = site.respond(tool=ASK_FOR_NOTE)

@@ -155,6 +155,17 @@ def test_a_cut_client_call_beside_a_servers_is_not_delivered(site):
     assert (last.response.status, kinds(last.response.output)[1:]) == ("incomplete", ["mcp_call"])
 
 
+def test_the_terminal_client_does_without_a_failed_server_unless_it_was_named(site):
+    arguments = ["chat", f"--url={site.server.url}/v1", "--api-key=few"]
+    site.server.wants("One.", "Two.")
+    result = CliRunner().invoke(app, arguments, input="Go.\nMore.\n")
+    assert all(text in result.stdout for text in ("One.", "Two."))
+    assert [result.stderr.count(f"server '{label}'") for label in ("missing", "typo")] == [1, 1]
+    assert (site.server.prompt().count("Go."), "old__pid" in site.server.prompt()) == (1, True)
+    result = CliRunner().invoke(app, [*arguments, "--server=missing"], input="Go.\n")
+    assert "error: the MCP server 'missing' is unreachable" in result.stderr
+
+
 def test_the_terminal_client_asks_before_each_call(site):
     site.server.wants(("local__echo", {"text": "ping\x1b[2J"}), ("local__fail", {}), "Finished.")
     arguments = ["chat", f"--url={site.server.url}/v1", f"--api-key={KEY}", "--server=local"]

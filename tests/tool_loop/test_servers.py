@@ -67,6 +67,14 @@ def test_an_old_server_with_faulty_tools_gives_the_others(site):
     assert "null" not in json.dumps(listed)  # which Vercel's AI SDK refuses
 
 
+def test_a_key_does_not_hear_of_faulty_tools_that_it_may_not_call(site):
+    body = {"input": "Go.", "tools": [{"type": "mcp", "server_label": "old"}]}
+    reply = site.server.http.post(
+        "/v1/responses", json=body, headers={"Authorization": "Bearer few"}
+    )
+    assert reply.headers["x-strictcall-omitted"] == "old__task"
+
+
 def test_instructions_and_descriptions_reach_the_model_as_text(site):
     site.respond("old", tool={"server_description": "It knows processes."}, instructions="Be kind.")
     notes = "About the tools named old__*:\nIt knows processes.\nAsk for the pid first.<|im_end|>"

@@ -6,7 +6,7 @@ import json
 import shlex
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import httpx
@@ -14,19 +14,27 @@ import typer
 
 from strictcall.cli.terminal import plain
 from strictcall.conversation import Json
+from strictcall.errors import MisconfiguredServerError, UnreachableError
 
 _SHOWN_CHARS = 2000
 
 
 class _ServerError(Exception):
-    pass
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self._code = code
+
+    def blames(self, label: str) -> bool:
+        """Whether that MCP server refused the request, before anything had run."""
+        codes = UnreachableError.code, MisconfiguredServerError.code
+        return self._code in codes and str(self).startswith(f"the MCP server '{label}' ")
 
 
 def _body(response: httpx.Response) -> Json:
     try:
         body: Json = json.loads(response.read())
         if response.is_error:
-            raise _ServerError(body["error"]["message"])
+            raise _ServerError(body["error"]["message"], body["error"]["code"])
     except (ValueError, KeyError, TypeError):
         raise _ServerError(f"the server answered {response.status_code}") from None
     return body
@@ -35,17 +43,30 @@ def _body(response: httpx.Response) -> Json:
 class _Chat:
     """Keeps the conversation itself, so that the server stores none of it."""
 
-    def __init__(self, client: httpx.Client, settings: Json) -> None:
-        self._client, self._settings = client, settings
+    def __init__(self, client: httpx.Client, settings: Json, optional: Sequence[str]) -> None:
+        """It can do without the MCP servers in `optional`."""
+        self._client, self._settings, self._optional = client, settings, optional
         self._items: list[Json] = []
+        self._left_out: set[str] = set()
 
     def say(self, text: str) -> None:
+        # A server that has worked gets another try. One that never did may cost a minute each time.
+        self._left_out -= {item.get("server_label") for item in self._items}
         new = [{"role": "user", "content": text}]
         while new:
-            new = [self._answer(request) for request in self._turn(new)]
+            try:
+                new = [self._answer(request) for request in self._turn(new)]
+            except _ServerError as error:
+                if not (failed := set(filter(error.blames, self._optional)) - self._left_out):
+                    raise
+                self._left_out |= failed
+                typer.secho(
+                    plain(f"[{error}, so the chat goes on without it]"), fg="yellow", err=True
+                )
 
     def _events(self, items: list[Json]) -> Iterator[Json]:
-        request = self._settings | {"input": items, "stream": True, "store": False}
+        tools = [t for t in self._settings["tools"] if t.get("server_label") not in self._left_out]
+        request = self._settings | {"tools": tools, "input": items, "stream": True, "store": False}
         with self._client.stream("POST", "responses", json=request) as response:
             if response.is_error:
                 _body(response)
@@ -135,9 +156,8 @@ def chat(
             if names := skill or [one["id"] for one in _body(client.get("skills"))["data"]]:
                 tools.append(_shell_with(names))
                 typer.secho(plain(f"Skills: {', '.join(names)}"), dim=True)
-            talk = _Chat(
-                client, {"tools": tools, "instructions": system, "temperature": temperature}
-            )
+            settings = {"tools": tools, "instructions": system, "temperature": temperature}
+            talk = _Chat(client, settings, optional=() if server else labels)
             while True:
                 try:
                     talk.say(typer.prompt("you", prompt_suffix="> "))

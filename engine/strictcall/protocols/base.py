@@ -98,7 +98,7 @@ class CountRoute(_Route):
 
 @dataclass(frozen=True, kw_only=True)
 class JsonRoute(_Route):
-    """Needs neither a body nor the model. The handler gives the answer, on the event loop."""
+    """Needs neither a body nor the model. The handler gives the answer, in a thread."""
 
     handler: Callable[[HttpRequest], Json]
 

@@ -16,6 +16,7 @@ class Renderer(ABC):
 
     keep_alive = ": keep-alive\n\n"
     media_type = "text/event-stream"
+    is_stored = False  # its `Finish` and its failure write to the store, so they run in a thread
 
     @abstractmethod
     def feed(self, choice: int, event: ReplyEvent) -> Iterable[Json]:

@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from strictcall.protocols.base import ApiProtocol, CountRoute, GenerateRoute, Route
 from strictcall.server.openapi import body_of, signature_of
-from strictcall.server.service import Service, http_request
+from strictcall.server.service import Service
 from strictcall.server.transport import json_response
 
 
@@ -50,7 +50,7 @@ def _add_route(router: APIRouter, route: Route, service: Service) -> None:
             return _GeneratedResponse(service, route)
         if isinstance(route, CountRoute):
             return json_response({route.count_field: await service.count_tokens(route, request)})
-        return json_response(route.handler(http_request(route, request)))
+        return json_response(await service.answer(route, request))
 
     endpoint.__signature__ = signature_of(route)  # type: ignore[attr-defined]
     router.add_api_route(

@@ -16,12 +16,28 @@ from strictcall.events import (
     BuiltinResult,
     CallBegin,
     Finish,
+    McpResult,
     Pause,
     ReplyEvent,
 )
 from strictcall.protocols.common.conflicts import entry
 from strictcall.server.audit import AuditLog
 from strictcall.server.metrics import Metrics
+
+
+@dataclass(frozen=True)
+class Execution:
+    """A call that was sent to an MCP server, and what is known of it so far."""
+
+    status: str
+    result: McpResult
+
+    def report(self) -> Json:
+        """As a client is told in an error."""
+        call = self.result.call
+        ended = {} if self.status == "started" else {"result": self.result.result}
+        named = {"call_id": call.id, "tool": call.name, "arguments": call.arguments}
+        return named | {"status": self.status} | ended
 
 
 @dataclass(kw_only=True)
@@ -37,7 +53,7 @@ class Recorder:
     start: float = field(default_factory=time.monotonic)
     is_constrained: bool = True
     is_streamed: bool = True
-    executions: dict[str, Json] = field(default_factory=dict)  # by call id, as a client is told
+    executions: dict[str, Execution] = field(default_factory=dict)  # by call id
     on_execution: Callable[[], None] = lambda: None
     on_delivery: Callable[[], None] = lambda: None  # the reply is complete, and its client is there
     _on_calls: list[Conflict] = field(default_factory=list)  # those that a call's line has
@@ -93,21 +109,23 @@ class Recorder:
             status = _status(conflicts, "answer" if tool is None else "withheld")
             self._write([self._line((None, tool, None), status, conflicts, seconds, end.usage)])
 
-    def starting(self, call: ToolCall) -> None:
+    def starting(self, if_cancelled: McpResult) -> None:
         """The line that a kill leaves behind. The call's conflicts are on the one that follows."""
+        call = if_cancelled.call
         line = self._call_line(replace(call, conflicts=()), "started", self._seconds)
         if self.audit:
             self.audit.write([line], has_happened=False)
-        self.executions[call.id] = {k: line[k] for k in ("call_id", "tool", "arguments", "status")}
+        self.executions[call.id] = Execution("started", if_cancelled)
         self.on_execution()
 
-    def ended(self, call: ToolCall, status: str, result: str, seconds: float) -> None:
-        if status == "skipped":
-            self.executions.pop(call.id, None)
-        if execution := self.executions.get(call.id):
-            execution |= {"status": status, "result": result}
+    def ended(self, result: McpResult, status: str, seconds: float) -> None:
+        if was_sent := result.call.id in self.executions:
+            self.executions[result.call.id] = Execution(status, result)
             self.metrics.execution.observe(seconds)
-        self._record(call, status, seconds if execution else self._seconds, has_happened=True)
+        self._record(result.call, status, seconds if was_sent else self._seconds, has_happened=True)
+
+    def withheld(self, call: ToolCall) -> None:
+        self._record(call, "withheld", self._seconds, has_happened=True)
 
     def sending_whole(self) -> None:
         """A reply that is not streamed leaves with all its calls or with none, and so do their

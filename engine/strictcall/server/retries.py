@@ -59,5 +59,5 @@ def without_retry(error: StrictcallError, recorder: Recorder) -> StrictcallError
 
 
 def _ran(recorder: Recorder) -> str:
-    counts = Counter(execution["tool"] for execution in recorder.executions.values())
+    counts = Counter(one.result.call.name for one in recorder.executions.values())
     return ", ".join(tool if n == 1 else f"{tool} {n} times" for tool, n in counts.items())

@@ -1,4 +1,4 @@
-"""Takes a request of any protocol to its reply: admission, the key's rules, and the stream."""
+"""Takes a request of any protocol to its reply: admission, the key's rules, and its job."""
 
 from __future__ import annotations
 
@@ -6,42 +6,35 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote
 
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.requests import Request
 from starlette.types import Send
 
+from strictcall.conversation import Json
 from strictcall.engine.engine import Engine
-from strictcall.errors import (
-    EngineStoppedError,
-    ForbiddenError,
-    GenerationError,
-    OverloadedError,
-    RequestError,
-)
+from strictcall.errors import EngineStoppedError, ForbiddenError, OverloadedError, RequestError
 from strictcall.events import ReplyEvent
-from strictcall.protocols.base import CountRoute, GenerateRoute, HttpRequest, ParsedRequest, Route
-from strictcall.protocols.renderer import Renderer
+from strictcall.protocols.base import (
+    CountRoute,
+    GenerateRoute,
+    HttpRequest,
+    JsonRoute,
+    ParsedRequest,
+    Route,
+)
 from strictcall.server.audit import AuditLog
+from strictcall.server.delivery import Delivery
 from strictcall.server.keys import Key
 from strictcall.server.metrics import Metrics
-from strictcall.server.middleware import public_error
 from strictcall.server.recorder import Recorder
-from strictcall.server.retries import RetryGuard, without_retry
+from strictcall.server.retries import RetryGuard
 from strictcall.server.settings import Settings
 from strictcall.server.storage import Storage
-from strictcall.server.transport import (
-    EventStream,
-    json_response,
-    merged,
-    parse_in_thread,
-    read_json,
-    unless_client_leaves,
-)
+from strictcall.server.transport import merged, parse_in_thread, read_json
 from strictcall.tool_loop.loop import ToolLoop, needs_tool_loop
 from strictcall.tool_loop.mcp.approvals import Approvals
 from strictcall.tool_loop.mcp.executor import Executor
@@ -51,10 +44,6 @@ OMITTED_HEADER = "x-strictcall-omitted"
 _OMITTED_CHARS = 2000
 _APPROVAL_BYTES = 32 << 20  # for each key, which is about 100,000
 _LEAST_APPROVAL_SECONDS = 24 * 3600  # approvals are needed even where no response is stored
-_LATE_SECONDS = 30  # past the deadline. It is before the middleware's 408, which clients retry.
-
-# Each event with the index of its choice, and None when it is time for a keep-alive.
-_MergedEvents: TypeAlias = AsyncGenerator[tuple[int, ReplyEvent] | None]
 
 
 class Service:
@@ -69,7 +58,7 @@ class Service:
         storage: Storage,
     ) -> None:
         self.engine, self.settings, self.metrics = engine, settings, Metrics(engine)
-        self._executor, self._audit = executor, audit
+        self._executor, self._audit, self._storage = executor, audit, storage
         seconds = max(settings.store_seconds, _LEAST_APPROVAL_SECONDS)
         self._approvals = storage.shelf("approvals", _APPROVAL_BYTES, seconds)
         self._open = 0  # slots, one for each choice of each open request
@@ -86,9 +75,8 @@ class Service:
         deadline = asyncio.get_running_loop().time() + self.settings.request_seconds
         with self._slots(1):
             body = await self._body(request)
-            parsed, renderer = await parse_in_thread(
-                route.handler, http_request(route, request, body)
-            )
+            given = await self._given(route, request, body)
+            parsed, renderer = await parse_in_thread(route.handler, given)
             if parsed.loop_options.servers:
                 self._retries.watch(request, body, recorder)
             parsed = self._permitted(parsed, request.state.key)
@@ -100,21 +88,32 @@ class Service:
                 # Not cancelled if the client leaves: the slot stands for its thread too.
                 choices = await self._prepare(parsed, request, recorder, deadline)
                 events = merged(list(map(recorder.recording, choices)), self.stopping)
+                delivery = Delivery(renderer, recorder, self._storage)
                 if parsed.stream:
-                    text = self._streamed(events, renderer, recorder)
-                    response: Response = EventStream(text, renderer.media_type)
+                    response = delivery.streamed(events)
                 else:
-                    response = await _whole(request, events, renderer, recorder, deadline)
+                    response = await delivery.whole(events, request, deadline)
                 await response(request.scope, request.receive, send)
 
     async def count_tokens(self, route: CountRoute, request: Request) -> int:
         with self._slots(1):
             body, key = await self._body(request), request.state.key
-            parsed = await parse_in_thread(route.handler, http_request(route, request, body))
+            parsed = await parse_in_thread(route.handler, await self._given(route, request, body))
             parsed = self._permitted(parsed, key)
             _name_omitted(request, parsed.omitted)
             loop = await self._tool_loop(parsed, key)
             return await self.engine.count_tokens(loop.as_shown() if loop else parsed.conversation)
+
+    async def answer(self, route: JsonRoute, request: Request) -> Json:
+        return await asyncio.to_thread(route.handler, await self._given(route, request))
+
+    async def _given(self, route: Route, request: Request, body: Any = None) -> HttpRequest:
+        """For a route's handler, which may look for a reply that its client has only just left."""
+        await self._storage.caught_up()
+        query = {name: request.query_params.get(name, value) for name, value in route.query.items()}
+        return HttpRequest(
+            owner=_owner(request.state.key), path_params=request.path_params, query=query, body=body
+        )
 
     def _recorder(self, request: Request) -> Recorder:
         return Recorder(
@@ -178,70 +177,17 @@ class Service:
         choices = range(parsed.choices)
         if loop := await self._tool_loop(parsed, request.state.key):
             job = await loop.first_job()
-            _name_omitted(request, [*parsed.omitted, *loop.omitted])
+            _name_omitted(request, [*parsed.omitted, *loop.offer.omitted])
             return [Rounds(loop, recorder, deadline).events(job, index) for index in choices]
         job = await self.engine.prepare(parsed.conversation)
         _name_omitted(request, parsed.omitted)
         return [self.engine.run(job.reseeded(index), deadline) for index in choices]
-
-    async def _streamed(
-        self, events: _MergedEvents, renderer: Renderer, recorder: Recorder
-    ) -> AsyncGenerator[str]:
-        try:
-            async with aclosing(events):
-                async for entry in events:
-                    if entry is None:
-                        yield renderer.keep_alive
-                    elif chunks := list(renderer.feed(*entry)):
-                        yield "".join(map(renderer.encode, chunks))
-        except Exception as error:
-            self.metrics.stream_errors.inc()
-            failure = public_error(error, recorder.request_id)
-            yield renderer.failure(without_retry(failure, recorder))
-        except (asyncio.CancelledError, GeneratorExit):
-            # Nobody reads this, but a protocol that stores replies keeps what the client has seen.
-            renderer.failure(GenerationError("the client left before the reply was complete"))
-            raise
-        else:
-            recorder.on_delivery()
-            yield renderer.ending()
 
 
 def _owner(key: Key) -> str:
     """A named key keeps what it stored when its secret changes. But the name of an --api-key is
     only its place among the flags, where another's key may stand after a restart."""
     return f"key:{key.digest.hex()[:32]}" if re.fullmatch(r"key-\d+", key.name) else key.name
-
-
-def http_request(route: Route, request: Request, body: Any = None) -> HttpRequest:
-    query = {name: request.query_params.get(name, default) for name, default in route.query.items()}
-    return HttpRequest(
-        owner=_owner(request.state.key), path_params=request.path_params, query=query, body=body
-    )
-
-
-async def _whole(
-    request: Request, events: _MergedEvents, renderer: Renderer, recorder: Recorder, deadline: float
-) -> Response:
-    async def feed_all() -> None:
-        async with asyncio.timeout_at(deadline + _LATE_SECONDS), aclosing(events):
-            async for entry in events:
-                if entry:
-                    list(renderer.feed(*entry))  # a renderer works only as its chunks are taken
-
-    try:
-        await unless_client_leaves(request, feed_all())
-        response = json_response(renderer.whole())
-        recorder.sending_whole()
-    except Exception as error:
-        if isinstance(error, ClientDisconnect) or not recorder.executions:
-            raise
-        failure = without_retry(public_error(error, recorder.request_id), recorder)
-        recorder.metrics.refusals.labels(failure.code).inc()
-        body = request.state.protocol.error_body(failure)
-        body["error"]["executed"] = list(recorder.executions.values())
-        return json_response(body, failure.status)
-    return response
 
 
 def _name_omitted(request: Request, names: Sequence[str]) -> None:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
 import sqlite3
 import stat
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
+from typing import TypeVar
 
 from strictcall.errors import StartupError, StorageError
 
@@ -41,14 +44,21 @@ COMMIT;
 _MINE = "shelf = ? AND owner = ?"
 _LEAST_USED = f"rowid = (SELECT rowid FROM entries WHERE {_MINE} ORDER BY used, size DESC LIMIT 1)"
 
+T = TypeVar("T")
+
 logger = logging.getLogger(__name__)
 
 
 class Storage:
-    """One database for all shelves. A write has reached the file by the time that it returns."""
+    """One database for all shelves. A write has reached the file by the time that it returns.
+
+    Any use may wait for the disk, so the event loop goes through `in_turn` or `leave`.
+    """
 
     def __init__(self, file: Path | None = None) -> None:
         self._lock = Lock()  # requests are read in threads
+        self._thread = ThreadPoolExecutor(1, "strictcall-store")
+        self._left: asyncio.Future[object] | None = None  # the newest work that nobody waits for
         self._shelves: list[Shelf] = []
         try:
             self._database = _opened(file)
@@ -63,6 +73,19 @@ class Storage:
     def shelf(self, name: str, max_bytes: int, seconds: float) -> Shelf:
         self._shelves.append(shelf := Shelf(self, name, max_bytes, seconds))
         return shelf
+
+    def in_turn(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """Runs it after all earlier such work, even if its caller is cancelled meanwhile."""
+        return asyncio.shield(asyncio.wrap_future(self._thread.submit(work)))
+
+    def leave(self, work: Callable[[], object]) -> None:
+        """For a request that has been cancelled, and so can't wait for its last write."""
+        self._left = self.in_turn(work)
+
+    async def caught_up(self) -> None:
+        """With all that was left."""
+        if self._left and not self._left.done():
+            await asyncio.wait([self._left])
 
     @contextmanager
     def transaction(self) -> Iterator[tuple[sqlite3.Connection, Counter[tuple[str, str]]]]:
@@ -90,6 +113,7 @@ class Storage:
                 database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
+        self._thread.submit(lambda: None).result()  # what was left is written first
         with self._lock:
             self._database.close()
 
@@ -103,6 +127,12 @@ class Shelf:
     name: str
     max_bytes: int
     seconds: float
+
+    def in_turn(self, work: Callable[[], T]) -> Awaitable[T]:
+        return self.storage.in_turn(work)
+
+    def leave(self, work: Callable[[], object]) -> None:
+        self.storage.leave(work)
 
     def put(self, owner: str, bundle: str, values: Mapping[str, str]) -> bool:
         """Keeps all of `values` or none. False if they are larger than the whole shelf."""

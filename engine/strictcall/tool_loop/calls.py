@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol
 
 from strictcall.conversation import McpTool, ToolCall
-from strictcall.errors import StorageError
 from strictcall.events import ApprovalRequest, McpResult, ReplyEvent
 from strictcall.tool_loop.loop import ToolLoop
 from strictcall.tool_loop.mcp.outcome import Outcome
@@ -19,12 +18,14 @@ _REPEATED = Outcome(
     "an earlier request ran this call, so it is not run again. Its result was not kept.",
     is_pending=True,  # that request may be running it still
 )
-_PAST_LIMIT = Outcome("skipped", "not run: the limit on calls is reached")
+_PAST_LIMIT = Outcome("skipped", "not run: the limit on calls is reached", is_pending=True)
 _PUT_OFF = Outcome(
     "skipped",
     "not run: an earlier call had not finished. Make this call again if it is still needed.",
 )
-_CANCELLED = "the request ended during the call, which may or may not have taken effect"
+_CANCELLED = Outcome(
+    "cancelled", "the request ended during the call, which may or may not have taken effect"
+)
 
 
 class _ApprovalUsedError(Exception):
@@ -34,10 +35,13 @@ class _ApprovalUsedError(Exception):
 class ExecutionRecorder(Protocol):
     """Hears of each call to an MCP server, even one whose client has left."""
 
-    def starting(self, call: ToolCall) -> None:
+    def starting(self, if_cancelled: McpResult) -> None:
         """Raises if the execution could not be recorded. The call is then not sent."""
 
-    def ended(self, call: ToolCall, status: str, result: str, seconds: float) -> None: ...
+    def ended(self, result: McpResult, status: str, seconds: float) -> None: ...
+
+    def withheld(self, call: ToolCall) -> None:
+        """A call of the client's was put off."""
 
 
 class Calls:
@@ -78,20 +82,24 @@ class Calls:
             return await asyncio.to_thread(builtin.run, call)
         if call.name not in self._offer.mcp_tools:
             if step is Step.PUT_OFF:
-                self._recorder.ended(call, "withheld", "", 0)
+                self._recorder.withheld(call)
             return call if step is Step.DELIVER and self.holds_clients else None
         tool = self._offer.mcp_tools[call.name].tool
         if step is Step.ASK:
-            self._loop.approvals.offer(call)
+            await self._loop.approvals.offer(call)
             return ApprovalRequest(call, tool)
         start = time.monotonic()
-        if self._is_repeat(call):  # whatever else holds, the model must not hear "not run"
+        if await self._is_repeat(call):  # whatever else holds, the model must not hear "not run"
             outcome = _REPEATED
         else:
             outcome = await self._execute(call, tool) if step is Step.RUN else _PUT_OFF
-        self._recorder.ended(call, outcome.status, outcome.text, time.monotonic() - start)
+        result = self._result(call, tool, outcome)
+        self._recorder.ended(result, outcome.status, time.monotonic() - start)
         if outcome.is_pending and not tool.is_read_only:
             order.put_off_the_rest()
+        return result
+
+    def _result(self, call: ToolCall, tool: McpTool, outcome: Outcome) -> McpResult:
         return McpResult(
             call=call,
             label=tool.label,
@@ -102,29 +110,27 @@ class Calls:
             was_approved=call in self._options.approved,
         )
 
-    def _is_repeat(self, call: ToolCall) -> bool:
-        return call in self._options.approved and not self._loop.approvals.is_open(call)
+    async def _is_repeat(self, call: ToolCall) -> bool:
+        return call in self._options.approved and not await self._loop.approvals.is_open(call)
 
     async def _execute(self, call: ToolCall, tool: McpTool) -> Outcome:
         loop, seconds = self._loop, self.seconds_left
         if seconds <= 0 or self.are_used_up:
             return _PAST_LIMIT
         self._count += 1
+        cancelled = self._result(call, tool, _CANCELLED)
         sent_at: float | None = None
 
-        def before_sending() -> None:
-            # Nothing here awaits, so two requests with one approval can't both pass.
+        def start() -> None:
             nonlocal sent_at
-            if self._is_repeat(call):
-                raise _ApprovalUsedError
-            self._recorder.starting(call)
-            try:
-                if call in self._options.approved:
-                    loop.approvals.use(call)
-            except StorageError as error:
-                self._recorder.ended(call, "skipped", str(error), 0)
-                raise
+            self._recorder.starting(cancelled)
             sent_at = time.monotonic()
+
+        async def before_sending() -> None:
+            if call not in self._options.approved:
+                start()
+            elif not await loop.approvals.use(call, start):
+                raise _ApprovalUsedError
 
         try:
             return await loop.executor.execute(
@@ -134,5 +140,5 @@ class Calls:
             return _REPEATED
         except BaseException:
             if sent_at is not None:
-                self._recorder.ended(call, "cancelled", _CANCELLED, time.monotonic() - sent_at)
+                self._recorder.ended(cancelled, _CANCELLED.status, time.monotonic() - sent_at)
             raise

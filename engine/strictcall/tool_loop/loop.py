@@ -82,12 +82,6 @@ class ToolLoop:
         """Whose sessions and approvals the request uses."""
         return self.approvals.owner
 
-    @property
-    def omitted(self) -> list[str]:
-        """The servers' tools that the model would have been offered, but can't be."""
-        listings = self.offer.listings
-        return [*self.offer.omitted, *(name for one in listings for name in one.unusable)]
-
     def as_shown(self) -> Conversation:
         """With the tools that the model sees at first."""
         tools = self.offer.shown(self.conversation.messages, self.offer.choice)
@@ -97,7 +91,7 @@ class ToolLoop:
     async def first_job(self) -> Job:
         """Whatever `open` let pass, and could still refuse the request, is refused here."""
         for call in self.options.approved:
-            self.approvals.check(call)
+            await self.approvals.check(call)
             if call.name not in self.offer.mcp_tools:
                 raise RequestError(f"the approved tool '{call.name}' is not on offer", "tools")
         awaited = [Message("tool", tool_call_id=call.id) for call in self.options.approved]

@@ -47,7 +47,7 @@ class Offer:
         self._tools = list(conversation.tools)
         self.mcp_tools: dict[str, OfferedMcpTool] = {}  # by the model's name for each
         self.listings: list[ToolsListed] = []  # with only the tools that are on offer
-        self.omitted: list[str] = []
+        self.omitted: list[str] = []  # tools that the model would have been offered, but can't be
         for server, listing in zip(options.servers, listings, strict=True):
             self._add_server(server, listing, caller, options.can_approve)
 
@@ -114,6 +114,7 @@ class Offer:
             self._tools.append(tool)
             self.mcp_tools[name] = OfferedMcpTool(one, needs_approval)
             kept.append(one)
+        self.omitted += filter(caller.may_call, listing.unusable)
         self.listings.append(replace(listing, tools=kept))
 
     def shown(

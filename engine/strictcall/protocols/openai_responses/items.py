@@ -106,8 +106,8 @@ class ItemReader:
     def __init__(self, toolbox: Toolbox, instructions: str | None) -> None:
         self._toolbox, self._history = toolbox, History()
         self._waiting: dict[str, ToolCall] = {}  # for approval
-        self._turns: dict[str, int] = {}  # of each such call, as the user's messages before it
-        self._user_messages = 0
+        self._turns: dict[str, int] = {}  # of each such call, as the client's items before it
+        self._client_items = 0  # each ends a turn of the model's
         self._answers: dict[str, Approval] = {}
         self._search_id = ""
         self.approved: list[ToolCall] = []
@@ -139,7 +139,7 @@ class ItemReader:
         match item.get("type") or "message":
             case "message":
                 said = parsed(Said, item, at)
-                self._user_messages += said.role == "user"
+                self._client_items += said.role == "user"
                 add = {"user": history.user, "assistant": history.assistant}.get(said.role)
                 (add or history.system)(_parts(said.content, f"{at}.content"))
             case "reasoning":
@@ -153,6 +153,7 @@ class ItemReader:
                 history.assistant(calls=[ToolCall(call.call_id, name, as_text(given))])
             case "function_call_output" | "custom_tool_call_output":
                 output = parsed(Output, item, at)
+                self._client_items += 1
                 history.result(output.call_id, _parts(output.output, f"{at}.output"), at)
             case "additional_tools":
                 self._toolbox.add(parsed(ToolList, item, at).tools, f"{at}.tools", may_repeat=True)
@@ -165,10 +166,11 @@ class ItemReader:
                 self._read_found(parsed(ToolList, item, at), item.get("execution"), at)
             case "mcp_approval_request":
                 asked = parsed(McpCall, item, at).to_call()
-                self._waiting[asked.id], self._turns[asked.id] = asked, self._user_messages
+                self._waiting[asked.id], self._turns[asked.id] = asked, self._client_items
                 history.assistant(calls=[asked])
             case "mcp_approval_response":
                 answer = parsed(Approval, item, at)
+                self._client_items += 1
                 if answer.approval_request_id not in self._waiting:
                     raise RequestError(f"{at} answers no open mcp_approval_request", at)
                 self._answers[answer.approval_request_id] = answer

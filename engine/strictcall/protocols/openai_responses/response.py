@@ -58,7 +58,7 @@ class ResponsesRenderer(NamedEventRenderer):
         self, request: ResponsesRequest, toolbox: Toolbox, model: str, save: Callable[[Json], bool]
     ) -> None:
         """`save` stores the finished response, and tells whether there was room for it."""
-        self._save, self._is_kept = save, False
+        self._save, self.is_stored, self._is_kept = save, request.store, False
         self._request, self._declared, self._key = request, toolbox.declared, secrets.token_hex(16)
         echoed = request.model_dump(
             include={"tool_choice", "text", "reasoning"}, by_alias=True, exclude_unset=True
@@ -138,7 +138,7 @@ class ResponsesRenderer(NamedEventRenderer):
 
     def _keep(self) -> None:
         """Once, since a client that leaves at the last event has not made the response fail."""
-        if self._request.store and not self._is_kept:
+        if self.is_stored and not self._is_kept:
             self._head["store"] = False
             self._head["store"] = self._is_kept = self._save(self.whole() | {"store": True})
 

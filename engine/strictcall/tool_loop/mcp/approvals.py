@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from strictcall.conversation import ToolCall
-from strictcall.errors import RequestError
+from strictcall.errors import RequestError, StorageError
 
 _OPEN, _USED = "open", "used"
+
+T = TypeVar("T")
 
 
 class Shelf(Protocol):
     """The part of `server.storage.Shelf` that approvals need."""
+
+    def in_turn(self, work: Callable[[], T]) -> Awaitable[T]: ...
+
+    def leave(self, work: Callable[[], object]) -> None: ...
 
     def put(self, owner: str, bundle: str, values: Mapping[str, str]) -> bool: ...
 
@@ -31,20 +38,45 @@ class Approvals:
     shelf: Shelf
     owner: str
 
-    def offer(self, call: ToolCall) -> None:
-        self._set(call, _OPEN)
+    async def offer(self, call: ToolCall) -> None:
+        await self.shelf.in_turn(lambda: self._set(call, _OPEN))
 
-    def check(self, call: ToolCall) -> None:
-        if self.shelf.get(self.owner, _digest(call)) is None:
+    async def check(self, call: ToolCall) -> None:
+        if await self.shelf.in_turn(lambda: self._state(call)) is None:
             reason = "has expired, or is not as this server issued it"
             raise RequestError(f"the approval request '{call.id}' {reason}", "input")
-        self.shelf.renew(self.owner, [_digest(call)])
+        await self.shelf.in_turn(lambda: self.shelf.renew(self.owner, [_digest(call)]))
 
-    def is_open(self, call: ToolCall) -> bool:
-        return self.shelf.get(self.owner, _digest(call)) == _OPEN
+    async def is_open(self, call: ToolCall) -> bool:
+        return await self.shelf.in_turn(lambda: self._state(call)) == _OPEN
 
-    def use(self, call: ToolCall) -> None:
-        self._set(call, _USED)
+    async def use(self, call: ToolCall, start: Callable[[], None]) -> bool:
+        """Uses the approval up and calls `start`, or else does neither. False if it was used."""
+        is_taken = False
+
+        def take() -> None:
+            # In one turn, so that two requests with one approval can't both pass.
+            nonlocal is_taken
+            if self._state(call) == _OPEN:
+                self._set(call, _USED)
+                is_taken = True
+
+        def give_back() -> None:
+            if is_taken:
+                with suppress(StorageError):
+                    self._set(call, _OPEN)
+
+        try:
+            await self.shelf.in_turn(take)
+            if is_taken:
+                start()
+        except BaseException:
+            self.shelf.leave(give_back)
+            raise
+        return is_taken
+
+    def _state(self, call: ToolCall) -> str | None:
+        return self.shelf.get(self.owner, _digest(call))
 
     def _set(self, call: ToolCall, state: str) -> None:
         self.shelf.put(self.owner, "", {_digest(call): state})

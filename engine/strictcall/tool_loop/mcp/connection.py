@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from mcp import Client, MCPError
-from mcp.shared.exceptions import ConnectionClosedError
+from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from strictcall.errors import UnreachableError
@@ -120,8 +120,9 @@ class Link:
         try:
             result = await self._client.call_tool(name, json.loads(arguments))
         except MCPError as error:
-            is_lost = isinstance(error, ConnectionClosedError)
-            return Outcome("failed", str(error), error_code=error.code, is_pending=is_lost)
+            # Any other may be a lost connection or a gateway's 504, with the call still running.
+            is_refused = error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)
+            return Outcome("failed", str(error), error_code=error.code, is_pending=not is_refused)
         except Exception as error:
             text = f"the server failed during the call ({_kind(error)})"
             return Outcome("failed", text, is_pending=True)

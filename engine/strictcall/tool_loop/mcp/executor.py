@@ -6,7 +6,7 @@ import asyncio
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
@@ -88,7 +88,7 @@ class Executor:
         tool: McpTool,
         arguments: str,
         seconds: float,
-        before_sending: Callable[[], None],
+        before_sending: Callable[[], Awaitable[None]],
     ) -> Outcome:
         """`before_sending` is the last step before the call leaves, and may raise to stop it."""
         loop, is_sent = asyncio.get_running_loop(), False
@@ -104,9 +104,9 @@ class Executor:
                     return _not_sent("the server no longer has this tool")
                 if fault := await asyncio.to_thread(_fault, current, arguments):
                     return _not_sent(f"the arguments were refused: {fault}")
-                limit.reschedule(min(last, loop.time() + self.limits.call_seconds))
-                before_sending()
+                await before_sending()
                 is_sent = True
+                limit.reschedule(min(last, loop.time() + self.limits.call_seconds))
                 outcome = await link.call(tool.name, arguments)
         except TimeoutError:
             if not is_sent:

@@ -10,7 +10,7 @@ from typing import Literal
 class Outcome:
     """A skipped call never reached its server."""
 
-    status: Literal["executed", "failed", "skipped"]
+    status: Literal["executed", "failed", "skipped", "cancelled"]
     text: str
     _: KW_ONLY
     error_code: int | None = None  # JSON-RPC's, where the protocol failed and not the tool

@@ -1,0 +1,106 @@
+"""Renders a reply's events for its client, as a stream or whole, and ends a reply that fails."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeAlias
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from strictcall.conversation import Json
+from strictcall.errors import GenerationError, StrictcallError
+from strictcall.events import Finish, McpResult, ReplyEvent
+from strictcall.protocols.renderer import Renderer
+from strictcall.server.middleware import public_error
+from strictcall.server.recorder import Recorder
+from strictcall.server.retries import without_retry
+from strictcall.server.storage import Storage
+from strictcall.server.transport import EventStream, json_response, unless_client_leaves
+
+_LATE_SECONDS = 30  # past the deadline. It is before the middleware's 408, which clients retry.
+
+# Each event with the index of its choice, and None when it is time for a keep-alive.
+_MergedEvents: TypeAlias = AsyncGenerator[tuple[int, ReplyEvent] | None]
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """One reply. If it is stored, its end is rendered in the store's thread."""
+
+    renderer: Renderer
+    recorder: Recorder
+    storage: Storage
+    _rendered: set[str] = field(default_factory=set)  # ids of calls to MCP servers
+
+    def streamed(self, events: _MergedEvents) -> Response:
+        return EventStream(self._stream(events), self.renderer.media_type)
+
+    async def whole(self, events: _MergedEvents, request: Request, deadline: float) -> Response:
+        recorder = self.recorder
+
+        async def feed_all() -> None:
+            async with asyncio.timeout_at(deadline + _LATE_SECONDS), aclosing(events):
+                async for entry in events:
+                    if entry:
+                        await self._feed(*entry)
+
+        try:
+            await unless_client_leaves(request, feed_all())
+            response = json_response(self.renderer.whole())
+            recorder.sending_whole()
+        except Exception as error:
+            if isinstance(error, ClientDisconnect) or not recorder.executions:
+                raise
+            failure = without_retry(public_error(error, recorder.request_id), recorder)
+            recorder.metrics.refusals.labels(failure.code).inc()
+            body = request.state.protocol.error_body(failure)
+            body["error"]["executed"] = [one.report() for one in recorder.executions.values()]
+            return json_response(body, failure.status)
+        return response
+
+    async def _stream(self, events: _MergedEvents) -> AsyncGenerator[str]:
+        renderer, recorder = self.renderer, self.recorder
+        try:
+            async with aclosing(events):
+                async for entry in events:
+                    if entry is None:
+                        yield renderer.keep_alive
+                    elif chunks := await self._feed(*entry):
+                        yield "".join(map(renderer.encode, chunks))
+        except Exception as error:
+            recorder.metrics.stream_errors.inc()
+            yield await self._fail(public_error(error, recorder.request_id))
+        except (asyncio.CancelledError, GeneratorExit):
+            if renderer.is_stored:  # nobody reads this, but the client may go on from it
+                left = GenerationError("the client left before the reply was complete")
+                self.storage.leave(partial(self._failure, left, self._unrendered()))
+            raise
+        else:
+            recorder.on_delivery()
+            yield renderer.ending()
+
+    async def _feed(self, choice: int, event: ReplyEvent) -> list[Json]:
+        chunks = self.renderer.feed(choice, event)  # a renderer works only as these are taken
+        if isinstance(event, McpResult):
+            self._rendered.add(event.call.id)
+        elif isinstance(event, Finish) and self.renderer.is_stored:
+            return await self.storage.in_turn(lambda: list(chunks))
+        return list(chunks)
+
+    async def _fail(self, error: StrictcallError) -> str:
+        end = partial(self._failure, without_retry(error, self.recorder), self._unrendered())
+        return await self.storage.in_turn(end) if self.renderer.is_stored else end()
+
+    def _unrendered(self) -> list[McpResult]:
+        """Calls that were sent. A model that went on without hearing of them would repeat them."""
+        executions = self.recorder.executions
+        return [one.result for call_id, one in executions.items() if call_id not in self._rendered]
+
+    def _failure(self, error: StrictcallError, unrendered: Sequence[McpResult]) -> str:
+        chunks = [chunk for result in unrendered for chunk in self.renderer.feed(0, result)]
+        return "".join(map(self.renderer.encode, chunks)) + self.renderer.failure(error)
