@@ -20,7 +20,7 @@ from strictcall.model.files import Model, load_model
 from strictcall_bench import preparation
 from strictcall_bench.errors import BenchError
 from strictcall_bench.tables import table
-from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of

@@ -1,6 +1,8 @@
 """The drafts of one of the scheduler's steps."""
 
 import gc
+import subprocess
+import sys
 import weakref
 from concurrent.futures import Future
 from types import SimpleNamespace
@@ -85,3 +87,9 @@ def test_a_finished_request_is_freed_with_no_collection(start):
         assert [reference() for reference in references] == [None, None]
     finally:
         gc.enable()
+
+
+def test_what_a_worker_imports_does_not_load_numba():
+    modules = "strictcall.engine.engine, strictcall.server.run, strictcall.cli.main"
+    code = f"import sys, {modules}; sys.exit('numba' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

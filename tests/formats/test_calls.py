@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from strictcall import Conversation, Message, ToolCall
 from strictcall.engine.spec import compile_cached
 from strictcall.model.prompt import Prompter
-from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.drafts.drafter import Drafter
+from strictcall_grammars.drafts.index import Index
+from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.formats import FORMATS
 from strictcall_grammars.formats.format import VALUE_SLOT
 from strictcall_grammars.guard import respell_integers
@@ -212,7 +214,8 @@ def test_a_reserved_marker_counts_only_by_its_id(name):
 def walk(constraint, choose, steps):
     """Yields each mask of a random walk. It leans towards drafts and markup, to end."""
     vocabulary = constraint.grammar.vocabulary
-    family, drafter = constraint.grammar.graph.spec.format, Drafter(constraint, [], "")
+    family = constraint.grammar.graph.spec.format
+    drafter = Drafter(Index(vocabulary, [], {}), constraint, Question())
     closers = [VALUE_SLOT.split(p)[1].replace("~", "") for p in family.parameter[:1]]
     closers += [tag + family.call[0].partition("$parameters")[2].rstrip("!") for tag in closers]
     closers += [closers[0] + p.partition("$key")[0] for p in family.parameter[:1]]
@@ -236,6 +239,7 @@ def walk(constraint, choose, steps):
         if not mask[token]:  # in a \u escape, the mask may ask for shorter tokens
             token, planned = picks[0], []
         assert constraint.accept(token)
+        drafter.extend([token])
 
 
 @pytest.mark.parametrize("entry", [*VARIED, EVERY_TYPE, OPEN], ids=lambda t: t["function"]["name"])

@@ -20,7 +20,8 @@ from strictcall.engine.engine import Engine
 from strictcall_bench.drafts import NoWeights, is_valid
 from strictcall_bench.drafts.proposers import Ours
 from strictcall_bench.drafts.turns import read_conversations, turns_of
-from strictcall_grammars.drafts import MOST_VOTES, votes
+from strictcall_grammars.drafts import votes
+from strictcall_grammars.drafts.drafter import MOST_VOTES
 from strictcall_grammars.drafts.weights import SIZE, TABLES, load_weights
 from tests.support import bfcl
 from tests.support.families import model_of

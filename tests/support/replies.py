@@ -8,7 +8,7 @@ import numpy as np
 from strictcall import Conversation, Message
 from strictcall.engine.draft_sources import DraftSources
 from strictcall.engine.spec import compile_cached
-from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of

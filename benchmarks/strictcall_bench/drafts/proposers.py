@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from strictcall.backends.base import Job
-from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of

@@ -76,7 +76,7 @@ def link(rows: Array, heads: Array, traits: Array, start: int, end: int) -> None
 @compiled
 def _age(distance: int) -> int:
     age = 0
-    while distance >= 16 and age < table.AGES - 1:
+    while distance >= 64 and age < table.AGES - 1:
         distance, age = distance >> 2, age + 1
     return age
 

@@ -27,7 +27,7 @@ from strictcall.config import Config
 from strictcall.errors import GenerationError, StartupError
 from strictcall.model.files import Model
 from strictcall_grammars import DeadEndError
-from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index, warm_up
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of

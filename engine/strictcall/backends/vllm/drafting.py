@@ -9,7 +9,7 @@ from typing import Any
 
 from strictcall.backends.step_costs import Prices
 from strictcall.errors import without_text
-from strictcall_grammars.drafts import Drafter
+from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.drafts.question import Question
 

@@ -1,0 +1,130 @@
+"""One reply's drafts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from strictcall_grammars.drafts.habits import Habit, Habits
+from strictcall_grammars.drafts.index import Index
+from strictcall_grammars.drafts.question import Question
+from strictcall_grammars.drafts.situation import PLAIN_TEXT, Situation, situation_of
+from strictcall_grammars.drafts.votes import STRING_ENDS
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.reply_graph.threads import Threads
+
+MOST_VOTES = 48
+# A guess that only many short matches could give is never likely enough for a busy engine.
+_FEW_VOTES, _BUSY_ODDS = 6, 0.3
+_SURE = 0.98  # of a habit, which then needs no second opinion
+
+
+class Drafter:
+    """Drafts for one reply, token by token, from two sources.
+
+    The `Index` guesses what the reply copies from its request or from itself. `Habits` guess what
+    the format and the schema make likely. The likelier guess is taken, if the constraint accepts
+    it. A reply without a constraint, such as plain chat, has only the index.
+    """
+
+    def __init__(self, index: Index, constraint: Constraint | None, question: Question) -> None:
+        self._index, self._constraint = index, constraint
+        self._habits = Habits(constraint, question) if constraint else None
+        self._threads: Threads = ()
+        self._situation = PLAIN_TEXT  # of those threads
+        self._draft: list[int] = []
+        self._guessed: list[tuple[int, Habit]] = []  # by place, whether or not they were drafted
+        self._is_resting = False
+        self.expected_tokens = 0.0  # of the latest draft, that the model will accept
+
+    def extend(self, tokens: Sequence[int]) -> None:
+        """Takes the tokens that the model has written since the last call."""
+        draft, right = self._draft, 0
+        if draft:
+            most = min(len(draft), len(tokens))
+            while right < most and draft[right] == tokens[right]:
+                right += 1
+            self._draft = []
+        if self._guessed and self._habits:
+            for place, habit in self._guessed:
+                if place <= right and place < len(tokens):
+                    self._habits.learn(habit, tokens[place] == habit.token)
+            self._guessed = []
+        self._index.confirm(right, tokens[right:])
+
+    def propose(self, limit: int, least_odds: float = 0) -> list[int]:
+        """At most `limit` tokens that the constraint accepts, up to where the odds that all are
+        right fall below `least_odds`. Never the stop token, which the pass yields anyway."""
+        if self._draft or self._guessed:
+            self.extend(())
+        constraint, self.expected_tokens = self._constraint, 0.0
+        if constraint and not constraint.tokens:
+            return []
+        if self._is_resting and (constraint is None or constraint.threads is self._threads):
+            self._is_resting = False
+            return []
+        draft, odds, is_busy = self._draft, 1.0, least_odds > _BUSY_ODDS
+        ahead: list[Habit] = []
+        try:
+            while len(draft) < limit:
+                token, chance = self._guess(ahead, least_odds / odds, is_busy)
+                odds *= chance
+                if token < 0 or odds <= least_odds:
+                    break
+                if constraint and not constraint.accept_valid(token):
+                    break
+                self.expected_tokens += odds
+                draft.append(token)
+                self._index.append(token)
+        finally:
+            if constraint and draft:
+                constraint.rollback(len(draft))
+        # One token after a hopeless guess, no match is long enough for a busy engine.
+        self._is_resting = (
+            is_busy and not draft and odds < least_odds / 2 and self._situation.is_free
+        )
+        return draft.copy()
+
+    def situation(self) -> Situation:
+        if self._constraint and (threads := self._constraint.threads) is not self._threads:
+            self._threads, self._situation = threads, situation_of(self._constraint)
+        return self._situation
+
+    def _guess(self, ahead: list[Habit], least_odds: float, is_busy: bool) -> tuple[int, float]:
+        """The next token and its odds. `ahead` holds what is left of the grammar's last guess."""
+        constraint, habits = self._constraint, self._habits
+        most = _FEW_VOTES if is_busy else MOST_VOTES
+        if constraint is None or habits is None:
+            return self._index.guess(PLAIN_TEXT.writing, 0, most)
+        if not ahead:
+            situation = self.situation()
+            if not situation.has_habits(constraint):
+                in_string = situation.in_string(constraint)
+                copied, chance = self._index.guess(situation.writing, in_string, most)
+                if copied != STRING_ENDS or chance <= least_odds:
+                    return copied, chance
+                ahead += habits.ahead(ends_string=True)
+                return (
+                    (ahead[-1].token, chance * habits.odds(ahead.pop())) if ahead else (copied, 0)
+                )
+            ahead += habits.ahead(ends_string=False)
+            if not ahead:
+                return self._index.guess(situation.writing, 0, most)
+        habit = ahead.pop()
+        token, odds = habit.token, habits.odds(habit)
+        if habit.kinds:
+            self._guessed.append((len(self._draft), habit))
+        if odds < _SURE:
+            copied, chance = self._index.guess(self.situation().writing, 0, most)
+            if copied == token:
+                odds = 1 - (1 - odds) * (1 - chance)
+            elif copied >= 0 and constraint.valid_prefix([copied]):
+                if chance > odds:
+                    ahead.clear()
+                    return copied, _against(chance, odds)
+                odds = _against(odds, chance)
+        return token, odds
+
+
+def _against(odds: float, rival: float) -> float:
+    """Of a guess that another, independent one contradicts."""
+    return odds * (1 - rival) / (1 - odds * rival)
