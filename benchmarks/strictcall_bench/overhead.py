@@ -7,9 +7,10 @@ import json
 import random
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 from types import SimpleNamespace
@@ -22,7 +23,8 @@ from strictcall.backends.step_costs import Prices
 from strictcall.backends.vllm.drafting import RequestDrafts, draft_step
 from strictcall.backends.vllm.grammar import RequestGrammar
 from strictcall.config import Config
-from strictcall.conversation import Conversation, Tool
+from strictcall.conversation import Conversation, Message, Tool
+from strictcall.engine.draft_sources import DraftSources
 from strictcall.engine.spec import reply_spec
 from strictcall.model.files import Model
 from strictcall_bench.corpus import in_declared_order, read_tools
@@ -31,15 +33,20 @@ from strictcall_bench.speed.stock_grammar import structural_tag
 from strictcall_bench.tables import progress, table
 from strictcall_grammars import compile_schema
 from strictcall_grammars.drafts.index import Index, warm_up
-from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.spec import FullMask, Start
 
-# With no model to time, each size of batch gets a fixed price for a drafted token.
-_PRICES = {1: Prices(0.02), 32: Prices(0.15), 256: Prices(0.5)}
-_BUSIEST = max(_PRICES)
-_PROMPT, _LONG_PROMPT = 2000, 120_000
+# With no model to time, a drafted token gets a fixed price. Each entry is a number of requests,
+# that price, and the tokens of a prompt. The first is the headline.
+_BATCHES = [
+    (256, 0.5, 2000),
+    (256, 0.5, 120_000),
+    (256, 0.25, 2000),
+    (32, 0.15, 2000),
+    (1, 0.02, 2000),
+]
+_QUESTION_TOKENS = 30
 _CALLS, _PROSE_TOKENS = 3, 100  # in one reply
 _START = Start(full_mask=FullMask.NOWHERE)
 
@@ -147,7 +154,8 @@ class _Bench:
         paragraphs = dict.fromkeys("\n\n".join(topics.values()).split("\n\n"))
         text = model.vocabulary.encode("\n\n".join(" ".join(one.split()) for one in paragraphs))
         self._prose, self._manual = text[-len(text) // 4 :], text[: -len(text) // 4]
-        rows = _BUSIEST * (Config.draft_tokens + 1)
+        self._sources = DraftSources(model)
+        rows = _BATCHES[0][0] * (Config.draft_tokens + 1)
         self._bitmask = xgrammar.allocate_token_bitmask(rows, model.vocabulary.size)
         warm_up(model.vocabulary)
 
@@ -166,12 +174,20 @@ class _Bench:
         raise BenchError(f"no {kind} were found that both contenders take with these tools")
 
     def _ours(self, tools: _ToolSet, reply: list[int], prompt: list[int]) -> _Request:
-        index = Future[Index]()
-        index.set_result(Index(self._model.vocabulary, prompt, {}))
-        drafts = RequestDrafts(index, Question(), is_seeded=False)
+        """The question is some prose, three numbers, and the words of a tool's name."""
+        draw, spellings = self._draw, self._model.vocabulary.spellings
+        start = draw.randrange(len(self._manual) - _QUESTION_TOKENS)
+        prose = b"".join(spellings[t] for t in self._manual[start : start + _QUESTION_TOKENS])
+        name = draw.choice(list(tools.ours.graph.tools))
+        text = f"{name}: {prose.decode(errors='ignore')} {draw.sample(range(500), 3)}"
+        conversation = Conversation([Message("user", text)])
+        sources = self._sources.gather(conversation, tools.ours.graph.spec, text)
+        build = partial(Index, self._model.vocabulary, prompt, sources.texts)
+        with ThreadPoolExecutor(1) as indexer:
+            drafts = RequestDrafts(build, indexer, sources.question, is_seeded=False)
         return _Request(reply, RequestGrammar(Constraint(tools.ours, _START)), drafts)
 
-    def measure(self, kind: str, requests: int, prompt_tokens: int) -> dict[str, Any]:
+    def measure(self, kind: str, requests: int, price: float, prompt_tokens: int) -> dict[str, Any]:
         """The contenders take turns on the same replies, none of which they have seen before."""
         prompt = (self._manual * (prompt_tokens // len(self._manual) + 1))[:prompt_tokens]
         ours, stock = _Clock(), _Clock()
@@ -179,13 +195,14 @@ class _Bench:
             sets = [self._sets[n % len(self._sets)] for n in range(first, first + requests)]
             replies = [(tools, self._reply(tools, kind)) for tools in sets]
             batch = [self._ours(tools, reply, prompt) for tools, reply in replies]
-            _generate(batch, self._bitmask, _PRICES[requests], ours)
+            _generate(batch, self._bitmask, Prices(price), ours)
             batch = [_Request(reply, tools.stock()) for tools, reply in replies]
-            _generate(batch, self._bitmask, _PRICES[requests], stock)
+            _generate(batch, self._bitmask, Prices(price), stock)
         our_time, stock_time = (one.seconds / one.tokens * 1e6 for one in (ours, stock))
         return {
             "reply": kind,
             "requests": requests,
+            "price": price,
             "prompt_tokens": prompt_tokens,
             "microseconds": {"strictcall": round(our_time, 1), "stock": round(stock_time, 1)},
             "ratio": round(our_time / stock_time, 2),
@@ -196,23 +213,29 @@ class _Bench:
 def run(paths: Sequence[Path], model: Model, replies: int) -> dict[str, Any]:
     bench, kinds = _Bench(paths, model, replies), ("calls", "prose")
     for kind in kinds:  # as on a server that has been up for a few seconds
-        bench.measure(kind, _BUSIEST, _PROMPT)
+        bench.measure(kind, *_BATCHES[0])
     gc.freeze()  # as vLLM does once it has started
-    sizes = [*((requests, _PROMPT) for requests in _PRICES), (_BUSIEST, _LONG_PROMPT)]
-    plans = [(kind, *size) for kind in kinds for size in sizes]
+    plans = [(kind, *batch) for kind in kinds for batch in _BATCHES]
     rows = [bench.measure(*plan) for plan in progress("batches", plans, len(plans))]
     gc.unfreeze()
-    busiest = [
-        row for row in rows if (row["requests"], row["prompt_tokens"]) == (_BUSIEST, _PROMPT)
-    ]
-    return {"ratio_to_stock": {row["reply"]: row["ratio"] for row in busiest}, "batches": rows}
+    ratios = {row["reply"]: row["ratio"] for row in rows[:: len(_BATCHES)]}
+    return {"ratio_to_stock": ratios, "batches": rows}
 
 
 def as_text(results: dict[str, Any]) -> str:
-    header = ["", "requests", "prompt", "strictcall µs", "stock µs", "ratio", "tokens a pass"]
+    header = [
+        "",
+        "requests",
+        "price",
+        "prompt",
+        "strictcall µs",
+        "stock µs",
+        "ratio",
+        "tokens a pass",
+    ]
     rows = (
         [
-            *(row[name] for name in ("reply", "requests", "prompt_tokens")),
+            *(row[name] for name in ("reply", "requests", "price", "prompt_tokens")),
             *row["microseconds"].values(),
             *(f"{row[name]:.2f}" for name in ("ratio", "tokens_per_pass")),
         ]

@@ -4,7 +4,8 @@ import gc
 import subprocess
 import sys
 import weakref
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -23,19 +24,25 @@ TEXT = "Quartz lanterns drift past nine amber harbours, where seven tired ferrym
 
 @pytest.fixture
 def start(qwen):
-    def start(written=8, is_masked=False, is_seeded=False, max_tokens=99):
+    def start(
+        written=8, is_masked=False, is_seeded=False, max_tokens=99, text=TEXT, is_queued=False
+    ):
         """A request that is copying its prompt, or with masks has just opened a call."""
-        prompt, index, masked = qwen.vocabulary.encode(TEXT), Future(), None
+        prompt, masked = qwen.vocabulary.encode(text), None
         tokens = qwen.vocabulary.encode_marked("<tool_call>") if is_masked else prompt[:written]
         if is_masked:
             grammar = RequestGrammar(constraint_of(qwen, spec_of(qwen, [WEATHER])))
             assert grammar.accept_tokens("", tokens)
             masked = SimpleNamespace(grammar=grammar)
-        index.set_result(Index(qwen.vocabulary, prompt, {}))
         request = SimpleNamespace(
             output_token_ids=tokens, max_tokens=max_tokens, structured_output_request=masked
         )
-        return request, RequestDrafts(index, Question(), is_seeded)
+        with ThreadPoolExecutor(1) as indexer:
+            busy = SimpleNamespace(submit=lambda build: Future())
+            build = partial(Index, qwen.vocabulary, prompt, {})
+            return request, RequestDrafts(
+                build, busy if is_queued else indexer, Question(), is_seeded
+            )
 
     return start
 
@@ -54,6 +61,27 @@ def test_only_a_seeded_requests_drafts_are_the_same_at_any_price(start, prices):
     draft_step(dear, 8, prices)
     assert len(dear[0][0].spec_token_ids) < len(cheap[0][0].spec_token_ids)
     assert dear[1][0].spec_token_ids == cheap[1][0].spec_token_ids != []
+
+
+def test_another_requests_text_can_at_most_leave_a_step_without_drafts(start):
+    def beside(text, prices):
+        running = [start(), start(text=text)]
+        draft_step(running, 8, prices)
+        return running[0][0].spec_token_ids
+
+    texts = [TEXT, TEXT.replace("harbours", "docks"), "a b c d e f g h"]
+    alone = beside(TEXT, Prices(0.02))
+    assert [beside(text, Prices(0.02)) for text in texts] == [alone] * 3
+    found = [beside(text, Prices(0.02, step)) for text in texts for step in range(16)]
+    assert {tuple(draft) for draft in found} == {tuple(alone), ()}
+
+
+def test_only_a_seeded_request_does_not_wait_for_its_index(start):
+    running = [start(is_queued=True), start(is_queued=True, is_seeded=True)]
+    assert draft_step(running, 4, Prices(0.02)) == 16
+    assert [bool(request.spec_token_ids) for request, _ in running] == [False, True]
+    running[0][0].output_token_ids.append(5)
+    assert draft_step(running, 4, Prices(0.02)) == 1
 
 
 def test_a_failed_drafter_costs_only_its_own_drafts(start, monkeypatch, caplog):

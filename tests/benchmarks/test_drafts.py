@@ -88,8 +88,7 @@ def test_the_peers_ngrams_are_vllms():
 def test_overhead_times_both_contenders_on_calls_and_prose(bench, tmp_path, monkeypatch):
     from strictcall_bench import overhead
 
-    monkeypatch.setattr(overhead, "_PRICES", {2: overhead.Prices(0.5)})
-    monkeypatch.setattr(overhead, "_BUSIEST", 2)
+    monkeypatch.setattr(overhead, "_BATCHES", [(2, 0.5, 100)])
     (path := tmp_path / "tools.json").write_text(json.dumps([SAVE, WEATHER]))
     results = json.loads(bench("overhead", path, "--replies=2", "--json"))
     assert list(results["ratio_to_stock"]) == ["calls", "prose"]

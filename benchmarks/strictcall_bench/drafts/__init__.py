@@ -14,7 +14,7 @@ from strictcall.backends.base import Job, Output
 from strictcall.conversation import Conversation
 from strictcall.engine.engine import Engine
 from strictcall.model.files import Model
-from strictcall_bench.drafts.proposers import Ngrams, Ours, Proposer, Suffixes
+from strictcall_bench.drafts.proposers import Ngrams, Ours, Proposer, SuffixCache
 from strictcall_bench.drafts.turns import PARTS, Turn, turns_of
 from strictcall_bench.errors import BenchError
 from strictcall_bench.tables import progress, table
@@ -22,11 +22,10 @@ from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.vocabulary import Vocabulary
 
-# The price of a drafted token where it is nearly free, and where the engine is busy.
-_IDLE_ODDS, _BUSY_ODDS = 0.02, 0.15
+# The price of a drafted token where it is nearly free, and on two busier engines.
+_PRICES = {"strictcall": 0.02, "strictcall_at_0.15": 0.15, "strictcall_at_0.5": 0.5}
 _LABELS = {
-    "strictcall": "strictcall",
-    "strictcall_busy": "strictcall, on a busy engine",
+    **{name: f"strictcall, at a price of {price}" for name, price in _PRICES.items()},
     "ngram": "vLLM's n-grams, 2 to 8 long",
     "suffix": "vLLM's suffix decoding",
 }
@@ -96,12 +95,12 @@ def run(
     vocabulary, tallies = model.vocabulary, defaultdict[str, Tally](Tally)
     replayed = skipped = 0
     proposers: dict[str, Callable[[Job], Proposer]] = {
-        "strictcall": partial(Ours, vocabulary=vocabulary, least_odds=_IDLE_ODDS),
-        "strictcall_busy": partial(Ours, vocabulary=vocabulary, least_odds=_BUSY_ODDS),
+        **{n: partial(Ours, vocabulary=vocabulary, least_odds=p) for n, p in _PRICES.items()},
         "ngram": lambda job: Ngrams(job.ids),
     }
     if find_spec("arctic_inference"):
-        proposers["suffix"] = lambda job: Suffixes(job.ids)
+        suffixes = SuffixCache(has_memory=bool(memory))
+        proposers["suffix"] = lambda job: suffixes.start(job.ids)
     numbers = range(len(conversations))
     read = numbers if memory else numbers[counted]
     with Engine(model, NoWeights(), memory) as engine:
@@ -116,6 +115,8 @@ def run(
                     replayed += 1
                     for name, proposer in proposers.items():
                         tallies[name].replay(turn, proposer(turn.job), draft_tokens)
+                elif "suffix" in proposers:  # so that its memory fills as ours does
+                    proposers["suffix"](turn.job).propose(turn.tokens, 1)
     if not replayed:
         raise BenchError(f"there is no reply to replay. {skipped} were invalid or were refused.")
     written = tallies["strictcall"].written

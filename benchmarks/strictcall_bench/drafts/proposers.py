@@ -13,7 +13,7 @@ from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.vocabulary import Vocabulary
 
 _NGRAM_LENGTHS = range(2, 9)
-_SUFFIX_DEPTH = 24
+_SUFFIX_DEPTH, _SUFFIX_REPLIES = 24, 10_000
 
 
 class Proposer(Protocol):
@@ -61,20 +61,28 @@ class Ngrams:
         return list(map(ord, text[end : end + limit])) if end else []
 
 
-class Suffixes:
-    """vLLM's `suffix` method, with its default settings but no memory of other requests."""
+class SuffixCache:
+    """vLLM's `suffix` method, with its default settings. It drafts for one reply at a time."""
 
-    def __init__(self, prompt: Sequence[int]) -> None:
+    def __init__(self, has_memory: bool) -> None:
         from arctic_inference.suffix_decoding import SuffixDecodingCache
 
-        self._cache = SuffixDecodingCache(_SUFFIX_DEPTH, max_cached_requests=0)
-        self._cache.start_request(0, list(prompt))
+        self._cache = SuffixDecodingCache(_SUFFIX_DEPTH, _SUFFIX_REPLIES if has_memory else 0)
+        self._request = 0
+        self._context: list[int] = []
+
+    def start(self, prompt: Sequence[int]) -> SuffixCache:
+        if self._request:
+            self._cache.stop_request(self._request)
+        self._request += 1
+        self._cache.start_request(self._request, list(prompt))
         self._context = list(prompt[-_SUFFIX_DEPTH:])
+        return self
 
     def propose(self, new_tokens: Sequence[int], limit: int) -> list[int]:
-        self._cache.add_active_response(0, list(new_tokens))
+        self._cache.add_active_response(self._request, list(new_tokens))
         self._context = [*self._context, *new_tokens][-_SUFFIX_DEPTH:]
         draft = self._cache.speculate(
-            0, self._context, limit, max_spec_factor=1, min_token_prob=0.1
+            self._request, self._context, limit, max_spec_factor=1, min_token_prob=0.1
         )
         return list(draft.token_ids)

@@ -8,13 +8,13 @@ from strictcall_grammars.drafts.habits import Habit, Habits
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.drafts.situation import PLAIN_TEXT, Situation, situation_of
-from strictcall_grammars.drafts.votes import STRING_ENDS
+from strictcall_grammars.drafts.votes import NOTHING, STRING_ENDS
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.reply_graph.threads import Threads
 
 MOST_VOTES = 48
 # A guess that only many short matches could give is never likely enough for a busy engine.
-_FEW_VOTES, _BUSY_ODDS = 6, 0.3
+_FEW_VOTES, _BUSY_ODDS = 6, 0.2
 _SURE = 0.98  # of a habit, which then needs no second opinion
 
 
@@ -33,6 +33,7 @@ class Drafter:
         self._situation = PLAIN_TEXT  # of those threads
         self._draft: list[int] = []
         self._guessed: list[tuple[int, Habit]] = []  # by place, whether or not they were drafted
+        self._ahead: list[Habit] = []  # what is left of the grammar's last guess
         self._is_resting = False
         self.expected_tokens = 0.0  # of the latest draft, that the model will accept
 
@@ -63,10 +64,10 @@ class Drafter:
             self._is_resting = False
             return []
         draft, odds, is_busy = self._draft, 1.0, least_odds > _BUSY_ODDS
-        ahead: list[Habit] = []
+        most_votes, self._ahead = _FEW_VOTES if is_busy else MOST_VOTES, []
         try:
             while len(draft) < limit:
-                token, chance = self._guess(ahead, least_odds / odds, is_busy)
+                token, chance = self._guess(least_odds / odds, most_votes)
                 odds *= chance
                 if token < 0 or odds <= least_odds:
                     break
@@ -89,40 +90,48 @@ class Drafter:
             self._threads, self._situation = threads, situation_of(self._constraint)
         return self._situation
 
-    def _guess(self, ahead: list[Habit], least_odds: float, is_busy: bool) -> tuple[int, float]:
-        """The next token and its odds. `ahead` holds what is left of the grammar's last guess."""
+    def _guess(self, least_odds: float, most_votes: int) -> tuple[int, float]:
+        """The next token and its odds."""
         constraint, habits = self._constraint, self._habits
-        most = _FEW_VOTES if is_busy else MOST_VOTES
         if constraint is None or habits is None:
-            return self._index.guess(PLAIN_TEXT.writing, 0, most)
-        if not ahead:
+            return self._index.guess(PLAIN_TEXT.writing, 0, most_votes)
+        if not self._ahead:
             situation = self.situation()
-            if not situation.has_habits(constraint):
+            if situation.has_habits(constraint):
+                self._ahead = habits.ahead(ends_string=False)
+            if not self._ahead:
                 in_string = situation.in_string(constraint)
-                copied, chance = self._index.guess(situation.writing, in_string, most)
-                if copied != STRING_ENDS or chance <= least_odds:
-                    return copied, chance
-                ahead += habits.ahead(ends_string=True)
-                return (
-                    (ahead[-1].token, chance * habits.odds(ahead.pop())) if ahead else (copied, 0)
-                )
-            ahead += habits.ahead(ends_string=False)
-            if not ahead:
-                return self._index.guess(situation.writing, 0, most)
-        habit = ahead.pop()
-        token, odds = habit.token, habits.odds(habit)
-        if habit.kinds:
-            self._guessed.append((len(self._draft), habit))
-        if odds < _SURE:
-            copied, chance = self._index.guess(self.situation().writing, 0, most)
-            if copied == token:
-                odds = 1 - (1 - odds) * (1 - chance)
-            elif copied >= 0 and constraint.valid_prefix([copied]):
-                if chance > odds:
-                    ahead.clear()
-                    return copied, _against(chance, odds)
-                odds = _against(odds, chance)
-        return token, odds
+                copied, chance = self._index.guess(situation.writing, in_string, most_votes)
+                is_end = copied == STRING_ENDS and chance > least_odds
+                return self._close_string(habits, chance) if is_end else (copied, chance)
+        return self._habit_or_copy(constraint, habits, most_votes)
+
+    def _close_string(self, habits: Habits, chance: float) -> tuple[int, float]:
+        """The index knows that a string ends here, and the grammar knows with which token."""
+        self._ahead = habits.ahead(ends_string=True)
+        if not self._ahead:
+            return NOTHING, 0
+        habit = self._ahead.pop()
+        return habit.token, chance * habits.odds(habit)
+
+    def _habit_or_copy(
+        self, constraint: Constraint, habits: Habits, most_votes: int
+    ) -> tuple[int, float]:
+        habit = self._ahead.pop()
+        if not habit.kinds:  # it only goes on with a piece that has been guessed
+            return habit.token, 1
+        self._guessed.append((len(self._draft), habit))
+        if (odds := habits.odds(habit)) >= _SURE:
+            return habit.token, odds
+        copied, chance = self._index.guess(self.situation().writing, 0, most_votes)
+        if copied == habit.token:
+            return copied, 1 - (1 - odds) * (1 - chance)
+        if copied < 0 or not constraint.valid_prefix([copied]):
+            return habit.token, odds
+        if chance <= odds:
+            return habit.token, _against(odds, chance)
+        self._ahead = []
+        return copied, _against(chance, odds)
 
 
 def _against(odds: float, rival: float) -> float:

@@ -9,13 +9,17 @@ from typing import NamedTuple
 from strictcall_grammars.drafts.markup import likeliest_thread, next_symbol, serious, string_end
 from strictcall_grammars.drafts.odds import ODDS, kind_of
 from strictcall_grammars.drafts.question import Favourite, Inquiry, Question
+from strictcall_grammars.drafts.values import number_so_far
+from strictcall_grammars.guard.states import InNumber
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.recent import Recent
+from strictcall_grammars.masks.thread_masks import masks_of
+from strictcall_grammars.reply_graph.slots import Json
 from strictcall_grammars.reply_graph.threads import read
 from strictcall_grammars.vocabulary import Vocabulary
 
 _MOST_BYTES, _MARKER_BYTES, _LEAST_ODDS = 128, 6, 0.1  # of one walk
-_RECENT_TOKENS = 96
+_RECENT_TOKENS = 64
 _MEMORY = 4  # the odds of a kind of guess count for as much as this many hits or misses
 _WALKS_FROM_ONE_PLACE = 8
 
@@ -36,7 +40,6 @@ class _Walk(NamedTuple):
     """One that was made before, with the answers on which it depended."""
 
     favourites: tuple[tuple[tuple[str, ...], Favourite], ...]
-    lacked_numbers: bool
     habits: tuple[Habit, ...]
 
 
@@ -53,6 +56,7 @@ class Habits:
         self._constraint, self._vocabulary = constraint, constraint.grammar.vocabulary
         self._question, self._odds = question, dict(ODDS)
         self._favourite = lru_cache(64)(question.favourite)
+        self._shapes = masks_of(self._vocabulary).shapes
 
     def odds(self, habit: Habit) -> float:
         odds = 1.0
@@ -68,25 +72,40 @@ class Habits:
 
     def ahead(self, ends_string: bool) -> list[Habit]:
         """The next tokens, the first one last. With `ends_string`, they close the open string."""
-        constraint = self._constraint
-        previous = None if ends_string else constraint.tokens[-1]
-        # Beyond the threads' shape, a walk sees only whether each one's mark is very recent.
-        at = constraint.at
-        key = (constraint.shape, previous, *[min(at - t.mark.at, 2) for t in constraint.threads])
-        for favourites, lacked_numbers, habits in _walks.get(key) or ():
-            if not (lacked_numbers and self._question.numbers) and all(
-                self._favourite(names) == answer for names, answer in favourites
-            ):
+        previous = None if ends_string else self._constraint.tokens[-1]
+        if self._question.numbers and (digits := self._digits(previous)):
+            return _tokenised(self._vocabulary, previous, (_Piece(digits, "scalar"),))[::-1]
+        key = self._place(previous)
+        for favourites, habits in _walks.get(key) or ():
+            if all(self._favourite(names) == answer for names, answer in favourites):
                 return list(habits)
-        inquiry = Inquiry(
-            self._question,
-            lambda: constraint.text(-_RECENT_TOKENS).removesuffix(self._spelling(previous)),
-        )
+        inquiry = Inquiry(self._question)
         found = self._tokens(self._pieces(previous, inquiry), previous)[::-1]
-        if constraint.shape.is_shared and not (inquiry.has_asked_number and self._question.numbers):
-            walk = _Walk(tuple(inquiry.favourites.items()), inquiry.has_asked_number, tuple(found))
+        if key:
+            walk = _Walk(tuple(inquiry.favourites.items()), tuple(found))
             _walks.put(key, [walk, *(_walks.get(key) or ())][:_WALKS_FROM_ONE_PLACE])
         return found
+
+    def _digits(self, previous: int | None) -> bytes:
+        """The rest of a number of the question. A walk stops before one, so that it can be kept."""
+        for place, state, _, _ in self._constraint.threads[:1]:
+            start = number_so_far(state, self._spelling(previous))
+            if start is not None and isinstance(place, Json):
+                number = self._question.number(start, self._constraint.text(-_RECENT_TOKENS))
+                return (number or start)[len(start) :]
+        return b""
+
+    def _place(self, previous: int | None) -> object:
+        """All that a walk from here depends on, besides the question. None if that is private."""
+        threads, shape, at = self._constraint.threads, self._constraint.shape, self._constraint.at
+        if len(threads) == 1 and isinstance(state := threads[0].state, InNumber):
+            # All numbers end alike.
+            after = state.step(ord(" "))
+            shape = self._shapes.of([threads[0]._replace(state=after)]) if after else shape
+            return (shape, InNumber) if after and shape.is_shared else None
+        # Of the threads' marks, a walk sees only whether they are very recent.
+        ages = [min(at - thread.mark.at, 2) for thread in threads]
+        return (shape, previous, *ages) if shape.is_shared else None
 
     def _spelling(self, token: int | None) -> bytes:
         return b"" if token is None else self._vocabulary.spellings[token]

@@ -42,7 +42,8 @@ class Index:
         self._trail = np.zeros((_FIRST_ROOM + 1, votes.TRAIL_WIDTH), np.int32)
         end = _GAP
         for origin, tokens in parts:
-            votes.fill(self._rows, end + 1, tokens, origin.value)
+            # The compiled code checks no bounds, and a tokenizer may have more ids than its model.
+            votes.fill(self._rows, end + 1, tokens.clip(0, vocabulary.size), origin.value)
             start, end = end + 1, end + 1 + len(tokens)
             if origin is not Origin.REPLY:
                 self._rows[end, votes.PROVENANCE] = self._rows[end - 1, votes.PROVENANCE]

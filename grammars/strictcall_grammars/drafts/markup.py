@@ -63,7 +63,7 @@ def next_symbol(thread: Thread, at: int, written: bytes, question: Inquiry) -> b
     text, may_end = b"", False
     if isinstance(place, Json):
         if isinstance(state, InNumber) and place.is_bare(state):
-            text, may_end = values.digits(state, written, question), True
+            may_end = True
         else:
             assert isinstance(state, State)
             text = values.next_piece(state, written, question)

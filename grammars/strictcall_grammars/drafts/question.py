@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -70,20 +69,11 @@ class Inquiry:
     """A question, and a record of what one walk has asked of it. Another walk from the same place
     would go the same way, if its own question gave the same answers."""
 
-    def __init__(self, question: Question, reply: Callable[[], bytes]) -> None:
-        """`reply` gives the end of what has been written."""
-        self._question, self._reply = question, reply
+    def __init__(self, question: Question) -> None:
+        self._question = question
         self.favourites: dict[tuple[str, ...], Favourite] = {}
-        self.has_asked_number = False
 
     def favourite(self, names: tuple[str, ...]) -> Favourite:
         if names not in self.favourites:
             self.favourites[names] = self._question.favourite(names)
         return self.favourites[names]
-
-    def number(self, start: bytes, ahead: bytes) -> bytes | None:
-        """`ahead` is what the walk has guessed so far."""
-        self.has_asked_number = True
-        return (
-            self._question.number(start, self._reply() + ahead) if self._question.numbers else None
-        )

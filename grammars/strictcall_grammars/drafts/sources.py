@@ -21,11 +21,13 @@ Tokens: TypeAlias = npt.NDArray[np.int32]
 _LINE_NUMBER = re.compile(r"^ {0,8}L?\d{1,7}(?:\t|→| ?[|│:] ?)", re.MULTILINE)
 _LEAST_NUMBERED_LINES = 3
 _VALUE = re.compile(
-    r"""(?<!\w)(?:["'`]([^"'`\n]{1,200})["'`](?!\w)"""  # a quotation
-    r"|([\w@/.#:+-]{0,80}?[\d_@/][\w@/.#:+-]{0,200}(?<=\w))"  # an id, a path or a date
-    r"|(?<=\w )([A-Z]\w{1,40}(?: [A-Z]\w{1,40}){0,4}))"  # a name
+    r"""(?<!\w)(?:["'`](?P<quotation>[^"'`\n]{1,200}+)["'`](?!\w)"""
+    r"|(?<=\w )(?P<name>[A-Z][^\W\d_]{1,40}+(?: [A-Z][^\W\d_]{1,40}+){0,4}+)(?![\w@/-])"
+    r"|(?P<word>[\w@/.#:+-]++))"
 )
-_ESCAPED_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+_IN_IDENTIFIER = re.compile(r"[\d_@/]")  # such as an id, a path or a date
+# Its quote may be missing, where a result was cut short.
+_STRING = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"?')
 
 
 class Origin(IntEnum):
@@ -71,14 +73,20 @@ def respellings(text: str, in_json: bool) -> str:
 def likely_values(text: str) -> list[str]:
     """The names, ids and quotations in a sentence. A value's first word is tokenised otherwise
     after a quote or a tag than after a space, so the sentence alone would not match it."""
-    return [match[match.lastindex or 0] for match in _VALUE.finditer(text)]
+    values = []
+    for match in _VALUE.finditer(text):
+        if (word := match["word"]) is None:
+            values.append(match["quotation"] or match["name"])
+        elif _IN_IDENTIFIER.search(word):
+            values.append(word.rstrip(".:"))
+    return values
 
 
 def _unescaped_strings(text: str) -> Iterator[str]:
-    for string in _ESCAPED_STRING.findall(text):
+    for string in _STRING.findall(text):
         if "\\" in string:
             with suppress(ValueError):
-                yield json.loads(string).encode(errors="replace").decode()
+                yield json.loads(f'"{string}"').encode(errors="replace").decode()
 
 
 def _without_line_numbers(text: str) -> str:

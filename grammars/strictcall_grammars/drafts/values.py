@@ -15,7 +15,7 @@ from strictcall_grammars.guard.states import (
     State,
     open_key,
 )
-from strictcall_grammars.schema.nodes import NULL, Array, Number, Object, Word
+from strictcall_grammars.schema.nodes import NULL, Array, Node, Number, Object, Word
 from strictcall_grammars.schema.spelling import spellings
 
 
@@ -24,7 +24,7 @@ def next_piece(state: State, written: bytes, question: Inquiry) -> bytes:
     if isinstance(state, BeforeValue | BeforeKey) and written[-1:] in (b":", b","):
         return b" "
     if isinstance(state, BeforeValue):
-        return _start_of_value(state, written, question)
+        return _start_of_value(state)
     if isinstance(state, BeforeKey):
         return b'"' if state.step(ord('"')) else b"}"
     if isinstance(state, AfterKey):
@@ -36,13 +36,16 @@ def next_piece(state: State, written: bytes, question: Inquiry) -> bytes:
         return state.node.text[state.length :]
     if isinstance(state, InNumber):
         after = state.step(ord(" "))
-        ending = _after_value(after, question) if isinstance(after, AfterValue) else b""
-        return digits(state, written, question) or ending
+        return _after_value(after, question) if isinstance(after, AfterValue) else b""
     return _after_value(state, question) if isinstance(state, AfterValue) else b""
 
 
-def digits(state: InNumber, written: bytes, question: Inquiry) -> bytes:
-    return (question.number(state.text, written) or state.text)[len(state.text) :]
+def number_so_far(state: object, written: bytes) -> bytes | None:
+    """Its text, if a number is open or is about to begin."""
+    if isinstance(state, InNumber):
+        return state.text
+    is_next = isinstance(state, BeforeValue) and isinstance(_likeliest_node(state), Number)
+    return b"" if is_next and written[-1:] not in (b":", b",") else None
 
 
 def _unseen_keys(parent: OpenObject) -> tuple[str, ...]:
@@ -55,12 +58,16 @@ def rest(value: str, raw: bytes) -> bytes:
     return next((form[len(raw) :] for form in forms if form.startswith(raw)), b"")
 
 
-def _start_of_value(state: BeforeValue, written: bytes, question: Inquiry) -> bytes:
-    node = next((node for node in state.nodes if node is not NULL), NULL)
+def _likeliest_node(state: BeforeValue) -> Node:
+    return next((node for node in state.nodes if node is not NULL), NULL)
+
+
+def _start_of_value(state: BeforeValue) -> bytes:
+    node = _likeliest_node(state)
     if isinstance(node, Word):
         return node.text
     if isinstance(node, Number):
-        return question.number(b"", written) or b""
+        return b""
     return b"{" if isinstance(node, Object) else b"[" if isinstance(node, Array) else b'"'
 
 

@@ -46,7 +46,10 @@ _LENGTH_CLASS = np.searchsorted([0, 1, 2, 3, 4, 6, 9, 14, 21, 31], np.arange(LON
 
 
 def compiled(function: F) -> F:
-    return cast(F, numba.njit(function, cache=True, nogil=True))
+    try:
+        return cast(F, numba.njit(function, cache=True, nogil=True))
+    except RuntimeError:  # no folder for its cache can be written to
+        return cast(F, numba.njit(function, nogil=True))
 
 
 @compiled

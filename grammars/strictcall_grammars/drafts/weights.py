@@ -2,8 +2,8 @@
 
 A vote's weight is a product, with one factor from each table below. "Something else comes next"
 has a weight too, so a token's share of all the weight is its odds. The factors in `weights.json`
-are fitted to recorded conversations: `make fit-drafts`. Numba's cache of `votes.py` holds the tables'
-places, so touch that file after changing them.
+are fitted to recorded conversations: `make fit-drafts`. Numba's cache of `votes.py` holds the
+places of the tables, so touch that file after changing them.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from strictcall_grammars.guard.containers import OpenArray, OpenObject
-from strictcall_grammars.guard.states import AfterKey, InString
+from strictcall_grammars.guard.states import AfterKey, InNumber, InString
 from strictcall_grammars.masks.free_text import FreeText
 from strictcall_grammars.masks.recent import Recent
 from strictcall_grammars.masks.spacing import may_follow, run_after
@@ -20,6 +20,7 @@ from strictcall_grammars.reply_graph.threads import Kind, Mark, Place, Thread, T
 from strictcall_grammars.vocabulary import Mask
 
 _GENERATION = 1 << 14  # few enough that a full garbage collection stays short
+_MOST_KEYS = 32
 
 
 class Shape:
@@ -112,13 +113,27 @@ def _is_structure(threads: Threads) -> bool:
 
 
 def _is_common(state: ThreadState) -> bool:
-    """Whether other replies may come to it. It is not, if it holds or counts this one's values."""
+    """Whether other replies may come to it. It is not, if it holds or counts this one's text."""
     if isinstance(state, InString):
         if not (state.fixed or state.is_free):
             return False
         parent = state.opening.parent
+    elif isinstance(state, InNumber) and len(state.text) > 1:
+        return False
     elif isinstance(state, OpenObject | OpenArray):
         parent = state
     else:
         parent = getattr(state.following if isinstance(state, AfterKey) else state, "parent", None)
-    return parent is None or not parent.records
+    while parent:
+        if parent.records or (isinstance(parent, OpenObject) and not _has_declared_keys(parent)):
+            return False
+        parent = parent.parent
+    return True
+
+
+def _has_declared_keys(members: OpenObject) -> bool:
+    """And few of them, since each of its states holds a set of all so far."""
+    if len(members.seen) > _MOST_KEYS or not members.entries:
+        return False
+    declared = members.entries[0][0].properties.keys()
+    return members.seen <= declared and (not members.key or members.key in declared)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 from strictcall.backends.step_costs import Prices
@@ -23,36 +23,45 @@ class RequestDrafts:
     """One request's drafter. An exception here would end every request, so a failure only leaves
     this one without drafts."""
 
-    def __init__(self, index: Future[Index], question: Question, is_seeded: bool) -> None:
-        self._index: Future[Index] | None = index
+    def __init__(
+        self, build: Callable[[], Index], indexer: Executor, question: Question, is_seeded: bool
+    ) -> None:
+        self._build, self._index = build, indexer.submit(build)
         self._question, self.is_seeded = question, is_seeded
         self._drafter: Drafter | None = None
-        self._known = 0  # of the request's output tokens
+        self._has_failed = False
+        self._counted = self._given = 0  # of the request's output tokens
         self.generated = 0  # in the last step
         self.expected_tokens = 0.0
 
+    def cancel(self) -> None:
+        self._index.cancel()
+
     def propose(self, request: Any, most: int, least_odds: float) -> list[int]:
-        tokens = request.output_token_ids[self._known :]
-        self.generated, self.expected_tokens = len(tokens), 0.0
+        tokens = request.output_token_ids[self._given :]
+        written = self._given + len(tokens)
+        self.generated, self._counted, self.expected_tokens = written - self._counted, written, 0.0
         try:
             if (drafter := self._drafter or self._start(request)) is None:
                 return []
-            self._known += len(tokens)
+            self._given = written
             drafter.extend(tokens)
-            limit = min(most, request.max_tokens - self._known - 1)
+            limit = min(most, request.max_tokens - written - 1)
             draft = drafter.propose(limit, _SEEDED_ODDS if self.is_seeded else least_odds)
         except Exception as error:
             logger.error("The drafter failed: %s", without_text(error))
-            self._index = self._drafter = None
+            self._drafter, self._has_failed = None, True
             return []
         self.expected_tokens = drafter.expected_tokens
         return draft
 
     def _start(self, request: Any) -> Drafter | None:
-        if self._index and (self.is_seeded or self._index.done()):
+        """A seeded request can't start later than it would alone, so it does not wait its turn."""
+        if not self._has_failed and (self.is_seeded or self._index.done()):
+            index = self._build() if self._index.cancel() else self._index.result()
             masked = request.structured_output_request
             constraint = masked.grammar.constraint if masked else None
-            self._drafter = Drafter(self._index.result(), constraint, self._question)
+            self._drafter = Drafter(index, constraint, self._question)
         return self._drafter
 
 

@@ -10,6 +10,7 @@ import signal
 import time
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from threading import Thread
 from typing import Any
 
@@ -66,8 +67,9 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
         if pickled := extra.pop(SOURCES_KEY, None):
             sources: Sources = pickle.loads(pickled)  # from our own server process
             prompt, is_seeded = request.prompt_token_ids, request.sampling_params.seed is not None
-            index = self._indexer.submit(Index, self._vocabulary, prompt, sources.texts)
-            self._drafts[request.request_id] = RequestDrafts(index, sources.question, is_seeded)
+            build = partial(Index, self._vocabulary, prompt, sources.texts)
+            drafts = RequestDrafts(build, self._indexer, sources.question, is_seeded)
+            self._drafts[request.request_id] = drafts
         super().add_request(request)
 
     def _grammar(self, masks: bytes) -> RequestGrammar:
@@ -75,7 +77,8 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
         return RequestGrammar(Constraint(grammar_of(spec, self._vocabulary), start))
 
     def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
-        self._drafts.pop(request.request_id, None)
+        if drafts := self._drafts.pop(request.request_id, None):
+            drafts.cancel()
         return super()._free_request(request, *args, **kwargs)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
