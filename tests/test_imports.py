@@ -12,7 +12,7 @@ PACKAGES = {
     "strictcall": ROOT / "engine" / "strictcall",
     "strictcall_grammars": ROOT / "grammars" / "strictcall_grammars",
 }
-SHARED = {"conversation", "events", "errors", "config"}
+SHARED = {"conversation", "events", "errors", "config", "collector"}
 
 
 def stated(package):

@@ -22,6 +22,7 @@ from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 from strictcall.backends.step_costs import Prices
 from strictcall.backends.vllm.drafting import RequestDrafts, draft_step
 from strictcall.backends.vllm.grammar import RequestGrammar
+from strictcall.collector import Collector
 from strictcall.config import Config
 from strictcall.conversation import Conversation, Message, Tool
 from strictcall.engine.draft_sources import DraftSources
@@ -47,6 +48,7 @@ _BATCHES = [
     (1, 0.02, 2000),
 ]
 _QUESTION_TOKENS = 30
+_WARM_ROUNDS = 3
 _CALLS, _PROSE_TOKENS = 3, 100  # in one reply
 _START = Start(full_mask=FullMask.NOWHERE)
 
@@ -210,14 +212,25 @@ class _Bench:
         }
 
 
+@contextmanager
+def _as_in_the_engine_core() -> Iterator[None]:
+    """There, full garbage collections wait for a quiet moment."""
+    thresholds = gc.get_threshold()
+    Collector()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        gc.set_threshold(*thresholds)
+
+
 def run(paths: Sequence[Path], model: Model, replies: int) -> dict[str, Any]:
     bench, kinds = _Bench(paths, model, replies), ("calls", "prose")
-    for kind in kinds:  # as on a server that has been up for a few seconds
+    for kind in kinds * _WARM_ROUNDS:  # as on a server that has been up for a few seconds
         bench.measure(kind, *_BATCHES[0])
-    gc.freeze()  # as vLLM does once it has started
     plans = [(kind, *batch) for kind in kinds for batch in _BATCHES]
-    rows = [bench.measure(*plan) for plan in progress("batches", plans, len(plans))]
-    gc.unfreeze()
+    with _as_in_the_engine_core():
+        rows = [bench.measure(*plan) for plan in progress("batches", plans, len(plans))]
     ratios = {row["reply"]: row["ratio"] for row in rows[:: len(_BATCHES)]}
     return {"ratio_to_stock": ratios, "batches": rows}
 

@@ -8,8 +8,8 @@ import weakref
 import pytest
 
 from strictcall import Conversation, Message
+from strictcall.collector import Collector
 from strictcall.errors import GenerationError
-from strictcall.server.collector import Collector
 from tests.support.live import live, until
 from tests.support.tools import SAVE, tool
 

@@ -40,12 +40,14 @@ T = TypeVar("T")
 class Engine:
     """One loaded model. `prepare` checks a conversation and makes a job of it; `run` generates."""
 
-    def __init__(self, model: Model, backend: Backend, draft_memory: int = 0) -> None:
+    def __init__(
+        self, model: Model, backend: Backend, draft_memory: int = 0, has_drafts: bool = True
+    ) -> None:
         self.model = model
         self.backend = backend
         self.validator_catches = 0
         self._prompter = Prompter(model)
-        self.draft_sources = DraftSources(model, draft_memory)
+        self.draft_sources, self._has_drafts = DraftSources(model, draft_memory), has_drafts
         self._passages = TextCache(partial(_passages, model.format), PASSAGE_CACHE_BYTES)
         self.can_reason = self._prompter.can_reason
         # Many, so that requests that wait for a slow schema leave room for the others.
@@ -57,9 +59,8 @@ class Engine:
     def load(cls, config: Config) -> Self:
         """Downloads the model if need be and starts a backend. Raises `StartupError`."""
         model = load_configured(config)
-        return cls(
-            model, outside_any_loop(lambda: start_backend(model, config)), config.draft_memory
-        )
+        backend = outside_any_loop(lambda: start_backend(model, config))
+        return cls(model, backend, config.draft_memory, has_drafts=config.draft_tokens > 0)
 
     def close(self) -> None:
         if not self._is_closed:
@@ -141,7 +142,7 @@ class Engine:
             start=start,
             cache_salt=_digest(conversation.cache_salt) if conversation.cache_salt else None,
             sources=self.draft_sources.gather(conversation, spec, prompt.question)
-            if conversation.constrain
+            if conversation.constrain and self._has_drafts
             else None,
         )
         self.backend.check(job)

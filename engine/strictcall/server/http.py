@@ -11,7 +11,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from strictcall.backends.base import Backend
-from strictcall.server.collector import Collector
+from strictcall.collector import Collector
 from strictcall.server.settings import Settings
 
 HEADER_SECONDS = 30.0

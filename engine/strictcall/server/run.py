@@ -11,13 +11,13 @@ import ssl
 import sys
 
 from strictcall.backends import lend_devices
+from strictcall.collector import Collector
 from strictcall.config import Config
 from strictcall.engine.engine import Engine
 from strictcall.errors import EngineStoppedError, StartupError
 from strictcall.model.files import load_configured
 from strictcall.server.app import create_app
 from strictcall.server.audit import AuditLog
-from strictcall.server.collector import Collector
 from strictcall.server.http import HttpServer
 from strictcall.server.middleware import is_loopback
 from strictcall.server.settings import Settings

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Sequence
 
 from strictcall_grammars.drafts.habits import Habit, Habits
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.drafts.situation import PLAIN_TEXT, Situation, situation_of
-from strictcall_grammars.drafts.votes import NOTHING, STRING_ENDS
+from strictcall_grammars.drafts.votes import FEWEST_VOTES, NOTHING, STRING_ENDS
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.reply_graph.threads import Threads
 
 MOST_VOTES = 48
-# A guess that only many short matches could give is never likely enough for a busy engine.
-_FEW_VOTES, _BUSY_ODDS = 6, 0.2
+# A guess that only many short matches could give is never likely enough for a busy engine. So at
+# each of these prices, the index looks at fewer.
+_PRICES, _VOTES = (0.1, 0.2, 0.4), (MOST_VOTES, 16, 6, FEWEST_VOTES)
+_BUSY_ODDS = 0.2
 _SURE = 0.98  # of a habit, which then needs no second opinion
 
 
@@ -64,7 +67,7 @@ class Drafter:
             self._is_resting = False
             return []
         draft, odds, is_busy = self._draft, 1.0, least_odds > _BUSY_ODDS
-        most_votes, self._ahead = _FEW_VOTES if is_busy else MOST_VOTES, []
+        most_votes, self._ahead = _VOTES[bisect(_PRICES, least_odds)], []
         try:
             while len(draft) < limit:
                 token, chance = self._guess(least_odds / odds, most_votes)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from strictcall_grammars.drafts.markup import likeliest_thread, next_symbol, serious, string_end
 from strictcall_grammars.drafts.odds import ODDS, kind_of
-from strictcall_grammars.drafts.question import Favourite, Inquiry, Question
+from strictcall_grammars.drafts.question import Inquiry, Question
 from strictcall_grammars.drafts.values import number_so_far
 from strictcall_grammars.guard.states import InNumber
 from strictcall_grammars.masks.constraint import Constraint
@@ -21,7 +21,6 @@ from strictcall_grammars.vocabulary import Vocabulary
 _MOST_BYTES, _MARKER_BYTES, _LEAST_ODDS = 128, 6, 0.1  # of one walk
 _RECENT_TOKENS = 64
 _MEMORY = 4  # the odds of a kind of guess count for as much as this many hits or misses
-_WALKS_FROM_ONE_PLACE = 8
 
 
 class Habit(NamedTuple):
@@ -36,15 +35,16 @@ class _Piece(NamedTuple):
     kind: str
 
 
-class _Walk(NamedTuple):
-    """One that was made before, with the answers on which it depended."""
+class _Step(NamedTuple):
+    """Of a walk that was made before: what it asked of the question next, or else what it found."""
 
-    favourites: tuple[tuple[tuple[str, ...], Favourite], ...]
-    habits: tuple[Habit, ...]
+    names: tuple[str, ...] = ()
+    habits: tuple[Habit, ...] = ()
 
 
-# Any request would make the same walks, so sharing them changes nobody's drafts.
-_walks = Recent[list[_Walk]](1 << 12)
+# By place and the answers so far. Any request would make the same walks, so sharing them changes
+# nobody's drafts.
+_walks = Recent[_Step](1 << 13)
 
 
 class Habits:
@@ -75,15 +75,18 @@ class Habits:
         previous = None if ends_string else self._constraint.tokens[-1]
         if self._question.numbers and (digits := self._digits(previous)):
             return _tokenised(self._vocabulary, previous, (_Piece(digits, "scalar"),))[::-1]
-        key = self._place(previous)
-        for favourites, habits in _walks.get(key) or ():
-            if all(self._favourite(names) == answer for names, answer in favourites):
-                return list(habits)
+        key = place = self._place(previous)
+        while step := _walks.get(key):
+            if not step.names:
+                return list(step.habits)
+            key = key, self._favourite(step.names)
         inquiry = Inquiry(self._question)
         found = self._tokens(self._pieces(previous, inquiry), previous)[::-1]
-        if key:
-            walk = _Walk(tuple(inquiry.favourites.items()), tuple(found))
-            _walks.put(key, [walk, *(_walks.get(key) or ())][:_WALKS_FROM_ONE_PLACE])
+        if key := place:
+            for names, answer in inquiry.favourites.items():
+                _walks.put(key, _Step(names))
+                key = key, answer
+            _walks.put(key, _Step(habits=tuple(found)))
         return found
 
     def _digits(self, previous: int | None) -> bytes:
@@ -127,6 +130,11 @@ class Habits:
             text = self._spelling(symbol) if isinstance(symbol, int) else symbol
             size += _MARKER_BYTES if isinstance(symbol, int) else len(text)
             if size >= _MOST_BYTES or (odds := odds * ODDS[kind]) < _LEAST_ODDS:
+                break
+            if kind in (
+                "named tool",
+                "any tool",
+            ):  # what follows is a walk that every question shares
                 break
             if isinstance(symbol, int):
                 threads = constraint.grammar.graph.step([thread], symbol, at)

@@ -38,7 +38,7 @@ class Index:
         size = _GAP + sum(len(tokens) + 1 for _, tokens in parts)
         self._rows = np.zeros((size + _FIRST_ROOM, votes.ROW_WIDTH), np.int32)
         self._rows[:size, votes.TOKEN] = vocabulary.size  # the separator
-        self._heads = np.zeros(2 << len(self._rows).bit_length(), np.int32)
+        self._heads = np.zeros((len(votes.ORDERS), 1 << len(self._rows).bit_length()), np.int32)
         self._trail = np.zeros((_FIRST_ROOM + 1, votes.TRAIL_WIDTH), np.int32)
         end = _GAP
         for origin, tokens in parts:

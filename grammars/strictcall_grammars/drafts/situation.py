@@ -33,6 +33,8 @@ _STRUCTURE = Situation(Writing.STRUCTURE.value, is_free=False)
 
 
 def situation_of(constraint: Constraint) -> Situation:
+    if constraint.shape.spacing is not None:  # no thread is in any text
+        return _STRUCTURE
     threads = serious(constraint.threads, constraint.at)
     is_alone = len(threads) == 1
     for place, state, mark, _ in threads:

@@ -4,7 +4,7 @@ This runs for every token of every request, so Numba compiles it. `index.py` own
 
 - `rows` has a row for each token of the indexed texts, with the reply last. A row's links lead to
   the previous row that came after the same 6, 3, 2 or 1 words, as far as their hashes tell.
-- `heads` holds the newest row for each such hash. Row 0 stands for none.
+- `heads` holds the newest row for each of those chains and hashes. Row 0 stands for none.
 - `trail` has a row for each token of the reply, about the guesses that were made up to there.
 """
 
@@ -36,6 +36,8 @@ LONGEST_MATCH = 32
 CHOICE, ROW, MATCH, FIRST_FACTOR, VOTE_WIDTH = 0, 1, 2, 3, 12
 NOTHING, STRING_ENDS = -1, -2  # choices that are no token
 
+FEWEST_VOTES = 3  # with so few, text is searched only for matches of as many words
+
 _LONG_COPY = 4  # tokens that matched
 _DECISIVE = 14
 _COPY_LASTS = 96  # tokens of the reply, such as the changed middle of an edit
@@ -63,7 +65,7 @@ def _slot(rows: Array, heads: Array, traits: Array, end: int, order: int) -> int
     for row in range(end - order, end):
         code = (code * 0x9E3779B1 + _word(rows, traits, row)) & 0x7FFFFFFF
         code ^= code >> 15
-    return (code * 0x85EBCA6B >> 13) & (len(heads) - 1)
+    return (code * 0x85EBCA6B >> 13) & (heads.shape[1] - 1)
 
 
 @compiled
@@ -72,8 +74,8 @@ def link(rows: Array, heads: Array, traits: Array, start: int, end: int) -> None
     for row in range(start, end):
         for chain, order in enumerate(ORDERS):
             slot = _slot(rows, heads, traits, row, order)
-            rows[row, FIRST_LINK + chain] = heads[slot]
-            heads[slot] = row
+            rows[row, FIRST_LINK + chain] = heads[chain, slot]
+            heads[chain, slot] = row
 
 
 @compiled
@@ -155,12 +157,19 @@ def _overlap(rows: Array, traits: Array, recency: npt.NDArray[np.uint8], row: in
 
 @compiled
 def _occurrences(
-    votes: Array, rows: Array, heads: Array, traits: Array, end: int, copy: int, lag: int
+    votes: Array,
+    rows: Array,
+    heads: Array,
+    traits: Array,
+    end: int,
+    copy: int,
+    lag: int,
+    shortest: int,
 ) -> int:
     """Fills in rows and lengths, longest and newest first. Returns how many."""
     count, longer, most = 0, LONGEST_MATCH + 1, len(votes) - _MORE_VOTES
     for chain, order in enumerate(ORDERS):
-        row = heads[_slot(rows, heads, traits, end, order)]
+        row = heads[chain, _slot(rows, heads, traits, end, order)]
         for _ in range(most):
             if row == 0 or count == most:
                 break
@@ -170,7 +179,11 @@ def _occurrences(
             row = rows[row, FIRST_LINK + chain]
         longer = order
         # Shorter matches would be outvoted.
-        if count * order >= most or (count and votes[:count, MATCH].max() >= _DECISIVE):
+        if (
+            order <= shortest
+            or count * order >= most
+            or (count and votes[:count, MATCH].max() >= _DECISIVE)
+        ):
             break
     if copy and lag:
         for row in range(copy, min(copy + _NEAR_COPY, end)):
@@ -231,7 +244,8 @@ def gather(
     votes = np.zeros((most + _MORE_VOTES, VOTE_WIDTH), np.int32)
     lag, hits = written - trail[written, COPY_AT], trail[written, HITS]
     copy = trail[written, COPY] if lag <= _COPY_LASTS else 0
-    count = _occurrences(votes, rows, heads, traits, end, copy, lag)
+    is_hasty = most <= FEWEST_VOTES and not 0 < in_string < FEWEST_VOTES
+    count = _occurrences(votes, rows, heads, traits, end, copy, lag, FEWEST_VOTES * is_hasty)
     longest = votes[:count, MATCH].max() if count else 0
     recency = _recency(rows, traits, end)
     for index in range(count):

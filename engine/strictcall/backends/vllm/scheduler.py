@@ -22,6 +22,7 @@ from strictcall.backends.step_costs import Step, StepCosts
 from strictcall.backends.vllm.arguments import KEY, MASKS_KEY, SOURCES_KEY
 from strictcall.backends.vllm.drafting import RequestDrafts, draft_step
 from strictcall.backends.vllm.grammar import RequestGrammar
+from strictcall.collector import Collector
 from strictcall_grammars.drafts.index import Index, warm_up
 from strictcall_grammars.drafts.sources import Sources
 from strictcall_grammars.masks.constraint import Constraint
@@ -30,6 +31,8 @@ from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_COLLECTIONS = 1
 
 
 class Scheduler(StockScheduler):  # type: ignore[misc]
@@ -54,6 +57,7 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
         self._indexer = ThreadPoolExecutor(1, "strictcall-index")  # never behind a slow grammar
         self._drafts: dict[str, RequestDrafts] = {}
         self._costs = StepCosts()
+        self._collector, self._next_collection = Collector(), 0.0
         self._step, self._step_began = Step(0, 0, 0, 0, 0), 0.0
 
     def add_request(self, request: Any) -> None:
@@ -82,6 +86,9 @@ class Scheduler(StockScheduler):  # type: ignore[misc]
         return super()._free_request(request, *args, **kwargs)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        if (now := time.perf_counter()) > self._next_collection:
+            self._collector.collect_if_due(len(self.running))
+            self._next_collection = now + _SECONDS_BETWEEN_COLLECTIONS
         self._step_began = time.perf_counter()
         output = super().schedule(*args, **kwargs)
         requests = len(output.num_scheduled_tokens)

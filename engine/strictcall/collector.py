@@ -1,5 +1,7 @@
 """Keeps Python's full garbage collections from holding up every stream.
 
+The server and vLLM's engine core each have one of these.
+
 Such a collection walks all live objects. Those of start-up, most of a million, are frozen. Each
 open request still adds some milliseconds, and nearly all that it holds is freed without any
 collection. So a full one waits for a quiet moment, unless memory has grown too far for that.
