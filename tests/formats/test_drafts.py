@@ -146,6 +146,19 @@ def test_a_file_is_copied_through_escapes_and_line_numbers(name, reader):
     assert tokens_a_pass(model, read("Nothing."), reply) < 4.5
 
 
+@pytest.mark.parametrize("name", ["qwen-xml", "minimax-m2", "deepseek-v3.2"])
+def test_the_tags_between_two_values_are_guessed_from_any_token_on(name):
+    model = model_of(name)
+    tokens = model.vocabulary.encode_marked(spell(model, ("write", {"path": "7", "text": "9"})))
+    first, second = (tokens.index(model.vocabulary.encode(digit)[0]) for digit in "79")
+    drafter, constraint = drafter_of(model, spec_of(model, WRITE), "Go.")
+    for place, token in enumerate(tokens[:second]):
+        if place > first + 2:
+            assert drafter.propose(1) == [token], model.tokenizer.decode(tokens[:place])
+        constraint.accept(token)
+        drafter.extend([token])
+
+
 def test_a_copy_resumes_after_the_changed_middle_of_an_edit():
     model = model_of("qwen")
     edited = FILE.replace("r.escrow * 3", "round(r.escrow, digits) + 17")

@@ -21,8 +21,10 @@ def serious(threads: Threads, at: int) -> Threads:
     raw = raw_string(threads)
     if raw is None:
         return threads
-    ends = ((thread, value_end(raw, thread)) for thread in threads)
-    return [thread for thread, end in ends if end is not None and end < at - 1] or threads
+    # The tags that follow a closing tag may look like the start of another.
+    ends = [value_end(raw, thread) for thread in threads]
+    first = min((end for end in ends if end is not None), default=at)
+    return [t for t, end in zip(threads, ends, strict=True) if end == first < at - 1] or threads
 
 
 def likeliest_thread(threads: Threads, at: int, question: Inquiry) -> Thread | None:
