@@ -1,11 +1,10 @@
 """The cache of threads' masks is bounded, and keeps what is in use."""
 
-from strictcall_grammars.masks import thread_masks
+from strictcall_grammars.masks.recent import Recent
 
 
-def test_a_mask_in_use_outlives_those_that_are_not(monkeypatch):
-    monkeypatch.setattr(thread_masks, "_GENERATION", 4)
-    cache = thread_masks._MaskCache()
+def test_a_mask_in_use_outlives_those_that_are_not():
+    cache = Recent(4)
     cache.put("in use", "its mask")
     for key in range(20):
         cache.put(key, f"mask {key}")

@@ -46,6 +46,7 @@ def test_the_file_holds_every_flag_and_the_command_line_wins(started):
     assert flags - written <= {"config", "help"}
     config, settings = started("--config", file, "--port=1")
     assert (config.model, config.draft_tokens, config.trust_remote_code) == ("org/model", 4, True)
+    assert config.draft_memory == 4096
     assert config.engine_args == {"gpu_memory_utilization": 0.8, "quantization": "fp8"}
     assert (settings.port, settings.names, settings.request_seconds) == (1, ["a"], 9.5)
     assert settings.on_conflict == "nearest"
