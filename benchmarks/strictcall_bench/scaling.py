@@ -26,6 +26,7 @@ from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
 
 _SIZES = ((200, 1000), (2000, 1000), (200, 10_000))  # tokens of the argument, and of the prompt
+_LEAST_ODDS = 0.02  # the lowest price that an engine sets
 _STRINGS = {
     "string": {"type": "string"},
     "bounded string": {"type": "string", "maxLength": 50_000},
@@ -55,7 +56,7 @@ class Dictated:
         drafter = Drafter(index, constraint, job.sources.question)
         mask, reply = np.empty_like(self._vocabulary.stops), self.reply
         while (done := len(constraint.tokens)) < len(reply):
-            draft = drafter.propose(Config.draft_tokens)
+            draft = drafter.propose(Config.draft_tokens, _LEAST_ODDS)
             for token in draft:
                 constraint.fill_mask(mask)
                 constraint.accept(token)
