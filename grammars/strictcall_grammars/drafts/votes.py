@@ -65,7 +65,7 @@ def _slot(rows: Array, heads: Array, traits: Array, end: int, order: int) -> int
     for row in range(end - order, end):
         code = (code * 0x9E3779B1 + _word(rows, traits, row)) & 0x7FFFFFFF
         code ^= code >> 15
-    return (code * 0x85EBCA6B >> 13) & (heads.shape[1] - 1)
+    return (code * 0x85EBCA6B >> 13) & (int(heads.shape[1]) - 1)
 
 
 @compiled
