@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from strictcall.config import Config, parse_pairs
+from strictcall.config import DEFAULT_DRAFT_TOKENS, Config, parse_pairs
 from strictcall.errors import StrictcallError
 from strictcall_bench.choices import Mode
 from strictcall_bench.errors import BenchError
@@ -136,7 +136,7 @@ def drafts(
     chat_template: _ChatTemplate = None,
     draft_tokens: Annotated[
         int, typer.Option(min=1, max=64, help="The longest draft, for every method.")
-    ] = Config.draft_tokens,
+    ] = DEFAULT_DRAFT_TOKENS,
     draft_memory: Annotated[
         int, typer.Option(min=0, help="As for `serve`, with all conversations under one key.")
     ] = Config.draft_memory,

@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Con
 
 from strictcall.backends.embedded.backend import CachedNetwork, TransformersBackend
 from strictcall.backends.hardware import choose_dtype, dtype_name
-from strictcall.config import Config
+from strictcall.config import DEFAULT_DRAFT_TOKENS
 from strictcall.conversation import Conversation, Message, Sampling, Tool, ToolChoice
 from strictcall.engine.engine import Engine
 from strictcall.engine.spec import reply_spec
@@ -141,7 +141,7 @@ def _mask_milliseconds(model: Model) -> float:
 
 def _time_passes(network: CachedNetwork, model: Model) -> Iterator[str]:
     tokens = random.Random(0).choices(range(model.vocabulary.size), k=_PROMPT_TOKENS)
-    rows = Config.draft_tokens + 1
+    rows = DEFAULT_DRAFT_TOKENS + 1
     together = network.logits(tokens, rows)
     alone = torch.cat([network.logits(tokens[: len(tokens) - n], 1) for n in range(rows)][::-1])
     drift = float((together - alone).norm() / alone.norm())
@@ -167,7 +167,7 @@ def run(layers: int, requests: int, allows_cpu: bool) -> Iterator[str]:
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         network = CachedNetwork(AutoModelForCausalLM.from_config(config, dtype=dtype).eval())
-    backend = TransformersBackend(network, model.vocabulary, _CONTEXT, Config.draft_tokens)
+    backend = TransformersBackend(network, model.vocabulary, _CONTEXT, DEFAULT_DRAFT_TOKENS)
     with Engine(model, backend) as engine:
         yield _check_contract(engine, requests)
         yield from _time_passes(network, model)

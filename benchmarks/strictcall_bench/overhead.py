@@ -23,7 +23,7 @@ from strictcall.backends.step_costs import Prices
 from strictcall.backends.vllm.drafting import RequestDrafts, draft_step
 from strictcall.backends.vllm.grammar import RequestGrammar
 from strictcall.collector import Collector
-from strictcall.config import Config
+from strictcall.config import DEFAULT_DRAFT_TOKENS
 from strictcall.conversation import Conversation, Message, Tool
 from strictcall.engine.draft_sources import DraftSources
 from strictcall.engine.spec import reply_spec
@@ -143,7 +143,7 @@ def _generate(batch: list[_Request], bitmask: Any, prices: Prices, clock: _Clock
         with clock.running():
             taken = [grammar.accept_tokens("", tokens) for grammar, tokens in sampled]
             if drafting:
-                draft_step(drafting, Config.draft_tokens, prices)
+                draft_step(drafting, DEFAULT_DRAFT_TOKENS, prices)
         if not all(taken):
             raise BenchError("a grammar refused a token that it had taken before")
 
@@ -157,7 +157,7 @@ class _Bench:
         text = model.vocabulary.encode("\n\n".join(" ".join(one.split()) for one in paragraphs))
         self._prose, self._manual = text[-len(text) // 4 :], text[: -len(text) // 4]
         self._sources = DraftSources(model)
-        rows = _BATCHES[0][0] * (Config.draft_tokens + 1)
+        rows = _BATCHES[0][0] * (DEFAULT_DRAFT_TOKENS + 1)
         self._bitmask = xgrammar.allocate_token_bitmask(rows, model.vocabulary.size)
         warm_up(model.vocabulary)
 

@@ -13,7 +13,7 @@ from statistics import median
 import numpy as np
 
 from strictcall.backends.base import Job, Output
-from strictcall.config import Config
+from strictcall.config import DEFAULT_DRAFT_TOKENS
 from strictcall.conversation import Conversation, Message, Tool
 from strictcall.engine.engine import Engine
 from strictcall.model.files import Model, load_model
@@ -56,7 +56,7 @@ class Dictated:
         drafter = Drafter(index, constraint, job.sources.question)
         mask, reply = np.empty_like(self._vocabulary.stops), self.reply
         while (done := len(constraint.tokens)) < len(reply):
-            draft = drafter.propose(Config.draft_tokens, _LEAST_ODDS)
+            draft = drafter.propose(DEFAULT_DRAFT_TOKENS, _LEAST_ODDS)
             for token in draft:
                 constraint.fill_mask(mask)
                 constraint.accept(token)

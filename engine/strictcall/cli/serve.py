@@ -94,7 +94,7 @@ def serve(
         int, _option("Model", "GPUs to split it over.", "--tensor-parallel-size", "-tp", min=1)
     ] = 1,
     draft_tokens: Annotated[
-        int, _option("Model", "The longest draft. 0 turns drafts off.", min=0, max=64)
+        int | None, _option("Model", "The longest draft. 0 turns drafts off.", min=0, max=64)
     ] = Config.draft_tokens,
     draft_memory: Annotated[
         int,

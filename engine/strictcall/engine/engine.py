@@ -60,7 +60,7 @@ class Engine:
         """Downloads the model if need be and starts a backend. Raises `StartupError`."""
         model = load_configured(config)
         backend = outside_any_loop(lambda: start_backend(model, config))
-        return cls(model, backend, config.draft_memory, has_drafts=config.draft_tokens > 0)
+        return cls(model, backend, config.draft_memory, has_drafts=config.wants_drafts)
 
     def close(self) -> None:
         if not self._is_closed:

@@ -35,3 +35,4 @@ class Settings:
     audit_log: Path | None = None
     mcp_config: Path | None = None
     builtins: BuiltinSettings = field(default_factory=BuiltinSettings)
+    adapters: Sequence[str] = ()  # the names of LoRA adapters, which a request gives as its model

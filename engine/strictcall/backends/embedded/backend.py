@@ -122,7 +122,7 @@ class TransformersBackend:
         context = config.max_model_len or min(longest, fitting)
         masks_of(model.vocabulary)
         network = CachedNetwork(module)
-        drafts = config.draft_tokens if network.can_rewind else 0
+        drafts = config.most_drafts if network.can_rewind else 0
         if drafts:
             warm_up(model.vocabulary)
         backend = cls(network, model.vocabulary, context, drafts)

@@ -27,7 +27,7 @@ _OURS = (
 
 def has_drafts(config: Config) -> bool:
     # In a pipeline, vLLM asks for drafts before the last token has been sampled.
-    return config.draft_tokens > 0 and config.engine_args.get("pipeline_parallel_size", 1) == 1
+    return config.wants_drafts and config.engine_args.get("pipeline_parallel_size", 1) == 1
 
 
 def engine_arguments(model: Model, config: Config) -> AsyncEngineArgs:
@@ -50,7 +50,7 @@ def engine_arguments(model: Model, config: Config) -> AsyncEngineArgs:
     }
     if has_drafts(config):
         # The n-gram method only switches verification on: `Scheduler` replaces its proposals.
-        drafts = {"method": "ngram", "num_speculative_tokens": config.draft_tokens}
+        drafts = {"method": "ngram", "num_speculative_tokens": config.most_drafts}
         arguments |= {"speculative_config": drafts, "per_request_spec_decode_metrics": "summary"}
     arguments |= config.engine_args
     stop_ids = {KEY: sorted(model.vocabulary.stop_ids)}
