@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from strictcall_grammars.schema.errors import DeadEndError, SchemaError
+from strictcall_grammars.schema.errors import DeadEndError, SchemaError, UnsatisfiableSchemaError
 
 if TYPE_CHECKING:
     from strictcall_grammars.standalone import CompiledSchema, compile_schema
@@ -19,4 +19,10 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__all__ = ["CompiledSchema", "DeadEndError", "SchemaError", "compile_schema"]
+__all__ = [
+    "CompiledSchema",
+    "DeadEndError",
+    "SchemaError",
+    "UnsatisfiableSchemaError",
+    "compile_schema",
+]

@@ -11,7 +11,7 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
-from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.errors import SchemaError, UnsatisfiableSchemaError
 from strictcall_grammars.schema.nodes import Value, reachable
 from strictcall_grammars.schema.normalize import normalize
 from strictcall_grammars.schema.reader import read
@@ -29,6 +29,8 @@ class Schema:
 
     digest: bytes
     packed: bytes = field(compare=False, repr=False)
+    # Pointers, such as "/properties/filter", of subschemas that are broken and so never written.
+    omitted: tuple[str, ...] = field(default=(), compare=False)
 
     @cached_property
     def _unpacked(self) -> tuple[Value, Any]:
@@ -46,15 +48,15 @@ class Schema:
         return Validator(self._unpacked[1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _shared, (self.digest, self.packed)
+        return _shared, (self.digest, self.packed, self.omitted)
 
 
 @cached(
-    LRUCache(CACHE_BYTES, lambda s: ENTRY_BYTES + len(s.packed)), lambda digest, _: digest, Lock()
+    LRUCache(CACHE_BYTES, lambda s: ENTRY_BYTES + len(s.packed)), lambda digest, *_: digest, Lock()
 )
-def _shared(digest: bytes, packed: bytes) -> Schema:
+def _shared(digest: bytes, packed: bytes, omitted: tuple[str, ...]) -> Schema:
     """A schema that arrives again is not loaded again."""
-    return Schema(digest, packed)
+    return Schema(digest, packed, omitted)
 
 
 def load_schema(
@@ -64,12 +66,13 @@ def load_schema(
     document = read(schema)
     try:
         root = normalize(document, extra_keys=extra_keys, point_zero=point_zero, is_tool=is_tool)
-    except SchemaError as error:
-        if extra_keys or not error.reason.startswith(UNSATISFIABLE):
+    except UnsatisfiableSchemaError as error:
+        if extra_keys:
             raise
         normalize(document, extra_keys=True, point_zero=point_zero, is_tool=is_tool)
         advice = "with only the declared keys. Declare more, or set 'additionalProperties'."
-        raise SchemaError(error.pointer, error.keyword, f"{UNSATISFIABLE} {advice}") from None
+        reason = f"{UNSATISFIABLE} {advice}"
+        raise UnsatisfiableSchemaError(error.pointer, error.keyword, reason) from None
     return pack(root, standard_form(document))
 
 

@@ -17,5 +17,9 @@ class SchemaError(ValueError):
         return f"'{self.keyword}' at '#{self.pointer}' {self.reason}"
 
 
+class UnsatisfiableSchemaError(SchemaError):
+    """A schema that no value satisfies, so that its tool can never be called."""
+
+
 class DeadEndError(RuntimeError):
     """No token can continue the reply."""

@@ -110,7 +110,7 @@ class SchemaCompiler:
             finally:
                 self._idle.put(process)
         if isinstance(result, SchemaError):
-            raise SchemaError(*result.args)  # a copy, since raising grows an error's traceback
+            raise type(result)(*result.args)  # a copy, since raising grows an error's traceback
         return result
 
     def _cached(self, key: object) -> Schema | SchemaError | None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 from strictcall_grammars.schema.document import Document, Part
-from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.errors import SchemaError, UnsatisfiableSchemaError
 from strictcall_grammars.schema.grid import EXACT
 from strictcall_grammars.schema.nodes import (
     IMPOSSIBLE,
@@ -148,4 +148,4 @@ def blame(
     parts = sources.get(value, ())
     part, keyword = next(((p, k) for k in _NARROWING for p in parts if k in p), ({}, "type"))
     needed = " (a tool's arguments must be an object)" if (value, keyword) == (root, "type") else ""
-    return document.error(part, keyword, UNSATISFIABLE + needed)
+    return UnsatisfiableSchemaError(*document.error(part, keyword, UNSATISFIABLE + needed).args)
