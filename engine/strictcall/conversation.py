@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 Json: TypeAlias = dict[str, Any]
 JsonSchema: TypeAlias = Mapping[str, Any] | bool
@@ -18,11 +18,17 @@ MCP_SEPARATOR = "__"
 LOAD_SKILL, READ_SKILL_FILE = "load_skill", "read_skill_file"
 SKILL_FILE = "SKILL.md"
 ALL_SKILLS, LATEST = "*", "latest"  # in place of a skill's name, and of its version
+# Where each protocol has a tool's schema. Clients often keep one's key in another's request.
+SCHEMA_KEYS = (
+    *("parameters", "input_schema", "inputSchema"),
+    *("parametersJsonSchema", "parameters_json_schema", "args_schema", "schema"),
+)
+_EMPTY: tuple[Json, ...] = ({}, {"type": "object"}, {"type": "object", "properties": {}})
 
 
 @dataclass(frozen=True)
 class InputGrammar:
-    """What a tool's free-text input must match."""
+    """What a tool's free-text input, or a plain-text answer, must match."""
 
     syntax: Literal["regex", "lark"]
     definition: str
@@ -129,6 +135,12 @@ class Sampling:
     frequency_penalty: float | None = None
     logit_bias: Mapping[int, float] | None = None
     seed: int | None = None
+    ignore_eos: bool | None = None
+    min_tokens: int | None = None
+    allowed_token_ids: Sequence[int] | None = None
+
+    # These could contradict a mask, so they can't go with tools or a rule for the answer.
+    UNMASKED: ClassVar = ("ignore_eos", "min_tokens", "allowed_token_ids")
 
 
 @dataclass(frozen=True)
@@ -140,9 +152,14 @@ class Conversation:
     tool_choice: ToolChoice = ToolChoice()
     _: KW_ONLY
     answer_schema: JsonSchema | None = None  # makes a reply without calls JSON
+    answer_grammar: InputGrammar | None = None  # or makes it plain text that matches
+    prefill: str = ""  # the reply goes on from this text, and does not repeat it
+    adapter: str | None = None  # the served name of a LoRA adapter
     sampling: Sampling = Sampling()
     max_tokens: int | None = None
     stop: Sequence[str] = ()
+    stop_token_ids: Sequence[int] = ()  # like stop strings, they end only text
+    keeps_stop: bool = False  # the stop string stays in the text
     top_logprobs: int | None = None  # None for no logprobs, 0 for the chosen tokens' alone
     template_options: Mapping[str, Any] = field(default_factory=dict)
     constrain: bool = True
@@ -214,6 +231,12 @@ class ToolLoopOptions:
         """The choice once a call has met `first`, which would otherwise force calls for ever."""
         names = first.names if self.keeps_names else None
         return ToolChoice("none" if first.mode == "none" else "auto", names, first.parallel)
+
+
+def schema_of(definition: Mapping[str, Any]) -> Any:
+    """The schema in a tool's definition, under whichever protocol's key, or None."""
+    found = [definition[key] for key in SCHEMA_KEYS if definition.get(key) is not None]
+    return next((schema for schema in found if schema not in _EMPTY), found[0] if found else None)
 
 
 def mcp_tool_name(label: str, name: str) -> str:

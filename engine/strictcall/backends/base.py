@@ -27,6 +27,7 @@ class Job:
     start: Start = field(default_factory=Start)
     cache_salt: str | None = None
     sources: Sources | None = None  # of drafts. Without them, there are none.
+    omitted: Sequence[str] = ()  # tools that can never be called, and settings with no effect
 
     @property
     def ids(self) -> list[int]:

@@ -44,9 +44,10 @@ class NamedSchema(BaseModel):
 
 
 def answer_schema(kind: str, named: NamedSchema | None, field: str) -> JsonSchema | None:
-    if kind != "json_schema":
-        return {"type": "object"} if kind == "json_object" else None
+    """A schema is enforced wherever it is given, as llama.cpp does beside `json_object`."""
     if named is None or named.body is None:
+        if kind != "json_schema":
+            return {"type": "object"} if kind == "json_object" else None
         raise RequestError(f"{field} is required", field)
     if named.description and isinstance(named.body, dict):
         return {"description": named.description} | named.body

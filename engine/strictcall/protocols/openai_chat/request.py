@@ -190,7 +190,7 @@ class ChatRequest(BaseModel):
         if self.top_logprobs and not self.logprobs:
             raise RequestError("'top_logprobs' needs 'logprobs' to be true", "top_logprobs")
         answer = self.response_format or ResponseFormat(type="text")
-        sampling = {field.name: getattr(self, field.name) for field in fields(Sampling)}
+        sampling = {field.name: getattr(self, field.name, None) for field in fields(Sampling)}
         budgets = [
             self.thinking_token_budget,
             self.thinking.budget_tokens if self.thinking else None,

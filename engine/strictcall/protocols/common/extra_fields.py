@@ -1,0 +1,177 @@
+"""The fields that vLLM and other servers add to OpenAI's requests."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import fields, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from strictcall.conversation import Conversation, Effort, Json, OnConflict, Sampling
+from strictcall.errors import RequestError
+from strictcall.protocols.common.openai import HARMLESS
+from strictcall.protocols.common.structured_outputs import StructuredOutputs
+from strictcall.protocols.common.wire import (
+    Penalty,
+    Seed,
+    Share,
+    StopStrings,
+    Temperature,
+    TopK,
+    Wire,
+    likeliest_only,
+)
+
+TokenId = Annotated[int, Field(ge=0)]
+
+# Other servers' names for our fields.
+_SYNONYMS = {
+    "repeat_penalty": "repetition_penalty",
+    "random_seed": "seed",
+    "stop_sequences": "stop",
+    "thinking_budget": "thinking_token_budget",
+    "enable_thinking": "thinking",
+    "think": "thinking",
+    "no_stop_trim": "include_stop_str_in_output",
+    "min_new_tokens": "min_tokens",
+}
+# Their names for the members of `structured_outputs`.
+_GUIDES = {
+    **{f"guided_{name}": name for name in ("json", "regex", "choice", "grammar")},
+    **{"json_schema": "json", "regex": "regex", "grammar": "grammar", "ebnf": "grammar"},
+}
+# Values that ask for what happens anyway. Whatever is empty, zero or false does too.
+_DEFAULTS: Json = {
+    **dict.fromkeys(["skip_special_tokens", "spaces_between_special_tokens"], True),
+    **dict.fromkeys(["separate_reasoning", "stream_reasoning", "include_reasoning"], True),
+    **{"length_penalty": 1, "best_of": 1, "modalities": ["text"], "verbosity": "medium"},
+}
+# Constraints, instructions and kinds of output that would be lost, with the cause.
+_REFUSED = {
+    "chat_template": "the operator sets the template, with --chat-template",
+    "structural_tag": "declare the functions in 'tools', whose calls always keep to their schemas",
+    "use_beam_search": "there is no beam search",
+    "best_of": "ask for 'n' choices with their logprobs",
+    "bad_words": "words can't be banned",
+    "logits_processors": "a request can't bring its own processors",
+    "truncate_prompt_tokens": "a conversation is never cut",
+    "prompt_embeds": "this server takes only text and token ids",
+    "return_hidden_states": "hidden states are not returned",
+    **dict.fromkeys(
+        ["prompt_logprobs", "logprob_token_ids"], "only the reply's likeliest tokens have logprobs"
+    ),
+    **dict.fromkeys(["audio", "modalities"], "this model writes only text"),
+    "format": "give the schema in the protocol's own field for it",
+}
+_OFF = ("disabled", "off", "none", "false")
+
+
+class Thinking(Wire):
+    """Whether to reason: a boolean, a level, or the object of Anthropic or DeepSeek."""
+
+    type: Literal["enabled", "disabled", "adaptive", "auto"] = "enabled"
+    budget_tokens: int | None = Field(None, ge=-1)
+    effort: Effort | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_word(cls, value: Any) -> Any:
+        if not isinstance(value, bool | str):
+            return value
+        word = str(value).lower()
+        if word in (*_OFF, "true", "on"):
+            return {"type": "disabled" if word in _OFF else "enabled"}
+        return {"type" if word in ("enabled", "adaptive", "auto") else "effort": word}
+
+
+class ExtraFields(Wire):
+    """The base of a request in one of OpenAI's protocols: its sampling, and what they lack."""
+
+    temperature: Temperature | None = None
+    top_p: Share | None = None
+    top_k: TopK | None = None
+    min_p: Share | None = None
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
+    seed: Seed | None = None
+    ignore_eos: bool = False
+    min_tokens: int = Field(0, ge=0)
+    allowed_token_ids: list[TokenId] = []
+    stop: StopStrings = []
+    stop_token_ids: list[TokenId] = []
+    include_stop_str_in_output: bool = False
+    structured_outputs: StructuredOutputs | None = None
+    thinking: Thinking | None = None
+    thinking_token_budget: int | None = Field(None, ge=-1)
+    chat_template_kwargs: Json = {}
+    constrain: bool = True
+    on_conflict: OnConflict | None = None
+    cache_salt: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _under_our_names(cls, body: Any) -> Any:
+        if not isinstance(body, dict):
+            return body
+        # An SDK merges `extra_body` into the body. Other clients send it as it stands.
+        if isinstance(body.get("extra_body"), dict):
+            body = body["extra_body"] | _given(body) | {"extra_body": None}
+        body = _given(body)
+        for theirs, ours in _SYNONYMS.items():
+            if theirs in body and ours not in body:
+                body[ours] = body.pop(theirs)
+        guides = {ours: body.pop(theirs) for theirs, ours in _GUIDES.items() if body.get(theirs)}
+        if guides and isinstance(given := body.get("structured_outputs", {}), dict):
+            body["structured_outputs"] = guides | _given(given)
+        return body
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _from_one(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    def unused(self, harmless: Collection[str] = (), refused: Collection[str] = ()) -> list[str]:
+        """The fields to name in the header. Raises `RequestError` for one that must not be lost."""
+        extra = self.model_extra or {}
+        usual = [name for name, value in _DEFAULTS.items() if extra.get(name) == value]
+        names = self.unknown({*HARMLESS, *harmless, *usual}, refused)
+        for name in names:
+            if name in _REFUSED:
+                raise RequestError(f"'{name}' is not supported: {_REFUSED[name]}", name)
+        names += [
+            name for name in _DEFAULTS if _DEFAULTS[name] is True and extra.get(name) is False
+        ]
+        if outputs := self.structured_outputs:
+            names += [f"structured_outputs.{name}" for name in outputs.unknown()]
+        return names
+
+    def extended(self, conversation: Conversation) -> Conversation:
+        """With all of these fields. Its own settings for reasoning come first."""
+        sampling = {field.name: getattr(self, field.name) for field in fields(Sampling)}
+        sampling |= {name: sampling[name] or None for name in Sampling.UNMASKED}
+        thinking = self.thinking or Thinking(type="auto")
+        switch = {"enabled": True, "disabled": False}.get(thinking.type)
+        budgets = conversation.reasoning_budget, self.thinking_token_budget, thinking.budget_tokens
+        conversation = replace(
+            conversation,
+            sampling=Sampling(**sampling | likeliest_only(self.top_p)),
+            stop=self.stop,
+            stop_token_ids=self.stop_token_ids,
+            keeps_stop=self.include_stop_str_in_output,
+            thinking=switch if conversation.thinking is None else conversation.thinking,
+            reasoning_effort=conversation.reasoning_effort or thinking.effort,
+            reasoning_budget=min((n for n in budgets if n is not None and n >= 0), default=None),
+            template_options={**conversation.template_options, **self.chat_template_kwargs},
+            constrain=self.constrain,
+            on_conflict=self.on_conflict,
+            cache_salt=self.cache_salt,
+        )
+        outputs = self.structured_outputs
+        return outputs.applied_to(conversation) if outputs else conversation
+
+
+def _given(body: Json) -> Json:
+    return {name: value for name, value in body.items() if value is not None}

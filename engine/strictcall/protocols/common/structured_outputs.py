@@ -1,0 +1,56 @@
+"""vLLM's `structured_outputs`, as a schema or a grammar for the answer."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from pydantic import Field
+from pydantic_core import from_json
+
+from strictcall.conversation import Conversation, InputGrammar
+from strictcall.errors import RequestError
+from strictcall.protocols.common.gbnf import as_lark
+from strictcall.protocols.common.wire import Wire
+
+_FIELD = "structured_outputs"
+_SPECIAL = re.compile(r"[\\^$.*+?()[\]{}|]")
+
+
+class StructuredOutputs(Wire):
+    schema_: Any = Field(None, alias="json")
+    json_object: bool = False
+    regex: str | None = None
+    choice: list[str | int | float] | None = Field(None, min_length=1)
+    grammar: str | None = None
+    structural_tag: Any = None
+
+    def applied_to(self, conversation: Conversation) -> Conversation:
+        if self.structural_tag:
+            advice = "declare the functions in 'tools', whose calls always keep to their schemas"
+            field = f"{_FIELD}.structural_tag"
+            raise RequestError(f"'{field}' is not supported: {advice}", field)
+        schema, grammars = self._schema(), self._grammars()
+        # Any JSON object is no second rule beside a schema.
+        has_own = conversation.answer_schema not in (None, schema, schema and {"type": "object"})
+        if has_own + (schema is not None) + len(grammars) > 1:
+            raise RequestError(f"give one rule for the answer, in '{_FIELD}' or beside it", _FIELD)
+        if grammars:
+            return replace(conversation, answer_grammar=grammars[0])
+        return conversation if schema is None else replace(conversation, answer_schema=schema)
+
+    def _schema(self) -> Any:
+        if self.schema_ is None:
+            return {"type": "object"} if self.json_object else None
+        try:
+            return from_json(self.schema_) if isinstance(self.schema_, str) else self.schema_
+        except ValueError as error:
+            raise RequestError(f"'{_FIELD}.json' is not JSON: {error}", f"{_FIELD}.json") from None
+
+    def _grammars(self) -> list[InputGrammar]:
+        choices = self.choice and "|".join(_SPECIAL.sub(r"\\\g<0>", str(c)) for c in self.choice)
+        found = [
+            InputGrammar("regex", text) for text in (self.regex, choices) if isinstance(text, str)
+        ]
+        return [*found, InputGrammar("lark", as_lark(self.grammar))] if self.grammar else found
