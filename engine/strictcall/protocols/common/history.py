@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass, field, replace
 
 from strictcall.conversation import Message, ToolCall, media_placeholder, result_text
 from strictcall.errors import RequestError
+from strictcall.protocols.common.parts import Media, Part, Parts, Thought
+
+__all__ = ["History", "Media", "Parts"]
 
 
-class Media(NamedTuple):
-    """Content that is not text."""
-
-    kind: str
-    field: str
+def _text(parts: Iterable[Part]) -> str:
+    return "\n".join(map(_shown, parts))
 
 
-Parts: TypeAlias = Sequence[str | Media]
-
-
-def _text(parts: Parts) -> str:
-    return "\n".join(
-        part if isinstance(part, str) else media_placeholder(part.kind) for part in parts
-    )
+def _shown(part: Part) -> str:
+    if isinstance(part, Media):
+        return media_placeholder(part.kind)
+    return part.text if isinstance(part, Thought) else part
 
 
 @dataclass
@@ -33,8 +30,35 @@ class _AssistantTurn:
     calls: list[ToolCall] = field(default_factory=list)
 
 
+class _OpenCalls:
+    """The ids of one turn's calls that have no result yet, in order."""
+
+    def __init__(self) -> None:
+        self._all: deque[str] = deque()
+        self._made_up: deque[str] = deque()
+        self._by_name: defaultdict[str, deque[str]] = defaultdict(deque)
+        self._answered: set[str] = set()
+
+    def add(self, call: ToolCall, is_made_up: bool) -> None:
+        self._all.append(call.id)
+        self._by_name[call.name].append(call.id)
+        if is_made_up:
+            self._made_up.append(call.id)
+
+    def close(self, call_id: str) -> None:
+        self._answered.add(call_id)
+
+    def first(self, name: str, has_id: bool) -> str | None:
+        """The call for a result whose id, if it has one, is no call's."""
+        ids = self._by_name[name] if name else self._made_up if has_id else self._all
+        while ids and ids[0] in self._answered:
+            ids.popleft()
+        return ids[0] if ids else None
+
+
 class History:
-    """The messages so far. It joins the pieces of an assistant's turn, and checks result ids."""
+    """The messages so far. It joins the pieces of an assistant's turn, and finds each result's
+    call. Clients trim histories and lose ids, so nothing is refused for that."""
 
     def __init__(self, joint: str = "\n") -> None:
         """`joint` stands between the pieces of one assistant turn."""
@@ -42,6 +66,7 @@ class History:
         self._joint = joint
         self._unread: Media | None = None  # in a user's message that nothing has followed
         self._call_ids: set[str] = set()
+        self._open = _OpenCalls()  # of the newest turn that has calls
         self._is_after_result = False  # the model has said nothing since
 
     def system(self, parts: Parts, found: Sequence[str] = ()) -> None:
@@ -60,33 +85,52 @@ class History:
         calls: Iterable[ToolCall] = (),
         is_new: bool = False,
     ) -> None:
-        """Adds to the assistant's turn, if that is the last entry."""
+        """Adds to the assistant's turn, if that is the last entry. A call's id may be empty."""
         self._unread, turn = None, self._entries[-1] if self._entries else None
         if is_new or not isinstance(turn, _AssistantTurn):
             self._entries.append(turn := _AssistantTurn())
-        turn.texts += filter(None, [_text(parts)])
-        turn.reasoning += filter(None, [reasoning])
-        for call in calls:
+        thoughts = _text(part for part in parts if isinstance(part, Thought))
+        turn.texts += filter(None, [_text(p for p in parts if not isinstance(p, Thought))])
+        # Some clients keep the same reasoning in a field and in a part.
+        turn.reasoning += filter(None, dict.fromkeys([reasoning, thoughts]))
+        for given in calls:
+            if not turn.calls:
+                self._open = _OpenCalls()
+            call = given if given.id else replace(given, id=f"(call {len(self._call_ids)})")
             turn.calls.append(call)
             self._call_ids.add(call.id)
+            self._open.add(call, is_made_up=not given.id)
         self._is_after_result = self._is_after_result and not (turn.texts or turn.calls)
 
     def has_call(self, call_id: str) -> bool:
         return call_id in self._call_ids
 
     def result(
-        self, call_id: str, parts: Parts, at: str, is_error: bool = False, found: Sequence[str] = ()
+        self,
+        call_id: str | None,
+        parts: Parts,
+        at: str = "",
+        is_error: bool = False,
+        found: Sequence[str] = (),
+        name: str | None = None,
     ) -> None:
-        if call_id not in self._call_ids:
-            raise RequestError(f"{at} answers '{call_id}', which is no earlier tool call's id", at)
+        """Without a known id, it answers the first open call, of the tool `name` if that is given.
+        A result that answers no call is shown as text, since templates would refuse or hide it."""
         self._is_after_result = True
         text = result_text(_text(parts), is_error)
-        self._entries.append(Message("tool", text, tool_call_id=call_id, found_tools=found))
+        if call_id not in self._call_ids:
+            call_id = self._open.first(name or "", has_id=bool(call_id))
+        if call_id is None:
+            source = f"an earlier call to {name}" if name else "an earlier tool call"
+            self._entries.append(Message("user", f"Result of {source}:\n{text}", found_tools=found))
+        else:
+            self._open.close(call_id)
+            self._entries.append(Message("tool", text, tool_call_id=call_id, found_tools=found))
 
     def messages(self) -> list[Message]:
         if media := self._unread:
-            reason = f"{media.field} is of type '{media.kind}', but this model reads only text"
-            raise RequestError(reason, media.field)
+            fault = media.fault or "this model reads only text"
+            raise RequestError(f"{media.field} is of type '{media.kind}', but {fault}", media.field)
         join = self._joint.join
         return [
             entry
