@@ -144,6 +144,16 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class RawPrompt:
+    """A prompt that no chat template makes. Its text may spell control tokens."""
+
+    content: str | Sequence[int]
+    _: KW_ONLY
+    adds_special_tokens: bool = True  # to a text, those that the tokenizer puts around it
+    shows_special_tokens: bool = False  # in the reply
+
+
+@dataclass(frozen=True)
 class Conversation:
     """All that the engine needs for one reply: the history, the tools and the settings."""
 
@@ -154,6 +164,8 @@ class Conversation:
     answer_schema: JsonSchema | None = None  # makes a reply without calls JSON
     answer_grammar: InputGrammar | None = None  # or makes it plain text that matches
     prefill: str = ""  # the reply goes on from this text, and does not repeat it
+    raw_prompt: RawPrompt | None = None  # in place of the messages
+    max_prompt_tokens: int | None = None  # the prompt loses its start. -1 is as many as fit.
     adapter: str | None = None  # the served name of a LoRA adapter
     sampling: Sampling = Sampling()
     max_tokens: int | None = None

@@ -27,6 +27,8 @@ class ReplySpec:
     required: bool = False
     parallel: bool = True
     answer: Schema | None = None  # of a reply that is not a call
+    text: Schema | None = None  # or of its plain text, as a tool's free-text input
+    is_continued: bool = False  # the prompt ends inside the reply's text
     knows_tools: bool = True  # if not, the call markers are ordinary text
     is_name_forced: bool = False  # the client chose the tool, whichever the model would have
     banned_openings: tuple[str, ...] = ()  # of text. The model has tried them, and would again.
