@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 from pydantic import BaseModel
 
-from strictcall.conversation import Conversation, Json, ToolLoopOptions
+from strictcall.conversation import Conversation, Json, Sampling, ToolLoopOptions
 from strictcall.errors import StrictcallError, UnknownModelError
 from strictcall.protocols.renderer import Renderer
 
@@ -35,11 +35,12 @@ class Shelf(Protocol):
 class ServerInfo:
     """What a protocol may know of the server: its model, its limits and its store."""
 
-    names: Sequence[str]
+    names: Sequence[str]  # the model's, and then its adapters'
     aliases: Sequence[str]  # patterns
     context_length: int
     max_body_bytes: int
     shelf: Shelf
+    sampling: Sampling = Sampling()  # for a request that sets none
     started: int = field(default_factory=lambda: int(time.time()))
 
     def model_name(self, asked: str | None) -> str:
@@ -57,7 +58,14 @@ class HttpRequest:
     owner: str  # stands for the key, in what is stored
     path_params: Mapping[str, str]
     query: Mapping[str, str]  # the parameters that the route declares
+    headers: Mapping[str, str]
     body: Any  # any JSON value
+
+    @property
+    def model(self) -> Any:
+        """What the request gives as its model: the path's `name`, or else the body's `model`."""
+        in_body = self.body.get("model") if isinstance(self.body, dict) else None
+        return self.path_params.get("name", in_body)
 
 
 @dataclass(frozen=True, kw_only=True)

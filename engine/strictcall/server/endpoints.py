@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from fastapi import APIRouter, FastAPI, Request, Response
+from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from strictcall.protocols.base import ApiProtocol, CountRoute, GenerateRoute, Route
+from strictcall.server.missing_routes import no_such_route
 from strictcall.server.openapi import body_of, signature_of
 from strictcall.server.service import Service
 from strictcall.server.transport import json_response
@@ -20,6 +22,7 @@ def add_protocols(app: FastAPI, protocols: Sequence[ApiProtocol], service: Servi
         for route in protocol.routes():
             _add_route(router, route, service)
         _include(app, router, protocol.prefixes)
+    app.add_exception_handler(HTTPException, no_such_route)
 
 
 def _include(app: FastAPI, router: APIRouter, prefixes: Iterable[str]) -> None:

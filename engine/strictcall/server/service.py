@@ -112,7 +112,11 @@ class Service:
         await self._storage.caught_up()
         query = {name: request.query_params.get(name, value) for name, value in route.query.items()}
         return HttpRequest(
-            owner=_owner(request.state.key), path_params=request.path_params, query=query, body=body
+            owner=_owner(request.state.key),
+            path_params=request.path_params,
+            query=query,
+            headers=request.headers,
+            body=body,
         )
 
     def _recorder(self, request: Request) -> Recorder:
