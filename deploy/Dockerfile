@@ -5,7 +5,11 @@ COPY pyproject.toml README.md LICENSE /src/
 COPY engine /src/engine
 COPY grammars /src/grammars
 COPY benchmarks /src/benchmarks
-RUN python3 -m pip install --no-cache-dir '/src[vllm,mcp]' \
+# The image has a newer NCCL than torch asks for. An override keeps it, and only uv has those.
+SHELL ["/bin/bash", "-o", "pipefail", "-c"]
+RUN uv pip freeze --system | grep '^nvidia-nccl' > /src/nccl.txt \
+    && UV_OVERRIDE="/src/nccl.txt${UV_OVERRIDE:+ $UV_OVERRIDE}" \
+        uv pip install --system --no-cache '/src[vllm,mcp]' \
     && useradd --uid 10001 --home-dir /data --create-home strictcall
 
 # Models, compile caches and the audit log all go under /data.

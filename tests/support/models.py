@@ -1,11 +1,13 @@
 """Tokenizers and tiny random-weight models with the real vocabularies and chat templates."""
 
+import json
 import sys
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import AddedToken, normalizers
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -84,6 +86,25 @@ def save_random_model(folder, tokenizer, favour=None):
             model.lm_head.weight[: len(texts), 0] = torch.tensor([favour(t) for t in texts]) / 8
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_random_adapter(folder, model_folder, rank=8, seed=0):
+    """A LoRA adapter on the attention of a model of `save_random_model`, in PEFT's layout. It is
+    strong enough to change greedy replies."""
+    draw, weights = torch.Generator().manual_seed(seed), {}
+    targets = ["q_proj", "v_proj", "o_proj"]
+    for name, weight in load_file(Path(model_folder, "model.safetensors")).items():
+        module = name.removesuffix(".weight")
+        if module.endswith(tuple(targets)):
+            outputs, inputs = weight.shape
+            for part, shape in ("A", (rank, inputs)), ("B", (outputs, rank)):
+                key = f"base_model.model.{module}.lora_{part}.weight"
+                weights[key] = torch.randn(shape, generator=draw) / rank**0.25 / 2
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    save_file(weights, Path(folder, "adapter_model.safetensors"))
+    settings = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": targets}
+    Path(folder, "adapter_config.json").write_text(json.dumps(settings))
     return folder
 
 

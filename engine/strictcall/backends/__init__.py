@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from importlib.util import find_spec
 
 import torch
 
 from strictcall.backends.base import Backend
+from strictcall.backends.cuda import check_driver
 from strictcall.backends.hardware import vllm_environment
+from strictcall.backends.refusals import refuse_idle_arguments
 from strictcall.config import Config
 from strictcall.errors import StartupError
 from strictcall.model.files import Model
+from strictcall.model.loading import SPENT_ARGUMENTS, Loading, vllm_only
 
-# The seam uses interfaces that vLLM does not keep stable.
+# The seam uses interfaces that vLLM does not keep stable. We install and recommend the first.
 TESTED_RELEASES = ("0.32.0", "0.36.0")
 
 
 def start_backend(model: Model, config: Config) -> Backend:
-    has_vllm = find_spec("vllm") is not None
-    needs_vllm = config.engine_args or config.tensor_parallel_size > 1
-    if config.backend == "transformers" and needs_vllm:
-        raise StartupError("engine arguments and tensor parallelism need the vllm backend")
-    prefers_vllm = needs_vllm or (has_vllm and torch.cuda.is_available())
+    config = _checked(config)
+    needs = _needs_of_vllm(config)
+    if config.backend == "transformers" and needs:
+        raise StartupError(f"these settings need the vllm backend: {', '.join(needs)}")
+    prefers_vllm = needs or (find_spec("vllm") is not None and torch.cuda.is_available())
     if config.backend == "transformers" or (config.backend == "auto" and not prefers_vllm):
         from strictcall.backends.embedded.backend import TransformersBackend
 
@@ -35,10 +39,31 @@ def start_backend(model: Model, config: Config) -> Backend:
 
 def lend_devices(model: Model, config: Config) -> None:
     """Works for a server on another node, until that or a signal ends it."""
+    config = _checked(config)
     _prepare_vllm(config)
     from strictcall.backends.vllm.backend import run_headless
 
     run_headless(model, config)
+
+
+def _checked(config: Config) -> Config:
+    """The configuration as a backend takes it, if it can be served on this machine."""
+    refuse_idle_arguments(config)
+    check_driver()
+    loading = Loading.configured(config)
+    # As we read them, so that vLLM too takes a revision of digits for text.
+    read = loading.model_dump(mode="json", include={"code_revision", "download_dir", "load_format"})
+    given = config.engine_args.items()
+    left = {name: read.get(name, value) for name, value in given if name not in SPENT_ARGUMENTS}
+    return replace(config, engine_args=left, trust_remote_code=loading.trust_remote_code)
+
+
+def _needs_of_vllm(config: Config) -> list[str]:
+    return [
+        *(f"the engine argument '{name}'" for name in vllm_only(config)),
+        *(["tensor parallelism"] if config.tensor_parallel_size > 1 else ()),
+        *(["LoRA adapters"] if config.adapters else ()),
+    ]
 
 
 def _prepare_vllm(config: Config) -> None:
@@ -52,4 +77,4 @@ def _prepare_vllm(config: Config) -> None:
     from vllm.version import __version__
 
     if __version__.partition("+")[0] not in TESTED_RELEASES:
-        raise StartupError(f"vLLM {__version__} is untested. Install vllm=={TESTED_RELEASES[-1]}.")
+        raise StartupError(f"vLLM {__version__} is untested. Install vllm=={TESTED_RELEASES[0]}.")

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+import sysconfig
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
+from strictcall.backends.cuda import lacks_flashinfer_sampler
 from strictcall.errors import StartupError
-from strictcall.model.files import Model, weight_files
+from strictcall.model.files import Model
+from strictcall.model.folder import weight_files
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _DTYPES = {
@@ -88,15 +91,22 @@ def vllm_environment() -> dict[str, str]:
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         # The n-gram proposer's default thread pool halves a CPU model's speed.
         "NUMBA_THREADING_LAYER": "workqueue",
-        # FlashInfer's sampler is compiled at start, with an nvcc that the machine may lack.
-        "VLLM_USE_FLASHINFER_SAMPLER": "0",
         "VLLM_LOGGING_LEVEL": "WARNING",
     }
+    path = _path_with_our_programs()
+    if lacks_flashinfer_sampler(path):
+        defaults["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
     if not torch.cuda.is_available():
         defaults["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
         defaults["OMP_NUM_THREADS"] = str(torch.get_num_threads())
-    private = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    return {name: os.environ.get(name, value) for name, value in defaults.items()} | private
+    fixed = {"PATH": path, "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    return {name: os.environ.get(name, value) for name, value in defaults.items()} | fixed
+
+
+def _path_with_our_programs() -> str:
+    """Kernels are built with the `ninja` that pip installed, even if nobody activated the venv."""
+    folders, ours = os.get_exec_path(), sysconfig.get_path("scripts")
+    return os.pathsep.join(folders if ours in folders else [*folders, ours])
 
 
 def vllm_arguments(config: Any, dtype: str, max_model_len: int | None) -> dict[str, Any]:

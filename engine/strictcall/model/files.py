@@ -1,27 +1,26 @@
-"""A model's files, and all that is read from them except the weights."""
+"""A model, as it is read from all its files except the weights."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import httpx
-from huggingface_hub import snapshot_download
-from transformers import AutoConfig, AutoTokenizer
+from huggingface_hub.errors import StrictDataclassError
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
 
 from strictcall.config import Config
 from strictcall.conversation import Sampling
 from strictcall.errors import StartupError
+from strictcall.model.adapters import fetch_adapter
+from strictcall.model.defaults import read_defaults
+from strictcall.model.folder import fetch
+from strictcall.model.format_names import format_named
+from strictcall.model.loading import Loading
 from strictcall.model.template import TEMPLATE_ERRORS, Template
-from strictcall_grammars.formats import FORMATS, Format
+from strictcall_grammars.formats import Format
 from strictcall_grammars.vocabulary import Vocabulary
-
-_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
-_SUBFOLDERS = ["*/*"]  # exports for other runtimes
 
 
 @dataclass(frozen=True)
@@ -29,67 +28,61 @@ class Model:
     """What the engine needs to write a model's prompts and read its tokens."""
 
     folder: Path
-    config: Any
+    config: Any  # of the language model, if the checkpoint holds others too
     tokenizer: Any
     vocabulary: Vocabulary
     template: Template
-    sampling: Sampling  # what the model's makers recommend
+    sampling: Sampling  # what the model's makers recommend, or the operator prefers
+    max_tokens: int | None = None  # the limit of a reply whose request sets none
+    token_cap: int | None = None  # the operator's limit, which no request can raise
+    template_options: Mapping[str, Any] = field(default_factory=dict)  # a request's own win
+    adapters: Mapping[str, Path] = field(default_factory=dict)  # LoRA, by their served names
 
     @property
     def format(self) -> Format:
         return self.template.format
 
 
-def weight_files(folder: Path) -> set[Path]:
-    index = folder / "model.safetensors.index.json"
-    if not index.exists():
-        return {folder / "model.safetensors"}
-    return {folder / shard for shard in json.loads(index.read_bytes())["weight_map"].values()}
+def read_config(folder: Path, loading: Loading) -> Any:
+    """The whole checkpoint's config, with `hf_overrides` applied as vLLM applies them."""
+    config = AutoConfig.from_pretrained(folder, **code_options(loading))
+    if callable(loading.hf_overrides):
+        return loading.hf_overrides(config)
+    for name, value in loading.hf_overrides.items():
+        if isinstance(value, dict) and isinstance(getattr(config, name, None), PreTrainedConfig):
+            _merge(getattr(config, name), value)
+        else:
+            setattr(config, name, value)
+    return config
 
 
-def _names_code(folder: Path) -> bool:
-    return any(b'"auto_map"' in file.read_bytes() for file in folder.glob("*config.json"))
+def _merge(target: Any, updates: Mapping[str, Any]) -> None:
+    is_dict = isinstance(target, dict)
+    for name, value in updates.items():
+        held = target.get(name) if is_dict else getattr(target, name, None)
+        if isinstance(value, dict) and isinstance(held, dict | PreTrainedConfig):
+            _merge(held, value)
+        elif is_dict:
+            target[name] = value
+        else:
+            setattr(target, name, value)
 
 
-def fetch(name: str, with_code: bool = False, needs_weights: bool = True) -> Path:
-    """The model's folder. The hub is contacted only when its files are not yet on disk."""
-    if Path(name).expanduser().is_dir():
-        return Path(name).expanduser().resolve()
-    wanted = [*_FILES, "*.py"] if with_code else _FILES
-    wanted = [one for one in wanted if needs_weights or one != "*.safetensors"]
-    selection: dict[str, Any] = {"allow_patterns": wanted, "ignore_patterns": _SUBFOLDERS}
-    with suppress(OSError, ValueError):
-        folder = Path(snapshot_download(name, local_files_only=True, **selection))
-        has_code = not with_code or not _names_code(folder) or any(folder.glob("*.py"))
-        needed = [
-            *(weight_files(folder) if needs_weights else ()),
-            folder / "tokenizer_config.json",
-        ]
-        if has_code and all(file.exists() for file in needed):
-            return folder
-    try:
-        return Path(snapshot_download(name, **selection))
-    except (OSError, ValueError, httpx.HTTPError) as error:
-        cause = str(error).strip().splitlines()[0].rstrip(".") + "."
-        advice = "Check the name, or copy the model here and give its folder."
-        raise StartupError(
-            f"'{name}' is not a folder, and did not download: {cause} {advice}"
-        ) from error
+def code_options(loading: Loading) -> dict[str, Any]:
+    """For transformers. The revision pins code that the model names in another repository."""
+    pinned = {"code_revision": loading.code_revision} if loading.code_revision else {}
+    return {"trust_remote_code": loading.trust_remote_code, **pinned}
 
 
 def _read_template(
-    name: str, tokenizer: Any, file: Path | None, tool_format: str | None
+    name: str, tokenizer: Any, file: Path | None, tool_format: Format | None
 ) -> Template:
-    if tool_format is not None and tool_format not in FORMATS:
-        raise StartupError(
-            f"'{tool_format}' is not a tool format. Choose from: {', '.join(FORMATS)}."
-        )
     try:
         if file is not None:
             tokenizer.chat_template = Path(file).expanduser().read_text("utf-8-sig")
         if not tokenizer.chat_template:
             raise StartupError(f"'{file or name}' has no chat template. Give one: --chat-template.")
-        template = Template(tokenizer, FORMATS[tool_format] if tool_format else None)
+        template = Template(tokenizer, tool_format)
     except (OSError, *TEMPLATE_ERRORS) as error:
         raise StartupError(f"the chat template of '{file or name}' is unusable: {error}") from error
     if "Hello" not in template.attempt({"role": "user", "content": "Hello"}):
@@ -101,37 +94,36 @@ def load_model(
     name: str,
     tool_format: str | None = None,
     chat_template: Path | None = None,
-    trust_remote_code: bool = False,
+    loading: Loading | None = None,
     needs_weights: bool = True,
 ) -> Model:
-    folder = fetch(name, trust_remote_code, needs_weights)
+    chosen_format = None if tool_format is None else format_named(tool_format)
+    loading = loading or Loading()
+    folder = fetch(name, loading, needs_weights)
+    defaults = read_defaults(folder, loading)
     try:
-        whole = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
-        config = whole.get_text_config()
+        config = read_config(folder, loading).get_text_config()
         tokenizer = AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=trust_remote_code, mistral_format=False
+            folder, mistral_format=False, **code_options(loading)
         )
-        settings = folder / "generation_config.json"
-        generation = json.loads(settings.read_bytes()) if settings.exists() else {}
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, StrictDataclassError) as error:
         if "trust_remote_code" in str(error):
             advice = "If you trust it, give --trust-remote-code."
             raise StartupError(f"'{name}' needs to run its own code. {advice}") from error
         raise StartupError(f"'{name}' is not a chat model that loads: {error}") from error
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise StartupError(f"'{name}' has no tokenizer.json. Use a copy of it that has one.")
-    template = _read_template(name, tokenizer, chat_template, tool_format)
-    listed = generation.get("eos_token_id")
-    stop_ids = listed if isinstance(listed, list) else [listed]
-    vocabulary = read_vocabulary(tokenizer, template.format, config.vocab_size, stop_ids)
-    recommended = {f.name: generation[f.name] for f in fields(Sampling) if f.name in generation}
-    return Model(folder, config, tokenizer, vocabulary, template, Sampling(**recommended))
+    template = _read_template(name, tokenizer, chat_template, chosen_format)
+    vocabulary = read_vocabulary(tokenizer, template.format, config.vocab_size, defaults.stop_ids)
+    limits = defaults.max_tokens, defaults.token_cap
+    return Model(folder, config, tokenizer, vocabulary, template, defaults.sampling, *limits)
 
 
 def load_configured(config: Config) -> Model:
-    return load_model(
-        config.model, config.tool_format, config.chat_template, config.trust_remote_code
-    )
+    loading = Loading.configured(config)
+    adapters = {name: fetch_adapter(name, at, loading.hub) for name, at in config.adapters.items()}
+    model = load_model(config.model, config.tool_format, config.chat_template, loading)
+    return replace(model, adapters=adapters, template_options=config.template_options)
 
 
 def read_vocabulary(

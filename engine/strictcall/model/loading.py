@@ -1,0 +1,75 @@
+"""The engine arguments that concern a model's files. We apply them, on either backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from strictcall.config import Config
+from strictcall.errors import StartupError
+from strictcall.model.hub import Hub
+
+# They choose files, and vLLM is handed the folder of those that were chosen.
+SPENT_ARGUMENTS = ("revision", "tokenizer_revision", "hf_config_path")
+_PLAIN_LOAD_FORMATS = ("auto", "hf", "safetensors", "dummy")
+
+
+def _revision(value: Any) -> Any:
+    """The command line reads a revision of digits as a number, and a fraction loses its text."""
+    if isinstance(value, float):
+        raise ValueError("write it in double quotes, as a JSON string")
+    return str(value) if type(value) is int else value
+
+
+_Text = Annotated[str, Field(min_length=1)]
+_Revision = Annotated[_Text | None, BeforeValidator(_revision)]
+
+
+class Loading(BaseModel):
+    """Each field is the vLLM engine argument of that name."""
+
+    model_config = ConfigDict(frozen=True)
+
+    revision: _Revision = None
+    tokenizer_revision: _Revision = None
+    code_revision: _Revision = None
+    download_dir: Path | None = None
+    hf_token: _Text | bool | None = Field(None, repr=False)
+    ignore_patterns: list[str] | str | None = None
+    hf_config_path: _Text | Path | None = None
+    hf_overrides: dict[str, Any] | Callable[[Any], Any] = {}
+    generation_config: _Text | Path = "auto"
+    override_generation_config: dict[str, Any] = {}
+    load_format: Annotated[_Text, AfterValidator(str.lower)] = "auto"
+    trust_remote_code: bool = False
+
+    @classmethod
+    def configured(cls, config: Config) -> Self:
+        try:
+            return cls.model_validate(
+                {"trust_remote_code": config.trust_remote_code, **config.engine_args}
+            )
+        except ValidationError as error:
+            first = error.errors()[0]  # not the whole error, which may quote a token
+            name, cause = first["loc"][0], first["msg"].removeprefix("Value error, ")
+            raise StartupError(f"the engine argument '{name}' is wrong: {cause}") from None
+
+    @property
+    def hub(self) -> Hub:
+        ignored = self.ignore_patterns or []
+        listed = [ignored] if isinstance(ignored, str) else ignored
+        return Hub(self.download_dir, self.hf_token, listed)
+
+    @property
+    def has_random_weights(self) -> bool:
+        return self.load_format == "dummy"
+
+
+def vllm_only(config: Config) -> list[str]:
+    """The names of the arguments that only vLLM can apply."""
+    names = [name for name in config.engine_args if name not in Loading.model_fields]
+    is_plain = Loading.configured(config).load_format in _PLAIN_LOAD_FORMATS
+    return names if is_plain else [*names, "load_format"]

@@ -1,0 +1,133 @@
+"""Which backend starts, with what, and when none may."""
+
+import os
+import re
+import shutil
+import sysconfig
+import tomllib
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from strictcall.backends import TESTED_RELEASES, cuda, start_backend
+from strictcall.backends.hardware import vllm_environment
+from strictcall.backends.refusals import REFUSED
+from strictcall.config import Config, parse_pairs
+from strictcall.errors import StartupError
+from strictcall.model.loading import Loading
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def start(monkeypatch):
+    """Gives the backend's name, and the configuration that it was handed."""
+    monkeypatch.setattr("os.environ", dict(os.environ, CUDA_VISIBLE_DEVICES=""))
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    embedded = "strictcall.backends.embedded.backend.TransformersBackend.load"
+    monkeypatch.setattr(embedded, lambda _, config: ("transformers", config))
+    vllm = "strictcall.backends.vllm.backend.VllmBackend"
+    monkeypatch.setattr(vllm, lambda _, config: ("vllm", config))
+    return lambda *pairs, **more: start_backend(
+        None, Config("m", engine_args=parse_pairs(pairs), **more)
+    )
+
+
+def program(folder, name, script=""):
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+
+
+def test_arguments_about_files_need_no_vllm(start):
+    pairs = ["revision=v1", "load-format=dummy", "generation-config=vllm", "hf-token=t"]
+    assert start(*pairs)[0] == "transformers"
+    assert start("load-format=tensorizer")[0] == start(adapters={"a": "b"})[0] == "vllm"
+    with pytest.raises(StartupError, match=r"need the vllm backend: .*'seed', LoRA adapters"):
+        start("revision=v1", "seed=1", adapters={"a": "b"}, backend="transformers")
+
+
+def test_vllm_is_not_sent_to_look_for_files_that_we_have_chosen(start):
+    pairs = ["revision=v1", "tokenizer-revision=v2", "hf-config-path=a/b", "code-revision=123"]
+    _, config = start(*pairs, "seed=1", "trust-remote-code")
+    assert config.engine_args == {"code_revision": "123", "seed": 1, "trust_remote_code": True}
+    assert config.trust_remote_code
+
+
+@pytest.mark.parametrize("name", [*REFUSED, "enable_lora"])
+def test_an_argument_that_could_do_nothing_is_refused(start, name):
+    with pytest.raises(StartupError, match=f"'{name}' is refused: "):
+        start(f"{name}=1")
+
+
+def test_a_value_that_asks_for_nothing_is_taken(start):
+    assert start("runner=generate", "enable-sleep-mode=false", "enable-lora=false")[0] == "vllm"
+
+
+def test_our_tables_name_only_real_arguments():
+    from vllm.engine.arg_utils import AsyncEngineArgs
+
+    assert {*REFUSED, *Loading.model_fields} <= {field.name for field in fields(AsyncEngineArgs)}
+
+
+@pytest.mark.parametrize(
+    ("built", "smi", "cause"),
+    [
+        ("13.0", "echo 550.54.15", "CUDA 13.0, which needs driver 580 or later.* 550.54.15. Upgr"),
+        ("12.9", "echo 550.54.15", "driver 525 or later.*Check CUDA_VISIBLE_DEVICES"),
+        ("13.0", "echo mismatch; exit 18", "driver 580 or later.*reports no driver"),
+        (None, "echo 590.1", "a build for CPUs.*driver 580 or later"),
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_is_an_error(start, monkeypatch, tmp_path, built, smi, cause):
+    monkeypatch.setattr("torch.version.cuda", built)
+    monkeypatch.setattr(cuda, "_DEVICES", tmp_path)
+    os.environ["PATH"] = str(tmp_path)
+    del os.environ["CUDA_VISIBLE_DEVICES"]
+    assert start()[0] == "transformers"  # no GPU yet
+    program(tmp_path, "nvidia-smi", smi)
+    if "exit" in smi:
+        (tmp_path / "nvidia0").touch()
+    with pytest.raises(StartupError, match=cause):
+        start()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    assert start()[0] == "transformers"
+
+
+def test_the_environments_programs_are_found_without_activating_it(monkeypatch):
+    monkeypatch.setenv("PATH", "/operators")
+    path = vllm_environment()["PATH"]
+    assert path.split(os.pathsep) == ["/operators", sysconfig.get_path("scripts")]
+    assert shutil.which("ninja", path=path)
+
+
+@pytest.mark.parametrize(
+    ("packages", "has_nvcc", "setting"),
+    [
+        ([], True, "0"),
+        (["flashinfer", "flashinfer_cubin"], False, "0"),
+        (["flashinfer"], True, None),
+        (["flashinfer", "flashinfer_jit_cache"], False, None),
+    ],
+)
+def test_flashinfers_sampler_is_off_only_where_it_could_not_run(
+    monkeypatch, tmp_path, packages, has_nvcc, setting
+):
+    monkeypatch.setattr(cuda, "find_spec", lambda name: name in packages or None)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.delenv("VLLM_USE_FLASHINFER_SAMPLER", raising=False)
+    (tmp_path / "bin").mkdir()
+    if has_nvcc:
+        program(tmp_path / "bin", "nvcc")
+    assert vllm_environment().get("VLLM_USE_FLASHINFER_SAMPLER") == setting
+
+
+def test_make_pip_docker_and_our_advice_give_one_release(start, monkeypatch):
+    release = TESTED_RELEASES[0]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert extras["optional-dependencies"]["vllm"] == [f"vllm=={release}"]
+    assert f"vllm=={release}" in (ROOT / "constraints.txt").read_text().split()
+    assert f"FROM vllm/vllm-openai:v{release}\n" in (ROOT / "deploy/Dockerfile").read_text()
+    monkeypatch.setattr("vllm.version.__version__", "0.33.0")
+    with pytest.raises(StartupError, match=re.escape(f"Install vllm=={release}.")):
+        start(backend="vllm")
