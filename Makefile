@@ -87,10 +87,10 @@ fuzz: .venv/testing
 	$(PYTHON) -m venv .venv/tools
 	.venv/tools/bin/pip install langchain langchain-openai langchain-anthropic \
 		langchain-google-genai openai-agents 'pydantic-ai-slim[openai,anthropic,google]' \
-		schemathesis vllm-router
+		litellm llama-index-llms-openai-like instructor schemathesis vllm-router
 	npm install --prefix .venv/tools --no-audit --no-fund @openai/codex \
 		@anthropic-ai/claude-code @google/gemini-cli @modelcontextprotocol/server-filesystem \
-		ai @ai-sdk/openai zod
+		ai @ai-sdk/openai @ai-sdk/anthropic @ai-sdk/google @ai-sdk/openai-compatible zod
 	touch $@
 
 # There is no CPU build of this release, so its Python source gets the kernels of the one there is.

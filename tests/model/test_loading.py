@@ -108,6 +108,15 @@ def test_a_mistyped_path_is_not_looked_for_on_the_hub(downloads, name):
     assert not downloads
 
 
+def test_a_near_folder_or_a_file_is_pointed_out(downloads, tmp_path):
+    (tmp_path / "Qwen3-4B").mkdir()
+    (tmp_path / "config.json").touch()
+    causes = {"Qwen3-4b": "mean '.*/Qwen3-4B'", "config.json": "but a file", "a.gguf": "not GGUF"}
+    for name, cause in causes.items():
+        with pytest.raises(StartupError, match=cause):
+            fetch(str(tmp_path / name))
+
+
 @pytest.mark.parametrize(
     "pair",
     ["revision=1.10", "revision", "revision=", 'hf-token=["hf_secret"]', "hf-overrides={broken"],
@@ -210,5 +219,5 @@ def test_a_faulty_adapter_is_named_before_the_model_is_fetched(tmp_path, setting
 
 @pytest.mark.parametrize(("name", "meant"), [*PARSER_FORMATS.items(), ("Qwen", "qwen")])
 def test_another_name_for_a_format_gets_a_hint(name, meant):
-    with pytest.raises(StartupError, match=f"Did you mean '{format_named(meant).name}'"):
+    with pytest.raises(StartupError, match=f"(Did you mean|name for) '{format_named(meant).name}'"):
         format_named(name)

@@ -31,4 +31,6 @@ def format_named(name: str) -> Format:
     meant = PARSER_FORMATS | {known: known for known in FORMATS}
     near = get_close_matches(name.lower(), meant, n=1, cutoff=0.8)
     hint = f" Did you mean '{meant[near[0]]}'?" if near else ""
+    if name in PARSER_FORMATS:
+        hint = f" It is vLLM's name for '{PARSER_FORMATS[name]}'."
     raise StartupError(f"'{name}' is not a tool format.{hint} Choose from: {', '.join(FORMATS)}.")

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +36,7 @@ class Hub:
         revision: str | None = None,
     ) -> Path:
         """The hub is contacted only when the files on disk are not whole."""
-        if Path(name).expanduser().is_dir():
+        if os.path.isdir(os.path.expanduser(name)):
             if revision is not None:
                 reason = f"'{name}' is a folder, which has no revision '{revision}'"
                 raise StartupError(f"{reason}. Give the model's name on the hub, or no revision.")
@@ -64,10 +66,16 @@ class Hub:
 
 def _refuse_path(name: str) -> None:
     """A name on the hub has at most one slash, and starts with none of these."""
-    if Path(name).expanduser().is_file():
+    path = Path(os.path.expanduser(name))
+    if path.suffix == ".gguf":
+        raise StartupError(f"'{name}' is not a folder. Give one with safetensors, and not GGUF.")
+    if os.path.isfile(path):
         raise StartupError(f"'{name}' is not a folder but a file. Give the folder that holds it.")
     if name.startswith(("/", ".", "~")) or name.endswith("/") or name.count("/") > 1:
-        raise StartupError(f"'{name}' is not a folder: there is no such path on this machine")
+        beside = [other.name for other in path.parent.glob("*/")]
+        near = get_close_matches(path.name, beside, n=1)
+        hint = f" Did you mean '{path.parent / near[0]}'?" if near else ""
+        raise StartupError(f"'{name}' is not a folder: there is no such path.{hint}")
 
 
 def linked_folder(files: Mapping[str, Path]) -> Path:

@@ -37,7 +37,7 @@ class Loading(BaseModel):
     tokenizer_revision: _Revision = None
     code_revision: _Revision = None
     download_dir: Path | None = None
-    hf_token: _Text | bool | None = Field(None, repr=False)
+    hf_token: _Text | bool | None = Field(default=None, repr=False)
     ignore_patterns: list[str] | str | None = None
     hf_config_path: _Text | Path | None = None
     hf_overrides: dict[str, Any] | Callable[[Any], Any] = {}
