@@ -91,9 +91,6 @@ def test_advice_does_not_fail_the_run(check):
         "no description, at #/properties/a",
         "(is it 'maxLength'?), at #/properties/a",
         "the format 'colour' is unknown",
-        "would reject optional properties, at #",
-        "would reject an object without 'additionalProperties'",
-        "would reject the name",
         "21 tools",
     ):
         assert advice in result.stdout

@@ -31,6 +31,8 @@ class Schema:
     packed: bytes = field(compare=False, repr=False)
     # Pointers, such as "/properties/filter", of subschemas that are broken and so never written.
     omitted: tuple[str, ...] = field(default=(), compare=False)
+    # The masks admit more than the schema does, so the validator may refuse what they let pass.
+    is_loose: bool = field(default=False, compare=False)
 
     @cached_property
     def _unpacked(self) -> tuple[Value, Any]:
@@ -48,15 +50,15 @@ class Schema:
         return Validator(self._unpacked[1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _shared, (self.digest, self.packed, self.omitted)
+        return _shared, (self.digest, self.packed, self.omitted, self.is_loose)
 
 
 @cached(
     LRUCache(CACHE_BYTES, lambda s: ENTRY_BYTES + len(s.packed)), lambda digest, *_: digest, Lock()
 )
-def _shared(digest: bytes, packed: bytes, omitted: tuple[str, ...]) -> Schema:
+def _shared(digest: bytes, packed: bytes, omitted: tuple[str, ...], is_loose: bool) -> Schema:
     """A schema that arrives again is not loaded again."""
-    return Schema(digest, packed, omitted)
+    return Schema(digest, packed, omitted, is_loose)
 
 
 def load_schema(

@@ -66,7 +66,8 @@ class CallReader:
             # Only as much follows the name as shows where it ends.
             ending = re.match(r"~\s*\$parameters|:\$index|[^<\[]|.[^>\]]*.", after)
             assert ending
-            lookahead = rb"\s*<" if "$parameters" in ending[0] else regex_of(ending[0])
+            is_spacing = ending[0].startswith("~")  # which may be empty, and so shows nothing
+            lookahead = rb"\s*(?:json)?\s*<" if is_spacing else regex_of(ending[0])
             self._heads.append(re.compile(b"%s(?=%s)" % (regex_of(f"{before}$name"), lookahead)))
             self._tails.append(re.compile(regex_of(after.partition("$arguments")[2])))
         self._after_name = re.compile(regex_of(after.partition("$parameters")[0]).rstrip(b"!"))
@@ -101,7 +102,7 @@ class CallReader:
         head = next(filter(None, (regex.match(text) for regex in self._heads)), None)
         if head is None:
             return WantedCall(name=None, progress=_stalled(text, 0, is_last))
-        name = head[1].decode(errors="replace").strip()
+        name = _unescaped(head[1].decode(errors="replace").strip())
         if self._format.parameter:
             opened = self._after_name.match(text, head.end())
             return self._tagged(name, text, opened.end() if opened else head.end(), is_last)
@@ -145,6 +146,11 @@ class CallReader:
             members.append((value.key, slot, raw.decode(errors="replace")))
             at = boundary.next_tag
         return WantedCall(name=name, progress=progress, end=at, tagged=tuple(members))
+
+
+def _unescaped(name: str) -> str:
+    reading = read_json(f'"{name}"') if "\\" in name else None
+    return reading.value if reading and reading.progress is Progress.WHOLE else name
 
 
 def _stalled(text: bytes, at: int, is_last: bool) -> Progress:

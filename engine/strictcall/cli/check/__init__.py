@@ -61,7 +61,7 @@ def _shortened(text: str | None) -> str | None:
     return text if not text or len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]} ..."
 
 
-def check_path(path: Path) -> Report | SkillsReport:
+def check_path(path: Path, openai_strict: bool = False) -> Report | SkillsReport:
     """Raises `FileError`."""
     if path.is_dir() or path.name.lower() == SKILL_FILE.lower():
         return check_skills(path if path.is_dir() else path.parent)
@@ -70,13 +70,13 @@ def check_path(path: Path) -> Report | SkillsReport:
             raw = file.read(files.MAX_BYTES + 1)
     except OSError as error:
         raise files.FileError(str(error.strerror)) from None
-    return check(files.entries(files.parse(raw, path.suffix.lower() == ".json")))
+    return check(files.entries(files.parse(raw, path.suffix.lower() == ".json")), openai_strict)
 
 
-def check(entries: list[Entry]) -> Report:
+def check(entries: list[Entry], openai_strict: bool = False) -> Report:
     verdicts, names = [], set[str]()
     for entry in entries:
-        verdicts.append(_verdict(entry, names))
+        verdicts.append(_verdict(entry, names, openai_strict))
         names |= {entry.name} if entry.is_tool else set()
     count, advice = sum(entry.is_tool for entry in entries), []
     if count > MAX_TOOLS:
@@ -86,7 +86,7 @@ def check(entries: list[Entry]) -> Report:
     return Report(count <= MAX_TOOLS and all(v.enforced for v in verdicts), verdicts, advice)
 
 
-def _verdict(entry: Entry, earlier: set[str]) -> Verdict:
+def _verdict(entry: Entry, earlier: set[str], openai_strict: bool) -> Verdict:
     if entry.fault:
         return Verdict(entry.name, reason=entry.fault)
     try:
@@ -103,7 +103,7 @@ def _verdict(entry: Entry, earlier: set[str]) -> Verdict:
             keyword=error.keyword,
             reason=str(error),
         )
-    verdict = Verdict(entry.name, enforced=True, advice=advise(entry, schema))
+    verdict = Verdict(entry.name, enforced=True, advice=advise(entry, schema, openai_strict))
     try:
         if (walkable := CompiledSchema(schema)).most_required <= _MOST_SAMPLED_KEYS:
             verdict.sample = walkable.sample(0, tidy=True)

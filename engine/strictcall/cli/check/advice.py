@@ -29,18 +29,19 @@ _STRICT_FORMATS = (
 _STRICT = "OpenAI's strict mode would reject"
 
 
-def advise(entry: Entry, compiled: Schema) -> list[str]:
+def advise(entry: Entry, compiled: Schema, openai_strict: bool) -> list[str]:
     advice = list(_unwritable(entry.schema, compiled))
     if entry.is_tool:
         if not entry.description:
             advice.append("the tool has no description, which is what a model chooses it by")
         if entry.schema is None:
             advice.append("the tool has no parameters, so its arguments are always {}")
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", entry.name):
+        if openai_strict and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", entry.name):
             advice.append("OpenAI would reject the name: it takes 64 letters, digits, _ and -")
     places: dict[str, list[str]] = defaultdict(list)
     for pointer, schema in _subschemas(entry.schema):
-        for note in (*_ignored(schema), *_strict_mode(schema, is_root=not pointer)):
+        strict = _strict_mode(schema, is_root=not pointer) if openai_strict else ()
+        for note in (*_ignored(schema), *strict):
             places[note].append(f"#{pointer}")
         for name, member in _properties(schema).items() if not pointer else ():
             if isinstance(member, dict) and not (member.get("description") or "$ref" in member):

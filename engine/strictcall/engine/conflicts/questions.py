@@ -72,6 +72,10 @@ class Questions:
             reasoning_budget=0,
             template_options={name: value for name, value in options if "thinking" not in name},
             eager_answer=False,
+            prefill="",
+            answer_grammar=None,
+            stop_token_ids=(),
+            max_prompt_tokens=None,
         )
 
     async def _reply(self, **changes: Any) -> Reply | None:
