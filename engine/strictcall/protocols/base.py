@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 from pydantic import BaseModel
 
-from strictcall.conversation import Conversation, Json, Sampling, ToolLoopOptions
+from strictcall.conversation import Conversation, Json, RawPrompt, Sampling, ToolLoopOptions
 from strictcall.errors import StrictcallError, UnknownModelError
 from strictcall.protocols.renderer import Renderer
 
@@ -40,7 +40,7 @@ class ServerInfo:
     context_length: int
     max_body_bytes: int
     shelf: Shelf
-    sampling: Sampling = Sampling()  # for a request that sets none
+    sampling: Sampling = field(default_factory=Sampling)  # for a request that sets none
     started: int = field(default_factory=lambda: int(time.time()))
 
     def model_name(self, asked: str | None) -> str:
@@ -75,6 +75,8 @@ class ParsedRequest:
     conversation: Conversation
     stream: bool
     choices: int = 1
+    raw_prompts: Sequence[RawPrompt] = ()  # each has an equal share of the choices, in order
+    truncates: bool = False  # the oldest messages give way, if the context has no room for them
     loop_options: ToolLoopOptions = field(default_factory=ToolLoopOptions)
     omitted: Sequence[str] = ()  # tools and fields that have no effect here
     # Agents ask every model to reason, so in their protocols one that can't is not refused.

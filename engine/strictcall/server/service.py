@@ -14,8 +14,9 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.types import Send
 
-from strictcall.conversation import Json
+from strictcall.conversation import Conversation, Json
 from strictcall.engine.engine import Engine
+from strictcall.engine.truncation import truncated
 from strictcall.errors import EngineStoppedError, ForbiddenError, OverloadedError, RequestError
 from strictcall.events import ReplyEvent
 from strictcall.protocols.base import (
@@ -73,18 +74,19 @@ class Service:
         """From reading the body to sending the last byte."""
         recorder = self._recorder(request)
         deadline = asyncio.get_running_loop().time() + self.settings.request_seconds
-        with self._slots(1):
-            body = await self._body(request)
+        with self.slots(1):
+            body = await self.body(request)
             given = await self._given(route, request, body)
             parsed, renderer = await parse_in_thread(route.handler, given)
             if parsed.loop_options.servers:
                 self._retries.watch(request, body, recorder)
-            parsed = self._permitted(parsed, request.state.key)
+            parsed = self._permitted(self._with_adapter(parsed, given), request.state.key)
+            recorder.model = parsed.conversation.adapter or recorder.model
             if parsed.choices > (most := self.settings.max_requests):
                 raise RequestError(f"this server makes at most {most} choices at a time")
             recorder.is_constrained = parsed.conversation.constrain
             recorder.is_streamed = parsed.stream
-            with self._slots(parsed.choices - 1), self.metrics.duration.time():
+            with self.slots(parsed.choices - 1), self.metrics.duration.time():
                 # Not cancelled if the client leaves: the slot stands for its thread too.
                 choices = await self._prepare(parsed, request, recorder, deadline)
                 events = merged(list(map(recorder.recording, choices)), self.stopping)
@@ -96,13 +98,18 @@ class Service:
                 await response(request.scope, request.receive, send)
 
     async def count_tokens(self, route: CountRoute, request: Request) -> int:
-        with self._slots(1):
-            body, key = await self._body(request), request.state.key
-            parsed = await parse_in_thread(route.handler, await self._given(route, request, body))
-            parsed = self._permitted(parsed, key)
-            _name_omitted(request, parsed.omitted)
-            loop = await self._tool_loop(parsed, key)
-            return await self.engine.count_tokens(loop.as_shown() if loop else parsed.conversation)
+        with self.slots(1):
+            given = await self._given(route, request, await self.body(request))
+            parsed = await parse_in_thread(route.handler, given)
+            return await self.engine.count_tokens(await self.shown(parsed, request))
+
+    async def shown(self, parsed: ParsedRequest, request: Request) -> Conversation:
+        """What the model would see at first, under the key's rules."""
+        parsed = self._permitted(parsed, request.state.key)
+        name_omitted(request, parsed.omitted)
+        loop = await self._tool_loop(parsed, request.state.key)
+        conversation = loop.as_shown() if loop else parsed.conversation
+        return await truncated(self.engine, conversation) if parsed.truncates else conversation
 
     async def answer(self, route: JsonRoute, request: Request) -> Json:
         return await asyncio.to_thread(route.handler, await self._given(route, request))
@@ -130,7 +137,7 @@ class Service:
         )
 
     @contextmanager
-    def _slots(self, count: int) -> Iterator[None]:
+    def slots(self, count: int) -> Iterator[None]:
         if not self.engine.backend.is_alive:
             raise EngineStoppedError("the engine has stopped")
         most = self.settings.max_requests
@@ -142,8 +149,13 @@ class Service:
         finally:
             self._open -= count
 
-    async def _body(self, request: Request) -> Any:
+    async def body(self, request: Request) -> Any:
         return await read_json(request, self.settings.max_body_mib << 20)
+
+    def _with_adapter(self, parsed: ParsedRequest, given: HttpRequest) -> ParsedRequest:
+        if given.model not in self.settings.adapters:
+            return parsed
+        return replace(parsed, conversation=replace(parsed.conversation, adapter=given.model))
 
     def _permitted(self, parsed: ParsedRequest, key: Key) -> ParsedRequest:
         """Under the key's rules and the server's defaults."""
@@ -153,6 +165,9 @@ class Service:
         is_limited = self.settings.forbid_unconstrained or key.tools is not None
         if is_limited and not conversation.constrain:
             raise ForbiddenError("'constrain': false is not allowed here", "constrain")
+        if is_limited and parsed.raw_prompts:
+            reason = "no rule holds a raw completion, so it is not allowed here"
+            raise ForbiddenError(f"{reason}. Use Chat Completions.", "prompt")
         if not (self.engine.can_reason or parsed.insists_on_reasoning):
             is_wanted = conversation.reasoning_effort not in (None, "none", "minimal")
             omitted += ["reasoning"] if conversation.thinking or is_wanted else []
@@ -170,9 +185,10 @@ class Service:
         if not needs_tool_loop(conversation, options):
             return None
         approvals, builtins = Approvals(self._approvals, _owner(key)), self.settings.builtins
-        return await ToolLoop.open(
+        loop = await ToolLoop.open(
             self.engine, self._executor, conversation, options, key, approvals, builtins
         )
+        return replace(loop, truncates=parsed.truncates)
 
     async def _prepare(
         self, parsed: ParsedRequest, request: Request, recorder: Recorder, deadline: float
@@ -181,11 +197,16 @@ class Service:
         choices = range(parsed.choices)
         if loop := await self._tool_loop(parsed, request.state.key):
             job = await loop.first_job()
-            _name_omitted(request, [*parsed.omitted, *loop.offer.omitted])
+            name_omitted(request, [*parsed.omitted, *loop.offer.omitted, *job.omitted])
             return [Rounds(loop, recorder, deadline).events(job, index) for index in choices]
-        job = await self.engine.prepare(parsed.conversation)
-        _name_omitted(request, parsed.omitted)
-        return [self.engine.run(job.reseeded(index), deadline) for index in choices]
+        engine, conversation = self.engine, parsed.conversation
+        if parsed.truncates:
+            conversation = await truncated(engine, conversation)
+        asked = [replace(conversation, raw_prompt=prompt) for prompt in parsed.raw_prompts]
+        jobs = [await engine.prepare(one) for one in asked or [conversation]]
+        name_omitted(request, [*parsed.omitted, *jobs[0].omitted])
+        each = range(parsed.choices // len(jobs))
+        return [engine.run(job.reseeded(index), deadline) for job in jobs for index in each]
 
 
 def _owner(key: Key) -> str:
@@ -194,7 +215,7 @@ def _owner(key: Key) -> str:
     return f"key:{key.digest.hex()[:32]}" if re.fullmatch(r"key-\d+", key.name) else key.name
 
 
-def _name_omitted(request: Request, names: Sequence[str]) -> None:
+def name_omitted(request: Request, names: Sequence[str]) -> None:
     quoted = (quote(name[:200], safe="", errors="replace") for name in dict.fromkeys(names))
     if text := ", ".join(quoted):
         is_long = len(text) > _OMITTED_CHARS

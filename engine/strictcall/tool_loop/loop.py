@@ -16,6 +16,7 @@ from strictcall.conversation import (
     mcp_tool_name,
 )
 from strictcall.engine.engine import Engine
+from strictcall.engine.truncation import truncated
 from strictcall.errors import ForbiddenError, RequestError
 from strictcall.tool_loop.builtin import BUILTIN_TOOLS
 from strictcall.tool_loop.builtin.base import Caller
@@ -44,6 +45,7 @@ class ToolLoop:
     options: ToolLoopOptions
     offer: Offer
     approvals: Approvals
+    truncates: bool = False  # in each round, since results make the history grow
 
     @classmethod
     async def open(
@@ -95,13 +97,15 @@ class ToolLoop:
             if call.name not in self.offer.mcp_tools:
                 raise RequestError(f"the approved tool '{call.name}' is not on offer", "tools")
         awaited = [Message("tool", tool_call_id=call.id) for call in self.options.approved]
-        return await self.job([*self.conversation.messages, *awaited], self.offer.choice)
+        messages = [*self.conversation.messages, *awaited]
+        return await self.job(messages, self.offer.choice, prefill=self.conversation.prefill)
 
     async def job(
         self,
         messages: Sequence[Message],
         choice: ToolChoice,
         *,
+        prefill: str,
         spent_tokens: int = 0,
         is_last: bool = False,
         guessed: Sequence[str] = (),
@@ -112,15 +116,17 @@ class ToolLoop:
             names = [tool.name for tool in tools] if choice.names is None else choice.names
             names = [name for name in names if not self.offer.runs_here(name)]
             choice = replace(choice, names=names, mode=choice.mode if names else "auto")
-        return await self.engine.prepare(
-            replace(
-                self.conversation,
-                messages=self._with_server_notes(messages),
-                tools=tools,
-                tool_choice=choice,
-                max_tokens=limit and limit - spent_tokens,
-            )
+        conversation = replace(
+            self.conversation,
+            messages=self._with_server_notes(messages),
+            tools=tools,
+            tool_choice=choice,
+            prefill=prefill,
+            max_tokens=limit and limit - spent_tokens,
         )
+        if self.truncates:
+            conversation = await truncated(self.engine, conversation)
+        return await self.engine.prepare(conversation)
 
     def _with_server_notes(self, messages: Sequence[Message]) -> Sequence[Message]:
         """What the request and the servers say of their tools joins the first system message."""

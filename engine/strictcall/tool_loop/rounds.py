@@ -46,7 +46,7 @@ class Rounds:
     async def _rounds(self, first: Job, choice_index: int) -> AsyncGenerator[ReplyEvent]:
         loop, options, choice = self._loop, self._options, self._offer.choice
         job: Job | None = first
-        usage = Usage(0)
+        usage, prefill = Usage(0), loop.conversation.prefill
         conflicts: tuple[Conflict, ...] = ()
         for listing in self._offer.listings:
             yield listing
@@ -69,6 +69,7 @@ class Rounds:
                     job = await loop.job(
                         self._messages,
                         choice,
+                        prefill=prefill,
                         spent_tokens=self._spent(usage),
                         is_last=is_last,
                         guessed=self._guessed,
@@ -104,7 +105,8 @@ class Rounds:
                 async for result in results:
                     yield result
             made = [call for call in calls if call not in order.withheld]
-            self._messages.insert(place, replace(reply.message, tool_calls=made))
+            said, prefill = prefill + reply.message.content, ""
+            self._messages.insert(place, replace(reply.message, content=said, tool_calls=made))
 
             # Another round follows only if the client has nothing to do.
             if not calls or order.asks_client or finish.reason == "length":

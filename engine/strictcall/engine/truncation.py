@@ -1,0 +1,68 @@
+"""Leaves out the oldest messages of a conversation that has outgrown the context."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from strictcall.conversation import Conversation, Message
+from strictcall.engine.engine import Engine
+
+_SHARE = 8  # the reply's room, and each step of the cut, is about one in so many of the context
+_CHARS_A_TOKEN = 4
+
+
+def from_step(messages: Sequence[Message], start: int) -> list[Message]:
+    """Those from `start` on, after every system message and the question that they answer."""
+    is_mid_turn = start < len(messages) and messages[start].role != "user"
+    asked = [i for i in range(start) if messages[i].role == "user"][-1:] if is_mid_turn else []
+    before = (one for i, one in enumerate(messages[:start]) if one.role == "system" or i in asked)
+    return [*before, *messages[start:]]
+
+
+def step_starts(messages: Sequence[Message]) -> list[int]:
+    """Where a history can be cut without parting a result from its call."""
+    newest = max((i for i, one in enumerate(messages) if one.role == "user"), default=0)
+    return [
+        index
+        for index, one in enumerate(messages)
+        if one.role == "user" or (one.role == "assistant" and (one.tool_calls or index > newest))
+    ]
+
+
+async def truncated(engine: Engine, conversation: Conversation) -> Conversation:
+    """The longest end of it that leaves room for a reply, or else its last step."""
+    context, messages = engine.backend.context_length, conversation.messages
+    most = context - min(conversation.max_tokens or context, context // _SHARE)
+    if await engine.count_tokens(conversation) <= most:
+        return conversation
+    cuts = _cuts(messages, _CHARS_A_TOKEN * context // _SHARE)
+
+    def cut(number: int) -> Conversation:
+        return replace(conversation, messages=from_step(messages, cuts[number]))
+
+    # From the end, in growing strides, so that little more than what fits is ever counted.
+    too_long, fits, stride = -1, len(cuts) - 1, 1
+    while fits - too_long > 1:
+        tried = max(fits - stride, (too_long + fits) // 2)
+        if await engine.count_tokens(cut(tried)) <= most:
+            fits, stride = tried, 2 * stride
+        else:
+            too_long = tried
+    return cut(fits) if cuts else conversation
+
+
+def _cuts(messages: Sequence[Message], chars: int) -> list[int]:
+    """About `chars` apart, and counted from the start. So the cut stays in its place for several
+    turns of a growing conversation, and the prefix cache serves those."""
+    starts, cuts, since, last = set(step_starts(messages)), [], 0, None
+    for index, message in enumerate(messages):
+        if index in starts:
+            last = index
+            if since >= chars:
+                cuts.append(index)
+                since = 0
+        # The template's own tokens make even an empty message take room.
+        since += 4 * _CHARS_A_TOKEN + len(message.content) + len(message.reasoning)
+        since += sum(len(call.arguments) for call in message.tool_calls)
+    return cuts if last is None or cuts[-1:] == [last] else [*cuts, last]
