@@ -1,6 +1,7 @@
 """What the operator is told when the server can't start, and what it sets up when it can."""
 
 import os
+import socket
 
 import pytest
 from typer.testing import CliRunner
@@ -8,7 +9,6 @@ from typer.testing import CliRunner
 from strictcall.backends.hardware import vllm_environment
 from strictcall.cli.main import app
 from strictcall.config import parse_pairs
-from strictcall.server.run import _bind
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def refusal(*arguments):
         (["--backend=transformers", "--max-model-len=5000"], "4096 positions"),
         (["--backend=transformers", "-tp", "2"], "need the vllm backend"),
         (["--engine-arg=no-such-thing=1"], "'no_such_thing' is unknown to vLLM"),
-        (["--engine-arg=async-scheduling"], "'async_scheduling' is set by strictcall"),
+        (["--engine-arg=scheduler-cls=a.B"], "'scheduler_cls' is set by strictcall"),
         (["--api-key="], "must not be empty"),
     ],
 )
@@ -40,7 +40,7 @@ def test_a_bad_setting_is_named(tiny_folders, flags, cause):
 
 
 def test_a_port_that_a_loading_server_holds_shows_before_the_model_loads(tmp_path):
-    with _bind("127.0.0.1", 0) as used:
+    with socket.create_server(("127.0.0.1", 0)) as used:
         port = used.getsockname()[1]
         assert f"can't listen on 127.0.0.1:{port}" in refusal(tmp_path, f"--port={port}")
 

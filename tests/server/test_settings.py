@@ -7,39 +7,15 @@ from pathlib import Path
 
 import pytest
 from typer.main import get_command
-from typer.testing import CliRunner
 
 from strictcall.cli.main import app
 from strictcall.server.keys import digest
+from tests.support.command import own_process_state, refusal, started  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("own_process_state")
 
 
-@pytest.fixture(autouse=True)
-def own_process_state(monkeypatch, tmp_path):
-    monkeypatch.setattr("os.environ", dict(os.environ))
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def started(monkeypatch):
-    def start(*arguments):
-        seen = []
-        monkeypatch.setattr("strictcall.server.run.serve", lambda *given: seen.extend(given))
-        result = CliRunner().invoke(app, ["serve", *map(str, arguments)])
-        assert result.exit_code == 0, result.output
-        return seen
-
-    return start
-
-
-def refusal(*arguments):
-    result = CliRunner().invoke(app, ["serve", "--port=0", *map(str, arguments)])
-    assert result.exit_code == 1, result.output
-    (line,) = [line for line in result.stderr.splitlines() if not line.startswith("Loading")]
-    return line
-
-
-def test_the_file_holds_every_flag_and_the_command_line_wins(started):
+def test_the_file_holds_every_flag_and_the_command_line_wins():
     file = Path(__file__).with_name("every-flag.toml")
     written = {line.split(" ")[0].strip("[]") for line in file.read_text().splitlines()}
     flags = {flag.name.replace("_", "-") for flag in get_command(app).commands["serve"].params}
@@ -47,7 +23,16 @@ def test_the_file_holds_every_flag_and_the_command_line_wins(started):
     config, settings = started("--config", file, "--port=1")
     assert (config.model, config.draft_tokens, config.trust_remote_code) == ("org/model", 4, True)
     assert config.draft_memory == 4096
-    assert config.engine_args == {"gpu_memory_utilization": 0.8, "quantization": "fp8"}
+    assert config.engine_args == {
+        "gpu_memory_utilization": 0.8,
+        "quantization": "fp8",
+        "revision": "v1",
+        "download_dir": str(file.with_name("models")),
+        "generation_config": "vllm",
+        "override_generation_config": {"temperature": 0.2},
+    }
+    assert config.adapters == {"sql": "org/sql", "here": str(file.parent / "..")}
+    assert config.template_options == {"enable_thinking": False}
     assert (settings.port, settings.names, settings.request_seconds) == (1, ["a"], 9.5)
     assert settings.on_conflict == "nearest"
     assert settings.audit_log == file.with_name("audit.jsonl")
@@ -72,7 +57,7 @@ def test_a_bad_file_is_named(text, cause):
     assert "hush" not in line
 
 
-def test_keys_come_from_the_environment_and_leave_it(started):
+def test_keys_come_from_the_environment_and_leave_it():
     os.environ |= {"STRICTCALL_API_KEY": "one", "STRICTCALL_API_KEY_TEAM_A": "two\n"}
     _, settings = started("m")
     assert {k.name: k.digest for k in settings.keys} == {

@@ -11,6 +11,7 @@ import typer
 
 from strictcall.cli.chat import chat
 from strictcall.cli.serve import serve
+from strictcall.cli.serve.command import ServeCommand
 
 app = typer.Typer(
     help="A private endpoint whose tool calls always satisfy their schema.",
@@ -18,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they print local variables, which hold users' text
 )
-app.command()(serve)
+app.command(cls=ServeCommand)(serve)
 app.command()(chat)
 # `bench` is found in this way because the benchmarks import this package.
 for group in entry_points(group="strictcall.commands"):
@@ -55,13 +56,17 @@ def check(
         ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    openai_strict: Annotated[
+        bool,
+        typer.Option("--openai-strict", help="Also tell what OpenAI's strict mode would reject."),
+    ] = False,
 ) -> None:
     """Tell whether tools will be enforced, or skills served. Exits with 1 if any is refused, 2 for
     a bad file."""
     from strictcall.cli.check import check_path, files
 
     try:
-        report = check_path(file)
+        report = check_path(file, openai_strict)
     except files.FileError as error:
         if as_json:
             typer.echo(json.dumps({"ok": False, "error": str(error)}))

@@ -9,11 +9,10 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from strictcall.engine.engine import Engine
-from strictcall.errors import EngineStoppedError, NotFoundError, WrongMethodError
+from strictcall.errors import EngineStoppedError
 from strictcall.protocols.base import ServerInfo
 from strictcall.protocols.registry import PROTOCOLS
 from strictcall.server.audit import AuditLog
@@ -41,11 +40,12 @@ def create_app(
     storage = storage or Storage(settings.store_file)
     service = Service(engine, settings, executor, audit, storage)
     info = ServerInfo(
-        names=settings.names,
+        names=[*settings.names, *settings.adapters],
         aliases=settings.aliases,
         context_length=engine.backend.context_length,
         max_body_bytes=settings.max_body_mib << 20,
         shelf=storage.shelf("responses", settings.store_mib << 20, settings.store_seconds),
+        sampling=engine.model.sampling,
     )
     protocols = [kind(info) for kind in PROTOCOLS]
 
@@ -73,15 +73,21 @@ def create_app(
         openapi_url=None,
         redirect_slashes=False,
         lifespan=lifespan,
+        servers=[{"url": settings.root_path}] if settings.root_path else None,
     )
 
     app.state.stopping = service.stopping
 
     @app.get("/health")
+    @app.api_route("/health", methods=["HEAD", "POST"], include_in_schema=False)
     async def health() -> Response:
         if not engine.backend.is_alive:
             raise EngineStoppedError("the engine has stopped")
         return json_response({"status": "ok"})
+
+    @app.get("/version")
+    async def release() -> Response:
+        return json_response({"version": app.version})
 
     @app.get("/metrics")
     async def metrics() -> Response:
@@ -98,22 +104,14 @@ def create_app(
 
     app.include_router(skill_routes(settings.builtins.skills))
     add_protocols(app, protocols, service)
-    app.add_exception_handler(HTTPException, _no_such_route)
     app.add_middleware(Middleware, settings=settings, metrics=service.metrics, protocols=protocols)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=settings.cors_origins,
-            allow_methods=["*"],
-            allow_headers=["*"],
+            allow_methods=settings.cors_methods,
+            allow_headers=settings.cors_headers,
+            allow_credentials=settings.cors_credentials,
             expose_headers=["x-request-id", "request-id", "retry-after", OMITTED_HEADER],
         )
     return app
-
-
-async def _no_such_route(request: Request, error: Exception) -> Response:
-    """The middleware renders it, in the client's protocol."""
-    assert isinstance(error, HTTPException)
-    request.state.headers.update(error.headers or {})
-    kind = WrongMethodError if error.status_code == 405 else NotFoundError
-    raise kind(f"{request.method} {request.scope['path'][:200]}: {error.detail}")

@@ -12,6 +12,7 @@ from fastapi import FastAPI
 
 from strictcall.backends.base import Backend
 from strictcall.collector import Collector
+from strictcall.server.listener import tls_context
 from strictcall.server.settings import Settings
 
 HEADER_SECONDS = 30.0
@@ -28,12 +29,12 @@ class HttpServer(uvicorn.Server):
                 app,
                 log_level="warning",
                 timeout_graceful_shutdown=settings.drain_seconds + _LAST_SECONDS,
-                ssl_certfile=settings.ssl_certfile,
-                ssl_keyfile=settings.ssl_keyfile,
                 server_header=False,
                 ws="none",
             )
         )
+        self.config.load()
+        self.config.ssl = tls_context(settings)
         self._backend, self._drain_seconds = backend, settings.drain_seconds
         self._stopping: asyncio.Event = app.state.stopping
         self._idle_since: dict[tuple[Any, Any], float] = {}

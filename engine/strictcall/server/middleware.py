@@ -25,11 +25,13 @@ from strictcall.errors import (
 )
 from strictcall.protocols.base import ApiProtocol
 from strictcall.server.keys import ANONYMOUS, Key, digest
+from strictcall.server.log import Summary, log_request
 from strictcall.server.metrics import Metrics
 from strictcall.server.settings import Settings
 from strictcall.server.transport import json_response
 
 RETRY_SECONDS = 2
+_PROBE_PATHS = ("/health", "/ping")  # two names of one route, which needs no key
 _READING_SECONDS = 60  # past a request's own time, for a slow client to take the reply
 
 logger = logging.getLogger(__name__)
@@ -49,6 +51,11 @@ def _is_local(url: str) -> bool:
         return False
 
 
+def _without_root(path: str, root_path: str) -> str:
+    """A proxy may or may not have taken its prefix off."""
+    return path.removeprefix(root_path) if path.startswith(f"{root_path}/") else path
+
+
 def public_error(error: Exception, request_id: str) -> StrictcallError:
     """What the client is told of `error`."""
     if isinstance(error, StrictcallError):
@@ -62,8 +69,8 @@ def public_error(error: Exception, request_id: str) -> StrictcallError:
 class Middleware:
     """Checks a request's key, and renders any error in the request's protocol.
 
-    It leaves in `request.state` the request's `id`, `key` and `protocol`, and `headers`, to
-    which later steps add those of the response.
+    It leaves in `request.state` the request's `id`, `key` and `protocol`. Later steps add to
+    `headers`, which are the response's, and to `summary`, which is for the log.
     """
 
     def __init__(
@@ -80,10 +87,15 @@ class Middleware:
             if scope["type"] == "lifespan":
                 await self._app(scope, receive, send)
             return
+        asked = _without_root(scope["path"], self._settings.root_path)
+        is_probe = asked in _PROBE_PATHS
+        # Joining a URL by hand leaves slashes at either end.
+        scope["path"] = "/health" if is_probe else f"/{asked.strip('/')}"
         request, status = Request(scope), 0
         state, path = request.state, scope["path"]
         protocol = next(one for one in self._protocols if one.recognises(path, request.headers))
         state.id, state.protocol, state.headers = f"req_{secrets.token_hex(12)}", protocol, {}
+        state.summary = Summary()
 
         async def send_marked(message: Message) -> None:
             nonlocal status
@@ -94,7 +106,7 @@ class Middleware:
             await send(message)
 
         try:
-            if path != "/health":
+            if not is_probe:
                 state.key = self._authenticate(request)
             async with asyncio.timeout(self._settings.request_seconds + _READING_SECONDS):
                 await self._app(scope, receive, send_marked)
@@ -107,10 +119,13 @@ class Middleware:
             if not status:
                 await response(scope, receive, send_marked)
         finally:
-            if scope["method"] == "POST":
+            if scope["method"] == "POST" and not is_probe:
                 self._metrics.requests.labels(protocol.name, str(status)).inc()
+            if self._settings.logs_requests and asked not in self._settings.unlogged_paths:
+                log_request(request, status)
 
     def _error_response(self, request: Request, error: StrictcallError) -> Response:
+        request.state.summary.fail(error)
         if error.status < 500:
             self._metrics.refusals.labels(error.code or "invalid_request").inc()
         if isinstance(error, OverloadedError):
@@ -126,7 +141,10 @@ class Middleware:
             origin = headers.get("origin")
             is_invited = not {origin, "*"}.isdisjoint(self._settings.cors_origins)
             if not _is_local(f"//{headers.get('host', 'localhost')}"):
-                raise ForbiddenError("a server with no API key takes only a loopback Host header")
+                raise ForbiddenError(
+                    "a server with no API key takes only a loopback Host header. To reach it from "
+                    "a container or through a proxy, set a key with --api-key or STRICTCALL_API_KEY"
+                )
             if origin is not None and not (is_invited or _is_local(origin)):
                 raise ForbiddenError("this Origin is not among those of --cors-origin")
             return ANONYMOUS

@@ -22,6 +22,7 @@ from strictcall.events import (
 )
 from strictcall.protocols.common.conflicts import entry
 from strictcall.server.audit import AuditLog
+from strictcall.server.log import Summary
 from strictcall.server.metrics import Metrics
 
 
@@ -51,6 +52,7 @@ class Recorder:
     protocol: str
     model: str
     start: float = field(default_factory=time.monotonic)
+    summary: Summary = field(default_factory=Summary)
     is_constrained: bool = True
     is_streamed: bool = True
     executions: dict[str, Execution] = field(default_factory=dict)  # by call id
@@ -77,6 +79,9 @@ class Recorder:
                     pieces += [event.text] if isinstance(event, ArgumentsDelta) else []
                     self._note(event, is_streaming_a_call=begun is not None)
                     yield event
+        except Exception as error:
+            self.summary.fail(error)
+            raise
         finally:
             if begun:  # part of it has left
                 call = ToolCall(begun.id, begun.name, "".join(pieces))
@@ -95,6 +100,7 @@ class Recorder:
             self._record(event.call, event.status, seconds)
         elif isinstance(event, Finish | Pause):
             self.metrics.count(event.usage)
+            self.summary.count(event)
             if isinstance(event, Finish) and event.has_cut_call and not is_streaming_a_call:
                 self.metrics.calls.labels("cut").inc()
             for call in event.withheld if isinstance(event, Finish) else ():
@@ -180,6 +186,7 @@ class Recorder:
         for line in lines:
             if line["call_id"] is not None:
                 self.metrics.calls.labels(line["status"]).inc()
+                self.summary.calls[line["status"]] += 1
             for conflict in line["conflicts"]:
                 self.metrics.conflicts.labels(conflict["outcome"], conflict["keyword"]).inc()
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from strictcall.conversation import OnConflict
 from strictcall.server.keys import Key
 from strictcall.tool_loop.settings import BuiltinSettings
+
+LogLevel = Literal["debug", "info", "warning", "error", "critical"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Settings:
     cors_origins: Sequence[str] = ()
     forbid_unconstrained: bool = False
     max_body_mib: int = 32
-    max_requests: int = 256
+    max_requests: int = 1024
     request_seconds: float = 1800
     drain_seconds: int = 60
     store_seconds: int = 30 * 24 * 3600
@@ -36,3 +39,14 @@ class Settings:
     mcp_config: Path | None = None
     builtins: BuiltinSettings = field(default_factory=BuiltinSettings)
     adapters: Sequence[str] = ()  # the names of LoRA adapters, which a request gives as its model
+    uds: Path | None = None  # a Unix socket, in place of the host and port
+    root_path: str = ""  # a proxy's prefix, which a path may or may not still have
+    ssl_ca_certs: Path | None = None
+    ssl_cert_reqs: int = 0  # an `ssl.VerifyMode`
+    ssl_ciphers: str | None = None
+    cors_methods: Sequence[str] = ("*",)
+    cors_headers: Sequence[str] = ("*",)
+    cors_credentials: bool = False
+    log_level: LogLevel = "info"
+    logs_requests: bool = True
+    unlogged_paths: Sequence[str] = ()

@@ -1,0 +1,99 @@
+"""The server's log: its level, the progress of a start, and one line for each request."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http import HTTPMethod
+from threading import Event, Thread
+
+from starlette.requests import Request
+
+from strictcall.errors import StrictcallError
+from strictcall.events import Finish, Pause
+from strictcall.server.settings import LogLevel
+
+PROGRESS_SECONDS = 15.0
+_POLLED_PATHS = ("/health", "/metrics")
+
+logger = logging.getLogger(__name__)
+
+
+def configure_log(level: LogLevel) -> None:
+    """Other libraries stay at warnings: below that, they log addresses and users' text."""
+    least = logging.getLevelNamesMapping()[level.upper()]
+    handler = logging.StreamHandler()
+    handler.addFilter(lambda r: r.levelno >= logging.WARNING or r.name.startswith("strictcall"))
+    handler.setLevel(least)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
+    logging.getLogger("strictcall").setLevel(least)
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "INFO" if level == "debug" else "ERROR")
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    start, done = time.monotonic(), Event()
+
+    def show() -> None:
+        while not done.wait(PROGRESS_SECONDS):
+            logger.info("Still loading, after %.0f s.", time.monotonic() - start)
+
+    Thread(target=show, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+@dataclass
+class Summary:
+    """What a request's line tells. It holds only counts, and words of our own."""
+
+    start: float = field(default_factory=time.monotonic)
+    tokens: Counter[str] = field(default_factory=Counter)  # over all choices and rounds
+    calls: Counter[str] = field(default_factory=Counter)  # by their status in the audit log
+    finish: str | None = None
+    error: str | None = None
+
+    def count(self, end: Finish | Pause) -> None:
+        usage = end.usage
+        self.tokens.update(
+            prompt=usage.prompt_tokens,
+            cached=usage.cached_tokens,
+            completion=usage.completion_tokens,
+        )
+        if isinstance(end, Finish):
+            self.finish = end.reason
+
+    def fail(self, error: Exception) -> None:
+        if isinstance(error, StrictcallError) and (error.code or error.status < 500):
+            self.error = error.code or "invalid_request"
+        else:
+            self.error = "server_error"
+
+
+def log_request(request: Request, status: int) -> None:
+    """The route is given by its pattern, since a path may hold a user's text."""
+    scope, summary = request.scope, request.state.summary
+    level = logging.DEBUG if scope["path"] in _POLLED_PATHS and status == 200 else logging.INFO
+    if not logger.isEnabledFor(level):
+        return
+    method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "-"
+    key = getattr(request.state, "key", None)
+    facts = {
+        "id": request.state.id,
+        "key": key and key.name,
+        **{f"{kind}_tokens": count for kind, count in summary.tokens.items()},
+        "finish": summary.finish,
+        **{f"{kind}_calls": count for kind, count in summary.calls.items() if kind != "started"},
+        "error": summary.error,
+    }
+    told = " ".join(f"{name}={value}" for name, value in facts.items() if value is not None)
+    route = getattr(scope.get("route"), "path_format", "-")
+    seconds = time.monotonic() - summary.start
+    logger.log(level, "%s %s %d %.3fs %s", method, route, status, seconds, told)
