@@ -134,6 +134,7 @@ class Service:
             key_name=request.state.key.name,
             protocol=request.state.protocol.name,
             model=self.settings.names[0],
+            summary=request.state.summary,
         )
 
     @contextmanager
