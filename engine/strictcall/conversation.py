@@ -18,6 +18,7 @@ MCP_SEPARATOR = "__"
 LOAD_SKILL, READ_SKILL_FILE = "load_skill", "read_skill_file"
 SKILL_FILE = "SKILL.md"
 ALL_SKILLS, LATEST = "*", "latest"  # in place of a skill's name, and of its version
+THINKING_MARKERS = ("<think>", "</think>")  # what chat apps put around any model's reasoning
 # Where each protocol has a tool's schema. Clients often keep one's key in another's request.
 SCHEMA_KEYS = (
     *("parameters", "input_schema", "inputSchema"),
@@ -111,6 +112,13 @@ class Message:
     reasoning: str = ""
     tool_call_id: str | None = None  # the call that a tool message answers
     found_tools: Sequence[str] = ()  # the deferred tools that a search's result loads
+
+    def as_prefill(self) -> str:
+        """For a reply to go on from. Reasoning with no text after it is still open."""
+        if not self.reasoning:
+            return self.content
+        opener, closer = THINKING_MARKERS
+        return opener + self.reasoning + (closer + self.content if self.content else "")
 
 
 @dataclass(frozen=True)

@@ -125,13 +125,20 @@ class Pause:
     conflicts: Sequence[Conflict] = ()
 
 
+@dataclass(frozen=True)
+class Compacted:
+    """The history was summarised, and `messages` now stand for all of it."""
+
+    messages: Sequence[Message]
+
+
 # What `Engine.stream` gives. A `ToolCall` event is whole and valid. `Finish` comes last.
 Event: TypeAlias = ReasoningDelta | TextDelta | ToolCall | Finish
 # What `Engine.run` gives a server.
 EngineEvent: TypeAlias = Event | Begin | CallBegin | ArgumentsDelta
 # All that a protocol may hear: the above, and the tool loop's.
 ReplyEvent: TypeAlias = (
-    EngineEvent | ToolsListed | ApprovalRequest | McpResult | BuiltinResult | Pause
+    EngineEvent | ToolsListed | ApprovalRequest | McpResult | BuiltinResult | Pause | Compacted
 )
 
 

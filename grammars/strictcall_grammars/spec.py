@@ -34,6 +34,12 @@ class ReplySpec:
     banned_openings: tuple[str, ...] = ()  # of text. The model has tried them, and would again.
     eager: frozenset[str] = frozenset()  # tools whose arguments leave as they are written
 
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether all of the text's spacing is its own, and none can belong to markup."""
+        is_plain = self.is_continued and not (self.knows_tools or self.answer)
+        return is_plain or self.text is not None
+
 
 class FullMask(Enum):
     """How far the whole schema masks. Past that, departure masks hold the model only to form, and

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from strictcall import Conversation, Message, RequestError, StartupError, Tool, ToolCall
+from strictcall import Conversation, Message, StartupError, Tool, ToolCall
 from strictcall.model.files import load_model
 from strictcall.model.prompt import Prompter
 from strictcall_grammars.spec import Reasoning
@@ -67,9 +67,9 @@ def test_results_follow_their_calls(qwen, calls, results, expected):
     assert "".join(re.findall(r"<(\d)>", qwen.tokenizer.decode(ids))) == expected
 
 
-def test_a_result_that_would_be_read_as_another_calls_is_refused(qwen):
-    with pytest.raises(RequestError, match=r"messages\[2\].tool_calls\[0\] has no result"):
-        prompt_of(qwen, Conversation(HISTORY[:4]))
+def test_a_result_is_never_read_as_another_calls(qwen):
+    text = qwen.tokenizer.decode(prompt_of(qwen, Conversation(HISTORY[:4])).ids)
+    assert text.index("holds no result for this call") < text.index(HISTORY[3].content)
 
 
 def test_a_template_file_decides_the_format_however_it_was_saved(tiny_folders, tmp_path):
@@ -91,7 +91,7 @@ def test_a_format_that_the_template_does_not_write_is_taught_in_the_prompt(tiny_
 @pytest.mark.parametrize(
     ("content", "tool_format", "message"),
     [
-        (b"{{ messages }}", "hermes", "not a tool format. Choose from: qwen, "),
+        (b"{{ messages }}", "hermes", "vLLM's name for 'qwen'. Choose from: qwen, "),
         (None, None, "No such file"),
         (b"{% if %}", None, "is unusable"),
         (b"\xff\xfe", None, "is unusable"),

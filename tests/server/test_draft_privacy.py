@@ -18,7 +18,7 @@ def accepted(server, secret="first", said="Hi", reply=SECRET, **fields):
         model="test-model", messages=[{"role": "user", "content": said}], tools=[SAVE], **fields
     ).usage
     details = usage.completion_tokens_details
-    return details.accepted_prediction_tokens, details.rejected_prediction_tokens
+    return details.accepted_prediction_tokens, details.rejected_draft_tokens
 
 
 @pytest.mark.parametrize("reply", [SECRET, ("save", {"text": SECRET})])

@@ -38,8 +38,9 @@ class Job:
     def needs_masks(self) -> bool:
         """Plain chat has nothing to enforce."""
         spec = self.spec
-        has_markup = self.start.reasoning is not Reasoning.OFF or spec.format.preamble
-        has_rules = spec.knows_tools or spec.answer or has_markup
+        is_framed = spec.format.preamble and not spec.is_continued
+        has_markup = self.start.reasoning is not Reasoning.OFF or is_framed
+        has_rules = spec.knows_tools or spec.answer or spec.text or has_markup
         return self.constrain and bool(has_rules)
 
     def reseeded(self, offset: int) -> Job:

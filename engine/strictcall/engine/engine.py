@@ -7,31 +7,38 @@ import hashlib
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
-from typing import Self, TypeVar, get_args
+from typing import Self, TypeVar
 
 from strictcall.backends import start_backend
 from strictcall.backends.base import Backend, Job
 from strictcall.config import Config
-from strictcall.conversation import Conversation, OnConflict, Sampling
+from strictcall.conversation import Conversation
 from strictcall.engine.background_loop import BackgroundLoop, outside_any_loop
 from strictcall.engine.draft_sources import DraftSources
 from strictcall.engine.generation import Generation
 from strictcall.engine.meter import Meter
-from strictcall.engine.spec import reply_spec
+from strictcall.engine.settings import (
+    check_ids,
+    check_settings,
+    reasoning_budget,
+    rules_out_masks,
+    sampling_of,
+)
+from strictcall.engine.spec import checked
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
 from strictcall.events import EngineEvent, Event, Reply
 from strictcall.model.files import Model, load_configured
-from strictcall.model.prompt import Prompter
+from strictcall.model.prompt import Prompt, Prompter
 from strictcall.model.prompt.cache import TextCache
 from strictcall_grammars.formats import Format
 from strictcall_grammars.formats.tags import tags_of
-from strictcall_grammars.spec import FullMask, ReplySpec, Start
+from strictcall_grammars.spec import FullMask, Reasoning, ReplySpec, Start
 
-# A reply that must be a call or JSON keeps a quarter of its tokens for it, within these bounds.
-KEPT_FROM_REASONING = (128, 1024)
+# With less room than this, a reply that asks for more is refused, so that agents compact.
+LEAST_ROOM = 16
 PASSAGE_CACHE_BYTES = 16 << 20
 
 T = TypeVar("T")
@@ -106,40 +113,48 @@ class Engine:
 
         return await self.in_thread(count)
 
+    async def tokenize(self, conversation: Conversation) -> list[int]:
+        """The prompt, unless it is both very long and far past the context."""
+        return (await self.in_thread(partial(self._prompt, conversation))).ids
+
+    async def detokenize(self, tokens: Sequence[int]) -> str:
+        def decode() -> str:
+            check_ids(tokens, self.model, "tokens")
+            return str(self.model.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
+        return await self.in_thread(decode)
+
     async def in_thread(self, work: Callable[[], T]) -> T:
         """For work that may wait for a schema to compile."""
         return await asyncio.get_running_loop().run_in_executor(self._preparers, work)
 
     def _prepare(self, conversation: Conversation) -> Job:
-        if conversation.max_tokens is not None and conversation.max_tokens < 1:
-            raise RequestError("max_tokens must be at least 1", "max_tokens")
-        if conversation.on_conflict not in (None, *get_args(OnConflict)):
-            raise RequestError("on_conflict must be 'decline' or 'nearest'", "on_conflict")
-        spec = reply_spec(conversation, self.model.format)
-        text = self._prompter.render(conversation)
-        # Far too long a text is refused without the cost of tokenising all of it.
-        if self._prompter.seems_far_past(text, self.backend.context_length):
-            for count in accumulate(self._prompter.counts(text)):
-                self._room_after(count, "at least ")
-        prompt = self._prompter.encode(text, conversation)
-        room = self._room_after(len(prompt.ids))
-        max_tokens = min(conversation.max_tokens or room, room)
+        check_settings(conversation, self.model)
+        conversation, spec, omitted = checked(conversation, self.model.format)
+        prompt = self._prompt(conversation)
+        max_tokens, raw = self._max_tokens(conversation, prompt), conversation.raw_prompt
+        if is_unmasked := rules_out_masks(conversation, spec):
+            spec = replace(spec, knows_tools=False)  # so that no text becomes a call
+        if raw or (conversation.prefill and prompt.reasoning is Reasoning.OFF):
+            spec = replace(spec, is_continued=True)
         start = Start(
             reasoning=prompt.reasoning,
-            reasoning_budget=_reasoning_budget(conversation, spec, max_tokens),
-            full_mask=FullMask.NOWHERE,
+            reasoning_budget=reasoning_budget(conversation, spec, max_tokens),
+            # No question about a conflict can be asked without a chat template.
+            full_mask=FullMask.REPLY if raw else FullMask.NOWHERE,
             quoted=self._quoted(conversation, spec),
         )
         job = Job(
             conversation=conversation,
             prompt=prompt,
             spec=spec,
-            sampling=self._with_defaults(conversation.sampling),
+            sampling=sampling_of(conversation, self.model, max_tokens),
             max_tokens=max_tokens,
-            stop=conversation.stop,
+            stop=() if spec.text else conversation.stop,
             top_logprobs=conversation.top_logprobs,
-            constrain=conversation.constrain,
+            constrain=conversation.constrain and not is_unmasked,
             start=start,
+            omitted=omitted,
             cache_salt=_digest(conversation.cache_salt) if conversation.cache_salt else None,
             sources=self.draft_sources.gather(conversation, spec, prompt.question)
             if conversation.constrain and self._has_drafts
@@ -155,20 +170,29 @@ class Engine:
         passages = self._passages.results(texts, conversation.cache_salt)
         return b"".join(passages[text] for text in texts)
 
-    def _room_after(self, prompt_tokens: int, qualifier: str = "") -> int:
-        context = self.backend.context_length
-        if prompt_tokens >= context:
-            raise ContextLengthError(prompt_tokens, context, qualifier)
-        return context - prompt_tokens
+    def _prompt(self, conversation: Conversation) -> Prompt:
+        text, context = self._prompter.render(conversation), self.backend.context_length
+        # Far too long a text is refused without the cost of tokenising all of it.
+        if self._prompter.seems_far_past(text, context):
+            for count in accumulate(self._prompter.counts(text)):
+                if count >= context:
+                    raise ContextLengthError(count, context, "at least ")
+        prompt = self._prompter.encode(text, conversation)
+        if not (most := conversation.max_prompt_tokens):
+            return prompt
+        most = most if most > 0 else max(1, context - (conversation.max_tokens or 1))
+        return replace(prompt, ids=prompt.ids[-most:])
 
-    def _with_defaults(self, sampling: Sampling) -> Sampling:
-        size = self.model.vocabulary.size
-        if not 0 <= (sampling.temperature or 0) <= 2:
-            raise RequestError("temperature must be from 0 to 2", "temperature")
-        if any(not 0 <= token < size for token in sampling.logit_bias or ()):
-            raise RequestError(f"logit_bias takes token ids from 0 to {size - 1}", "logit_bias")
-        chosen = {name: value for name, value in asdict(sampling).items() if value is not None}
-        return replace(self.model.sampling, **chosen)
+    def _max_tokens(self, conversation: Conversation, prompt: Prompt) -> int:
+        if not prompt.ids:
+            raise RequestError("the prompt is empty", "prompt")
+        context, model = self.backend.context_length, self.model
+        room = context - len(prompt.ids)
+        if room < min(conversation.max_tokens or 1, LEAST_ROOM):
+            raise ContextLengthError(len(prompt.ids), context)
+        return min(
+            conversation.max_tokens or model.max_tokens or room, model.token_cap or room, room
+        )
 
     def run(self, job: Job, deadline: float | None = None) -> AsyncGenerator[EngineEvent]:
         """For a server, whose one event loop lasts. Other callers use `stream`. At `deadline`, by
@@ -195,11 +219,3 @@ def _passages(tool_format: Format, texts: Sequence[str]) -> list[bytes]:
 def _digest(salt: str) -> str:
     """vLLM limits a salt's length and characters."""
     return hashlib.sha256(salt.encode(errors="surrogatepass")).hexdigest()
-
-
-def _reasoning_budget(conversation: Conversation, spec: ReplySpec, max_tokens: int) -> int | None:
-    budgets = [] if conversation.reasoning_budget is None else [conversation.reasoning_budget]
-    if spec.required or spec.answer:
-        least, most = KEPT_FROM_REASONING
-        budgets.append(max_tokens - min(max(least, max_tokens // 4), most))
-    return min(budgets, default=None)

@@ -36,6 +36,10 @@ class ReplyReader:
         self.writer = ReplyWriter(job, meter)
         self.parser = self._new_parser()
         self._full_mask = job.start.full_mask
+        raw, spec = job.conversation.raw_prompt, job.spec
+        is_free = not (spec.answer or spec.text)
+        self._stop_ids = frozenset(job.conversation.stop_token_ids if is_free else ())
+        self._shows_special = bool(raw and raw.shows_special_tokens and is_free)
 
     def _new_parser(self) -> Parser:
         job, start = self.job, self.job.start
@@ -79,13 +83,17 @@ class ReplyReader:
         is_reasoning = parser.in_reasoning
         for index, token in enumerate(output.tokens):
             meter.tokens += 1
+            if token in self._stop_ids and parser.in_content and not is_reasoning:
+                return self._finish(is_cut=False)
             has_logprob = bool(output.logprobs) and parser.in_content
             pieces = parser.feed(token)
             if pieces and isinstance(pieces[0], Departure):
                 return self._departed()
             was_reasoning, is_reasoning = is_reasoning, parser.in_reasoning
             meter.reasoning_tokens += was_reasoning or is_reasoning
-            if has_logprob and self._vocabulary.texts[token]:
+            if special := self._shows_special and self._special_text(token):
+                pieces = [*pieces, Text(special)]
+            if has_logprob and (special or self._vocabulary.texts[token]):
                 self.writer.add_logprob(self._logprob(token, output.logprobs[index]))
             if pieces and (outcome := self._take(pieces)):
                 return outcome
@@ -94,6 +102,11 @@ class ReplyReader:
             if self._full_mask is FullMask.TOKEN and token not in self._vocabulary.stop_ids:
                 self._set_mask(FullMask.NOWHERE)
         return self._finish(is_cut=output.finish == "length") if output.finish else None
+
+    def _special_text(self, token: int) -> str:
+        vocabulary = self._vocabulary
+        is_unseen = not vocabulary.texts[token] and token not in vocabulary.stop_ids
+        return vocabulary.spellings[token].decode() if is_unseen else ""
 
     def _take(self, pieces: Iterable[Piece]) -> Outcome | None:
         for piece in pieces:

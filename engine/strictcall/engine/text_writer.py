@@ -11,7 +11,10 @@ from strictcall.events import TextDelta, TokenLogprob
 class TextWriter:
     """Sends text at once, but for an end that could grow into a stop string."""
 
-    def __init__(self, stops: Sequence[str], send: Callable[[TextDelta], None]) -> None:
+    def __init__(
+        self, stops: Sequence[str], send: Callable[[TextDelta], None], keeps_stop: bool = False
+    ) -> None:
+        self._keeps_stop = keeps_stop
         self._stops, self._send = [text for text in stops if text], send
         self.held = ""  # may be the start of a stop string
         self.sent: list[str] = []
@@ -25,6 +28,7 @@ class TextWriter:
             return
         if found := [(at, stop) for stop in self._stops if (at := self.held.find(stop)) >= 0]:
             at, self.stop_string = min(found)
+            at += len(self.stop_string) if self._keeps_stop else 0
             self._drop_logprobs_of(self.held[at:])
             self.held = self.held[:at]
         self._release(len(self.held) if found else _start_of_partial(self.held, self._stops))

@@ -56,6 +56,5 @@ def render(tokenizer: Any, messages: Any, tools: Any, **options: Any) -> str:
     if not messages:
         raise ValueError("the conversation is empty")
     template = _compiled(tokenizer.get_chat_template(tools=tools))
-    return template.render(
-        tokenizer.special_tokens_map, messages=messages, documents=None, **options
-    )
+    options = {"documents": None} | options
+    return template.render(tokenizer.special_tokens_map, messages=messages, **options)

@@ -67,6 +67,11 @@ class Format:
     def opener(self) -> str:
         return self.openers[0]
 
+    @property
+    def text_opener(self) -> str:
+        """The markup before an answer's words."""
+        return _fill(self.text[0].partition("$text")[0])
+
     @cached_property
     def endings(self) -> tuple[bytes, ...]:
         """The last bytes of each kind of block."""

@@ -8,7 +8,7 @@ from strictcall_grammars.formats.format import SIGNS
 
 _SIGNS = {
     "!": "",
-    "$name": r'([^"<>\[{\n]{1,128}?)',
+    "$name": r'([^"<>{\n]{1,512}?)',
     "$key": r'([^"<>\n]{1,128})',
     "$id": r"\w+",
     "$index": r"\d+",

@@ -70,7 +70,7 @@ class Parser:
         self._depth = 0  # of the last mark that all threads share
         self._transcript = Transcript()
         self._reply = self._transcript.reply
-        self._text = TextStream(self._reply, is_json_answer=spec.answer is not None)
+        self._text = TextStream(self._reply, spec.answer is not None, spec.is_verbatim)
         self._assembler = CallAssembler(self._graph, self._transcript, is_loose)
         self._false_closings = (
             FalseClosings(self._graph, self._transcript, quoted, is_loose)

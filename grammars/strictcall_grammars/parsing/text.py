@@ -19,9 +19,10 @@ class TextStream:
     waits too.
     """
 
-    def __init__(self, reply: bytearray, is_json_answer: bool) -> None:
+    def __init__(self, reply: bytearray, is_json_answer: bool, is_verbatim: bool) -> None:
         """`reply` grows as the parser is fed."""
         self._reply, self._is_json_answer = reply, is_json_answer
+        self._is_verbatim = is_verbatim
         self._sent = 0  # bytes of the reply that have left, or have been passed over
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""  # spacing, which words may or may not follow
@@ -64,6 +65,9 @@ class TextStream:
         return [Text(self._held)] if self._held and is_plain else []
 
     def _words(self, text: str, is_thought: bool) -> Iterator[Thought | Text]:
+        if self._is_verbatim and not is_thought:
+            yield from [Text(text)] if text else ()
+            return
         if self._held and text.isspace():  # without reading a long run of it again
             self._held += text
             return

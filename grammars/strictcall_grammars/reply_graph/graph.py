@@ -5,7 +5,15 @@ from __future__ import annotations
 from functools import partial
 
 from strictcall_grammars import guard
-from strictcall_grammars.reply_graph.markup import END, Commit, Fork, Note, Space, StateChange
+from strictcall_grammars.reply_graph.markup import (
+    END,
+    Commit,
+    Fork,
+    Note,
+    Space,
+    StateChange,
+    Token,
+)
 from strictcall_grammars.reply_graph.patterns import Patterns, ban, noted, symbols
 from strictcall_grammars.reply_graph.slots import Prose, Role, Thinking
 from strictcall_grammars.reply_graph.threads import (
@@ -35,7 +43,8 @@ class ReplyGraph:
         self._format, self._is_loose = spec.format, is_loose
         self._required = spec.required and not is_loose
         self.answer = spec.answer.value if spec.answer and not (spec.required or is_loose) else None
-        self._has_prose = not self._required and self.answer is None
+        self._text = spec.text.value if spec.text and not (spec.required or is_loose) else None
+        self._has_prose = not self._required and self.answer is None and self._text is None
         self._is_bare = spec.format.text == ("$text",)
 
         self._blocks, self._prose_exits, self._after_call = Fork([]), Fork([END]), Fork([])
@@ -94,17 +103,26 @@ class ReplyGraph:
         """All that follows reasoning."""
         tool_format, chain = self._format, self.patterns.chain
         options = [self._spaced(self._blocks, habit)] if self._blocks.options else []
+        frames = ("$text",) if self.spec.is_continued else tool_format.text
+        if self.spec.is_continued and tool_format.block_separator is None and not self._required:
+            options = []  # a call would have had to open the reply
         if self._has_prose:
             firsts = (symbols(text, self.vocabulary)[:1] for text in self.spec.banned_openings)
             opening = Fork([self.prose, *(Space(ban(first), is_lookout=True) for first in firsts)])
-            options.append(chain(tool_format.text, END, text=lambda _: opening))
-            if tool_format.preamble:
+            options.append(chain(frames, END, text=lambda _: opening))
+            if tool_format.preamble and not self.spec.is_continued:
                 text = partial(noted, Kind.TEXT, Prose)
                 options.append(chain([tool_format.preamble], Fork([*options]), text=text))
         elif (answer := self.answer) is not None:
             value = noted(Kind.TEXT, partial(self.patterns.json, Role.ANSWER), Space(END))
             start = Space(StateChange(value, lambda _: guard.start(answer)), habit)
-            options.append(chain(tool_format.text, END, text=lambda _: start))
+            options.append(chain(frames, END, text=lambda _: start))
+        elif self._text is not None:
+            matched = self.patterns.matched(self._text, END)
+            gaps = dict.fromkeys([habit.decode(), ""] if self._is_bare else [""])
+            options.append(
+                chain([g + f for g in gaps for f in frames], END, text=lambda _: matched)
+            )
         return Fork(options)
 
     def _block(self) -> Place:
@@ -135,8 +153,16 @@ class ReplyGraph:
             blocks.append(f"{tool_format.no_call}$none")
         return chain(blocks, after, calls=several, none=lambda after: Note(after, Kind.NO_CALL))
 
+    def _markers(self) -> list[int]:
+        """The reserved tokens of a call, but for those that can never be text."""
+        patterns = (*self._format.block, *self._format.call, *self._format.parameter)
+        found = dict.fromkeys(s for pattern in patterns for s in symbols(pattern, self.vocabulary))
+        return [s for s in found if isinstance(s, int) and self.vocabulary.texts[s]]
+
     def _add_prose_exits(self) -> None:
         tool_format, exits = self._format, self._prose_exits.options
+        if not (self.spec.knows_tools or self._is_loose):
+            exits += [Note(Token(self.prose, token), Kind.TEXT) for token in self._markers()]
         if tool_format.block_separator is None:
             return
         exits.append(self._blocks)

@@ -19,6 +19,7 @@ from strictcall_grammars.reply_graph.threads import (
 from strictcall_grammars.schema import load_schema
 from strictcall_grammars.schema.nodes import Array, Choice, Number, Object, String, Value, Word
 
+NAME_ENDS = frozenset(b' \t\r\n"<>[{')  # of a name that is not offered
 _NODES: dict[type, tuple[type, ...]] = {
     **dict.fromkeys([int, float], (Number,)),
     **dict.fromkeys([bool, type(None)], (Word,)),
@@ -41,7 +42,7 @@ class AnyName(Linked):
         return (Thread(self, False, mark),)
 
     def feed(self, thread: Thread, byte: int, at: int) -> Threads:
-        return () if byte in b' \t\r\n"<>[{' else (Thread(self, True, thread.mark),)
+        return () if byte in NAME_ENDS else (Thread(self, True, thread.mark),)
 
     def exits(self, thread: Thread, at: int) -> Threads:
         return self.next.enter(guard.start(anything()), thread.mark, at) if thread.state else ()

@@ -21,7 +21,7 @@ from strictcall_grammars.guard.states import (
     open_key,
     read,
 )
-from strictcall_grammars.reply_graph.loose import AnyName, Braces, anything
+from strictcall_grammars.reply_graph.loose import NAME_ENDS, AnyName, Braces, anything
 from strictcall_grammars.reply_graph.markup import (
     Byte,
     Commit,
@@ -32,10 +32,11 @@ from strictcall_grammars.reply_graph.markup import (
     StateChange,
     Token,
 )
-from strictcall_grammars.reply_graph.slots import Json, Name, Raw, Role, closed
+from strictcall_grammars.reply_graph.slots import Json, Matched, Name, Raw, Role, closed
 from strictcall_grammars.reply_graph.threads import BAN, NO_VALUE, Kind, Place, ThreadState
 from strictcall_grammars.schema.nodes import Choice, String, Value
 from strictcall_grammars.schema.spelling import literals
+from strictcall_grammars.schema.text_input import INPUT
 from strictcall_grammars.vocabulary import Vocabulary
 
 # One byte, a reserved token's id, or a sign such as `$name`.
@@ -187,12 +188,21 @@ class Patterns:
         self.json_places.append(Json(after, role))
         return self.json_places[-1]
 
+    def matched(self, arguments: Value, after: Place) -> Place:
+        """Text that would be valid as the one string of `arguments`."""
+        opened, _ = read(guard.start(arguments), f'{{"{INPUT}": "'.encode())
+        self.raw_places.append(Matched(_closing(after)))
+        return StateChange(Note(self.raw_places[-1], Kind.TEXT), lambda _: opened)
+
     def _name(self, after: Place) -> Place:
-        names = literals(tuple(self._tools))
-        # Where a reply has no marker, only an offered name tells a call from text.
-        if names is None or (self._is_loose and self._format.opener.lstrip()[:1] != "{"):
+        if (names := literals(tuple(self._tools))) is None:
             return AnyName(after)
-        return Name(after, names, self._tools)
+        # Where a reply has no marker, only an offered name tells a call from text.
+        if not self._is_loose or self._format.opener.lstrip()[:1] == "{":
+            return Name(after, names, self._tools)
+        odd = {name: anything() for name in self._tools if NAME_ENDS.intersection(name.encode())}
+        known = literals(tuple(odd))
+        return Fork([Name(after, known, odd), AnyName(after)]) if known else AnyName(after)
 
     def _parameters(self, after: Place) -> Place:
         choice = Fork([])

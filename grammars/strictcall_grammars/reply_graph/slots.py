@@ -190,9 +190,13 @@ class Raw(Free):
         return (self.with_text(thread, text[:length]), text[length:]) if length else None
 
 
+class Matched(Raw):
+    """A reply's whole text, where it must match a grammar. No tag ends it."""
+
+
 def raw_string(threads: Threads) -> Thread | None:
     """The thread that is reading a value between tags as a string, if there is one."""
-    return next((t for t in threads if isinstance(t.place, Raw) and not t.place.is_key), None)
+    return next((t for t in threads if type(t.place) is Raw and not t.place.is_key), None)
 
 
 def closed(state: ThreadState) -> BeforeValue | Container | None:

@@ -26,7 +26,7 @@ def test_sampling_through_a_draft_keeps_its_distribution(served, temperature):
     for seed in range(SAMPLES // 128):
         completion = served.create(messages, seed=seed, **fields)
         counts.update(c.message.tool_calls[0].function.arguments[-3] for c in completion.choices)
-        rejected += completion.usage.completion_tokens_details.rejected_prediction_tokens
+        rejected += completion.usage.completion_tokens_details.rejected_draft_tokens
     # One letter was drafted, and the others came from rejecting it.
     assert rejected >= SAMPLES - max(counts.values())
     weights = {letter: math.exp(logit / temperature) for letter, logit in LOGITS.items()}

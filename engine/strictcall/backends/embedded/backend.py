@@ -11,7 +11,7 @@ from operator import eq
 from typing import Any, Literal, Protocol, Self
 
 import torch
-from transformers import AutoModelForCausalLM, DynamicCache
+from transformers import DynamicCache
 
 from strictcall.backends.base import Job, Output
 from strictcall.backends.embedded.sampling import Sampler
@@ -26,6 +26,8 @@ from strictcall.backends.step_costs import Step, StepCosts
 from strictcall.config import Config
 from strictcall.errors import GenerationError, StartupError
 from strictcall.model.files import Model
+from strictcall.model.loading import Loading
+from strictcall.model.weights import load_weights
 from strictcall_grammars import DeadEndError
 from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index, warm_up
@@ -113,9 +115,7 @@ class TransformersBackend:
         check_room(model, dtype, devices=1)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         try:
-            module = AutoModelForCausalLM.from_pretrained(
-                model.folder, dtype=dtype, trust_remote_code=config.trust_remote_code
-            ).to(device)
+            module = load_weights(model, Loading.configured(config), dtype).to(device)
         except (OSError, torch.OutOfMemoryError) as error:
             raise StartupError(f"the weights did not load: {error}") from error
         fitting = free_memory() // 2 // kv_bytes_per_token(model.config, dtype)
@@ -157,7 +157,8 @@ class TransformersBackend:
         for end in range(cached + _PREFILL_TOKENS, len(prompt), _PREFILL_TOKENS):
             self.network.logits(prompt[:end], 1)
             yield Output((), cached_tokens=cached)
-        sampler = Sampler(job.sampling, prompt)
+        stop_ids = () if job.sampling.ignore_eos else self._vocabulary.stop_ids
+        sampler = Sampler(job.sampling, prompt, self._vocabulary.stop_ids)
         generated: list[int] = []
         accepted = drafted = 0
         finish: Literal["stop", "length"] | None = None
@@ -183,7 +184,7 @@ class TransformersBackend:
                 seconds = time.perf_counter() - began
                 self.costs.record(Step(1, len(draft), 0, len(generated) - start, seconds))
             accepted, drafted = accepted + len(generated) - start - 1, drafted + len(draft)
-            if generated[-1] in self._vocabulary.stop_ids:
+            if generated[-1] in stop_ids:
                 finish = "stop"
             elif len(generated) == job.max_tokens:
                 finish = "length"

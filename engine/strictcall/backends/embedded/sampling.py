@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from transformers import (
@@ -21,8 +21,10 @@ _GREEDY_BELOW = 1e-5
 class Sampler:
     """Picks one job's tokens from the logits, with its own random numbers."""
 
-    def __init__(self, sampling: Sampling, prompt: Sequence[int]) -> None:
-        self._sampling, self._prompt = sampling, prompt
+    def __init__(
+        self, sampling: Sampling, prompt: Sequence[int], stop_ids: Collection[int] = ()
+    ) -> None:
+        self._sampling, self._prompt, self._stop_ids = sampling, prompt, list(stop_ids)
         self._generator = torch.Generator()
         if sampling.seed is None:
             self._generator.seed()
@@ -46,6 +48,11 @@ class Sampler:
 
     def _penalised(self, scores: torch.Tensor, generated: Sequence[int]) -> torch.Tensor:
         sampling = self._sampling
+        if allowed := list(sampling.allowed_token_ids or ()):
+            kept, scores = scores[0, allowed], torch.full_like(scores, -torch.inf)
+            scores[0, allowed] = kept
+        if len(generated) < (sampling.min_tokens or 0):
+            scores[0, self._stop_ids] = -torch.inf
         if sampling.logit_bias:
             scores[0, list(sampling.logit_bias)] += torch.tensor(list(sampling.logit_bias.values()))
         if sampling.repetition_penalty and sampling.repetition_penalty != 1:

@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from strictcall.conversation import Conversation
+from strictcall.conversation import Conversation, RawPrompt
 from strictcall.errors import RequestError
 from strictcall.model.files import Model
 from strictcall.model.prompt.cache import TextCache
@@ -43,14 +43,18 @@ class Prompter:
 
     def __init__(self, model: Model) -> None:
         self._vocabulary, self._template = model.vocabulary, model.template
-        self._hider, self._thinking = Hider(model.vocabulary.reserved), Thinking(model.template)
+        self._tokenizer, self._hider = model.tokenizer, Hider(model.vocabulary.reserved)
+        self._thinking = Thinking(model.template, model.template_options)
         self._tokens = TextCache(self._tokenise, CACHE_BYTES)
         self.can_reason = self._thinking.is_possible
         arguments = inspect.signature(model.tokenizer.apply_chat_template).parameters
         self._reserved_options = {*arguments, *model.tokenizer.special_tokens_map, "messages"}
+        self._reserved_options.discard("documents")
 
     def render(self, conversation: Conversation) -> str:
         """The prompt's text, for `encode`."""
+        if raw := conversation.raw_prompt:
+            return well_formed(raw.content) if isinstance(raw.content, str) else ""
         if not conversation.messages:
             raise RequestError("there must be at least one message", "messages")
         try:
@@ -65,11 +69,12 @@ class Prompter:
         # A model that is shown tools it may not call writes their JSON as text.
         offered = () if conversation.tool_choice.mode == "none" else conversation.tools
         shown = [tool for tool in offered if not tool.is_hidden]
-        options = self._thinking.options(conversation) | hide(conversation.template_options)
+        options = hide(self._thinking.options(conversation))
         try:
             tools = [self._hider.hide_tool(definition(tool, template)) for tool in shown]
-            system = self._instructions(conversation, tools)
-            messages = fitted(conversation.messages, system, template, hide)
+            system = self._instructions(conversation, tools, options.get("documents"))
+            history = list(map(self._thinking.apart, conversation.messages))
+            messages = fitted(history, system, template, hide)
             return template.render(messages, tools if template.shows_tools else None, **options)
         except TEMPLATE_ERRORS as error:
             reason = well_formed(self._hider.restore(str(error)))
@@ -77,10 +82,19 @@ class Prompter:
                 f"the chat template refused the request: {reason}", "messages"
             ) from None
 
-    def _instructions(self, conversation: Conversation, tools: list[Fields]) -> str:
+    def _instructions(
+        self, conversation: Conversation, tools: list[Fields], documents: object
+    ) -> str:
         tool_format, parts = self._template.format, []
+        when = "Unless you call a tool, answer" if tools else "Answer"
+        if documents and "documents" not in self._template.source:
+            parts.append(f"You can draw on these documents: {_json(documents)}")
+        if (grammar := conversation.answer_grammar) and conversation.shows_answer_schema:
+            rule = self._hider.hide(grammar.definition.strip())
+            parts.append(
+                f"{when} with only a text that matches this {grammar.syntax} grammar:\n{rule}"
+            )
         if conversation.answer_schema is not None and conversation.shows_answer_schema:
-            when = "Unless you call a tool, answer" if tools else "Answer"
             schema = _json(self._hider.hide(conversation.answer_schema))
             parts.append(f"{when} with JSON alone, following this schema: {schema}")
         if tools and not self._template.shows_tools:
@@ -109,7 +123,11 @@ class Prompter:
     def encode(self, text: str, conversation: Conversation) -> Prompt:
         """No token crosses a reserved one. So the texts between them are tokenised apart, and
         those of a conversation's earlier turns are found in the cache."""
+        if raw := conversation.raw_prompt:
+            return Prompt(self._raw_ids(text, raw), Reasoning.OFF, "")
         text, reasoning = self._thinking.finish(text, conversation)
+        if prefill := conversation.prefill:
+            text, reasoning = self._thinking.prefilled(text, prefill, reasoning, self._hider.hide)
         pieces, ids = self._vocabulary.split_marked(text), array("I")
         texts = (piece for piece in pieces if isinstance(piece, str))
         packed = self._tokens.results(texts, conversation.cache_salt)
@@ -122,6 +140,12 @@ class Prompter:
         newest = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
         question = "\n".join(message.content for message in messages[newest:])
         return Prompt(ids.tolist(), reasoning, well_formed(question))
+
+    def _raw_ids(self, text: str, raw: RawPrompt) -> list[int]:
+        if not isinstance(raw.content, str):
+            return list(raw.content)
+        options = {"add_special_tokens": raw.adds_special_tokens, "verbose": False}
+        return list(self._tokenizer.encode(text, **options))
 
     def _tokenise(self, texts: Sequence[str]) -> Iterator[bytes]:
         batch = self._vocabulary.encode_batch(list(map(self._hider.restore, texts)))

@@ -7,8 +7,10 @@ well-formed text never holds.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
+
+Hide = Callable[[Any], Any]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BREAK = "\udbff"  # stands for nothing

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
+from strictcall.model.prompt.hiding import Hide
 from strictcall.model.template import Fields, Template
 from strictcall_grammars.formats import Format
 
-Hide = Callable[[Any], Any]
+_NO_RESULT = "The conversation holds no result for this call."
 
 
 def fitted(
@@ -86,11 +87,12 @@ def _paired(
             renamed.append(ToolCall(ids[index, position], call.name, call.arguments))
         placed.append((place, (message, renamed, ids.get(place))))
     answered = {place for place, _ in placed}
-    for (index, position), entry in sorted(placed, key=lambda pair: pair[0]):
-        if position > 0 and (index, position - 1) not in answered:
-            field = f"messages[{index}].tool_calls[{position - 1}]"
-            raise RequestError(f"{field} has no result, though the next call has", field)
-        yield entry
+    placed += [  # templates pair results with calls by position, so none may be missing
+        (place, (Message("tool", _NO_RESULT), [], call_id))
+        for place, call_id in ids.items()
+        if place not in answered
+    ]
+    return (entry for _, entry in sorted(placed, key=lambda pair: pair[0]))
 
 
 def _in_plain_roles(messages: list[Message], tool_format: Format, hide: Hide) -> Iterator[Message]:

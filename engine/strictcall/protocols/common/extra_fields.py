@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator, model_validator
+from pydantic.alias_generators import to_snake
 
 from strictcall.conversation import Conversation, Effort, Json, OnConflict, Sampling
 from strictcall.errors import RequestError
 from strictcall.protocols.common.openai import HARMLESS
-from strictcall.protocols.common.structured_outputs import StructuredOutputs
+from strictcall.protocols.common.structured_outputs import TAG_ADVICE, StructuredOutputs
 from strictcall.protocols.common.wire import (
     Penalty,
     Seed,
@@ -24,9 +25,10 @@ from strictcall.protocols.common.wire import (
 )
 
 TokenId = Annotated[int, Field(ge=0)]
+_LONGEST_NAME = 64
 
 # Other servers' names for our fields.
-_SYNONYMS = {
+SYNONYMS = {
     "repeat_penalty": "repetition_penalty",
     "random_seed": "seed",
     "stop_sequences": "stop",
@@ -40,30 +42,38 @@ _SYNONYMS = {
 _GUIDES = {
     **{f"guided_{name}": name for name in ("json", "regex", "choice", "grammar")},
     **{"json_schema": "json", "regex": "regex", "grammar": "grammar", "ebnf": "grammar"},
+    "format": "json",
 }
-# Values that ask for what happens anyway. Whatever is empty, zero or false does too.
+# Values that ask for what happens anyway.
 _DEFAULTS: Json = {
+    **dict.fromkeys(
+        ["return_token_ids", "return_tokens_as_token_ids", "add_special_tokens"], False
+    ),
+    **{"priority": 0, "truncation_side": "left"},
     **dict.fromkeys(["skip_special_tokens", "spaces_between_special_tokens"], True),
     **dict.fromkeys(["separate_reasoning", "stream_reasoning", "include_reasoning"], True),
     **{"length_penalty": 1, "best_of": 1, "modalities": ["text"], "verbosity": "medium"},
 }
-# Constraints, instructions and kinds of output that would be lost, with the cause.
+# Constraints, instructions and kinds of output that would be lost, unless they are empty or off.
 _REFUSED = {
     "chat_template": "the operator sets the template, with --chat-template",
-    "structural_tag": "declare the functions in 'tools', whose calls always keep to their schemas",
+    "structural_tag": TAG_ADVICE,
     "use_beam_search": "there is no beam search",
     "best_of": "ask for 'n' choices with their logprobs",
     "bad_words": "words can't be banned",
     "logits_processors": "a request can't bring its own processors",
-    "truncate_prompt_tokens": "a conversation is never cut",
+    "truncation_side": "'truncate_prompt_tokens' always keeps the end",
+    "suffix": "put the model's own markers for the suffix into 'prompt'",
     "prompt_embeds": "this server takes only text and token ids",
     "return_hidden_states": "hidden states are not returned",
     **dict.fromkeys(
         ["prompt_logprobs", "logprob_token_ids"], "only the reply's likeliest tokens have logprobs"
     ),
     **dict.fromkeys(["audio", "modalities"], "this model writes only text"),
-    "format": "give the schema in the protocol's own field for it",
+    **dict.fromkeys(["output_config", "response_schema"], "give it in this protocol's own field"),
 }
+# Objects whose members belong in the body: an SDK's, left unmerged, and Ollama's and NVIDIA's.
+_WRAPPERS = ("extra_body", "options", "nvext")
 _OFF = ("disabled", "off", "none", "false")
 
 
@@ -71,7 +81,7 @@ class Thinking(Wire):
     """Whether to reason: a boolean, a level, or the object of Anthropic or DeepSeek."""
 
     type: Literal["enabled", "disabled", "adaptive", "auto"] = "enabled"
-    budget_tokens: int | None = Field(None, ge=-1)
+    budget_tokens: int | None = Field(default=None, ge=-1)
     effort: Effort | None = None
 
     @model_validator(mode="before")
@@ -88,6 +98,8 @@ class Thinking(Wire):
 class ExtraFields(Wire):
     """The base of a request in one of OpenAI's protocols: its sampling, and what they lack."""
 
+    synonyms: ClassVar[Mapping[str, str]] = SYNONYMS
+
     temperature: Temperature | None = None
     top_p: Share | None = None
     top_k: TopK | None = None
@@ -103,6 +115,7 @@ class ExtraFields(Wire):
     stop: StopStrings = []
     stop_token_ids: list[TokenId] = []
     include_stop_str_in_output: bool = False
+    truncate_prompt_tokens: int | None = Field(None, ge=-1)
     structured_outputs: StructuredOutputs | None = None
     thinking: Thinking | None = None
     thinking_token_budget: int | None = Field(None, ge=-1)
@@ -116,14 +129,17 @@ class ExtraFields(Wire):
     def _under_our_names(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             return body
-        # An SDK merges `extra_body` into the body. Other clients send it as it stands.
-        if isinstance(body.get("extra_body"), dict):
-            body = body["extra_body"] | _given(body) | {"extra_body": None}
         body = _given(body)
-        for theirs, ours in _SYNONYMS.items():
-            if theirs in body and ours not in body:
+        for name in _WRAPPERS:
+            if isinstance(body.get(name), dict):
+                body = _given(body.pop(name)) | body
+        for theirs in [name for name in body if name not in cls.model_fields]:
+            plain = to_snake(theirs) if len(theirs) < _LONGEST_NAME else theirs
+            ours = cls.synonyms.get(plain, plain)
+            is_known = ours in cls.model_fields or ours in _GUIDES or ours in _REFUSED
+            if is_known and body.get(ours, body[theirs]) == body[theirs]:
                 body[ours] = body.pop(theirs)
-        guides = {ours: body.pop(theirs) for theirs, ours in _GUIDES.items() if body.get(theirs)}
+        guides = {_GUIDES[name]: body.pop(name) for name in _GUIDES if body.get(name, "") != ""}
         if guides and isinstance(given := body.get("structured_outputs", {}), dict):
             body["structured_outputs"] = guides | _given(given)
         return body
@@ -135,15 +151,15 @@ class ExtraFields(Wire):
 
     def unused(self, harmless: Collection[str] = (), refused: Collection[str] = ()) -> list[str]:
         """The fields to name in the header. Raises `RequestError` for one that must not be lost."""
-        extra = self.model_extra or {}
-        usual = [name for name, value in _DEFAULTS.items() if extra.get(name) == value]
-        names = self.unknown({*HARMLESS, *harmless, *usual}, refused)
-        for name in names:
-            if name in _REFUSED:
-                raise RequestError(f"'{name}' is not supported: {_REFUSED[name]}", name)
-        names += [
-            name for name in _DEFAULTS if _DEFAULTS[name] is True and extra.get(name) is False
-        ]
+        names = []
+        for name, value in (self.model_extra or {}).items():
+            if name in HARMLESS or name in harmless or value == _DEFAULTS.get(name):
+                continue
+            if name not in refused and name not in _REFUSED:
+                names.append(name)
+            elif value:
+                cause = f": {_REFUSED[name]}" if name in _REFUSED else ""
+                raise RequestError(f"'{name}' is not supported{cause}", name)
         if outputs := self.structured_outputs:
             names += [f"structured_outputs.{name}" for name in outputs.unknown()]
         return names
@@ -160,6 +176,7 @@ class ExtraFields(Wire):
             sampling=Sampling(**sampling | likeliest_only(self.top_p)),
             stop=self.stop,
             stop_token_ids=self.stop_token_ids,
+            max_prompt_tokens=self.truncate_prompt_tokens,
             keeps_stop=self.include_stop_str_in_output,
             thinking=switch if conversation.thinking is None else conversation.thinking,
             reasoning_effort=conversation.reasoning_effort or thinking.effort,

@@ -14,6 +14,7 @@ from strictcall.errors import RequestError
 from strictcall.protocols.common.gbnf import as_lark
 from strictcall.protocols.common.wire import Wire
 
+TAG_ADVICE = "declare the functions in 'tools', whose calls always keep to their schemas"
 _FIELD = "structured_outputs"
 _SPECIAL = re.compile(r"[\\^$.*+?()[\]{}|]")
 
@@ -28,12 +29,12 @@ class StructuredOutputs(Wire):
 
     def applied_to(self, conversation: Conversation) -> Conversation:
         if self.structural_tag:
-            advice = "declare the functions in 'tools', whose calls always keep to their schemas"
             field = f"{_FIELD}.structural_tag"
-            raise RequestError(f"'{field}' is not supported: {advice}", field)
+            raise RequestError(f"'{field}' is not supported: {TAG_ADVICE}", field)
         schema, grammars = self._schema(), self._grammars()
         # Any JSON object is no second rule beside a schema.
         has_own = conversation.answer_schema not in (None, schema, schema and {"type": "object"})
+        has_own = has_own or conversation.answer_grammar is not None
         if has_own + (schema is not None) + len(grammars) > 1:
             raise RequestError(f"give one rule for the answer, in '{_FIELD}' or beside it", _FIELD)
         if grammars:
@@ -41,8 +42,8 @@ class StructuredOutputs(Wire):
         return conversation if schema is None else replace(conversation, answer_schema=schema)
 
     def _schema(self) -> Any:
-        if self.schema_ is None:
-            return {"type": "object"} if self.json_object else None
+        if self.schema_ in (None, "json"):  # the word is Ollama's
+            return {"type": "object"} if self.json_object or self.schema_ else None
         try:
             return from_json(self.schema_) if isinstance(self.schema_, str) else self.schema_
         except ValueError as error:

@@ -5,26 +5,45 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 from pydantic_core import from_json
 
-from strictcall.conversation import Message, ToolCall
+from strictcall.conversation import Json, Message, ToolCall
 from strictcall.errors import RequestError
-from strictcall.protocols.common.history import History, Media, Parts
-from strictcall.protocols.common.wire import as_text
+from strictcall.protocols.common.history import History
+from strictcall.protocols.common.parts import Media, Part, read_content, read_part
+from strictcall.protocols.common.wire import as_text, parsed
+from strictcall_grammars.schema.text_input import INPUT
 
 
 class FunctionCall(BaseModel):
     name: str
     arguments: Any = None
 
-    def to_call(self, call_id: str) -> ToolCall:
-        return ToolCall(call_id, self.name, as_text(self.arguments))
+    def to_call(self, call_id: str | None) -> ToolCall:
+        return ToolCall(call_id or "", self.name, as_text(self.arguments))
 
 
 class ChatToolCall(BaseModel):
-    id: str
+    id: str | int | None = None
     function: FunctionCall
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_function(cls, call: Any) -> Any:
+        """From a custom tool's call, or one that has its name at the top."""
+        if not isinstance(call, dict):
+            return call
+        if isinstance(custom := call.get("custom"), dict):
+            arguments = {INPUT: custom.get("input") or ""}
+            return call | {"function": {"name": custom.get("name"), "arguments": arguments}}
+        if "name" in call and not call.get("function"):
+            given = next((call[key] for key in ("arguments", "input", "args") if key in call), None)
+            return call | {"function": {"name": call["name"], "arguments": given}}
+        return call
+
+    def to_call(self) -> ToolCall:
+        return self.function.to_call(as_text(self.id))
 
 
 class SkillReadEntry(FunctionCall):
@@ -38,36 +57,75 @@ class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Any = None
     refusal: str | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    thinking: Any = None  # Ollama's
+    thinking_blocks: Any = None  # LiteLLM's
+    reasoning_details: Any = None  # OpenRouter's
     tool_calls: list[ChatToolCall] | None = None
     function_call: FunctionCall | None = None
     skill_reads: list[SkillReadEntry] | None = None
-    tool_call_id: str | None = None
-    prefix: bool | None = None
+    tool_call_id: str | int | None = None
+    name: Any = None
+    tool_name: Any = None  # Ollama's
+    prefix: bool | None = None  # DeepSeek's and Mistral's
+    partial: bool | None = None  # Kimi's
     audio: Any = None
+    images: Any = None  # Ollama's
+
+    def thought(self) -> str:
+        """From the first field that has any, since clients keep it in several."""
+        fields = self.reasoning_content, self.reasoning, self.thinking
+        found = map(_words, (*fields, self.thinking_blocks, self.reasoning_details))
+        return next(filter(None, found), "")
 
 
-def _parts(message: ChatMessage, at: str) -> Parts:
+def _words(reasoning: Any) -> str:
+    """Of a text, a block or a list of blocks. An encrypted block has none."""
+    if reasoning is None or isinstance(reasoning, str):
+        return reasoning or ""
+    if isinstance(reasoning, list):
+        return "\n".join(filter(None, map(_words, reasoning)))
+    keys = ("text", "thinking", "content", "summary") if isinstance(reasoning, dict) else ()
+    return next(filter(None, (_words(reasoning.get(key)) for key in keys)), "")
+
+
+def _blocks(message: ChatMessage, kind: str, at: str) -> list[tuple[Json, str]]:
+    """Anthropic's calls or results, which some clients leave among the parts."""
+    parts = enumerate(message.content if isinstance(message.content, list) else ())
+    return [(part, f"{at}.content[{index}]") for index, part in parts if _is(part, kind)]
+
+
+def _is(part: Any, kind: str) -> bool:
+    return isinstance(part, dict) and part.get("type") == kind
+
+
+def _parts(message: ChatMessage, at: str, apart: str = "") -> list[Part]:
+    """Without the blocks of the type `apart`."""
     content = message.content
     if content is None and message.role in ("system", "developer", "user"):
         raise RequestError(f"{at}.content is required", f"{at}.content")
-    if content is None or isinstance(content, str):
-        text = "\n".join(filter(None, [content, message.refusal]))
-        return [*filter(None, [text]), Media("audio", f"{at}.audio")] if message.audio else [text]
-    if not isinstance(content, list):
-        raise RequestError(f"{at}.content must be a string or a list of parts", f"{at}.content")
-    parts: list[str | Media] = []
-    for index, part in enumerate(content):
-        field = f"{at}.content[{index}]"
-        kind = part.get("type") if isinstance(part, dict) else None
-        if isinstance(kind, str) and kind not in ("text", "refusal"):
-            parts.append(Media(kind, field))
-        elif isinstance(text := part.get(kind) if kind in ("text", "refusal") else part, str):
-            parts.append(text)
-        else:
-            raise RequestError(f'{field} must be like {{"type": "text", "text": "..."}}', field)
-    return parts
+    if isinstance(content, list):
+        kept = ((n, part) for n, part in enumerate(content) if not _is(part, apart))
+        parts = [one for n, part in kept for one in read_part(part, f"{at}.content[{n}]")]
+    else:
+        parts = read_content(None if content == "" else content, f"{at}.content")
+    parts += filter(None, [message.refusal])
+    media = {"audio": message.audio, "images": message.images}
+    return [*parts, *(Media(kind, f"{at}.{kind}") for kind, given in media.items() if given)]
+
+
+def _is_data(content: Any) -> bool:
+    """Whether a result is the tool's own JSON value, and not a list of parts."""
+    members = content if isinstance(content, list) else [content]
+    return content is not None and not all(
+        isinstance(one, str) or (isinstance(one, dict) and _is_part(one)) for one in members
+    )
+
+
+def _is_part(member: Json) -> bool:
+    kind = member.get("type", "text")
+    return isinstance(kind, str) and not member.keys().isdisjoint([kind, "text", "source", "data"])
 
 
 def _is_json(text: str) -> bool:
@@ -78,36 +136,57 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def to_messages(chat: Sequence[ChatMessage]) -> list[Message]:
+def _add_assistant(history: History, message: ChatMessage, at: str) -> None:
+    for read in message.skill_reads or ():
+        history.assistant(calls=[read.to_call(read.id)], is_new=True)
+        history.result(read.id, [read.content])
+    calls = [call.to_call() for call in message.tool_calls or ()]
+    if message.function_call and not calls:
+        calls = [message.function_call.to_call(None)]
+    ids = {call.id for call in calls}
+    used = (parsed(ChatToolCall, *block).to_call() for block in _blocks(message, "tool_use", at))
+    calls += [call for call in used if call.id not in ids]
+    if message.refusal and calls and not _is_json(calls[-1].arguments):
+        calls.pop()  # an eager call that the refusal broke off, which the SDK has kept
+    parts = [part for part in _parts(message, at, "tool_use") if not _is_encrypted(part)]
+    history.assistant(parts, message.thought(), calls, is_new=True)
+
+
+def _is_encrypted(part: Part) -> bool:
+    return isinstance(part, Media) and part.kind == "redacted_thinking"
+
+
+def _add_result(history: History, message: ChatMessage, at: str) -> None:
+    content = message.content
+    parts = [as_text(content)] if _is_data(content) else _parts(message, at)
+    name = as_text(message.tool_name or message.name)
+    history.result(as_text(message.tool_call_id), parts, name=name)
+
+
+def _add_user(history: History, message: ChatMessage, at: str) -> None:
+    results = _blocks(message, "tool_result", at)
+    for block, place in results:
+        call_id, is_error = as_text(block.get("tool_use_id")), bool(block.get("is_error"))
+        history.result(call_id, read_part(block, place), is_error=is_error)
+    if (parts := _parts(message, at, "tool_result")) or not results:
+        history.user(parts)
+
+
+def to_messages(chat: Sequence[ChatMessage], system: Any = None) -> list[Message]:
+    """`system` is an instruction that the request has beside its messages."""
     history = History()
-    function_call_id = None  # legacy calls have no ids; a result answers the latest
+    if system:
+        history.system(read_content(system, "system"))
     for index, message in enumerate(chat):
         at = f"messages[{index}]"
-        if message.prefix:
-            raise RequestError(f"{at}.prefix is not supported", f"{at}.prefix")
-        if message.role != "assistant" and (message.tool_calls or message.function_call):
-            raise RequestError(f"{at} has calls, but is not an assistant message", at)
-        parts = _parts(message, at)
         if message.role == "assistant":
-            for read in message.skill_reads or ():
-                history.assistant(calls=[read.to_call(read.id)], is_new=True)
-                history.result(read.id, [read.content], at)
-            calls = [call.function.to_call(call.id) for call in message.tool_calls or ()]
-            if message.function_call and not calls:
-                function_call_id = f"function_call_{index}"
-                calls = [message.function_call.to_call(function_call_id)]
-            if message.refusal and calls and not _is_json(calls[-1].arguments):
-                calls.pop()  # an eager call that the refusal broke off, which the SDK has kept
-            reasoning = message.reasoning_content or message.reasoning or ""
-            history.assistant(parts, reasoning, calls, is_new=True)
+            _add_assistant(history, message, at)
+        elif message.tool_calls or message.function_call:
+            raise RequestError(f"{at} has calls, but is not an assistant message", at)
         elif message.role in ("tool", "function"):
-            answered = message.tool_call_id if message.role == "tool" else function_call_id
-            if answered is None:
-                lacks = "tool_call_id" if message.role == "tool" else "function_call before it"
-                raise RequestError(f"{at} is a result with no {lacks}", at)
-            history.result(answered, parts, at)
+            _add_result(history, message, at)
         elif message.role == "user":
-            history.user(parts)
+            _add_user(history, message, at)
         else:
-            history.system(parts)
+            history.system(_parts(message, at))
     return history.messages()

@@ -1,4 +1,4 @@
-"""The route of Chat Completions."""
+"""The routes of Chat Completions and of plain completions."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from strictcall.protocols.base import (
     Route,
 )
 from strictcall.protocols.common.openai import OpenAiProtocol
+from strictcall.protocols.common.wire import parsed
+from strictcall.protocols.openai_chat.completions import CompletionRenderer, CompletionRequest
 from strictcall.protocols.openai_chat.request import ChatRequest
 from strictcall.protocols.openai_chat.response import ChatRenderer
 from strictcall.protocols.renderer import Renderer
@@ -23,7 +25,10 @@ class ChatProtocol(OpenAiProtocol):
 
     def routes(self) -> list[Route]:
         return [
-            GenerateRoute(path="/chat/completions", body=ChatRequest, handler=self.chat_completions)
+            GenerateRoute(
+                path="/chat/completions", body=ChatRequest, handler=self.chat_completions
+            ),
+            GenerateRoute(path="/completions", body=CompletionRequest, handler=self.completions),
         ]
 
     def recognises(self, path: str, headers: Mapping[str, str]) -> bool:
@@ -32,4 +37,9 @@ class ChatProtocol(OpenAiProtocol):
     def chat_completions(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
         body = ChatRequest.parse(request.body)
         renderer = ChatRenderer(body, self.server.model_name(body.model))
+        return body.translate(), renderer
+
+    def completions(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
+        body = parsed(CompletionRequest, request.body)
+        renderer = CompletionRenderer(body, self.server.model_name(body.model))
         return body.translate(), renderer

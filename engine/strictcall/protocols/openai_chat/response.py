@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import secrets
-import time
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 from strictcall.conversation import Json, ToolCall, Usage
-from strictcall.errors import StrictcallError
 from strictcall.events import (
     ArgumentsDelta,
     Begin,
@@ -26,21 +25,26 @@ from strictcall.events import (
     TokenLogprob,
 )
 from strictcall.protocols.common.conflicts import report
-from strictcall.protocols.common.openai import error_body, logprob_entry
+from strictcall.protocols.common.openai import logprob_entry
+from strictcall.protocols.common.wire import as_text
+from strictcall.protocols.openai_chat.chunks import ChoicesRenderer
+from strictcall.protocols.openai_chat.messages import to_messages
 from strictcall.protocols.openai_chat.request import ChatRequest
-from strictcall.protocols.renderer import Renderer
+from strictcall_grammars.schema.text_input import INPUT
 
 
-class ChatRenderer(Renderer):
+class ChatRenderer(ChoicesRenderer):
     """Each choice's events for a whole reply, or where each choice stands in a stream."""
 
+    id_prefix, chunk_kind = "chatcmpl", "chat.completion.chunk"
+
     def __init__(self, request: ChatRequest, model: str) -> None:
-        self._request = request
-        self._head = {
-            "id": f"chatcmpl-{secrets.token_hex(12)}",
-            "created": int(time.time()),
-            "model": model,
-        }
+        super().__init__(model, request.stream_options.include_usage or request.usage.include)
+        self._request, self._custom_names = request, request.custom_names
+        last = request.messages[-1]
+        self._echo = (
+            to_messages([last])[-1].content if request.echo and last.role == "assistant" else ""
+        )
         self._events: list[list[Event]] = [[] for _ in range(request.n)]
         self._reads: list[list[Json]] = [[] for _ in range(request.n)]
         self._calls: Counter[int] = Counter()
@@ -67,9 +71,9 @@ class ChatRenderer(Renderer):
             self._events[choice].append(event)
         match event:
             case Begin():
-                yield self._delta(choice, {"role": "assistant", "content": None})
-            case ReasoningDelta():
-                yield self._delta(choice, {"reasoning_content": event.text})
+                yield self._delta(choice, {"role": "assistant", "content": self._echo or None})
+            case ReasoningDelta() if self._request.shows_reasoning:
+                yield self._delta(choice, _reasoning(event.text))
             case TextDelta():
                 self._has_output.add(choice)
                 logprobs = self._logprobs(event.logprobs)
@@ -91,15 +95,6 @@ class ChatRenderer(Renderer):
             case Finish():
                 yield from self._finish(choice, event)
 
-    def ending(self) -> str:
-        done = "data: [DONE]\n\n"
-        if not self._request.stream_options.include_usage:
-            return done
-        return self.encode(self._chunk([]) | {"usage": self._usage()}) + done
-
-    def failure(self, error: StrictcallError) -> str:
-        return self.encode(error_body(error))
-
     def _finish(self, choice: int, finish: Finish) -> Iterator[Json]:
         self._finishes[choice] = finish
         if finish.refusal:
@@ -113,22 +108,18 @@ class ChatRenderer(Renderer):
     def _report(self) -> Json:
         return report(*(self._finishes[index].conflicts for index in range(self._request.n)))
 
-    def _usage(self) -> Json:
-        return _usage([finish.usage for finish in self._finishes.values()])
+    def _total(self) -> Usage:
+        return reduce(Usage.plus, (finish.usage for finish in self._finishes.values()))
 
     def _new_call(self, choice: int, call: ToolCall) -> Json:
         self._has_output.add(choice)
         self._calls[choice] += 1
-        return self._call_delta(choice, _tool_call(call))
+        return self._call_delta(choice, self._tool_call(call))
 
     def _call_delta(self, choice: int, call: Json) -> Json:
         if self._request.functions:
             return self._delta(choice, {"function_call": call["function"]})
         return self._delta(choice, {"tool_calls": [{"index": self._calls[choice] - 1} | call]})
-
-    def _chunk(self, choices: list[Json]) -> Json:
-        usage = {"usage": None} if self._request.stream_options.include_usage else {}
-        return self._head | {"object": "chat.completion.chunk", "choices": choices} | usage
 
     def _delta(self, index: int, delta: Json, **choice: Any) -> Json:
         blank = {"index": index, "delta": delta, "logprobs": None, "finish_reason": None}
@@ -136,17 +127,26 @@ class ChatRenderer(Renderer):
 
     def _message(self, reply: Reply, skill_reads: list[Json]) -> Json:
         calls = reply.message.tool_calls
-        content = reply.message.content or (None if calls or reply.refusal else "")
+        content = self._echo + reply.message.content or (None if calls or reply.refusal else "")
         message: Json = {"role": "assistant", "content": content, "refusal": reply.refusal}
-        if reply.message.reasoning:
-            message["reasoning_content"] = reply.message.reasoning
+        if reply.message.reasoning and self._request.shows_reasoning:
+            message |= _reasoning(reply.message.reasoning)
         if skill_reads:
             message["skill_reads"] = skill_reads
         if calls and self._request.functions:
             message["function_call"] = _function(calls[0])
         elif calls:
-            message["tool_calls"] = [_tool_call(call) for call in calls]
+            message["tool_calls"] = [self._tool_call(call) for call in calls]
         return message
+
+    def _tool_call(self, call: ToolCall) -> Json:
+        if call.name not in self._custom_names:
+            return {"id": call.id, "type": "function", "function": _function(call)}
+        return {
+            "id": call.id,
+            "type": "custom",
+            "custom": {"name": call.name, "input": _input(call)},
+        }
 
     def _reason(self, reason: FinishReason) -> str:
         if reason == "refusal":
@@ -163,20 +163,13 @@ def _function(call: ToolCall) -> Json:
     return {"name": call.name, "arguments": call.arguments}
 
 
-def _tool_call(call: ToolCall) -> Json:
-    return {"id": call.id, "type": "function", "function": _function(call)}
+def _input(call: ToolCall) -> str:
+    """Without masks, a model may have written any arguments."""
+    with suppress(ValueError, LookupError, TypeError):
+        return as_text(json.loads(call.arguments)[INPUT])
+    return call.arguments
 
 
-def _usage(usages: Sequence[Usage]) -> Json:
-    usage = reduce(Usage.plus, usages)
-    return {
-        "prompt_tokens": usage.prompt_tokens,
-        "completion_tokens": usage.completion_tokens,
-        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
-        "completion_tokens_details": {
-            "reasoning_tokens": usage.reasoning_tokens,
-            "accepted_prediction_tokens": usage.accepted_drafts,
-            "rejected_prediction_tokens": usage.rejected_drafts,
-        },
-    }
+def _reasoning(text: str) -> Json:
+    """Under DeepSeek's name and under vLLM's, since a client reads only one."""
+    return {"reasoning_content": text, "reasoning": text}
