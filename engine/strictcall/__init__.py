@@ -8,6 +8,7 @@ from strictcall.config import Config
 from strictcall.conversation import (
     Conflict,
     Conversation,
+    InputGrammar,
     Message,
     Sampling,
     Tool,
@@ -37,6 +38,7 @@ __all__ = [
     "Engine",
     "Finish",
     "GenerationError",
+    "InputGrammar",
     "Message",
     "ReasoningDelta",
     "Reply",

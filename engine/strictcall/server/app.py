@@ -23,6 +23,7 @@ from strictcall.server.service import OMITTED_HEADER, Service
 from strictcall.server.settings import Settings
 from strictcall.server.skills import skill_routes
 from strictcall.server.storage import Storage
+from strictcall.server.tokens import token_routes
 from strictcall.server.transport import json_response
 from strictcall.tool_loop.mcp.executor import Executor
 
@@ -103,6 +104,7 @@ def create_app(
         return json_response(describe(app))
 
     app.include_router(skill_routes(settings.builtins.skills))
+    app.include_router(token_routes(service))
     add_protocols(app, protocols, service)
     app.add_middleware(Middleware, settings=settings, metrics=service.metrics, protocols=protocols)
     if settings.cors_origins:
