@@ -13,7 +13,9 @@ from pydantic import BaseModel, Field, ValidationError, field_validator, model_v
 
 from strictcall.errors import RequestError
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
+from strictcall_bench.accuracy.expected_types import type_fault
 from strictcall_bench.errors import BenchError
+from strictcall_bench.records import split_records
 from strictcall_grammars.schema.errors import SchemaError
 from strictcall_grammars.schema.reader import read
 
@@ -160,6 +162,8 @@ def _parsed(line: str, defaults: Json) -> Case:
         _check_choices(call.arguments)
         if missing := set(schema.get("required", ())) - call.arguments.keys():
             raise ValueError(f"its call to '{call.name}' lacks the required '{min(missing)}'")
+        if fault := type_fault(call.arguments, schema, options_of):
+            raise ValueError(f"no valid call to '{call.name}' could be right: {fault}")
     _check_conflict(case)
     return case
 
@@ -176,20 +180,18 @@ def _cause(error: Exception) -> str:
 def read_cases(file: Path) -> list[Case]:
     """Reports every bad line at once."""
     try:
-        # Not splitlines, which would also split at a U+2028 in a string.
-        lines = file.read_text("utf-8-sig").split("\n")
-    except (OSError, UnicodeError) as error:
-        raise BenchError(f"can't read {file} as UTF-8 text: {error}") from None
+        records = split_records(file.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise BenchError(f"can't read {file} as JSON in UTF-8: {error}") from None
     cases: dict[str, Case] = {}
     faults = []
-    for number, line in enumerate(lines, 1):
+    for unit, number, text in records:
         try:
-            if line.strip():
-                case = _parsed(line, {"id": f"{file.stem}:{number}", "category": file.stem})
-                if cases.setdefault(case.id, case) is not case:
-                    raise ValueError(f"an earlier line has the id '{case.id}'")
+            case = _parsed(text, {"id": f"{file.stem}:{number}", "category": file.stem})
+            if cases.setdefault(case.id, case) is not case:
+                raise ValueError(f"an earlier {unit} has the id '{case.id}'")
         except (ValueError, RequestError, RecursionError) as error:
-            faults.append(f"{file}, line {number}: {_cause(error)}")
+            faults.append(f"{file}, {unit} {number}: {_cause(error)}")
     if len(faults) > _SHOWN_FAULTS:
         faults[_SHOWN_FAULTS:] = [f"and {len(faults) - _SHOWN_FAULTS} more bad lines"]
     if faults or not cases:
