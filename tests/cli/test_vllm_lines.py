@@ -136,6 +136,7 @@ def test_the_engine_gets_what_vllms_parser_reads(flags):
             "template_options",
             {"enable_thinking": False},
         ),
+        ("""m --default-chat-template-kwargs '{"a": "false"}'""", "template_options", {"a": False}),
         ("m --default_chat_template_kwargs.a_b False", "template_options", {"a_b": False}),
     ],
 )
@@ -285,6 +286,8 @@ def test_an_engine_argument_in_toml_has_vllms_type_and_joins_the_lines(text):
     [
         ("a.toml", '[engine-arg]\ngpu-memory-utilization = ""', "invalid float value: ''"),
         ("a.toml", "port: 1", "can't read a.toml as TOML"),
+        ("a.toml", "api-key = \u201chush\u201d", "Line 1 has a curly quote"),
+        ("a.yaml", "model:\u00a0m\nport: 1", "Line 1 has a no-break space"),
         ("a.yaml", "port = 1", "'name: value'"),
         ("a.yaml", "api-key: hush\napi-key: hush2", "line 2: a name stands twice"),
         ("a.yaml", "api-key: hush\n\tport: 1", "line 2"),

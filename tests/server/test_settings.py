@@ -10,6 +10,7 @@ from typer.main import get_command
 
 from strictcall.cli.main import app
 from strictcall.server.keys import digest
+from strictcall.tool_loop.mcp.config import read_config
 from tests.support.command import own_process_state, refusal, started  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("own_process_state")
@@ -119,3 +120,12 @@ def test_a_models_own_code_runs_only_if_the_operator_asks(model, monkeypatch, tm
     assert "give --trust-remote-code" in refusal(model)
     assert not Path("ran").exists()
     assert "its own error" in refusal(model, "--trust-remote-code")
+
+
+def test_an_mcp_file_with_loose_values_reads_as_a_clean_one():
+    def read(**server):
+        Path("a.json").write_text(json.dumps({"mcpServers": {"a": {"allow": ["*"], **server}}}))
+        return read_config(Path("a.json"))
+
+    assert read(command=" npx ", disabled="false") == read(command="npx")
+    assert not read(command="npx", disabled="true").mcp_servers

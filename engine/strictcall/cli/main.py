@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,9 @@ import typer
 from strictcall.cli.chat import chat
 from strictcall.cli.serve import serve
 from strictcall.cli.serve.command import ServeCommand
+
+# vLLM's processes import this module again, and vLLM warns on import, before it reads its level.
+logging.getLogger("vllm").setLevel(logging.ERROR)
 
 app = typer.Typer(
     help="A private endpoint whose tool calls always satisfy their schema.",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -14,6 +13,7 @@ from typing import Any
 
 from strictcall.conversation import LOAD_SKILL
 from strictcall.errors import StartupError
+from strictcall.server.toml import read_toml
 
 _VARIABLE = re.compile(r"STRICTCALL_API_KEY(?:_(\w+))?")
 _VLLM_VARIABLE = "VLLM_API_KEY"
@@ -59,13 +59,6 @@ def _key(name: str, secret: Any, **limits: Any) -> Key:
     if not (secret.isascii() and secret.strip().isprintable()):
         raise StartupError(f"the key '{name}' must be printable ASCII, to fit in a header")
     return Key(name, digest(secret), **limits)
-
-
-def read_toml(file: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(file.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise StartupError(f"can't read {file} as TOML: {error}") from None
 
 
 def _from_file(file: Path) -> Iterator[Key]:

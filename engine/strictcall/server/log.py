@@ -20,6 +20,13 @@ from strictcall.server.settings import LogLevel
 
 PROGRESS_SECONDS = 15.0
 _POLLED_PATHS = ("/health", "/metrics")
+_VLLM_TELLS = {"VLLM_LOGGING_LEVEL": "INFO"}  # at DEBUG it would log prompts
+# Its warnings at a start are mostly about settings that strictcall chose.
+_VLLM_IS_QUIET = {
+    "VLLM_LOGGING_LEVEL": "ERROR",
+    "TORCH_CPP_LOG_LEVEL": "ERROR",
+    "PYTHONWARNINGS": "ignore::FutureWarning",
+}
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +39,8 @@ def configure_log(level: LogLevel) -> None:
     handler.setLevel(least)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
     logging.getLogger("strictcall").setLevel(least)
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "INFO" if level == "debug" else "ERROR")
+    for name, value in (_VLLM_TELLS if level == "debug" else _VLLM_IS_QUIET).items():
+        os.environ.setdefault(name, value)
 
 
 @contextmanager

@@ -24,11 +24,6 @@ def _option(panel: str, meaning: str, *names: str, **checks: Any) -> Any:
     return typer.Option(*names, help=meaning, rich_help_panel=panel, **checks)
 
 
-def _object(option: str, text: str | None) -> dict[str, Any]:
-    with naming(option):
-        return values.json_object(text) if text else {}
-
-
 def _template_file(context: typer.Context, given: str | None) -> Path | None:
     if given is None or not values.is_template(given):
         return Path(given) if given else None
@@ -179,6 +174,10 @@ def serve(
         names = list(dict.fromkeys(served_model_name or [model]))
         with naming("lora-modules"):
             adapters = values.adapters(lora_modules or ())
+        with naming("override-generation-config"):
+            sampling = values.json_object(override_generation_config or "{}")
+        with naming("default-chat-template-kwargs"):
+            template_options = values.template_options(default_chat_template_kwargs or "{}")
         if taken := adapters.keys() & names:
             raise StartupError(f"'{min(taken)}' names both the model and an adapter")
         settings = Settings(
@@ -219,9 +218,7 @@ def serve(
             "revision": revision,
             "download_dir": download_dir,
             "generation_config": generation_config,
-            "override_generation_config": _object(
-                "override-generation-config", override_generation_config
-            ),
+            "override_generation_config": sampling,
         }
         loading = Config(
             model=model,
@@ -234,7 +231,7 @@ def serve(
             engine_args=context.meta[ENGINE_ARGS] | {k: v for k, v in on_any_backend.items() if v},
             tool_format=tool_format,
             chat_template=_template_file(context, chat_template),
-            template_options=_object("default-chat-template-kwargs", default_chat_template_kwargs),
+            template_options=template_options,
             adapters=adapters,
             trust_remote_code=trust_remote_code,
         )

@@ -14,7 +14,7 @@ from strictcall.cli.serve import values
 from strictcall.cli.serve.flags import Flag, Flags, Options
 from strictcall.cli.serve.line import put, put_engine_args
 from strictcall.errors import StartupError
-from strictcall.server.keys import read_toml
+from strictcall.server.toml import pasting_hint, read_toml
 
 _PATHS = (
     *("chat-template", "keys-file", "ssl-certfile", "ssl-keyfile", "ssl-ca-certs", "uds"),
@@ -56,7 +56,8 @@ def _read_yaml(file: Path) -> dict[str, Any]:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         problem = _QUOTING_PROBLEMS.get(type(error), problem)
         cause = f"line {mark.line + 1}: {problem}" if mark else str(error)
-        raise StartupError(f"can't read {file} as YAML: {cause}") from None
+        hint = pasting_hint(raw.decode(errors="replace"))
+        raise StartupError(f"can't read {file} as YAML: {cause}{hint}") from None
     if not isinstance(document, dict | None):
         raise StartupError(f"{file} must have a line of 'name: value' for each option")
     return {str(k): _as_written(v, texts.get(k)) for k, v in (document or {}).items()}

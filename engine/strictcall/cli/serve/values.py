@@ -41,7 +41,6 @@ def json_or_text(text: str) -> Any:
         return json.loads(text)
     with suppress(ValueError):
         return scaled(text)
-    # A template would take the text "False" for true.
     return {"True": True, "False": False, "None": None}.get(text, text)
 
 
@@ -69,6 +68,13 @@ def json_object(text: str) -> dict[str, Any]:
     if not isinstance(value := _json(text), dict):
         raise ValueError("it takes a JSON object")
     return value
+
+
+def template_options(text: str) -> dict[str, Any]:
+    """A template would take the text "false" for true."""
+    words = {"true": True, "false": False}
+    given = json_object(text).items()
+    return {k: words.get(v.lower(), v) if isinstance(v, str) else v for k, v in given}
 
 
 def listed(texts: Iterable[str]) -> list[str]:

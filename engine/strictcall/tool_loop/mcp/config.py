@@ -50,6 +50,7 @@ Text = Annotated[
     BeforeValidator(lambda value: json.dumps(value) if isinstance(value, bool) else value),
     AfterValidator(_expanded),
 ]
+Word = Annotated[Text, AfterValidator(str.strip)]
 
 
 class Section(BaseModel):
@@ -79,12 +80,12 @@ class ServerConfig(Section):
     require_approval: list[str] = Field(default_factory=list)
     type: Literal["stdio", "http", "sse", "streamable-http", "streamableHttp"] | None = None
     shared: bool = False  # all keys use one session
-    command: Text | None = None
+    command: Word | None = None
     args: list[Text] = Field(default_factory=list)
     env: dict[str, Text] = Field(default_factory=dict)
     cwd: Text | None = None
     stderr: Text = os.devnull  # it may hold users' text, so it stays out of our log
-    url: Text | None = None
+    url: Word | None = None
     headers: dict[str, Text] = Field(default_factory=dict)
     oauth: OAuth | None = None
 
@@ -136,7 +137,12 @@ class McpConfig(Section):
     def _only_enabled(cls, servers: Any) -> Any:
         if not isinstance(servers, dict):
             return servers
-        return {k: v for k, v in servers.items() if not (isinstance(v, dict) and v.get("disabled"))}
+        return {label: one for label, one in servers.items() if not _is_disabled(one)}
+
+
+def _is_disabled(server: Any) -> bool:
+    said = server.get("disabled") if isinstance(server, dict) else None
+    return bool(said) and str(said).lower() != "false"
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -155,6 +161,9 @@ def read_config(file: Path) -> McpConfig:
         is_unknown = first["type"] == "extra_forbidden"
         reason = "it is not a setting" if is_unknown else first["msg"].removeprefix("Value error, ")
         raise StartupError(f"{file}: {'.'.join(map(str, first['loc']))}: {reason}") from None
+    except json.JSONDecodeError as error:
+        rule = "JSON has no comments, and no comma after a last member"
+        raise StartupError(f"can't read {file} as JSON: {error}. {rule}.") from None
     except (OSError, ValueError) as error:
         raise StartupError(f"can't read {file} as JSON: {error}") from None
     for label in config.mcp_servers:
