@@ -1,3 +1,4 @@
+import base64
 import enum
 import json
 
@@ -130,3 +131,107 @@ def test_a_request_as_curl_users_write_it(server):
         texts[candidate["index"]] += candidate["content"]["parts"][0]["text"]
     assert sorted(texts) == ["Good day.", "Hello there."]
     assert "Be brief." in server.prompt()
+
+
+@pytest.fixture
+def post(server):
+    path = f"/v1beta/models/{NAME}:generateContent"
+    return lambda **fields: server.http.post(path, json={"contents": "Hi"} | fields)
+
+
+def text_of(reply):
+    return reply.json()["candidates"][0]["content"]["parts"][0]["text"]
+
+
+@pytest.mark.parametrize("kind", ["application/json", "APPLICATION_JSON"])
+def test_a_response_format_is_enforced(server, post, kind):
+    server.wants(dict.fromkeys(["Prose.", "[1]"]))
+    text = {"mimeType": kind, "schema": {"type": "array"}}
+    assert text_of(post(generationConfig={"responseFormat": [{"text": text}]})) == "[1]"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_logprobs_are_given_for_each_token_of_the_text(server, sdk, stream):
+    server.wants("It is cold.")
+    config = {"response_logprobs": True, "logprobs": 2}
+    request, models = {"model": NAME, "contents": "Hi", "config": config}, sdk.client.models
+    chunks = (
+        models.generate_content_stream(**request)
+        if stream
+        else [models.generate_content(**request)]
+    )
+    results = [one for chunk in chunks if (one := chunk.candidates[0].logprobs_result)]
+    chosen = [entry for result in results for entry in result.chosen_candidates]
+    tops = [entry.candidates for result in results for entry in result.top_candidates]
+    assert "".join(entry.token for entry in chosen) == "It is cold."
+    assert [(top[0], len(top)) for top in tops] == [(entry, 2) for entry in chosen]
+
+
+def test_a_last_turn_of_the_models_is_continued(server, post):
+    server.wants(" cold.")
+    assert (
+        text_of(post(contents=["Hi", {"role": "model", "parts": [{"text": "It is"}]}])) == " cold."
+    )
+    assert server.prompt().endswith("It is")
+
+
+def test_the_highest_thinking_level_is_passed_on(server, post):
+    post(generationConfig={"thinkingConfig": {"thinkingLevel": "XHIGH"}})
+    assert server.backend.jobs[-1].conversation.reasoning_effort == "xhigh"
+
+
+CALL = {"functionCall": {"name": "get_weather", "args": {"city": "Oslo"}}}
+RESPONSE = {"functionResponse": {"name": "get_weather", "response": {"output": "KEPT"}}}
+FILE = {"inlineData": {"mimeType": "text/plain", "data": base64.b64encode(b"KEPT").decode()}}
+
+
+def by_model(*parts):
+    return {"role": "model", "parts": list(parts)}
+
+
+@pytest.mark.parametrize(
+    ("contents", "shown"),
+    [
+        ([{"parts": [FILE]}], "user\nKEPT"),
+        ([{"role": "user", "content": "KEPT"}], "user\nKEPT"),
+        ([{"parts": [RESPONSE]}], "get_weather:\nKEPT"),
+        ([{"parts": [CALL]}, {"parts": [RESPONSE]}], "<tool_response>\nKEPT"),
+        ([by_model(CALL, RESPONSE)], "<tool_response>\nKEPT"),
+        ([by_model({"functionCall": {"name": "other"}}, CALL), RESPONSE], "<tool_response>\nKEPT"),
+        ([by_model(CALL | {"text": "KEPT"}), "Never mind."], "KEPT\n<tool_call>"),
+        ([by_model({"executableCode": {"code": "KEPT"}}), "Go on."], "KEPT"),
+        ([by_model({"codeExecutionResult": {"output": "KEPT"}}), "Go on."], "KEPT"),
+        ([by_model({"toolCall": {"args": {"queries": ["KEPT"]}}}), "Go on."], "KEPT"),
+    ],
+)
+def test_no_piece_of_a_history_is_lost(server, post, contents, shown):
+    assert post(contents=["Hi", *contents], tools=[WEATHER]).status_code == 200
+    assert shown in server.prompt()
+
+
+def test_another_protocols_schema_is_kept_and_unused_fields_are_named(server, post):
+    declaration = {"name": "f", "input_schema": {"required": ["marked"]}, "behavior": "BLOCKING"}
+    reply = post(
+        tools=[{"functionDeclarations": [declaration]}],
+        generationConfig={"thinkingConfig": {"newField": 1}},
+    )
+    assert "marked" in server.prompt()
+    assert reply.headers["x-strictcall-omitted"] == "newField, functionDeclarations.behavior"
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"generationConfig": {"responseFormat": {"image": {}}}}, "takes only 'text'"),
+        ({"generationConfig": {"responseSchema": {}, "responseJsonSchema": True}}, "two different"),
+        ({"generationConfig": {"systemInstruction": "Be brief."}}, "request's 'systemInstruction'"),
+        ({"generationConfig": {"thinkingConfig": {"thinkingLevel": "DEEP"}}}, "thinkingLevel"),
+        ({"responseSchema": {"type": "OBJECT"}}, "generationConfig.responseJsonSchema"),
+        ({"config": {"temperature": 0}}, "its own field"),
+        ({"contents": {"fileData": {"mimeType": "text/plain", "fileUri": "a"}}}, "itself holds"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_with_the_cause(post, fields, cause):
+    reply = post(**fields)
+    assert reply.status_code == 400
+    assert cause in reply.json()["error"]["message"]

@@ -3,59 +3,69 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
 from strictcall.conversation import (
     TOOL_SEARCH,
+    Effort,
     Json,
     Message,
     ToolCall,
     found_tools_text,
     mcp_tool_name,
+    media_placeholder,
 )
-from strictcall.errors import RequestError
-from strictcall.protocols.anthropic.skills import EDITOR_RESULT, from_view
-from strictcall.protocols.common.history import History, Media
-from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
+from strictcall.protocols.anthropic.skills import from_view
+from strictcall.protocols.common.compaction import summary_text
+from strictcall.protocols.common.history import History
+from strictcall.protocols.common.parts import Part, read_content, read_part
+from strictcall.protocols.common.wire import Wire, as_text, parsed
 
 # Claude Code's first system block differs in every request, and would defeat the prefix cache.
 _BILLING = "x-anthropic-billing-header:"
+_UNREADABLE = ("redacted_thinking", "mcp_tool_listing", "fallback")  # Anthropic's notes to itself
+_RUNNING = "This call is still running."
 
 
 def _as_blocks(content: Any) -> Any:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    blocks = content if isinstance(content, list) else [content]
+    return [{"type": "text", "text": one} if isinstance(one, str) else one for one in blocks]
 
 
 Blocks = Annotated[list[Json], BeforeValidator(_as_blocks)]
 
 
+class TurnConfig(Wire):
+    effort: Effort | None = None
+
+
 class InputMessage(Wire):
     role: Literal["user", "assistant", "system"]
-    content: Blocks
+    content: Blocks = []
+    clear_at: Literal["next_user_message", "never"] = "never"
+    output_config: TurnConfig = TurnConfig()
 
-
-class Text(Wire):
-    text: str
-
-
-class Thinking(Wire):
-    thinking: str = ""
-    signature: str = ""
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.model_fields_set.isdisjoint(["content", "output_config"]):
+            raise ValueError("a message needs its 'content'")
+        return self
 
 
 class Use(Wire):
-    id: str
+    id: str = ""
     name: str
     input: Any = {}
     server_name: str | None = None
 
 
 class Result(Wire):
-    tool_use_id: str
-    content: Blocks = []
+    tool_use_id: str = ""
+    content: Any = None
     is_error: bool = False
+    status: str = ""
 
 
 class Reference(Wire):
@@ -67,17 +77,13 @@ class Found(Wire):
 
 
 class SearchResult(Wire):
-    tool_use_id: str
+    tool_use_id: str = ""
     content: Found
 
 
-class Viewed(Wire):
+class Summary(Wire):
     content: str = ""
-
-
-class ViewResult(Wire):
-    tool_use_id: str
-    content: Viewed
+    tool_changes: list[Json] = []
 
 
 class ChangedTool(Wire):
@@ -93,45 +99,21 @@ class ToolChange(Wire):
     tool: ChangedTool
 
 
-class Source(Wire):
-    type: str = ""
-    data: str = ""
-    content: Blocks = []
-
-
-class Document(Wire):
-    """Also a search result."""
-
-    title: str = ""
-    context: str = ""
-    source: Source | str = ""
-    content: Blocks = []
-
-
 def _placed(blocks: Sequence[Json], at: str) -> Iterator[tuple[Any, Json, str]]:
     return ((block.get("type"), block, f"{at}[{index}]") for index, block in enumerate(blocks))
 
 
-def _parts(kind: Any, block: Json, at: str) -> list[str | Media]:
-    if kind == "text":
-        return [parsed(Text, block, at).text]
-    if kind == "tool_reference":
-        return [found_tools_text([parsed(Reference, block, at).tool_name])]
-    if not isinstance(kind, str):
-        raise RequestError(f"{at}.type is required", f"{at}.type")
-    if kind not in ("document", "search_result"):
-        return [Media(kind, at)]
-    document = parsed(Document, block, at)
-    source, head = document.source, list(filter(None, [document.title, document.context]))
-    if isinstance(source, str):
-        return [*head, source, *_all_parts(document.content, f"{at}.content")]
-    if source.type == "content":
-        return [*head, *_all_parts(source.content, f"{at}.source.content")]
-    return [*head, source.data if source.type == "text" else Media(kind, at)]
-
-
-def _all_parts(blocks: Sequence[Json], at: str) -> list[str | Media]:
-    return [part for placed in _placed(blocks, at) for part in _parts(*placed)]
+def _readable(value: Any) -> Any:
+    """The result of a tool that Anthropic ran, without what only its own models can read."""
+    if isinstance(value, list):
+        return list(map(_readable, value))
+    if not isinstance(value, dict):
+        return value
+    if value.get("type") == "base64":
+        return media_placeholder("file")
+    if value.get("file_type") == "text":  # a view, which is how we show a skill's file too
+        return value.get("content")
+    return {key: _readable(one) for key, one in value.items() if not key.startswith("encrypted_")}
 
 
 class BlockReader:
@@ -139,23 +121,28 @@ class BlockReader:
 
     def __init__(self) -> None:
         self._history = History()
+        self._system: list[Part] = []
+        self._mcp_changes: list[tuple[str, bool]] = []  # a name or LABEL__*, and whether added
         self.omitted: list[str] = []
-        self.defined: dict[str, Json] = {}  # tools that the history adds
+        self.defined: dict[str, tuple[Json, str]] = {}  # tools that the history adds, and where
         self.removed: set[str] = set()
-        self.mcp_changes: list[tuple[str, bool]] = []  # a name or LABEL__*, and whether it is added
+        self.effort: Effort | None = None  # the last that a message sets
 
     def read(self, system: Sequence[Json], turns: Sequence[InputMessage]) -> list[Message]:
-        parts = [
+        parts = (
             part.partition("\n")[2] if isinstance(part, str) and part.startswith(_BILLING) else part
-            for part in _all_parts(system, "system")
-        ]
-        if parts := list(filter(None, parts)):
-            self._history.system(parts)
+            for part in read_content(list(system), "system")
+        )
+        self._system = list(filter(None, parts))
+        self._begin()
+        last_user = max((n for n, turn in enumerate(turns) if turn.role == "user"), default=0)
         for index, turn in enumerate(turns):
             at = f"messages[{index}].content"
             self.omitted += [f"messages.{name}" for name in turn.unknown()]
+            self.effort = turn.output_config.effort or self.effort
             if turn.role == "system":
-                self._read_system(turn.content, at)
+                is_cleared = turn.clear_at == "next_user_message" and index < last_user
+                self._read_system(turn.content, at, is_cleared)
             elif turn.role == "user":
                 self._read_user(turn.content, at)
             else:
@@ -166,72 +153,101 @@ class BlockReader:
     def is_added(self, label: str, name: str) -> bool | None:
         """By the last change to an MCP tool or to its whole toolset. None if there was none."""
         names = mcp_tool_name(label, name), mcp_tool_name(label, "*")
-        return next((added for one, added in reversed(self.mcp_changes) if one in names), None)
+        return next((added for one, added in reversed(self._mcp_changes) if one in names), None)
 
-    def _read_system(self, blocks: Sequence[Json], at: str) -> None:
-        parts, added = list[str | Media](), []
+    def _begin(self) -> None:
+        self._history = History()
+        if self._system:
+            self._history.system(self._system)
+
+    def _parts(self, block: Json, at: str) -> list[Part]:
+        if isinstance(citations := block.get("citations"), dict) and citations.get("enabled"):
+            self.omitted.append("citations")
+        return read_part(block, at)
+
+    def _read_system(self, blocks: Sequence[Json], at: str, is_cleared: bool = False) -> None:
+        parts, added = list[Part](), []
         for kind, block, place in _placed(blocks, at):
             if kind not in ("tool_addition", "tool_removal"):
-                parts += _parts(kind, block, place)
+                parts += [] if is_cleared else self._parts(block, place)
                 continue
             tool = parsed(ToolChange, block, place).tool
+            label = tool.server_name or as_text(tool.definition.get("mcp_server_name"))
             name = str(tool.definition.get("name")) if tool.definition else tool.name
-            if tool.server_name:
-                name = mcp_tool_name(tool.server_name, tool.name or "*")
-                self.mcp_changes.append((name, kind == "tool_addition"))
+            if label:
+                name = mcp_tool_name(label, tool.name or "*")
+                self._mcp_changes.append((name, kind == "tool_addition"))
             if tool.definition:
-                self.defined[name] = tool.definition
+                self.defined[name] = tool.definition, f"{place}.tool.definition"
             if kind == "tool_removal":
                 self.removed.add(name)
                 parts.append(f"The tool {name} is no longer available.")
             else:
                 self.removed.discard(name)
                 added.append(name)
-        parts += [found_tools_text(added)] if added else []
-        self._history.system(parts, added)
+        if parts := parts + ([found_tools_text(added)] if added else []):
+            self._history.system(parts, added)
 
     def _read_user(self, blocks: Sequence[Json], at: str) -> None:
-        parts, has_results = list[str | Media](), False
+        parts, has_others = list[Part](), False
         for kind, block, place in _placed(blocks, at):
-            if kind == "tool_result":
-                self._read_result(block, place)
-                has_results = True
+            if kind in ("tool_result", "compaction"):
+                (self._read_result if kind == "tool_result" else self._read_summary)(block, place)
+                has_others = True
             else:
-                parts += _parts(kind, block, place)
-        if parts or not has_results:
+                parts += self._parts(block, place)
+        if parts or not has_others:
             self._history.user(parts)
 
     def _read_result(self, block: Json, at: str) -> None:
         result = parsed(Result, block, at)
-        parts = _all_parts(result.content, f"{at}.content")
-        found = [one["tool_name"] for one in result.content if one["type"] == "tool_reference"]
-        self._history.result(result.tool_use_id, parts, at, result.is_error, found)
+        parts, found = list[Part]([_RUNNING] if result.status == "running" else []), []
+        content = [] if result.content is None else _as_blocks(result.content)
+        for index, one in enumerate(content):
+            place = f"{at}.content[{index}]"
+            if not isinstance(one, dict) or "type" not in one:
+                parts.append(as_text(one))  # the tool's own JSON
+                continue
+            parts += self._parts(one, place)
+            if one["type"] == "tool_reference":
+                found.append(parsed(Reference, one, place).tool_name)
+        is_error = result.is_error or result.status == "failed"
+        self._history.result(result.tool_use_id, parts, is_error=is_error, found=found)
+
+    def _read_summary(self, block: Json, at: str) -> None:
+        """It stands for all that came before it. One without content is a failed compaction."""
+        summary = parsed(Summary, block, at)
+        if summary.content:
+            self._begin()
+            self._history.user([summary_text(summary.content)])
+            self._read_system(summary.tool_changes, f"{at}.tool_changes")
 
     def _read_assistant(self, kind: Any, block: Json, at: str) -> None:
         history = self._history
-        is_search = kind == "server_tool_use" and str(block.get("name")).startswith(TOOL_SEARCH)
-        if kind == "text":
-            history.assistant(_parts(kind, block, at))
-        elif kind == "compaction":
-            history.assistant([as_text(block.get("content"))])
-        elif kind == "thinking":
-            thought = parsed(Thinking, block, at)
-            history.assistant(reasoning=thought.thinking or decode_reasoning(thought.signature))
-        elif kind in ("tool_use", "mcp_tool_use") or is_search:
-            use = parsed(Use, block, at)
-            name = mcp_tool_name(use.server_name, use.name) if use.server_name else use.name
-            call = ToolCall(use.id, TOOL_SEARCH if is_search else name, as_text(use.input))
-            history.assistant(calls=[call])
-        elif kind == "mcp_tool_result":
+        if kind == "compaction":
+            self._read_summary(block, at)
+        elif kind in ("tool_use", "mcp_tool_use", "server_tool_use"):
+            history.assistant(calls=[_call(kind, block, at)])
+        elif kind in ("tool_result", "mcp_tool_result"):
             self._read_result(block, at)
         elif kind == "tool_search_tool_result":
             search = parsed(SearchResult, block, at)
             names = [reference.tool_name for reference in search.content.tool_references]
-            history.result(search.tool_use_id, [found_tools_text(names)], at, found=names)
-        elif kind == "server_tool_use" and (read := from_view(block)):
-            history.assistant(calls=[read])
-        elif kind == EDITOR_RESULT and history.has_call(str(block.get("tool_use_id"))):
-            view = parsed(ViewResult, block, at)
-            history.result(view.tool_use_id, [view.content.content], at)
+            history.result(search.tool_use_id, [found_tools_text(names)], found=names)
+        elif str(kind).endswith("_tool_result"):
+            result = parsed(Result, block, at)
+            history.result(result.tool_use_id, [as_text(_readable(result.content))])
+        elif kind in _UNREADABLE:
+            self.omitted.append(kind)
         else:
-            self.omitted.append(str(kind))
+            history.assistant(self._parts(block, at))
+
+
+def _call(kind: str, block: Json, at: str) -> ToolCall:
+    use = parsed(Use, block, at)
+    name = mcp_tool_name(use.server_name, use.name) if use.server_name else use.name
+    if kind == "server_tool_use":
+        if read := from_view(block):
+            return read
+        name = TOOL_SEARCH if name.startswith(TOOL_SEARCH) else name
+    return ToolCall(use.id, name, as_text(use.input))

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from strictcall.conversation import Json
 from strictcall.errors import StrictcallError
 from strictcall.protocols.anthropic.request import MessagesRequest
-from strictcall.protocols.anthropic.response import MessagesRenderer, error_body
+from strictcall.protocols.anthropic.response import error_body, renderer_for
 from strictcall.protocols.base import (
     ApiProtocol,
     CountRoute,
@@ -54,7 +54,7 @@ class AnthropicProtocol(ApiProtocol):
 
     def messages(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
         body = parsed(MessagesRequest, request.body)
-        renderer = MessagesRenderer(body, self.server.model_name(body.model))
+        renderer = renderer_for(body, self.server.model_name(body.model))
         return body.translate(), renderer
 
     def count_tokens(self, request: HttpRequest) -> ParsedRequest:

@@ -22,7 +22,7 @@ from strictcall.events import (
     TextDelta,
     ToolsFound,
 )
-from strictcall.protocols.anthropic.request import MessagesRequest
+from strictcall.protocols.anthropic.request import MessagesRequest, NoThreadsError
 from strictcall.protocols.anthropic.skills import EDITOR_RESULT, as_view
 from strictcall.protocols.common.conflicts import report
 from strictcall.protocols.common.wire import encode_reasoning
@@ -44,7 +44,8 @@ def error_body(error: StrictcallError) -> Json:
         message = f"prompt is too long: {counts} (the context is {error.context_length})"
     default = "invalid_request_error" if error.status < 500 else "api_error"
     kind = _ERROR_TYPES.get(error.status, default)
-    return {"type": "error", "error": {"type": kind, "message": message}}
+    details = {"details": {"error_code": error.code}} if isinstance(error, NoThreadsError) else {}
+    return {"type": "error", "error": {"type": kind, "message": message, **details}}
 
 
 class MessagesRenderer(NamedEventRenderer):
@@ -78,6 +79,9 @@ class MessagesRenderer(NamedEventRenderer):
         if isinstance(event, Begin | Finish) and "usage" not in self._head:
             self._head["usage"] = _usage(event.usage)
             yield {"type": "message_start", "message": self.whole()}
+        yield from self._chunks(event)
+
+    def _chunks(self, event: ReplyEvent) -> Iterator[Json]:
         match event:
             case ReasoningDelta() if self._request.thinking:  # else the first block must be text
                 yield from self._start("thinking", thinking="", signature="")
@@ -115,7 +119,7 @@ class MessagesRenderer(NamedEventRenderer):
     def _about(self, kind: str, **fields: Any) -> Json:
         return {"type": f"content_block_{kind}", "index": self._index, **fields}
 
-    def _delta(self, kind: str, **fields: str) -> Json:
+    def _delta(self, kind: str, **fields: str | None) -> Json:
         return self._about("delta", delta={"type": kind, **fields})
 
     def _text(self, text: str) -> Iterator[Json]:
@@ -176,10 +180,45 @@ class MessagesRenderer(NamedEventRenderer):
                 "category": None,
                 "explanation": end.refusal,
             }
-        totals = {"usage": _usage(end.usage)} | report(end.conflicts)
+        yield from self._stop(delta, {"usage": _usage(end.usage)} | report(end.conflicts))
+
+    def _stop(self, delta: Json, totals: Json) -> Iterator[Json]:
         self._head |= delta | totals
         yield {"type": "message_delta", "delta": delta, **totals}
         yield {"type": "message_stop"}
+
+
+class WarmUpRenderer(MessagesRenderer):
+    """For `max_tokens: 0`, whose one token is never shown."""
+
+    def _chunks(self, event: ReplyEvent) -> Iterator[Json]:
+        if isinstance(event, Finish | Pause):
+            delta = {"stop_reason": "max_tokens", "stop_sequence": None}
+            yield from self._stop(delta, {"usage": _usage(event.usage) | {"output_tokens": 0}})
+
+
+class SummaryRenderer(MessagesRenderer):
+    """For `compaction`, whose reply is one block that holds the whole summary."""
+
+    def _chunks(self, event: ReplyEvent) -> Iterator[Json]:
+        if isinstance(event, TextDelta):
+            self._pieces.append(event.text)
+        elif isinstance(event, Finish | Pause):
+            # A summary that was cut must not replace the history. Null tells the client so.
+            reason, text = _stop_reason(event), "".join(self._pieces).strip()
+            summary = text if text and reason == "end_turn" else None
+            yield from self._start("compaction", content=None)
+            yield self._delta("compaction_delta", content=summary)
+            self._open = {"type": "compaction", "content": summary}
+            yield from self._close()
+            delta = {"stop_reason": "compaction" if summary else reason, "stop_sequence": None}
+            yield from self._stop(delta, {"usage": _usage(event.usage)})
+
+
+def renderer_for(request: MessagesRequest, model: str) -> MessagesRenderer:
+    if request.max_tokens == 0:
+        return WarmUpRenderer(request, model)
+    return (SummaryRenderer if request.compaction else MessagesRenderer)(request, model)
 
 
 def _stop_reason(finish: Finish | Pause) -> str:

@@ -14,7 +14,7 @@ _TASK = (
 
 
 def summary_request(conversation: Conversation, instructions: str | None = None) -> Conversation:
-    """Its reply is the summary. The tools stay in the prompt, so that its prefix stays cached."""
+    """Its reply is the summary."""
     begun = [Message("assistant", conversation.prefill)] if conversation.prefill else []
     task = Message("user", (instructions or "").strip() or _TASK)
     return replace(

@@ -10,7 +10,7 @@ from strictcall.conversation import Message, ToolCall, media_placeholder, result
 from strictcall.errors import RequestError
 from strictcall.protocols.common.parts import Media, Part, Parts, Thought
 
-__all__ = ["History", "Media", "Parts"]
+__all__ = ["History", "Media", "Parts", "without_prefill"]
 
 
 def _text(parts: Iterable[Part]) -> str:
@@ -143,3 +143,10 @@ class History:
             )
             for entry in self._entries
         ]
+
+
+def without_prefill(messages: Sequence[Message]) -> tuple[Sequence[Message], str]:
+    """Takes a last message of the assistant's that has no calls as the start of the reply."""
+    if messages and messages[-1].role == "assistant" and not messages[-1].tool_calls:
+        return messages[:-1], messages[-1].content
+    return messages, ""

@@ -87,8 +87,10 @@ def read_file(data: str, media_type: str, at: str) -> str | Media:
         media_type, is_base64 = header.removesuffix(";base64"), header.endswith(";base64")
     media_type = media_type.lower()
     kind = media_type.partition(";")[0][:100] or "file"
-    if not data or _BINARY.match(kind):
+    if _BINARY.match(kind):
         return Media(kind, at)
+    if not data:
+        return Media(kind, at, "this model reads only text that the request itself holds")
     try:
         raw = _from_base64(data) if is_base64 else unquote_to_bytes(data)
     except ValueError:

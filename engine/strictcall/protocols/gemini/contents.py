@@ -9,14 +9,22 @@ from pydantic import model_validator
 
 from strictcall.conversation import Json, Message, ToolCall
 from strictcall.errors import RequestError
-from strictcall.protocols.common.history import History, Media
+from strictcall.protocols.common.history import History
+from strictcall.protocols.common.parts import Media, read_file
 from strictcall.protocols.common.skills import read_of_path
 from strictcall.protocols.common.wire import as_text, decode_reasoning
 from strictcall.protocols.gemini.protobuf import Proto, Repeated
 
 
 class Blob(Proto):
-    mime_type: str = "file"
+    mime_type: str = ""
+    display_name: str = ""
+    data: str = ""
+    file_uri: str = ""
+
+    def content(self, at: str) -> list[str | Media]:
+        data = self.file_uri if self.file_uri.startswith("data:") else self.data
+        return [*filter(None, [self.display_name]), read_file(data, self.mime_type, at)]
 
 
 class FunctionCall(Proto):
@@ -37,8 +45,22 @@ class ServerSide(Proto):
     """A call that the server ran, or its response."""
 
     id: str = ""
+    tool_type: str = "server_tool"
     args: Json = {}
     response: Any = {}
+
+    def to_call(self) -> ToolCall:
+        read = read_of_path(self.id, self.args.get("path"))
+        return read or ToolCall(self.id, self.tool_type.lower(), as_text(self.args))
+
+
+class Code(Proto):
+    """Code that Google ran, or its output."""
+
+    language: str = ""
+    code: str = ""
+    outcome: str = ""
+    output: str = ""
 
 
 class Part(Proto):
@@ -51,13 +73,26 @@ class Part(Proto):
     function_response: FunctionResponse | None = None
     tool_call: ServerSide | None = None
     tool_response: ServerSide | None = None
+    executable_code: Code | None = None
+    code_execution_result: Code | None = None
+    part_metadata: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return {"text": value} if isinstance(value, str) else value
 
     def content(self, at: str) -> list[str | Media]:
+        """All that it holds, but for a call or a response."""
+        shown: list[str | Media] = [] if self.text is None else [self.text]
         if blob := self.inline_data or self.file_data:
-            return [Media(blob.mime_type[:100], at)]
-        if self.tool_call or self.tool_response:
-            return [Media("toolCall" if self.tool_call else "toolResponse", at)]
-        return [Media(kind, at) for kind in self.unknown()] if self.text is None else [self.text]
+            shown += blob.content(at)
+        if code := self.executable_code:
+            shown.append(f"\n```{code.language.lower()}\n{code.code}\n```\n")
+        if ran := self.code_execution_result:
+            failure = "" if ran.outcome in ("", "OUTCOME_OK") else f" ({ran.outcome})"
+            shown.append(f"\nThe code's output{failure}:\n{ran.output}\n")
+        return shown or [Media(kind[:100], at) for kind in self.unknown()]
 
 
 class Content(Proto):
@@ -67,7 +102,11 @@ class Content(Proto):
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:
-        return {"parts": [{"text": value}]} if isinstance(value, str) else value
+        if isinstance(value, dict) and "parts" not in value:
+            # A lone part, or a message as other protocols have it.
+            rest = {key: one for key, one in value.items() if key != "role"}
+            return {"role": value.get("role") or "user", "parts": rest.get("content", rest) or []}
+        return {"parts": [value]} if isinstance(value, str) else value
 
 
 def _content(parts: Sequence[Part], at: str) -> list[str | Media]:
@@ -84,67 +123,57 @@ def _result(response: Any) -> tuple[str, bool]:
 
 
 class ContentReader:
-    """Reads a request's contents into a history, and pairs each result with its call."""
+    """Reads a request's contents into a history."""
 
     def __init__(self) -> None:
         self._history = History(joint="")  # clients keep a stream's chunks as they came
-        self._unanswered: dict[str, str] = {}  # each id's name
-        self._streamed: dict[str, str] = {}  # the same, of calls whose arguments came in pieces
+        self._streamed: dict[str, str] = {}  # each id's name, for arguments that came in pieces
         self._has_thoughts = False
 
     def read(self, system: Content | None, contents: Sequence[Content]) -> list[Message]:
         if system and system.parts:
             self._history.system(_content(system.parts, "systemInstruction"))
-        is_models_turn = False
         for index, content in enumerate(contents):
             at = f"contents[{index}]"
-            if content.role in ("model", "assistant"):
-                if not is_models_turn:
-                    self._unanswered.clear()
-                    self._has_thoughts = False
+            # Only the model makes calls, whatever the role says. A role may be left out.
+            has_calls = any(part.function_call or part.tool_call for part in content.parts)
+            if has_calls or content.role in ("model", "assistant"):
                 self._read_model(content.parts, at)
-            elif content.role == "system":
-                self._history.system(_content(content.parts, at))
-            else:
-                self._read_user(content.parts, at)
-            is_models_turn = content.role in ("model", "assistant")
+                continue
+            self._has_thoughts = False
+            results = [
+                self._read_result(p, f"{at}.parts[{n}]") for n, p in enumerate(content.parts)
+            ]
+            if (rest := _content(content.parts, at)) or not any(results):
+                (self._history.system if content.role == "system" else self._history.user)(rest)
         return self._history.messages()
 
     def _read_model(self, parts: Sequence[Part], at: str) -> None:
         for index, part in enumerate(parts):
             place = f"{at}.parts[{index}]"
             # A client sends back the thoughts, or their signature, or both.
-            signed = "" if self._has_thoughts else decode_reasoning(part.thought_signature)
-            self._history.assistant(reasoning=signed)
+            if not self._has_thoughts and (signed := decode_reasoning(part.thought_signature)):
+                self._history.assistant(reasoning=signed)
             self._has_thoughts = self._has_thoughts or bool(part.thought and part.text)
+            if part.thought and part.text is not None:
+                self._history.assistant(reasoning=part.text)
+            elif shown := part.content(place):
+                self._history.assistant(shown)
             if (call := part.function_call) and call.will_continue:
                 self._streamed.setdefault(call.id, call.name)
             elif call:
-                call_id, name = call.id or place, call.name or self._streamed.get(call.id, "")
-                if not name:
+                if not (name := call.name or self._streamed.get(call.id, "")):
                     raise RequestError(f"{place}.functionCall.name is required", place)
-                self._unanswered[call_id] = name
-                self._history.assistant(calls=[ToolCall(call_id, name, as_text(call.args))])
-            elif (ran := part.tool_call) and (read := read_of_path(ran.id, ran.args.get("path"))):
-                self._history.assistant(calls=[read])
-            elif (done := part.tool_response) and self._history.has_call(done.id):
-                self._history.result(done.id, [_result(done.response)[0]], place)
-            elif part.thought:
-                self._history.assistant(reasoning=part.text or "")
-            else:
-                self._history.assistant(part.content(place))
+                self._history.assistant(calls=[ToolCall(call.id, name, as_text(call.args))])
+            elif part.tool_call:
+                self._history.assistant(calls=[part.tool_call.to_call()])
+            self._read_result(part, place)
 
-    def _read_user(self, parts: Sequence[Part], at: str) -> None:
-        results = [(n, p.function_response) for n, p in enumerate(parts) if p.function_response]
-        for index, result in results:
-            place = f"{at}.parts[{index}].functionResponse"
-            # Ids are optional. Without one, a response answers the first open call of its name.
-            named = (key for key, name in self._unanswered.items() if name == result.name)
-            call_id = result.id if result.id in self._unanswered else next(named, result.id)
-            if not call_id:
-                raise RequestError(f"{place} answers no open call to '{result.name}'", place)
-            self._unanswered.pop(call_id, None)
+    def _read_result(self, part: Part, at: str) -> bool:
+        if result := part.function_response:
             text, is_error = _result(result.response)
-            self._history.result(call_id, [text, *_content(result.parts, place)], place, is_error)
-        if (rest := _content(parts, at)) or not results:
-            self._history.user(rest)
+            parts = [text, *_content(result.parts, f"{at}.functionResponse")]
+            self._history.result(result.id, parts, is_error=is_error, name=result.name)
+        elif done := part.tool_response:
+            self._history.result(done.id, [_result(done.response)[0]])
+        return bool(part.function_response or part.tool_response)

@@ -4,46 +4,39 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from strictcall.conversation import (
+    SCHEMA_KEYS,
     Conversation,
-    Effort,
     Json,
-    JsonSchema,
     OnConflict,
-    Sampling,
     Tool,
     ToolChoice,
     ToolLoopOptions,
+    schema_of,
 )
-from strictcall.errors import RequestError
 from strictcall.protocols.base import ParsedRequest
+from strictcall.protocols.common.history import without_prefill
+from strictcall.protocols.common.misplaced import Setting, refuse_misplaced
 from strictcall.protocols.common.skills import named_skills
-from strictcall.protocols.common.wire import (
-    MAX_CHOICES,
-    Penalty,
-    Seed,
-    Share,
-    StopStrings,
-    Temperature,
-    TopK,
-    check_not_forced,
-    likeliest_only,
-)
+from strictcall.protocols.common.wire import check_not_forced
+from strictcall.protocols.gemini.config import GenerationConfig
 from strictcall.protocols.gemini.contents import Content, ContentReader
 from strictcall.protocols.gemini.protobuf import Proto, Repeated, Upper
 from strictcall.protocols.gemini.schema import to_json_schema
 
 _HARMLESS = ("model", "labels", "safetySettings", "safety_settings", "serviceTier", "store")
 _REFUSED = ("cachedContent", "cached_content")
-_EFFORTS: dict[str, Effort] = {
-    "MINIMAL": "minimal",
-    "LOW": "low",
-    "MEDIUM": "medium",
-    "HIGH": "high",
+_PLACES: dict[Setting, str] = {
+    "format": "'generationConfig.responseJsonSchema'",
+    "system": "the request's 'systemInstruction'",
+    "history": "the request's 'contents'",
+    "tools": "the request's 'tools'",
+    "choice": "the request's 'toolConfig.functionCallingConfig'",
+    "stop": "'generationConfig.stopSequences'",
+    "limit": "'generationConfig.maxOutputTokens'",
 }
-_SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed")
 
 Mode = Literal["MODE_UNSPECIFIED", "AUTO", "ANY", "NONE", "VALIDATED"]
 
@@ -54,9 +47,21 @@ class Declaration(Proto):
     parameters: Any = None
     parameters_json_schema: Any = None
 
+    def to_tool(self, is_eager: bool) -> Tool:
+        schema = to_json_schema(schema_of(dict(self)))
+        return Tool(self.name, self.description, schema, eager=is_eager)
+
 
 class Tools(Proto):
     function_declarations: Repeated[Declaration] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_function(cls, value: Any) -> Any:
+        """Other protocols list the functions themselves."""
+        if isinstance(value, dict) and ("function" in value or "name" in value):
+            return {"function_declarations": value.get("function", value)}
+        return value
 
 
 class Calling(Proto):
@@ -67,39 +72,6 @@ class Calling(Proto):
 
 class ToolConfig(Proto):
     function_calling_config: Calling = Calling()
-
-
-class ThinkingConfig(Proto):
-    include_thoughts: bool = False
-    thinking_budget: int | None = Field(default=None, ge=-1)  # -1 leaves it to the model
-    thinking_level: Annotated[str, Upper] = ""
-
-
-class GenerationConfig(Proto):
-    candidate_count: int = Field(default=1, ge=1, le=MAX_CHOICES)
-    max_output_tokens: int | None = Field(default=None, ge=1)
-    stop_sequences: StopStrings = []
-    temperature: Temperature | None = None
-    top_p: Share | None = None
-    top_k: TopK | None = None
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
-    seed: Seed | None = None
-    response_mime_type: Literal["text/plain", "application/json", "text/x.enum"] = "text/plain"
-    response_schema: Any = None
-    response_json_schema: Any = None
-    response_modalities: Repeated[Annotated[Literal["TEXT"], Upper]] = []
-    thinking_config: ThinkingConfig = ThinkingConfig()
-
-    def answer_schema(self) -> JsonSchema | None:
-        given = self.response_json_schema if self.response_schema is None else self.response_schema
-        schema: JsonSchema | None = to_json_schema(given)
-        if self.response_mime_type == "text/x.enum" and "enum" not in str(schema):
-            field = "generationConfig.responseSchema"
-            raise RequestError(f"text/x.enum needs an enum in {field}", field)
-        if schema is None and self.response_mime_type == "application/json":
-            return {"type": ["object", "array"]}
-        return schema
 
 
 class GenerateRequest(Proto):
@@ -116,19 +88,12 @@ class GenerateRequest(Proto):
 
     def translate(self, stream: bool) -> ParsedRequest:
         config, calling = self.generation_config, self.tool_config.function_calling_config
-        omitted = self.unknown(_HARMLESS, _REFUSED) + config.unknown() + self.tool_config.unknown()
+        omitted = self._unused()
         hosted = [name for entry in self.tools for name in entry.model_extra or ()]
         tools = [
-            Tool(
-                one.name,
-                one.description,
-                to_json_schema(
-                    one.parameters_json_schema if one.parameters is None else one.parameters
-                ),
-                eager=calling.stream_function_call_arguments and stream,
-            )
+            declaration.to_tool(calling.stream_function_call_arguments and stream)
             for entry in self.tools
-            for one in entry.function_declarations
+            for declaration in entry.function_declarations
         ]
         names = calling.allowed_function_names or None
         if calling.mode == "ANY":
@@ -137,19 +102,22 @@ class GenerateRequest(Proto):
         else:
             choice = ToolChoice("none") if calling.mode == "NONE" else ToolChoice("auto", names)
         budget = config.thinking_config.thinking_budget
-        sampling = {name: getattr(config, name) for name in _SAMPLING}
+        history = ContentReader().read(self.system_instruction, self.contents)
+        messages, prefill = without_prefill(history)
         conversation = Conversation(
-            messages=ContentReader().read(self.system_instruction, self.contents),
+            messages=messages,
             tools=tools,
             tool_choice=choice,
             answer_schema=config.answer_schema(),
-            sampling=Sampling(**sampling | likeliest_only(config.top_p)),
+            prefill=prefill,
+            sampling=config.sampling(),
             max_tokens=config.max_output_tokens,
             stop=config.stop_sequences,
+            top_logprobs=config.top_logprobs,
             template_options=self.chat_template_kwargs,
             constrain=self.constrain,
             thinking=None if budget is None else budget != 0,
-            reasoning_effort=_EFFORTS.get(config.thinking_config.thinking_level),
+            reasoning_effort=config.thinking_config.thinking_level,
             reasoning_budget=budget if budget and budget > 0 else None,
             cache_salt=self.cache_salt,
             on_conflict=self.on_conflict,
@@ -163,6 +131,17 @@ class GenerateRequest(Proto):
             ),
             omitted=omitted + hosted,
         )
+
+    def _unused(self) -> list[str]:
+        """The fields to name in the header. Raises `RequestError` for one that must not be lost."""
+        config = self.generation_config
+        names = self.unknown(_HARMLESS, _REFUSED) + config.unknown() + self.tool_config.unknown()
+        refuse_misplaced(names, _PLACES)
+        names += config.thinking_config.unknown()
+        names += self.tool_config.function_calling_config.unknown()
+        declarations = (one for entry in self.tools for one in entry.function_declarations)
+        unused = (name for one in declarations for name in one.unknown(SCHEMA_KEYS))
+        return names + [f"functionDeclarations.{name}" for name in unused]
 
 
 class CountRequest(Proto):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
@@ -20,8 +20,10 @@ from strictcall.events import (
     ReplyEvent,
     SkillRead,
     TextDelta,
+    TokenLogprob,
 )
 from strictcall.protocols.common.conflicts import report
+from strictcall.protocols.common.openai import logprob_entry
 from strictcall.protocols.common.partial_json import PartialJson, PartialValue
 from strictcall.protocols.common.skills import path_of_read
 from strictcall.protocols.common.wire import as_text, encode_reasoning
@@ -58,6 +60,8 @@ class _Candidate:
     parts: list[Json] = field(default_factory=list)
     held: list[str] = field(default_factory=list)  # an enum's text, still in its quotes
     unsigned: list[str] = field(default_factory=list)  # thoughts
+    logprobs: list[TokenLogprob] = field(default_factory=list)
+    sent_logprobs: int = 0
     streamed: tuple[str, PartialJson] | None = None
     finish: Finish | None = None
 
@@ -90,7 +94,7 @@ class GenerateRenderer(Renderer):
 
     def whole(self) -> Json:
         return self._body(
-            self._candidate(n, _joined(c.parts)) for n, c in enumerate(self._candidates)
+            self._candidate(n, _joined(c.parts), c.logprobs) for n, c in enumerate(self._candidates)
         )
 
     def feed(self, choice: int, event: ReplyEvent) -> Iterator[Json]:
@@ -99,8 +103,12 @@ class GenerateRenderer(Renderer):
         candidate.parts += parts
         if isinstance(event, Finish):
             candidate.finish = event
+        elif isinstance(event, TextDelta):
+            candidate.logprobs += event.logprobs
         if parts or candidate.finish:
-            yield self._body([self._candidate(choice, parts)])
+            logprobs = candidate.logprobs[candidate.sent_logprobs :]
+            candidate.sent_logprobs += len(logprobs)
+            yield self._body([self._candidate(choice, parts, logprobs)])
 
     def _parts(self, candidate: _Candidate, event: ReplyEvent) -> Iterator[Json]:
         match event:
@@ -108,7 +116,7 @@ class GenerateRenderer(Renderer):
                 candidate.unsigned.append(event.text)
                 if self._config.thinking_config.include_thoughts:
                     yield {"text": event.text, "thought": True}
-            case TextDelta() if self._config.response_mime_type == "text/x.enum":
+            case TextDelta() if "text/x.enum" in self._config.mime_types:
                 candidate.held.append(event.text)
             case TextDelta():
                 yield {"text": event.text}
@@ -143,12 +151,12 @@ class GenerateRenderer(Renderer):
                     text = as_text(json.loads(text))
                 yield {"text": text}
 
-    def _candidate(self, index: int, parts: list[Json]) -> Json:
+    def _candidate(self, index: int, parts: list[Json], logprobs: Sequence[TokenLogprob]) -> Json:
         candidate = {"index": index, "content": {"role": "model", "parts": parts or [{"text": ""}]}}
         if finish := self._candidates[index].finish:
             candidate["finishReason"] = _FINISH_REASONS.get(finish.reason, "STOP")
             candidate |= {"finishMessage": finish.refusal} if finish.refusal else {}
-        return candidate
+        return candidate | _logprobs(logprobs) if logprobs else candidate
 
     def _body(self, candidates: Iterable[Json]) -> Json:
         body = {"candidates": list(candidates), **self._head}
@@ -165,6 +173,18 @@ class GenerateRenderer(Renderer):
             "totalTokenCount": usage.prompt_tokens + usage.completion_tokens,
         }
         return {**body, "usageMetadata": counts}
+
+
+def _logprobs(logprobs: Sequence[TokenLogprob]) -> Json:
+    def scored(entry: Json) -> Json:
+        return {"token": entry["token"], "logProbability": entry["logprob"]}
+
+    entries = list(map(logprob_entry, logprobs))
+    total = sum(entry["logprob"] for entry in entries)
+    result = {"chosenCandidates": list(map(scored, entries)), "logProbabilitySum": total}
+    if any(tops := [entry["top_logprobs"] for entry in entries]):
+        result["topCandidates"] = [{"candidates": list(map(scored, top))} for top in tops]
+    return {"logprobsResult": result, "avgLogprobs": total / len(entries)}
 
 
 def _joined(parts: Iterable[Json]) -> list[Json]:

@@ -35,8 +35,12 @@ def to_json_schema(schema: Any) -> Any:
             value = value.lower()
         elif key in _COUNTS:
             value = _unquoted(value)
-        if key != "propertyOrdering" and (key, value) != ("type", "type_unspecified"):
+        if (key, value) != ("type", "type_unspecified"):
             result[key] = value
+    order, properties = result.pop("propertyOrdering", None), result.get("properties")
+    if isinstance(order, list) and isinstance(properties, dict):
+        first = (name for name in order if isinstance(name, str) and name in properties)
+        result["properties"] = dict.fromkeys(first) | properties
     if result.get("format") == "enum":
         del result["format"]
     if result.get("type") in ("integer", "number") and isinstance(result.get("enum"), list):

@@ -1,0 +1,110 @@
+"""The tools that Anthropic defines and the client runs. A request names them only by type."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from strictcall.conversation import Json, Tool
+
+_VERSIONED = re.compile(r"(bash|text_editor|memory)_(\d{8})")
+_LAST_WITH_UNDO = "20250124"
+_FIRST_WITH_INSERT_TEXT = "20250728"
+
+
+def _string(description: str) -> Json:
+    return {"type": "string", "description": description}
+
+
+_ARGUMENTS: dict[str, Json] = {
+    "path": _string("The absolute path of a file or folder."),
+    "view_range": {
+        "type": "array",
+        "items": {"type": "integer"},
+        "minItems": 2,
+        "maxItems": 2,
+        "description": "The first and last line to view, from 1. The last may be -1, for the end.",
+    },
+    "file_text": _string("All the text of the new file."),
+    "old_str": _string("The exact text to replace, which must occur only once in the file."),
+    "new_str": _string("The new text."),
+    "insert_line": {
+        "type": "integer",
+        "minimum": 0,
+        "description": "The line to insert after, or 0 for the top of the file.",
+    },
+    "insert_text": _string("The text to insert."),
+    "old_path": _string("The path to rename."),
+    "new_path": _string("Its new path."),
+}
+
+
+def client_tool(kind: str) -> Tool | None:
+    """The tool of a type such as `bash_20250124`, under its usual name. None for other types."""
+    if not (match := _VERSIONED.fullmatch(kind)):
+        return None
+    family, version = match.groups()
+    return _bash() if family == "bash" else _memory() if family == "memory" else _editor(version)
+
+
+def _bash() -> Tool:
+    properties = {
+        "command": _string("The command line to run."),
+        "restart": {"type": "boolean", "description": "True, with no command, for a new shell."},
+    }
+    restart = {"properties": {"restart": {"const": True}}, "required": ["restart"]}
+    description = "Run a command in a bash shell, which keeps its state from call to call."
+    return _tool(
+        "bash", description, {"properties": properties}, [{"required": ["command"]}, restart]
+    )
+
+
+def _editor(version: str) -> Tool:
+    inserted = "insert_text" if version >= _FIRST_WITH_INSERT_TEXT else "new_str"
+    commands = {
+        "view": ["path"],
+        "create": ["path", "file_text"],
+        "str_replace": ["path", "old_str"],
+        "insert": ["path", "insert_line", inserted],
+    }
+    name = "str_replace_based_edit_tool"
+    if version <= _LAST_WITH_UNDO:
+        name, commands["undo_edit"] = "str_replace_editor", ["path"]
+    return _of_commands(name, "View, create and edit files.", commands)
+
+
+def _memory() -> Tool:
+    commands = {
+        "view": ["path"],
+        "create": ["path", "file_text"],
+        "str_replace": ["path", "old_str", "new_str"],
+        "insert": ["path", "insert_line", "insert_text"],
+        "delete": ["path"],
+        "rename": ["old_path", "new_path"],
+    }
+    description = (
+        "Your notes, which last from one conversation to the next. They are files in the folder "
+        "/memories, so every path starts with that. View that folder before you start a task, and "
+        "write down what you will need later."
+    )
+    return _of_commands("memory", description, commands)
+
+
+def _of_commands(name: str, description: str, commands: Mapping[str, Sequence[str]]) -> Tool:
+    """`commands` has the arguments that each one needs."""
+    usage = "; ".join(f"{command} needs {', '.join(needs)}" for command, needs in commands.items())
+    used = {"view_range", "new_str"}.union(*commands.values())
+    properties = {"command": _string(f"{usage}.") | {"enum": list(commands)}}
+    properties |= {key: schema for key, schema in _ARGUMENTS.items() if key in used}
+    cases = [
+        {"properties": {"command": {"const": command}}, "required": list(needs)}
+        for command, needs in commands.items()
+    ]
+    return _tool(name, description, {"properties": properties, "required": ["command"]}, cases)
+
+
+def _tool(name: str, description: str, fields: Json, cases: Sequence[Json]) -> Tool:
+    """The model reads a flat list of arguments, which every template can show."""
+    shown = {"type": "object", **fields}
+    enforced = shown | {"additionalProperties": False, "anyOf": list(cases)}
+    return Tool(name, description, enforced, shown_parameters=shown)

@@ -1,0 +1,129 @@
+"""A request's tools and MCP servers, with the changes that its history makes to them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from strictcall.conversation import (
+    SCHEMA_KEYS,
+    TOOL_SEARCH,
+    Json,
+    McpServerChoice,
+    McpTool,
+    McpToolPolicy,
+    Tool,
+    schema_of,
+)
+from strictcall.errors import RequestError
+from strictcall.protocols.anthropic.client_tools import client_tool
+from strictcall.protocols.anthropic.messages import BlockReader
+from strictcall.protocols.common.wire import Wire, as_text, parsed
+
+_HARMLESS = ("type", "strict", "cache_control", "allowed_callers", *SCHEMA_KEYS)
+
+
+class Function(Wire):
+    name: str = ""
+    description: str | None = None
+    input_examples: list[Any] = []
+    eager_input_streaming: bool = False
+    defer_loading: bool = False
+
+
+class ToolConfig(Wire):
+    enabled: bool | None = None
+    defer_loading: bool | None = None
+
+
+class Toolset(Wire):
+    mcp_server_name: str
+    default_config: ToolConfig = ToolConfig()
+    configs: dict[str, ToolConfig] = {}
+
+
+class Allowance(Wire):
+    enabled: bool = True
+    allowed_tools: list[str] | None = None
+
+
+class McpServer(Wire):
+    name: str
+    tool_configuration: Allowance = Allowance()
+
+
+class Toolbox:
+    """Sorts a request's tools into those to offer, MCP toolsets, and those that we lack."""
+
+    def __init__(self, entries: list[Json], reader: BlockReader, is_streamed: bool) -> None:
+        self._reader, self._is_streamed = reader, is_streamed
+        self._toolsets: dict[str, Toolset] = {}
+        self.tools: list[Tool] = []
+        self.hosted: list[str] = []
+        self.omitted: list[str] = []
+        placed = [
+            (entry, f"tools[{index}]")
+            for index, entry in enumerate(entries)
+            if str(entry.get("name")) not in reader.defined
+        ]
+        for entry, at in [*placed, *reader.defined.values()]:
+            if str(entry.get("name")) not in reader.removed:
+                self._add(entry, at)
+
+    def servers(self, given: list[McpServer]) -> list[McpServerChoice]:
+        allowances = {server.name: server.tool_configuration for server in given}
+        return [
+            self._server(label, allowances.get(label, Allowance()))
+            for label in {**allowances, **self._toolsets}
+        ]
+
+    def _add(self, entry: Json, at: str) -> None:
+        kind = str(entry.get("type") or "custom")
+        if "direct" not in as_text(entry.get("allowed_callers") or "direct"):
+            self.hosted.append(str(entry.get("name")))  # only hosted code may call it
+        elif kind in ("custom", "function"):
+            if isinstance(entry.get("function"), dict):  # as Chat Completions has it
+                entry, at = entry["function"], f"{at}.function"
+            self._offer(Tool("", parameters=schema_of(entry)), entry, at)
+        elif fixed := client_tool(kind):
+            self._offer(fixed, entry, at)
+        elif kind == "mcp_toolset":
+            toolset = parsed(Toolset, entry, at)
+            self._toolsets[toolset.mcp_server_name] = toolset
+        elif not kind.startswith(TOOL_SEARCH):  # deferred tools bring the search with them
+            self.hosted.append(str(entry.get("name") or kind))
+
+    def _offer(self, tool: Tool, entry: Json, at: str) -> None:
+        function = parsed(Function, entry, at)
+        if not (name := function.name or tool.name):
+            raise RequestError(f"{at}.name is required", f"{at}.name")
+        description = tool.description if function.description is None else function.description
+        if examples := [f"Example input: {as_text(one)}" for one in function.input_examples]:
+            description = "\n".join(filter(None, [description, *examples]))
+        self.omitted += [f"tools.{field}" for field in function.unknown(_HARMLESS)]
+        self.tools.append(
+            replace(
+                tool,
+                name=name,
+                description=description,
+                eager=function.eager_input_streaming and self._is_streamed,
+                deferred=function.defer_loading,
+            )
+        )
+
+    def _server(self, label: str, allowance: Allowance) -> McpServerChoice:
+        toolset = self._toolsets.get(label)
+
+        def policy(tool: McpTool) -> McpToolPolicy | None:
+            configs = [toolset.default_config, toolset.configs.get(tool.name)] if toolset else []
+            settings = {"enabled": True, "defer_loading": False}
+            for config in filter(None, configs):
+                settings |= config.model_dump(exclude_none=True)
+            is_listed = allowance.allowed_tools is None or tool.name in allowance.allowed_tools
+            is_on = allowance.enabled and is_listed and settings["enabled"]
+            is_added = self._reader.is_added(label, tool.name)
+            if not is_on or is_added is False:
+                return None
+            return McpToolPolicy(is_deferred=settings["defer_loading"] and not is_added)
+
+        return McpServerChoice(label, policy)
