@@ -96,6 +96,8 @@ def test_a_prefill_is_continued_and_not_repeated(server, create):
     reply = create(messages=[HI, {"role": "assistant", "content": "The answer is ("}])
     assert server.prompt().endswith("The answer is (")
     assert [block.text for block in reply.content] == ["B)."]
+    create(messages=[HI, said("assistant", {"type": "thinking", "thinking": "A plan."}, "So")])
+    assert server.prompt().endswith("<think>\nA plan.\n</think>\n\nSo")
 
 
 @pytest.mark.parametrize("stream", [False, True])

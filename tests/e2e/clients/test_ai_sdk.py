@@ -44,6 +44,18 @@ def chat(tmp_path):
     return say
 
 
+@both_ways
+def test_each_provider_runs_a_tool_and_gets_a_typed_answer(qwen, tmp_path, stream):
+    with live(qwen) as server:
+        call = f"<think>\nI need it.\n</think>\n\n{server.spell(('weather', {'city': 'Oslo'}))}"
+        server.wants(*[call, "It is cold.", '{"degrees": 3}'] * 5)
+        script = Path(__file__).with_name("ai_sdk_providers.mjs")
+        output = run(["node", script, TOOLS, server.url, json.dumps(stream)], tmp_path)
+        assert all("3 degrees in Oslo" in server.prompt(3 * n + 2) for n in range(5))
+    expected = {"text": "It is cold.", "output": {"degrees": 3}}
+    assert list(map(json.loads, output.splitlines())) == [expected] * 5
+
+
 def edit(note, old, new):
     return "files__edit_file", {"path": str(note), "edits": [{"oldText": old, "newText": new}]}
 

@@ -148,5 +148,5 @@ class History:
 def without_prefill(messages: Sequence[Message]) -> tuple[Sequence[Message], str]:
     """Takes a last message of the assistant's that has no calls as the start of the reply."""
     if messages and messages[-1].role == "assistant" and not messages[-1].tool_calls:
-        return messages[:-1], messages[-1].content
+        return messages[:-1], messages[-1].as_prefill()
     return messages, ""
