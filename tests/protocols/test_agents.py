@@ -100,7 +100,7 @@ def test_codex(any_server):
         ("message", None, None),
     ]
     lacks = set() if any_server.engine.can_reason else {"reasoning"}
-    assert omitted == {"web_search", "verbosity", "reasoning.summary"} | lacks
+    assert omitted == {"web_search", "verbosity"} | lacks
     assert all(
         t in any_server.prompt()
         for t in ("You are an agent.", "Permissions.", "Helpers.", "[input_image left out")

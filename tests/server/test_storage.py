@@ -13,12 +13,11 @@ from types import SimpleNamespace
 import openai
 import pytest
 
-from strictcall.conversation import Usage
+from strictcall.conversation import Sampling, Usage
 from strictcall.errors import GenerationError, StartupError
 from strictcall.events import Finish
 from strictcall.protocols.openai_responses.request import ResponsesRequest
 from strictcall.protocols.openai_responses.response import ResponsesRenderer
-from strictcall.protocols.openai_responses.tools import Toolbox
 from strictcall.server.keys import Key, digest
 from strictcall.server.storage import ENTRY_BYTES, Storage
 from tests.support.live import live, until
@@ -75,7 +74,11 @@ def test_a_response_lasts_for_30_days_after_its_last_use(smollm2, clock):
 def test_a_client_that_leaves_at_the_last_event_has_a_completed_response():
     saved = []
     renderer = ResponsesRenderer(
-        ResponsesRequest(), Toolbox(False), NAME, lambda response: not saved.append(response)
+        ResponsesRequest().translate([]),
+        model=NAME,
+        sampling=Sampling(),
+        is_openai_sdk=True,
+        save=lambda response: not saved.append(response),
     )
     list(renderer.feed(0, Finish("stop", Usage(1))))
     renderer.failure(GenerationError("the client left"))

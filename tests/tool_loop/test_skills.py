@@ -96,7 +96,7 @@ def test_a_stored_response_keeps_the_skill_loaded(server):
     assert "4826" in server.prompt()
 
 
-def test_another_servers_commands_stay_out_of_the_history(server):
+def test_another_servers_commands_stay_in_the_history_as_a_shells(server):
     action, output = {"commands": ["cat 'a"]}, [{"stdout": "FOREIGN"}]
     items = [
         {"type": "shell_call", "call_id": "a", "action": action},
@@ -105,8 +105,8 @@ def test_another_servers_commands_stay_out_of_the_history(server):
     ]
     server.wants("Hello.")
     reply = server.http.post("/v1/responses", json={"input": items})
-    assert reply.headers["x-strictcall-omitted"] == "shell_call, shell_call_output"
-    assert "FOREIGN" not in server.prompt()
+    assert "x-strictcall-omitted" not in reply.headers
+    assert all(text in server.prompt() for text in (server.spell(("shell", action)), "FOREIGN"))
 
 
 @pytest.mark.parametrize(

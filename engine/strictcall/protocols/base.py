@@ -69,6 +69,21 @@ class HttpRequest:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Compaction:
+    """When a summary is to replace the older messages. The renderer hears of it as `Compacted`."""
+
+    threshold: int | None = None  # in tokens of the prompt. None leaves it to the server.
+    is_whole_reply: bool = False  # now, whatever their size, and the model says nothing else
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Server-sent events that are all known at once."""
+
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class ParsedRequest:
     """A request with nothing left of its protocol."""
 
@@ -77,10 +92,10 @@ class ParsedRequest:
     choices: int = 1
     raw_prompts: Sequence[RawPrompt] = ()  # each has an equal share of the choices, in order
     truncates: bool = False  # the oldest messages give way, if the context has no room for them
+    compaction: Compaction | None = None
     loop_options: ToolLoopOptions = field(default_factory=ToolLoopOptions)
     omitted: Sequence[str] = ()  # tools and fields that have no effect here
-    # Agents ask every model to reason, so in their protocols one that can't is not refused.
-    insists_on_reasoning: bool = False
+    reasoning_fields: Sequence[str] = ("reasoning",)  # named too, if the model can't reason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,13 +119,14 @@ class CountRoute(_Route):
 
     handler: Callable[[HttpRequest], ParsedRequest]
     count_field: str
+    other_fields: Json = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class JsonRoute(_Route):
     """Needs neither a body nor the model. The handler gives the answer, in a thread."""
 
-    handler: Callable[[HttpRequest], Json]
+    handler: Callable[[HttpRequest], Json | Replay]
 
 
 Route: TypeAlias = GenerateRoute | CountRoute | JsonRoute

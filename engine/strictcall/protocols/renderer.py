@@ -42,4 +42,8 @@ class NamedEventRenderer(Renderer):
     """For streams that name each server-sent event after its chunk's type."""
 
     def encode(self, chunk: Json) -> str:
-        return f"event: {chunk['type']}\n{super().encode(chunk)}"
+        return named_event(chunk)
+
+
+def named_event(chunk: Json) -> str:
+    return f"event: {chunk['type']}\ndata: {json.dumps(chunk)}\n\n"

@@ -8,7 +8,8 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from strictcall.protocols.base import ApiProtocol, CountRoute, GenerateRoute, Route
+from strictcall.protocols.base import ApiProtocol, CountRoute, GenerateRoute, Replay, Route
+from strictcall.protocols.renderer import Renderer
 from strictcall.server.missing_routes import no_such_route
 from strictcall.server.openapi import body_of, signature_of
 from strictcall.server.service import Service
@@ -52,8 +53,12 @@ def _add_route(router: APIRouter, route: Route, service: Service) -> None:
         if isinstance(route, GenerateRoute):
             return _GeneratedResponse(service, route)
         if isinstance(route, CountRoute):
-            return json_response({route.count_field: await service.count_tokens(route, request)})
-        return json_response(await service.answer(route, request))
+            count = await service.count_tokens(route, request)
+            return json_response(route.other_fields | {route.count_field: count})
+        answer = await service.answer(route, request)
+        if isinstance(answer, Replay):
+            return Response(answer.text, media_type=Renderer.media_type)
+        return json_response(answer)
 
     endpoint.__signature__ = signature_of(route)  # type: ignore[attr-defined]
     router.add_api_route(

@@ -8,13 +8,14 @@ import re
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.types import Send
 
-from strictcall.conversation import Conversation, Json
+from strictcall.conversation import Conversation, Json, Message
 from strictcall.engine.engine import Engine
 from strictcall.engine.truncation import truncated
 from strictcall.errors import EngineStoppedError, ForbiddenError, OverloadedError, RequestError
@@ -25,9 +26,11 @@ from strictcall.protocols.base import (
     HttpRequest,
     JsonRoute,
     ParsedRequest,
+    Replay,
     Route,
 )
 from strictcall.server.audit import AuditLog
+from strictcall.server.compaction import Compactor
 from strictcall.server.delivery import Delivery
 from strictcall.server.keys import Key
 from strictcall.server.metrics import Metrics
@@ -111,7 +114,7 @@ class Service:
         conversation = loop.as_shown() if loop else parsed.conversation
         return await truncated(self.engine, conversation) if parsed.truncates else conversation
 
-    async def answer(self, route: JsonRoute, request: Request) -> Json:
+    async def answer(self, route: JsonRoute, request: Request) -> Json | Replay:
         return await asyncio.to_thread(route.handler, await self._given(route, request))
 
     async def _given(self, route: Route, request: Request, body: Any = None) -> HttpRequest:
@@ -169,9 +172,9 @@ class Service:
         if is_limited and parsed.raw_prompts:
             reason = "no rule holds a raw completion, so it is not allowed here"
             raise ForbiddenError(f"{reason}. Use Chat Completions.", "prompt")
-        if not (self.engine.can_reason or parsed.insists_on_reasoning):
+        if not self.engine.can_reason:
             is_wanted = conversation.reasoning_effort not in (None, "none", "minimal")
-            omitted += ["reasoning"] if conversation.thinking or is_wanted else []
+            omitted += parsed.reasoning_fields if conversation.thinking or is_wanted else []
             conversation = replace(conversation, thinking=None, reasoning_effort=None)
         conversation = replace(
             conversation,
@@ -195,12 +198,34 @@ class Service:
         self, parsed: ParsedRequest, request: Request, recorder: Recorder, deadline: float
     ) -> list[AsyncGenerator[ReplyEvent]]:
         """Each choice's events, not yet started. It is the last step before a stream's 200."""
-        choices = range(parsed.choices)
-        if loop := await self._tool_loop(parsed, request.state.key):
-            job = await loop.first_job()
+        conversation, loop = parsed.conversation, await self._tool_loop(parsed, request.state.key)
+        start = partial(self._start, parsed, loop, request, recorder, deadline)
+        if not (rule := parsed.compaction):
+            return await start(conversation.messages)
+        shown = loop.as_shown() if loop else conversation
+        if not (compactor := await Compactor.if_due(self.engine, conversation, shown, rule)):
+            return await start(conversation.messages)
+        if rule.is_whole_reply:
+            name_omitted(request, parsed.omitted)
+            return [compactor.events(deadline, None)]
+        await start(compactor.around(""))  # refuses now what it would refuse after the summary
+        return [compactor.events(deadline, start)]
+
+    async def _start(
+        self,
+        parsed: ParsedRequest,
+        loop: ToolLoop | None,
+        request: Request,
+        recorder: Recorder,
+        deadline: float,
+        messages: Sequence[Message],
+    ) -> list[AsyncGenerator[ReplyEvent]]:
+        engine, conversation = self.engine, replace(parsed.conversation, messages=messages)
+        if loop:
+            loop = replace(loop, conversation=conversation)
+            job, choices = await loop.first_job(), range(parsed.choices)
             name_omitted(request, [*parsed.omitted, *loop.offer.omitted, *job.omitted])
             return [Rounds(loop, recorder, deadline).events(job, index) for index in choices]
-        engine, conversation = self.engine, parsed.conversation
         if parsed.truncates:
             conversation = await truncated(engine, conversation)
         asked = [replace(conversation, raw_prompt=prompt) for prompt in parsed.raw_prompts]

@@ -91,7 +91,7 @@ class Rounds:
                         yield event
             reply, finish, job = Reply.from_events(heard), heard[-1], None
             assert isinstance(finish, Finish)
-            usage, calls = _added(usage, reply.usage), reply.message.tool_calls
+            usage, calls = added_usage(usage, reply.usage), reply.message.tool_calls
             is_out_of_tokens = self._spent(usage) == loop.conversation.max_tokens
             if len(self._guessed) > known:  # the round is made again, with those tools loaded
                 if is_out_of_tokens:
@@ -163,7 +163,7 @@ def _as_message(done: McpResult | BuiltinResult) -> Message:
     return Message("tool", done.result, tool_call_id=done.call.id, found_tools=found)
 
 
-def _added(total: Usage, more: Usage) -> Usage:
+def added_usage(total: Usage, more: Usage) -> Usage:
     """Each round reads a prompt of its own."""
     return replace(
         total.plus(more),

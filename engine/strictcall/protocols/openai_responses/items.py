@@ -2,202 +2,296 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from strictcall.conversation import (
-    TOOL_SEARCH,
-    Json,
-    Message,
-    ToolCall,
-    found_tools_text,
-    mcp_tool_name,
-)
+from pydantic import BeforeValidator
+
+from strictcall.conversation import TOOL_SEARCH, Effort, Json, Message, ToolCall, found_tools_text
 from strictcall.errors import RequestError
-from strictcall.protocols.common.history import History, Media, Parts
+from strictcall.protocols.common.history import History
+from strictcall.protocols.common.parts import Media, Parts, Thought, read_content
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
-from strictcall.protocols.openai_responses.skills import read_shell_item
-from strictcall.protocols.openai_responses.tools import Toolbox, full_name
+from strictcall.protocols.openai_responses import compaction
+from strictcall.protocols.openai_responses.fixed_tools import FIXED_TOOLS, arguments_of, output_of
+from strictcall.protocols.openai_responses.mcp_items import McpItems
+from strictcall.protocols.openai_responses.settings import Format, Update
+from strictcall.protocols.openai_responses.skills import as_skill_read
+from strictcall.protocols.openai_responses.tools import Toolbox, flat, full_name
 from strictcall_grammars.schema.text_input import INPUT
 
-_DENIED = "The user did not approve this call, so it did not run."
-_UNANSWERED = "The conversation holds neither an approval nor a result for this call."
+TRIGGER = "compaction_trigger"
+_COMPACTIONS = ("compaction", "compaction_summary")
+_UNFINISHED = ("in_progress", "incomplete")
+_STORED = "previous_response"
+# What the model reads of an item that only tells it a fact: the item's field, and its words.
+_NOTES = {
+    "current_time_reminder": ("current_time", "The current time is {}."),
+    "reasoning_deadline": ("deadline", "This turn must be finished by {}."),
+}
+# Hosted tools whose item also has the result, with the field for that.
+_HOSTED_RESULTS = {
+    **dict.fromkeys(["web_search_call", "file_search_call"], "results"),
+    **{"code_interpreter_call": "outputs", "image_generation_call": "result"},
+}
+_PART = re.compile(r"(input|output)_\w+|text|refusal|(image|audio|video)(_url)?|\w+_screenshot")
+_LABELS = ("type", "id", "call_id", "status", "caller", "created_by", "fingerprint")
 
 
-class Part(Wire):
-    type: str = "input_text"
-    text: str | None = None
-    refusal: str | None = None
+class Ids(Wire):
+    type: str = ""
+    id: str = ""
+    call_id: str = ""
 
 
-class Said(Wire):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Part]
-
-
-class Reasoning(Wire):
-    content: list[Part] = []
-    summary: list[Part] = []
-    encrypted_content: str = ""
-
-
-class Call(Wire):
-    call_id: str
+class Call(Ids):
     name: str
     namespace: str | None = None
     arguments: Any = None
-    input: str = ""
+    input: Any = ""
+
+    def to_call(self) -> ToolCall:
+        given = {INPUT: as_text(self.input)} if "custom" in self.type else self.arguments
+        name = full_name(self.name, self.namespace)
+        return ToolCall(self.call_id or self.id, name, as_text(given))
 
 
-class Output(Wire):
-    call_id: str
-    output: str | list[Part] = ""
+class Said(Wire):
+    """With the fields of Chat Completions' messages, which clients also put in `input`."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Any = None
+    status: Any = None
+    tool_calls: list[Annotated[Call, BeforeValidator(flat)]] = []
+    tool_call_id: str | None = None
 
 
-class ToolList(Wire):
+class Output(Ids):
+    name: str | None = None
+    namespace: str | None = None
+    output: Any = None
+
+
+class ToolList(Ids):
     """Also a search, or its output."""
 
-    call_id: str = ""
-    id: str = ""
+    execution: str = "server"
     arguments: Any = None
     tools: list[Any] = []
 
 
-class McpCall(Wire):
-    """Also a request for its approval."""
-
-    id: str
-    server_label: str
-    name: str
-    arguments: str = "{}"
-    output: str = ""
-    error: Any = None
-    approval_request_id: str | None = None
-
-    def to_call(self) -> ToolCall:
-        return ToolCall(self.id, mcp_tool_name(self.server_label, self.name), self.arguments)
-
-
-class Approval(Wire):
-    approval_request_id: str
-    approve: bool
-    reason: str = ""
-
-
-def _parts(content: str | list[Part], at: str) -> Parts:
-    if isinstance(content, str):
-        return [content]
-    texts = (part.refusal if part.text is None else part.text for part in content)
-    return [
-        Media(content[index].type, f"{at}[{index}]") if text is None else text
-        for index, text in enumerate(texts)
-    ]
-
-
-def _error_text(error: Any) -> str:
-    if isinstance(error, dict):
-        return as_text(error.get("message") or error.get("content"))
-    return as_text(error)
+def _output_parts(output: Any, at: str) -> Parts:
+    """Clients also send whatever JSON value a tool returned, and that may have a `type`."""
+    parts = output if isinstance(output, list) else [output]
+    if all(isinstance(part, dict) and _PART.fullmatch(str(part.get("type"))) for part in parts):
+        return read_content(output, at)
+    return [as_text(output)]
 
 
 class ItemReader:
-    """Reads a request's items into a history, and notes the calls that they approve."""
+    """Reads a request's items into a history, and notes what else they ask for."""
 
-    def __init__(self, toolbox: Toolbox, instructions: str | None) -> None:
-        self._toolbox, self._history = toolbox, History()
-        self._waiting: dict[str, ToolCall] = {}  # for approval
-        self._turns: dict[str, int] = {}  # of each such call, as the client's items before it
-        self._client_items = 0  # each ends a turn of the model's
-        self._answers: dict[str, Approval] = {}
-        self._search_id = ""
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox, self._history, self._mcp = toolbox, History(), McpItems()
+        self._call_ids: dict[str, str] = {}  # by the id of each call's item
+        self._skill_reads: set[str] = set()  # whose outputs are the server's, and end no turn
+        self._begun: list[str] = []  # the pieces of an assistant's message that is not finished
+        # What a compaction leaves of the messages before it.
+        self._rules: dict[str, None] = {}
+        self._added: list[Message] = []
+        self.prefill: str | None = None
+        self.effort: Effort | None = None
+        self.format: Format | None = None
+        self.settings: list[Json] = []  # the items that change these or the tools
         self.approved: list[ToolCall] = []
         self.omitted: list[str] = []
-        if instructions:
-            self._history.system([instructions])
 
-    def read(self, items: Sequence[Json], first: int) -> list[Message]:
-        """Those before `first` are from the store."""
+    @property
+    def has_open_approvals(self) -> bool:
+        return self._mcp.has_open_approvals
+
+    def read(self, earlier: Sequence[Json], items: Sequence[Json]) -> list[Message]:
+        """`earlier` are from the store."""
+        for item in earlier:
+            self._read(item, _STORED)
         for index, item in enumerate(items):
-            self._read(item, f"input[{index - first}]" if index >= first else "previous_response")
-        unanswered: dict[int, str] = {}  # the first of each turn
-        for call in self._waiting.values():
-            answer, turn = self._answers.get(call.id), self._turns[call.id]
-            if answer is None:
-                unanswered.setdefault(turn, call.id)
-            if answer and answer.approve:
-                if earlier := unanswered.get(turn):
-                    reason = f"can't run before '{earlier}', which needs an mcp_approval_response"
-                    raise RequestError(f"the approved call '{call.id}' {reason}", "input")
-                self.approved.append(call)
-            else:
-                text = f"{_DENIED} {answer.reason}".strip() if answer else _UNANSWERED
-                self._history.result(call.id, [text], "input", is_error=True)
-        return self._history.messages()
+            self._read(item, f"input[{index}]")
+            is_last, kind = index == len(items) - 1, item.get("type")
+            if kind == TRIGGER and not (is_last or items[index + 1].get("type") in _COMPACTIONS):
+                raise RequestError(f"a {TRIGGER} must be the last item", f"input[{index}]")
+            if kind == "reasoning" and is_last and item.get("status") in _UNFINISHED:
+                reason = (
+                    "the last item is unfinished reasoning, and only a message can be continued"
+                )
+                raise RequestError(reason, f"input[{index}]")
+        if self._begun and items:
+            self.prefill, self._begun = "".join(self._begun), []
+        self._end_message()
+        self.approved = self._mcp.settle(self._history)
+        rules = (Message("system", text) for text in self._rules)
+        return [*rules, *self._added, *self._history.messages()]
 
     def _read(self, item: Json, at: str) -> None:
-        history = self._history
-        match item.get("type") or "message":
-            case "message":
-                said = parsed(Said, item, at)
-                self._client_items += said.role == "user"
-                add = {"user": history.user, "assistant": history.assistant}.get(said.role)
-                (add or history.system)(_parts(said.content, f"{at}.content"))
+        kind, history = item.get("type") or "message", self._history
+        if kind == "message":
+            self._read_message(parsed(Said, item, at), at)
+            return
+        self._end_message()
+        match kind := parsed(Ids, {"type": kind}, at).type:
             case "reasoning":
-                thought = parsed(Reasoning, item, at)
-                shown = "\n".join(part.text or "" for part in thought.content or thought.summary)
-                history.assistant(reasoning=decode_reasoning(thought.encrypted_content) or shown)
-            case "function_call" | "custom_tool_call" as kind:
-                call = parsed(Call, item, at)
-                given = call.arguments if kind == "function_call" else {INPUT: call.input}
-                name = full_name(call.name, call.namespace)
-                history.assistant(calls=[ToolCall(call.call_id, name, as_text(given))])
+                field = "content" if item.get("content") else "summary"
+                shown = _thought_text(read_content(item.get(field), f"{at}.{field}"))
+                kept = decode_reasoning(as_text(item.get("encrypted_content")))
+                history.assistant(reasoning=kept or shown)
+            case "function_call" | "custom_tool_call":
+                self._add_call(item, at, parsed(Call, item, at).to_call())
             case "function_call_output" | "custom_tool_call_output":
                 output = parsed(Output, item, at)
-                self._client_items += 1
-                history.result(output.call_id, _parts(output.output, f"{at}.output"), at)
+                name = output.name and full_name(output.name, output.namespace)
+                self._add_result(item, at, _output_parts(output.output, f"{at}.output"), name)
             case "additional_tools":
-                self._toolbox.add(parsed(ToolList, item, at).tools, f"{at}.tools", may_repeat=True)
+                self._add_tools(parsed(ToolList, item, at).tools, at)
             case "tool_search_call":
                 search = parsed(ToolList, item, at)
-                self._search_id = search.call_id or search.id or at
-                searched = ToolCall(self._search_id, TOOL_SEARCH, as_text(search.arguments))
-                history.assistant(calls=[searched])
+                call = ToolCall(search.call_id or search.id, TOOL_SEARCH, as_text(search.arguments))
+                self._add_call(item, at, call)
             case "tool_search_output":
-                self._read_found(parsed(ToolList, item, at), item.get("execution"), at)
-            case "mcp_approval_request":
-                asked = parsed(McpCall, item, at).to_call()
-                self._waiting[asked.id], self._turns[asked.id] = asked, self._client_items
-                history.assistant(calls=[asked])
-            case "mcp_approval_response":
-                answer = parsed(Approval, item, at)
-                self._client_items += 1
-                if answer.approval_request_id not in self._waiting:
-                    raise RequestError(f"{at} answers no open mcp_approval_request", at)
-                self._answers[answer.approval_request_id] = answer
-            case "mcp_call":
-                self._read_execution(parsed(McpCall, item, at), at)
-            case "configuration_update" if item.get("tools") or item.get("text"):
-                advice = "Give the request's own 'tools' and 'text' instead."
-                raise RequestError(
-                    f"{at} changes tools or the format, which is unsupported. {advice}", at
+                self._read_found(parsed(ToolList, item, at), at)
+            case "mcp_approval_request" | "mcp_approval_response" | "mcp_call":
+                self._mcp.read(item, at, history)
+            case "configuration_update":
+                self._update(parsed(Update, item, at), at)
+                self.settings.append(item)
+            case "compaction" | "compaction_summary":
+                self._read_compaction(item, at)
+            case "mcp_list_tools" | "compaction_trigger":
+                pass  # each request lists the tools afresh, and only a last trigger counts
+            case _ if kind in _NOTES:
+                field, words = _NOTES[kind]
+                history.system([words.format(as_text(item.get(field)))])
+            case _ if kind.endswith("_call") or kind == "program":
+                self._read_other_call(item, kind.removesuffix("_call"), at)
+            case _ if kind.endswith("_output"):
+                self._read_other_output(
+                    item, kind.removesuffix("_output").removesuffix("_call"), at
                 )
-            case "shell_call" | "shell_call_output" if read_shell_item(item, at, history):
-                pass
-            case "mcp_list_tools":
-                pass  # each request lists them afresh
-            case other:
-                self.omitted.append(str(other))
+            case _ if at == _STORED:  # an earlier release took it
+                self.omitted.append(kind)
+            case _:
+                raise RequestError(f"{at} is of the unknown type {kind[:100]!r}", f"{at}.type")
 
-    def _read_found(self, output: ToolList, execution: Any, at: str) -> None:
-        # What our own search found is on offer only while the request still offers it.
-        toolbox = self._toolbox if execution == "client" else Toolbox(is_eager=False)
-        names = toolbox.add(output.tools, f"{at}.tools", may_repeat=True)
-        call_id = output.call_id or self._search_id
-        self._history.result(call_id, [found_tools_text(names)], at, found=names)
+    def _read_message(self, said: Said, at: str) -> None:
+        history, parts = self._history, read_content(said.content, f"{at}.content")
+        texts = [part for part in parts if isinstance(part, str)]
+        is_text = said.role == "assistant" and not said.tool_calls and len(texts) == len(parts)
+        if is_text and (self._begun or said.status in _UNFINISHED):
+            self._begun.append("\n".join(texts))
+            if said.status not in _UNFINISHED:
+                self._end_message()
+            return
+        self._end_message()
+        if said.role == "assistant":
+            history.assistant(parts, calls=[call.to_call() for call in said.tool_calls])
+        elif said.role == "tool":
+            self._mcp.end_turn()
+            history.result(said.tool_call_id, parts)
+        elif said.role == "user":
+            self._mcp.end_turn()
+            history.user(parts)
+        else:
+            history.system(parts)
 
-    def _read_execution(self, done: McpCall, at: str) -> None:
-        call = self._waiting.pop(done.approval_request_id or "", None)
-        if call is None:
-            self._history.assistant(calls=[call := done.to_call()])
-        text = _error_text(done.error) if done.error else done.output
-        self._history.result(call.id, [text], at, is_error=bool(done.error))
+    def _end_message(self) -> None:
+        if self._begun:
+            self._history.assistant(["".join(self._begun)])
+            self._begun = []
+
+    def _add_call(self, item: Json, at: str, call: ToolCall) -> None:
+        self._history.assistant(calls=[call])
+        if (item_id := parsed(Ids, item, at).id) and call.id:
+            self._call_ids[item_id] = call.id
+
+    def _add_result(
+        self, item: Json, at: str, parts: Parts, name: str | None, is_error: bool = False
+    ) -> None:
+        """A local shell's output names its call in `id`, and some clients give the item's id."""
+        ids = parsed(Ids, item, at)
+        call_id = ids.call_id or ids.id
+        if not self._history.has_call(call_id):
+            call_id = self._call_ids.get(call_id, ids.call_id)
+        if call_id not in self._skill_reads:
+            self._mcp.end_turn()
+        self._history.result(call_id, parts, is_error=is_error, name=name)
+
+    def _read_other_call(self, item: Json, name: str, at: str) -> None:
+        """To a tool that OpenAI defines. One that this server lacks is history all the same."""
+        ids, holder = parsed(Ids, item, at), _HOSTED_RESULTS.get(item["type"])
+        call_id = ids.call_id or ids.id
+        if name in FIXED_TOOLS:
+            has_shell = "shell" in self._toolbox.declared
+            read = as_skill_read(item, at, has_shell) if name == "shell" else None
+            self._skill_reads.update([call_id] if read else [])
+            self._add_call(item, at, read or ToolCall(call_id, name, arguments_of(item, name)))
+            return
+        given = {k: v for k, v in item.items() if k not in (*_LABELS, holder) and v is not None}
+        self._add_call(item, at, ToolCall(call_id, name, as_text(given)))
+        if holder:
+            result = item.get(holder) or item.get("status")
+            parts = (
+                [Media("image", at)] if name == "image_generation" else _output_parts(result, at)
+            )
+            self._history.result(call_id, parts, name=name)
+
+    def _read_other_output(self, item: Json, name: str, at: str) -> None:
+        parts: Parts
+        if name in FIXED_TOOLS:
+            parts = [output_of(item, name, at)]
+        else:
+            parts = _output_parts(item.get("output", item.get("result")), f"{at}.output")
+        self._add_result(item, at, parts, name, is_error=item.get("status") == "failed")
+
+    def _add_tools(self, tools: list[Any], at: str) -> list[str]:
+        self.settings.append({"type": "additional_tools", "tools": tools})
+        return self._toolbox.add(tools, f"{at}.tools", may_repeat=True)
+
+    def _read_found(self, output: ToolList, at: str) -> None:
+        if output.execution == "client":
+            names = self._add_tools(output.tools, at)
+        else:  # what our own search found is on offer only while the request still offers it
+            names = Toolbox(is_eager=False).add(output.tools, f"{at}.tools", may_repeat=True)
+        text = found_tools_text(names)
+        self._history.result(output.call_id, [text], found=names, name=TOOL_SEARCH)
+
+    def _update(self, update: Update, at: str) -> None:
+        self.effort = update.reasoning.effort or self.effort
+        self.omitted += update.reasoning.unused()
+        if update.text and "format" in update.text.model_fields_set:
+            self.format = update.text.format
+        if update.tools:
+            self._toolbox.update(update.tools, f"{at}.tools")
+
+    def _read_compaction(self, item: Json, at: str) -> None:
+        """It replaces the history, but for the system messages and what the client has added."""
+        contents = compaction.decoded(item, at)
+        self._history.assistant()  # so that no image counts as being in the newest message
+        before, summed = self._history.messages(), set(contents.digests)
+        self._rules |= dict.fromkeys(one.content for one in before if one.role == "system")
+        self._added = [
+            one
+            for one in before
+            if one.role == "user" and compaction.digest(one.content) not in summed
+        ]
+        self._history, self._mcp, self.settings = History(), McpItems(), []
+        for inner in contents.items:
+            if inner.get("type") in _COMPACTIONS:
+                raise RequestError(f"{at} holds another compaction, so it is damaged", at)
+            if inner.get("role") == "system":
+                self._rules[as_text(inner.get("content"))] = None
+            else:
+                self._read(inner, f"{at}.encrypted_content")
+
+
+def _thought_text(parts: Parts) -> str:
+    texts = (part for part in parts if not isinstance(part, Media))
+    return "\n".join(part.text if isinstance(part, Thought) else part for part in texts)

@@ -6,20 +6,31 @@ from collections.abc import Mapping
 from functools import partial
 
 from strictcall.conversation import Json
+from strictcall.errors import RequestError
 from strictcall.protocols.base import (
+    CountRoute,
     GenerateRoute,
     HttpRequest,
     JsonRoute,
     ParsedRequest,
+    Replay,
     Route,
     ServerInfo,
 )
 from strictcall.protocols.common.openai import OpenAiProtocol
-from strictcall.protocols.common.wire import parsed
-from strictcall.protocols.openai_responses.request import ResponsesRequest
-from strictcall.protocols.openai_responses.response import ResponsesRenderer
+from strictcall.protocols.common.wire import Wire, parsed
+from strictcall.protocols.openai_responses.echo import filled, is_openai_sdk
+from strictcall.protocols.openai_responses.input_items import page_of
+from strictcall.protocols.openai_responses.request import CompactRequest, ResponsesRequest
+from strictcall.protocols.openai_responses.response import CompactionRenderer, ResponsesRenderer
 from strictcall.protocols.openai_responses.store import Store
-from strictcall.protocols.renderer import Renderer
+from strictcall.protocols.openai_responses.stream import Stream
+from strictcall.protocols.renderer import Renderer, named_event
+
+
+class Retrieval(Wire):
+    stream: bool = False
+    starting_after: str = ""
 
 
 class ResponsesProtocol(OpenAiProtocol):
@@ -35,7 +46,27 @@ class ResponsesProtocol(OpenAiProtocol):
         stored = "/responses/{response_id}"
         return [
             GenerateRoute(path="/responses", body=ResponsesRequest, handler=self.responses),
-            JsonRoute(method="GET", path=stored, handler=self.stored_response),
+            GenerateRoute(path="/responses/compact", body=CompactRequest, handler=self.compact),
+            CountRoute(
+                path="/responses/input_tokens",
+                body=ResponsesRequest,
+                handler=self.input_tokens,
+                count_field="input_tokens",
+                other_fields={"object": "response.input_tokens"},
+            ),
+            JsonRoute(
+                method="GET",
+                path=stored,
+                query={"stream": "false", "starting_after": ""},
+                handler=self.stored_response,
+            ),
+            JsonRoute(
+                method="GET",
+                path=f"{stored}/input_items",
+                query={"after": "", "limit": "20", "order": "desc"},
+                handler=self.input_items,
+            ),
+            JsonRoute(path=f"{stored}/cancel", handler=self.cancel_response),
             JsonRoute(method="DELETE", path=stored, handler=self.delete_response),
         ]
 
@@ -43,17 +74,54 @@ class ResponsesProtocol(OpenAiProtocol):
         return "/responses" in path
 
     def responses(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
-        body, owner = parsed(ResponsesRequest, request.body), request.owner
-        model = self.server.model_name(body.model)
+        return self._reply(request, parsed(ResponsesRequest, request.body), ResponsesRenderer)
+
+    def compact(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
+        body = parsed(CompactRequest, request.body)
+        if "model" not in request.body:  # OpenAI's SDK may send it as null
+            raise RequestError("'model' is required", "model")
+        return self._reply(request, body.as_trigger(), CompactionRenderer)
+
+    def input_tokens(self, request: HttpRequest) -> ParsedRequest:
+        return self.responses(request)[0]
+
+    def _reply(
+        self, request: HttpRequest, body: ResponsesRequest, renderer: type[ResponsesRenderer]
+    ) -> tuple[ParsedRequest, Renderer]:
+        owner, model = request.owner, self.server.model_name(body.model)
         body.input = self._store.resolved(owner, body.input, self.server.max_body_bytes)
         body.store = body.store and self.server.shelf.seconds > 0
         earlier = self._store.history(owner, body.previous_response_id)
-        translated, toolbox = body.translate(earlier)
-        save = partial(self._store.put, owner, [*earlier, *body.input])
-        return translated, ResponsesRenderer(body, toolbox, model, save)
+        translation = body.translate(earlier)
+        return translation.parsed, renderer(
+            translation,
+            model=model,
+            sampling=self.server.sampling,
+            is_openai_sdk=is_openai_sdk(request.headers),
+            save=partial(self._store.put, owner, [*earlier, *body.input]),
+        )
 
-    def stored_response(self, request: HttpRequest) -> Json:
-        return self._store.get(request.owner, request.path_params["response_id"])
+    def stored_response(self, request: HttpRequest) -> Json | Replay:
+        asked = parsed(Retrieval, dict(request.query))
+        stored = self._store.get(request.owner, request.path_params["response_id"])
+        response = filled(stored, self.server.sampling)
+        has_summary = any(item.get("summary") for item in response["output"])
+        stream = Stream(is_openai_sdk(request.headers), has_summary)
+        if not asked.stream:
+            return stream.shown(response)
+        if asked.starting_after:
+            reason = "a replay sends each text in one piece, so its events have other numbers"
+            raise RequestError(f"'starting_after' is not supported: {reason}", "starting_after")
+        return Replay("".join(map(named_event, stream.replay(response))))
+
+    def input_items(self, request: HttpRequest) -> Json:
+        response_id = request.path_params["response_id"]
+        return page_of(self._store.input(request.owner, response_id), response_id, request.query)
+
+    def cancel_response(self, request: HttpRequest) -> Json:
+        self._store.get(request.owner, request.path_params["response_id"])  # or it is a 404
+        reason = "this response has ended, and only one in the background could be cancelled"
+        raise RequestError(f"{reason}. To stop a reply, close its connection.")
 
     def delete_response(self, request: HttpRequest) -> Json:
         response_id = request.path_params["response_id"]

@@ -2,51 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from strictcall.conversation import (
     Conversation,
     Effort,
     Json,
-    OnConflict,
-    Sampling,
+    Message,
     ToolChoice,
     ToolLoopOptions,
     mcp_tool_name,
 )
 from strictcall.errors import RequestError
-from strictcall.protocols.base import ParsedRequest
-from strictcall.protocols.common.openai import HARMLESS, NamedSchema, answer_schema
-from strictcall.protocols.common.wire import (
-    Penalty,
-    Seed,
-    Share,
-    Temperature,
-    TopK,
-    Wire,
-    check_not_forced,
-    likeliest_only,
+from strictcall.protocols.base import Compaction, ParsedRequest
+from strictcall.protocols.common.extra_fields import SYNONYMS, ExtraFields
+from strictcall.protocols.common.misplaced import Setting, refuse_misplaced
+from strictcall.protocols.common.openai import answer_schema
+from strictcall.protocols.common.wire import Wire, check_not_forced
+from strictcall.protocols.openai_responses import compaction
+from strictcall.protocols.openai_responses.items import TRIGGER, ItemReader
+from strictcall.protocols.openai_responses.settings import Reasoning, Text
+from strictcall.protocols.openai_responses.tools import (
+    Declared,
+    Toolbox,
+    flat,
+    flat_tool,
+    full_name,
 )
-from strictcall.protocols.openai_responses.items import ItemReader
-from strictcall.protocols.openai_responses.tools import Toolbox, full_name
 
-_HARMLESS = {*HARMLESS, "stream_options", "client_metadata"}
-_REFUSED = ("background", "conversation", "prompt")
-
-
-class Format(NamedSchema):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-
-
-class Text(Wire):
-    format: Format = Format()
-
-
-class Reasoning(Wire):
-    effort: Effort | None = None
+_HARMLESS = ("stream_options", "client_metadata")
+# With what to do instead.
+_REFUSED = {
+    "background": "keep the connection open, with 'stream' for a long reply",
+    "conversation": "use 'previous_response_id', or send the history in 'input'",
+    "prompt": "give its text in 'instructions' and 'input'",
+    **dict.fromkeys(["previous_input_messages", "documents"], "give them in 'input'"),
+}
+_PLACES: dict[Setting, str] = {
+    "format": "'text.format'",
+    "system": "'instructions'",
+    "history": "'input'",
+    "tools": "'tools'",
+    "choice": "'tool_choice'",
+    "stop": "'stop'",
+    "limit": "'max_output_tokens'",
+}
 
 
 class Named(Wire):
@@ -65,18 +69,27 @@ class Named(Wire):
 
 
 class Choice(Named):
-    mode: Literal["auto", "required"] = "auto"
-    tools: list[Named] = []
+    mode: Literal["auto", "required", "none"] = "auto"
+    tools: list[Annotated[Named, BeforeValidator(flat)]] = []
 
 
-class ResponsesRequest(Wire):
+class ContextRule(Wire):
+    type: Literal["compaction"]
+    compact_threshold: int | None = Field(None, ge=1)
+
+
+class ResponsesRequest(ExtraFields):
+    synonyms = SYNONYMS | dict.fromkeys(
+        ["max_tokens", "max_completion_tokens"], "max_output_tokens"
+    )
+
     model: str | None = None
     input: list[Json] = []
     instructions: str | None = None
     previous_response_id: str | None = None
     store: bool = True
     stream: bool = False
-    tools: list[Json] = []
+    tools: list[Annotated[Json, BeforeValidator(flat_tool)]] = []
     tool_choice: Literal["auto", "required", "none"] | Choice = "auto"
     parallel_tool_calls: bool = True
     max_tool_calls: int | None = Field(None, ge=0)
@@ -84,55 +97,60 @@ class ResponsesRequest(Wire):
     reasoning: Reasoning = Reasoning()
     include: list[str] = []
     metadata: Json = {}
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
     truncation: Literal["auto", "disabled"] = "disabled"
+    context_management: list[ContextRule] = []
     max_output_tokens: int | None = Field(None, ge=1)
-    temperature: Temperature | None = None
-    top_p: Share | None = None
-    top_k: TopK | None = None
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
-    seed: Seed | None = None
     top_logprobs: int = Field(0, ge=0, le=20)
-    chat_template_kwargs: Json = {}
+    n: Literal[1] = 1
+    reasoning_effort: Effort | None = None
+    include_reasoning: bool = True
+    continue_final_message: bool = False
     eager_input_streaming: bool = False
-    constrain: bool = True
-    on_conflict: OnConflict | None = None
-    cache_salt: str | None = None
 
     @field_validator("input", mode="before")
     @classmethod
-    def _from_text(cls, value: Any) -> Any:
-        return [{"role": "user", "content": value}] if isinstance(value, str) else value
+    def _as_items(cls, value: Any) -> Any:
+        items = [value] if isinstance(value, str | dict) else value
+        if not isinstance(items, list):
+            return value
+        return [{"role": "user", "content": one} if isinstance(one, str) else one for one in items]
 
-    def translate(self, earlier: Sequence[Json]) -> tuple[ParsedRequest, Toolbox]:
+    @field_validator("tool_choice", mode="before")
+    @classmethod
+    def _from_other_protocols(cls, value: Any) -> Any:
+        word = value.get("type") if isinstance(value, dict) and len(value) == 1 else value
+        return "required" if word == "any" else word if word in ("auto", "none") else flat(value)
+
+    def translate(self, earlier: Sequence[Json]) -> Translation:
         """`earlier` are the items up to the end of the previous response."""
-        omitted = self.unknown(_HARMLESS, _REFUSED) + self.text.unknown()
-        omitted += [f"reasoning.{name}" for name in self.reasoning.unknown()]
-        omitted += ["truncation"] if self.truncation == "auto" else []
+        omitted = self._unused()
+        if self.continue_final_message and self.input:
+            self.input[-1] = self.input[-1] | {"status": "incomplete"}  # also for the store
         toolbox = Toolbox(self.eager_input_streaming and self.stream)
         toolbox.add(self.tools, "tools")
-        reader = ItemReader(toolbox, self.instructions)
-        messages = reader.read([*earlier, *self.input], len(earlier))
+        reader = ItemReader(toolbox)
+        history = reader.read(earlier, self.input)
+        if self.continue_final_message and reader.prefill is None:
+            reason = "'continue_final_message' needs an assistant's message as the last item"
+            raise RequestError(reason, "continue_final_message")
         choice, whole_servers = self._choice(toolbox)
-        names = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed")
+        answer = reader.format or self.text.format
         has_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
         conversation = Conversation(
-            messages=messages,
+            messages=[Message("system", self.instructions), *history]
+            if self.instructions
+            else history,
             tools=toolbox.tools,
             tool_choice=choice,
-            answer_schema=answer_schema(
-                self.text.format.type, self.text.format, "text.format.schema"
-            ),
-            sampling=Sampling(
-                **{name: getattr(self, name) for name in names} | likeliest_only(self.top_p)
-            ),
+            answer_schema=answer_schema(answer.type, answer, "text.format.schema"),
+            prefill=reader.prefill or "",
             max_tokens=self.max_output_tokens,
             top_logprobs=self.top_logprobs if has_logprobs else None,
-            template_options=self.chat_template_kwargs,
-            constrain=self.constrain,
-            reasoning_effort=self.reasoning.effort,
-            cache_salt=self.cache_salt,
-            on_conflict=self.on_conflict,
+            thinking=self.reasoning.enabled,
+            reasoning_effort=reader.effort or self.reasoning.effort or self.reasoning_effort,
+            reasoning_budget=self.reasoning.max_tokens,
         )
         is_limit = isinstance(self.tool_choice, Choice) and self.tool_choice.type == "allowed_tools"
         options = ToolLoopOptions(
@@ -144,10 +162,34 @@ class ResponsesRequest(Wire):
             max_calls=self.max_tool_calls,
             can_approve=True,
         )
-        omitted += [*toolbox.hosted, *toolbox.omitted, *reader.omitted]
-        return ParsedRequest(
-            conversation=conversation, stream=self.stream, loop_options=options, omitted=omitted
-        ), toolbox
+        parsed = ParsedRequest(
+            conversation=self.extended(conversation),
+            stream=self.stream,
+            truncates=self.truncation == "auto",
+            compaction=self._compaction(reader),
+            loop_options=options,
+            omitted=[*omitted, *toolbox.hosted, *toolbox.omitted, *reader.omitted],
+        )
+        return Translation(self, parsed, toolbox.declared, reader.settings)
+
+    def _unused(self) -> list[str]:
+        for name in self.unknown():
+            if name in _REFUSED:
+                raise RequestError(f"'{name}' is not supported: {_REFUSED[name]}", name)
+        refuse_misplaced(self.unknown(), _PLACES)
+        names = self.unused([*_HARMLESS, *_REFUSED])
+        return [*names, *self.text.unused(), *self.reasoning.unused()]
+
+    def _compaction(self, reader: ItemReader) -> Compaction | None:
+        if self.input and self.input[-1].get("type") == TRIGGER:
+            if reader.has_open_approvals:
+                reason = "a call awaits approval or has yet to run, so compact after that"
+                raise RequestError(reason, "input")
+            return Compaction(is_whole_reply=True)
+        if not self.context_management or reader.has_open_approvals:
+            return None
+        given = filter(None, (rule.compact_threshold for rule in self.context_management))
+        return Compaction(threshold=min(given, default=None))
 
     def _choice(self, toolbox: Toolbox) -> tuple[ToolChoice, list[str]]:
         choice, has_tools = (
@@ -160,10 +202,41 @@ class ResponsesRequest(Wire):
             return ToolChoice(choice, parallel=self.parallel_tool_calls), []
         is_list = choice.type == "allowed_tools"
         entries: Sequence[Named] = choice.tools if is_list else [choice]
-        ours = [one for one in entries if one.type in ("function", "custom", "mcp")]
+        kinds = {"function", "custom", "mcp", *(one.type for one in toolbox.declared.values())}
+        ours = [one for one in entries if one.type in kinds]
         mode = choice.mode if is_list else "required"
         if mode == "required":
-            check_not_forced([one.type for one in entries if one not in ours], None, bool(ours))
+            check_not_forced(
+                [one.type for one in entries if one.type not in kinds], None, bool(ours)
+            )
         names = [name for one in ours if (name := one.full_name())]
         labels = [one.server_label for one in ours if not one.full_name()]
         return ToolChoice(mode, names, self.parallel_tool_calls and is_list), labels
+
+
+class CompactRequest(ResponsesRequest):
+    def as_trigger(self) -> Self:
+        """The request for a response that only compacts."""
+        items = [item for item in self.input if item.get("type") != TRIGGER]
+        changes = {"input": [*items, {"type": TRIGGER}], "store": False, "stream": False}
+        return self.model_copy(update=changes)
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A request in neutral terms, and what its renderer needs to know of it."""
+
+    request: ResponsesRequest
+    parsed: ParsedRequest
+    declared: Mapping[str, Declared]
+    settings: Sequence[Json]  # the items that change the tools or the configuration
+
+    @property
+    def has_answer_rule(self) -> bool:
+        conversation = self.parsed.conversation
+        return conversation.answer_schema is not None or conversation.answer_grammar is not None
+
+    def compaction_of(self, messages: Sequence[Message]) -> str:
+        """Without the instructions, which hold only for one request."""
+        history = messages[1:] if self.request.instructions else messages
+        return compaction.encoded(self.parsed.conversation.messages, history, self.settings)

@@ -1,4 +1,4 @@
-"""A response, and the typed events that build it."""
+"""A response, built from a reply's events."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
-from itertools import count
 from typing import Any
 
-from strictcall.conversation import Json, McpTool, Tool, ToolCall, Usage
-from strictcall.errors import FailedAfterExecutionError, StorageError, StrictcallError
+from strictcall.conversation import Json, McpTool, Sampling, Tool, ToolCall, Usage
+from strictcall.errors import OverloadedError, StorageError, StrictcallError
 from strictcall.events import (
     ApprovalRequest,
     ArgumentsDelta,
     Begin,
     CallBegin,
+    Compacted,
     Finish,
     McpResult,
     ReasoningDelta,
@@ -31,23 +30,26 @@ from strictcall.protocols.common.conflicts import report
 from strictcall.protocols.common.openai import error_body, logprob_entry
 from strictcall.protocols.common.partial_json import PartialJson
 from strictcall.protocols.common.wire import encode_reasoning
-from strictcall.protocols.openai_responses.request import ResponsesRequest
+from strictcall.protocols.openai_responses.echo import echoed, filled
+from strictcall.protocols.openai_responses.fixed_tools import FIXED_TOOLS, call_fields
+from strictcall.protocols.openai_responses.request import Translation
 from strictcall.protocols.openai_responses.skills import as_shell_items
-from strictcall.protocols.openai_responses.tools import Declared, Toolbox
+from strictcall.protocols.openai_responses.stream import (
+    GROWING_CALLS,
+    Stream,
+    content_part,
+    summary_part,
+)
+from strictcall.protocols.openai_responses.tools import Declared
 from strictcall.protocols.renderer import NamedEventRenderer
 from strictcall_grammars.schema.text_input import INPUT
 
-_ECHOED = (
-    *("instructions", "previous_response_id", "store", "parallel_tool_calls", "max_tool_calls"),
-    *("metadata", "truncation", "max_output_tokens", "temperature", "top_p", "top_logprobs"),
-)
-_SECRETS = ("headers", "authorization")
-# For each kind of item that grows: its id's prefix, its events' stem, and the field that grows.
-_GROWING = {
-    "message": ("msg", "output_text", "text"),
-    "reasoning": ("rs", "reasoning_text", "text"),
-    "function_call": ("fc", "function_call_arguments", "arguments"),
-    "custom_tool_call": ("ctc", "custom_tool_call_input", INPUT),
+_ID_PREFIXES = {
+    **{"message": "msg", "reasoning": "rs", "compaction": "cmp"},
+    **{"function_call": "fc", "custom_tool_call": "ctc", "apply_patch_call": "apc"},
+    **{"shell_call": "sh", "shell_call_output": "sho", "local_shell_call": "lsh"},
+    **{"tool_search_call": "ts", "tool_search_output": "tso"},
+    **{"mcp_list_tools": "mcpl", "mcp_call": "mcp", "mcp_approval_request": "mcpr"},
 }
 
 
@@ -55,42 +57,35 @@ class ResponsesRenderer(NamedEventRenderer):
     """The output items that are done, and the one that is still growing."""
 
     def __init__(
-        self, request: ResponsesRequest, toolbox: Toolbox, model: str, save: Callable[[Json], bool]
+        self,
+        translation: Translation,
+        *,
+        model: str,
+        sampling: Sampling,
+        is_openai_sdk: bool,
+        save: Callable[[Json], bool],
     ) -> None:
         """`save` stores the finished response, and tells whether there was room for it."""
-        self._save, self.is_stored, self._is_kept = save, request.store, False
-        self._request, self._declared, self._key = request, toolbox.declared, secrets.token_hex(16)
-        echoed = request.model_dump(
-            include={"tool_choice", "text", "reasoning"}, by_alias=True, exclude_unset=True
-        )
-        self._head: Json = {
-            "id": f"resp_{self._key}",
-            "object": "response",
-            "created_at": int(time.time()),
-            "model": model,
-            "status": "in_progress",
-            **dict.fromkeys(["error", "incomplete_details", "usage"]),
-            **{name: getattr(request, name) for name in _ECHOED},
-            "tools": [{k: v for k, v in t.items() if k not in _SECRETS} for t in request.tools],
-            "tool_choice": "auto",
-            "text": {"format": {"type": "text"}},
-            **echoed,
-        }
+        self._translation, self._request = translation, translation.request
+        self._save, self.is_stored, self._is_kept = save, self._request.store, False
+        self._key, self._has_summary = secrets.token_hex(16), bool(self._request.reasoning.summary)
+        head = {"id": f"resp_{self._key}", "object": "response", "created_at": int(time.time())}
+        head |= {"model": model, "status": "in_progress"}
+        self._head = filled(head | echoed(self._request), sampling)
+        self._stream, self._has_begun = Stream(is_openai_sdk, self._has_summary), False
         self._output: list[Json] = []
-        self._index = -1  # of the newest item in the stream, where one that is left out counts too
-        self._numbers, self._has_begun = count(), False
         self._open: Json | None = None  # the item that is growing
         self._pieces: list[str] = []
         self._logprobs: list[Json] = []
         self._input = PartialJson()
 
     def whole(self) -> Json:
-        return self._head | {"output": list(self._output)}
+        return self._stream.shown(self._response())
 
     def feed(self, choice: int, event: ReplyEvent) -> Iterator[Json]:
         yield from self._begin()
         match event:
-            case ReasoningDelta():
+            case ReasoningDelta() if self._request.include_reasoning:
                 yield from self._start("reasoning", summary=[], content=[])
                 yield self._grow(event.text)
             case TextDelta():
@@ -108,14 +103,12 @@ class ResponsesRenderer(NamedEventRenderer):
                 yield from self._call(event)
             case Finish():
                 yield from self._finish(event)
-            case ToolsListed() | ApprovalRequest() | McpResult() | ToolsFound():
-                yield from self._close()
-                yield from self._loop_items(event)
-            case SkillRead():
-                yield from self._close()
-                for kind, prefix, fields in as_shell_items(event):
-                    item = self._item(kind, prefix, **fields)
-                    yield from (self._added(item), self._done(item))
+            case Compacted():
+                contents = self._translation.compaction_of(event.messages)
+                yield from self._add("compaction", encrypted_content=contents)
+            case ToolsListed() | ApprovalRequest() | McpResult() | ToolsFound() | SkillRead():
+                for kind, fields in _loop_items(event):
+                    yield from self._add(kind, **fields)
             case Begin():
                 pass
 
@@ -123,106 +116,90 @@ class ResponsesRenderer(NamedEventRenderer):
         detail = error_body(error)["error"] | {"code": error.code or "server_error"}
         chunks = list(self._begin())
         # A response's own error has one of a few codes, which a typed client checks.
-        code = "server_error" if isinstance(error, FailedAfterExecutionError) else detail["code"]
+        code = error.code if isinstance(error, OverloadedError) else "server_error"
         self._head |= {"status": "failed", "error": detail | {"code": code}}
         # The client has the ids of these items, and may refer to them in its next request.
         if (item := self._open) and "content" in item:
-            part = self._part(item, "".join(self._pieces))
-            self._output.append(item | {"status": "incomplete", "content": [part]})
+            self._output.append(self._grown(item, "incomplete"))
         with suppress(StorageError):
             self._keep()
         # SDKs raise on the nested error. Codex reads the failed response.
-        chunks.append(self._event("failed", response=self.whole()))
-        chunks.append(self._event("") | detail | {"type": "error", "error": detail})
+        chunks.append(self._stream.ending(self._response()))
+        chunks.append(self._stream.event("") | detail | {"type": "error", "error": detail})
         return "".join(map(self.encode, chunks))
+
+    def _response(self) -> Json:
+        return self._head | {"output": list(self._output)}
 
     def _keep(self) -> None:
         """Once, since a client that leaves at the last event has not made the response fail."""
         if self.is_stored and not self._is_kept:
             self._head["store"] = False
-            self._head["store"] = self._is_kept = self._save(self.whole() | {"store": True})
-
-    def _event(self, kind: str, **fields: Any) -> Json:
-        return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
-
-    def _about(self, item: Json, kind: str, **fields: Any) -> Json:
-        place = {"content_index": 0} if "content" in item else {}
-        return self._event(kind, item_id=item["id"], output_index=self._index, **place | fields)
+            self._head["store"] = self._is_kept = self._save(self._response() | {"store": True})
 
     def _begin(self) -> Iterator[Json]:
         if not self._has_begun:
             self._has_begun = True
-            yield from (self._event(k, response=self.whole()) for k in ("created", "in_progress"))
+            yield from self._stream.beginning(self._response())
 
-    def _item(self, kind: str, prefix: str, **fields: Any) -> Json:
-        return {"type": kind, "id": f"{prefix}_{self._key}_{len(self._output)}", **fields}
+    def _item(self, kind: str, **fields: Any) -> Json:
+        item_id = f"{_ID_PREFIXES[kind]}_{self._key}_{len(self._output)}"
+        return {"type": kind, "id": item_id, **fields}
 
-    def _added(self, item: Json) -> Json:
-        self._index += 1
-        return self._event("output_item.added", output_index=self._index, item=item)
-
-    def _done(self, item: Json) -> Json:
-        self._output.append(item)
-        return self._event("output_item.done", output_index=self._index, item=item)
-
-    def _part(self, item: Json, text: str) -> Json:
-        if item["type"] == "reasoning":
-            return {"type": "reasoning_text", "text": text}
-        return {
-            "type": "output_text",
-            "text": text,
-            "annotations": [],
-            "logprobs": [*self._logprobs],
-        }
+    def _add(self, kind: str, **fields: Any) -> Iterator[Json]:
+        """An item that is whole at once."""
+        yield from self._close()
+        self._output.append(item := self._item(kind, **fields))
+        yield from self._stream.whole(item)
 
     def _start(self, kind: str, **fields: Any) -> Iterator[Json]:
         if self._open and self._open["type"] == kind:
             return
         yield from self._close()
-        self._open = item = self._item(kind, _GROWING[kind][0], status="in_progress", **fields)
+        self._open = item = self._item(kind, status="in_progress", **fields)
         self._pieces, self._logprobs, self._input = [], [], PartialJson()
-        yield self._added(item)
+        yield self._stream.added(item)
         if "content" in item:
-            yield self._about(item, "content_part.added", part=self._part(item, ""))
+            yield self._stream.part_added(item)
 
     def _grow(self, text: str) -> Json:
         assert self._open
         self._pieces.append(text)
-        return self._about(self._open, f"{_GROWING[self._open['type']][1]}.delta", delta=text)
+        return self._stream.delta(self._open, text)
+
+    def _grown(self, item: Json, status: str) -> Json:
+        text, item = "".join(self._pieces), item | {"status": status}
+        if item["type"] in GROWING_CALLS:
+            return item | {GROWING_CALLS[item["type"]][1]: text}
+        item["content"] = [content_part(item, text, self._logprobs)]
+        if item["type"] == "reasoning":
+            item["summary"] = [summary_part(text)] if self._has_summary else []
+            if "reasoning.encrypted_content" in self._request.include:
+                item["encrypted_content"] = encode_reasoning(text)
+        return item
 
     def _close(self, status: str = "completed") -> Iterator[Json]:
         item, self._open = self._open, None
         # Clients run a call once it is done, so one that was cut never is, and is left out.
-        if item is None or (status == "incomplete" and "call_id" in item):
-            return
-        (_, stem, field), text = _GROWING[item["type"]], "".join(self._pieces)
-        if "content" not in item:
-            yield self._about(item, f"{stem}.done", name=item["name"], **{field: text})
-            yield self._done(item | {"status": status, field: text})
-            return
-        part, is_text = self._part(item, text), item["type"] == "message"
-        more = {"logprobs": self._logprobs} if is_text else {}
-        yield self._about(item, f"{stem}.done", text=text, **more)
-        yield self._about(item, "content_part.done", part=part)
-        if not is_text and "reasoning.encrypted_content" in self._request.include:
-            item = item | {"encrypted_content": encode_reasoning(text)}
-        yield self._done(item | {"status": status, "content": [part]})
+        if item and not (status == "incomplete" and "call_id" in item):
+            self._output.append(self._grown(item, status))
+            yield from self._stream.closing(self._output[-1])
 
     def _known_as(self, name: str) -> Declared:
-        return self._declared.get(name) or Declared("function", name)
+        return self._translation.declared.get(name) or Declared("function", name)
 
     def _start_call(self, call_id: str, name: str) -> Iterator[Json]:
         tool = self._known_as(name)
         kind = "custom_tool_call" if tool.type == "custom" else "function_call"
-        fields = {_GROWING[kind][2]: ""} | ({"namespace": tool.namespace} if tool.namespace else {})
+        fields = {GROWING_CALLS[kind][1]: ""}
+        fields |= {"namespace": tool.namespace} if tool.namespace else {}
         yield from self._start(kind, call_id=call_id, name=tool.name, **fields)
 
     def _call(self, call: ToolCall) -> Iterator[Json]:
         kind = self._known_as(call.name).type
-        if kind == "tool_search":
-            yield from self._close()
-            item = self._search_call(call, "client")
-            yield from (self._added(item), self._done(item))
+        if kind == "tool_search" or kind in FIXED_TOOLS:
+            fields = call_fields(call) if kind in FIXED_TOOLS else _search(call, "client")
+            yield from self._add(f"{kind}_call", **fields)
             return
         yield from self._start_call(call.id, call.name)
         text = call.arguments
@@ -233,60 +210,17 @@ class ResponsesRenderer(NamedEventRenderer):
             yield self._grow(rest)
         yield from self._close()
 
-    def _search_call(self, call: ToolCall, execution: str) -> Json:
-        fields = {"call_id": call.id, "execution": execution, "status": "completed"}
-        return self._item("tool_search_call", "ts", arguments=json.loads(call.arguments), **fields)
-
-    def _loop_items(
-        self, event: ToolsListed | ApprovalRequest | McpResult | ToolsFound
-    ) -> Iterator[Json]:
-        if isinstance(event, ToolsFound):
-            item = self._search_call(event.call, "server")
-            yield from (self._added(item), self._done(item))
-            shared = {key: item[key] for key in ("call_id", "execution", "status")}
-            tools = list(map(_definition, event.found))
-            item = self._item("tool_search_output", "tso", tools=tools, **shared)
-            yield self._added(item)
-        elif isinstance(event, ApprovalRequest):
-            tool = {"server_label": event.tool.label, "name": event.tool.name}
-            item = self._item("mcp_approval_request", "", arguments=event.call.arguments, **tool)
-            item["id"] = event.call.id
-            yield self._added(item)
-        elif isinstance(event, ToolsListed):
-            item = self._item("mcp_list_tools", "mcpl", server_label=event.label, tools=[])
-            yield from (self._added(item), self._about(item, "mcp_list_tools.in_progress"))
-            yield self._about(item, "mcp_list_tools.completed")
-            item = item | {"tools": list(map(_listed, event.tools))}
-        else:
-            arguments, status = event.call.arguments, "failed" if event.is_error else "completed"
-            item = self._item("mcp_call", "mcp", server_label=event.label, name=event.name)
-            item["approval_request_id"] = event.call.id if event.was_approved else None
-            yield self._added(item | {"arguments": "", "status": "in_progress"})
-            yield self._about(item, "mcp_call.in_progress")
-            yield self._about(item, "mcp_call_arguments.delta", delta=arguments)
-            yield self._about(item, "mcp_call_arguments.done", arguments=arguments)
-            yield self._about(item, f"mcp_call.{status}")
-            item |= {"error": _call_error(event)} if event.is_error else {"output": event.result}
-            item |= {"arguments": arguments, "status": status}
-        yield self._done(item)
-
     def _refuse(self, words: str) -> Iterator[Json]:
-        item, is_json = self._open, self._request.text.format.type != "text"
-        if item and item["type"] == "message" and is_json:
+        item, part = self._open, {"type": "refusal", "refusal": words}
+        fields = {"status": "completed", "role": "assistant", "content": [part]}
+        if item and item["type"] == "message" and self._translation.has_answer_rule:
             # SDKs parse an answer once it is done, so one that was broken off never is.
-            self._open, place = None, 1
+            self._open = None
+            self._output.append(item | fields)
+            yield from self._stream.refusal(self._output[-1], 1)
         else:
             yield from self._close("incomplete" if item and "call_id" in item else "completed")
-            item = self._item("message", "msg", status="in_progress", role="assistant", content=[])
-            place = 0
-            yield self._added(item)
-        part = {"type": "refusal", "refusal": words}
-        about = partial(self._about, item, content_index=place)
-        yield about("content_part.added", part=part | {"refusal": ""})
-        yield about("refusal.delta", delta=words)
-        yield about("refusal.done", refusal=words)
-        yield about("content_part.done", part=part)
-        yield self._done(item | {"status": "completed", "content": [part]})
+            yield from self._add("message", **fields)
 
     def _finish(self, finish: Finish) -> Iterator[Json]:
         cause = "max_output_tokens" if finish.reason == "length" else None
@@ -294,14 +228,54 @@ class ResponsesRenderer(NamedEventRenderer):
             cause = "content_filter"  # OpenAI's SDK won't complete a response with an open item
         status = "incomplete" if cause else "completed"
         yield from self._refuse(finish.refusal) if finish.refusal else self._close(status)
-        self._head |= {"status": status, "usage": _usage(finish.usage)} | report(finish.conflicts)
+        self._head |= {"status": status, "usage": _usage(finish.usage)}
+        self._head |= report(finish.conflicts)
         if cause:
             self._head["incomplete_details"] = {"reason": cause}
         else:
             self._head["completed_at"] = int(time.time())
         # Before the last event, since the client may go on from this response at once.
         self._keep()
-        yield self._event(status, response=self.whole())
+        yield self._stream.ending(self._response())
+
+
+class CompactionRenderer(ResponsesRenderer):
+    """For `/responses/compact`, whose reply is a few fields of a response that only compacts."""
+
+    def whole(self) -> Json:
+        response = self._response()
+        kept = {name: response[name] for name in ("id", "created_at", "output", "usage")}
+        return kept | {"object": "response.compaction"}
+
+
+def _loop_items(
+    event: ToolsListed | ApprovalRequest | McpResult | ToolsFound | SkillRead,
+) -> list[tuple[str, Json]]:
+    """The type of each item that tells of it, and its other fields."""
+    if isinstance(event, SkillRead):
+        return as_shell_items(event)
+    if isinstance(event, ToolsListed):
+        tools = list(map(_listed, event.tools))
+        return [("mcp_list_tools", {"server_label": event.label, "tools": tools})]
+    if isinstance(event, ToolsFound):
+        search = _search(event.call, "server")
+        shared = {key: search[key] for key in ("call_id", "execution", "status")}
+        found = shared | {"tools": list(map(_definition, event.found))}
+        return [("tool_search_call", search), ("tool_search_output", found)]
+    fields: Json = {"arguments": event.call.arguments}
+    if isinstance(event, ApprovalRequest):
+        fields |= {"id": event.call.id, "server_label": event.tool.label, "name": event.tool.name}
+        return [("mcp_approval_request", fields)]
+    fields |= {"server_label": event.label, "name": event.name}
+    fields["approval_request_id"] = event.call.id if event.was_approved else None
+    if event.is_error:
+        return [("mcp_call", fields | {"status": "failed", "error": _call_error(event)})]
+    return [("mcp_call", fields | {"status": "completed", "output": event.result})]
+
+
+def _search(call: ToolCall, execution: str) -> Json:
+    fields = {"call_id": call.id, "execution": execution, "status": "completed"}
+    return fields | {"arguments": json.loads(call.arguments)}
 
 
 def _listed(tool: McpTool) -> Json:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from strictcall.conversation import Json, SkillChoice, ToolCall
 from strictcall.errors import RequestError
 from strictcall.events import SkillRead
-from strictcall.protocols.common.history import History
 from strictcall.protocols.common.skills import SkillReference, path_of_read, read_of_path
 from strictcall.protocols.common.wire import Wire, parsed
 
@@ -29,22 +28,22 @@ class Action(Wire):
     commands: list[str] = []
 
 
-class Chunk(Wire):
-    stdout: str = ""
-
-
-class ShellItem(Wire):
-    """A call, or its output."""
-
+class ShellCall(Wire):
     call_id: str = ""
     action: Action = Action()
-    output: list[Chunk] = []
+    environment: Environment = Environment()
+
+
+def is_hosted(shell: Json, at: str) -> bool:
+    """Otherwise the client runs its commands."""
+    environment = parsed(Shell, shell, at).environment
+    return environment.type != "local" and bool(environment.type or environment.skills)
 
 
 def selected_skills(tool: Json, at: str) -> list[SkillChoice]:
-    """Those of a local shell are on the client's disk, and are left out with that shell."""
+    """Of a hosted shell."""
     environment, choices = parsed(Shell, tool, at).environment, []
-    for index, entry in enumerate(environment.skills if environment.type != "local" else ()):
+    for index, entry in enumerate(environment.skills):
         field = f"{at}.environment.skills[{index}]"
         if entry.get("type") == "inline":
             advice = "Give a skill_reference to one of the server's skills."
@@ -53,31 +52,24 @@ def selected_skills(tool: Json, at: str) -> list[SkillChoice]:
     return choices
 
 
-def as_shell_items(read: SkillRead) -> list[tuple[str, str, Json]]:
-    """The type, the id's prefix and the other fields of the call, and of its output."""
+def as_shell_items(read: SkillRead) -> list[tuple[str, Json]]:
+    """The type and the other fields of the call, and of its output."""
     shared = {"call_id": read.call.id, "status": "completed"}
     command = shlex.join(["cat", path_of_read(read.call)])
     action = {"commands": [command], "timeout_ms": None, "max_output_length": None}
     chunk = {"stdout": read.result, "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}
     return [
-        ("shell_call", "sh", shared | {"action": action, "environment": _CONTAINER}),
-        ("shell_call_output", "sho", shared | {"output": [chunk], "max_output_length": None}),
+        ("shell_call", shared | {"action": action, "environment": _CONTAINER}),
+        ("shell_call_output", shared | {"output": [chunk], "max_output_length": None}),
     ]
 
 
-def read_shell_item(item: Json, at: str, history: History) -> bool:
-    """Adds the item to the history, if it is of a skill's read. Tells whether it was."""
-    shell = parsed(ShellItem, item, at)
-    if item["type"] == "shell_call":
-        if call := _as_read(shell):
-            history.assistant(calls=[call])
-        return call is not None
-    if is_read := history.has_call(shell.call_id):
-        history.result(shell.call_id, [chunk.stdout for chunk in shell.output], at)
-    return is_read
-
-
-def _as_read(shell: ShellItem) -> ToolCall | None:
+def as_skill_read(item: Json, at: str, has_local_shell: bool) -> ToolCall | None:
+    """The call that a `shell_call` stands for, if it is one of those from `as_shell_items`."""
+    shell = parsed(ShellCall, item, at)
+    place = shell.environment.type  # which some clients do not send back
+    if place == "local" or (has_local_shell and not place):
+        return None
     with suppress(ValueError):  # not one command of two words
         (command,) = shell.action.commands
         if command.startswith("cat ") and len(command) < 4096:  # shlex is slow

@@ -43,11 +43,17 @@ class Store:
         except NotFoundError as error:
             raise UnknownResponseError(str(error), "previous_response_id") from None
 
+    def input(self, owner: str, response_id: str) -> list[Json]:
+        """With the items of the responses that it went on from."""
+        output = self.get(owner, response_id)["output"]
+        items: list[Json] = json.loads(self._read(owner, "history", response_id))
+        return items[: len(items) - len(output)]
+
     def resolved(self, owner: str, items: Sequence[Json], room: int) -> list[Json]:
         """With each reference replaced by the output item that it names, up to `room` bytes."""
         found, names = list(items), set[str]()
         for index, item in enumerate(items):
-            if item.get("type") == "item_reference" or item.keys() == {"id"}:
+            if item.get("type") == "item_reference" or _is_only_an_id(item):
                 names.add(name := f"item/{item.get('id')}")
                 if (text := self._shelf.get(owner, name)) is None:
                     field = f"input[{index}].id"
@@ -64,6 +70,10 @@ class Store:
             raise _not_found(response_id)
         self._shelf.renew(owner, [f"history/{response_id}", f"response/{response_id}"])
         return text
+
+
+def _is_only_an_id(item: Json) -> bool:
+    return [name for name, value in item.items() if value is not None] == ["id"]
 
 
 def _not_found(response_id: str) -> NotFoundError:

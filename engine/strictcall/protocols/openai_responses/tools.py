@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BeforeValidator
 
 from strictcall.conversation import (
     TOOL_SEARCH,
@@ -14,13 +16,36 @@ from strictcall.conversation import (
     McpToolPolicy,
     SkillChoice,
     Tool,
+    schema_of,
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.common.wire import Wire, as_text, parsed
-from strictcall.protocols.openai_responses.skills import selected_skills
+from strictcall.protocols.openai_responses.fixed_tools import (
+    FIXED_TOOLS,
+    LocalSkill,
+    shell_description,
+)
+from strictcall.protocols.openai_responses.skills import is_hosted, selected_skills
 from strictcall_grammars.schema.text_input import arguments_schema
 
 _DEFAULT_NAMESPACE = "functions"
+
+
+def flat(value: Any) -> Any:
+    """Chat Completions nests an object's fields under the name of its type."""
+    if not isinstance(value, dict):
+        return value
+    kind = value.get("type") or "function"
+    if not (isinstance(kind, str) and isinstance(inner := value.get(kind), dict)):
+        return value
+    return {k: v for k, v in value.items() if k != kind} | inner | {"type": kind}
+
+
+def flat_tool(value: Any) -> Any:
+    """A tool that has a name and no type is a function, as in Anthropic's protocol."""
+    tool = flat(value)
+    is_untyped = isinstance(tool, dict) and not tool.get("type") and "name" in tool
+    return tool | {"type": "function"} if is_untyped else tool
 
 
 class Typed(Wire):
@@ -36,8 +61,7 @@ class InputFormat(Wire):
 class Function(Wire):
     name: str
     description: str | None = None
-    parameters: Any = None
-    format: InputFormat | None = None
+    format: Annotated[InputFormat | None, BeforeValidator(flat)] = None
     defer_loading: bool = False
 
 
@@ -51,6 +75,26 @@ class ToolSearch(Wire):
     execution: Literal["server", "client"] = "server"
     description: str | None = None
     parameters: Any = None
+
+
+class LocalEnvironment(Wire):
+    skills: list[LocalSkill] = []
+
+
+class LocalShell(Wire):
+    environment: LocalEnvironment = LocalEnvironment()
+
+
+class Reference(Wire):
+    type: str
+    name: str = ""
+    namespace: str | None = None
+
+
+class ToolUpdate(Wire):
+    replace: list[Any] | None = None
+    add: list[Any] = []
+    remove: list[Any] = []
 
 
 class Filter(Wire):
@@ -107,34 +151,80 @@ class Toolbox:
 
     def __init__(self, is_eager: bool) -> None:
         self._is_eager = is_eager
-        self.tools: list[Tool] = []
+        self._tools: list[Tool] = []
+        self._places: dict[str, int] = {}  # in that list, by name
+        self._withdrawn: set[str] = set()
         self.declared: dict[str, Declared] = {}
         self.servers: list[McpServerChoice] = []
         self.skills: list[SkillChoice] = []
         self.hosted: list[str] = []
         self.omitted: list[str] = []
 
+    @property
+    def tools(self) -> list[Tool]:
+        return [tool for tool in self._tools if tool.name not in self._withdrawn]
+
     def add(self, entries: Sequence[Any], at: str, may_repeat: bool = False) -> list[str]:
         """Returns their names. With `may_repeat`, a tool replaces an earlier one of its name."""
         names = []
         for index, entry in enumerate(entries):
-            for tool, declared in self._read(entry, f"{at}[{index}]", None):
-                names.append(tool.name)
-                if may_repeat and tool.name in self.declared:
-                    self.tools = [tool if old.name == tool.name else old for old in self.tools]
-                else:
-                    self.tools.append(tool)
-                self.declared[tool.name] = declared
+            names += self._add(entry, f"{at}[{index}]", may_repeat)
         return names
 
+    def update(self, change: ToolUpdate, at: str) -> None:
+        """An entry is a tool, or a reference to one that was declared before."""
+        if change.replace is not None:
+            if self.servers or self.skills:
+                raise _unsupported_update(f"{at}.replace")
+            self._withdrawn = set(self.declared)
+        for index, entry in enumerate(change.remove):
+            self._withdrawn.update(self._referred(entry, f"{at}.remove[{index}]"))
+        for field, entries in (("replace", change.replace or []), ("add", change.add)):
+            for index, entry in enumerate(entries):
+                place = f"{at}.{field}[{index}]"
+                if isinstance(entry, dict) and "reference" in entry:
+                    self._withdrawn -= set(self._referred(entry["reference"], f"{place}.reference"))
+                else:
+                    self._add(entry, place, may_repeat=True)
+
+    def _referred(self, entry: Any, at: str) -> list[str]:
+        reference = parsed(Reference, entry, at)
+        if reference.type == "mcp":
+            raise _unsupported_update(at)
+        if reference.type == "namespace":
+            return [name for name, one in self.declared.items() if one.namespace == reference.name]
+        return [full_name(reference.name or reference.type, reference.namespace)]
+
+    def _add(self, entry: Any, at: str, may_repeat: bool) -> list[str]:
+        found = self._read(entry, at, None)
+        for tool, declared in found:
+            if may_repeat and tool.name in self._places:
+                self._tools[self._places[tool.name]] = tool
+            else:
+                self._places[tool.name] = len(self._tools)
+                self._tools.append(tool)
+            self.declared[tool.name] = declared
+            self._withdrawn.discard(tool.name)
+        if may_repeat and entry.get("type") == "mcp":
+            self.servers = list({server.label: server for server in self.servers}.values())
+        return [tool.name for tool, _ in found]
+
     def _read(self, entry: Any, at: str, space: str | None) -> list[tuple[Tool, Declared]]:
+        entry = flat_tool(entry)
         kind = parsed(Typed, entry, at).type
         if "direct" not in as_text(entry.get("allowed_callers") or "direct"):
             self.hosted.append(str(entry.get("name") or kind))  # only hosted code may call it
             return []
         if kind in ("function", "custom"):
             function = parsed(Function, entry, at)
-            return [(self._tool(function, kind, space, at), Declared(kind, function.name, space))]
+            tool = self._tool(function, schema_of(entry), kind, space, at)
+            return [(tool, Declared(kind, function.name, space))]
+        if kind in FIXED_TOOLS and not (kind == "shell" and is_hosted(entry, at)):
+            tool = FIXED_TOOLS[kind]
+            if kind == "shell":
+                skills = parsed(LocalShell, entry, at).environment.skills
+                tool = replace(tool, description=shell_description(skills))
+            return [(tool, Declared(kind, kind))]
         if kind == "namespace" and space is None:
             group = parsed(Namespace, entry, at)
             found = [
@@ -158,12 +248,12 @@ class Toolbox:
             )
             self.omitted += mcp.unknown(harmless=("type",))
         else:
-            self.hosted.append(kind)  # also a shell with skills, since it runs no command
+            self.hosted.append(kind)  # also a hosted shell with skills, since it runs no command
             self.skills += selected_skills(entry, at) if kind == "shell" else []
         return []
 
-    def _tool(self, function: Function, kind: str, space: str | None, at: str) -> Tool:
-        schema, grammar = function.parameters, None
+    def _tool(self, function: Function, schema: Any, kind: str, space: str | None, at: str) -> Tool:
+        grammar = None
         if kind == "custom":
             schema = arguments_schema()
             if (given := function.format) and given.type == "grammar":
@@ -180,3 +270,10 @@ class Toolbox:
             eager=self._is_eager,
             deferred=function.defer_loading,
         )
+
+
+def _unsupported_update(at: str) -> RequestError:
+    advice = "Change the request's own 'tools' instead."
+    return RequestError(
+        f"{at} would change MCP servers or skills, which is unsupported. {advice}", at
+    )
