@@ -25,7 +25,7 @@ _SECONDS = 60
 _PEER_SECONDS = 20
 _WALK_TOKENS = 3000
 _VERDICTS = ("pass", "refused", "valid rejected", "invalid accepted", "hung or crashed")
-_ENDINGS = ("valid", "invalid", "dead end", "too long", "hung or crashed")
+_ENDINGS = ("valid", "invalid", "taken back", "dead end", "too long", "hung or crashed")
 
 
 def verdict(engine: Engine, case: Case) -> str:
@@ -71,6 +71,9 @@ def walk_case(vocabulary: Vocabulary, count: int, case: Case) -> list[tuple[str,
                 ("too long" if isinstance(error, EndlessWalkError) else "dead end", repr(end))
             )
             continue
+        if schema.is_loose and schema.validator.fault(text):
+            endings.append(("taken back", ""))
+            continue
         found = fault(case.schema, text) or schema.validator.fault(text)
         endings.append(("invalid", ascii(found)) if found else ("valid", ""))
     return endings
@@ -88,7 +91,7 @@ def walks(data: Data, vocabularies: dict[str, Vocabulary], count: int) -> Iterat
         ):
             for ending, detail in [("hung or crashed", "")] if endings is None else endings:
                 counts[ending] += 1
-                if ending not in ("valid", "too long"):
+                if ending not in ("valid", "taken back", "too long"):
                     faults.append(f"{ending}: {case.id!a}, {name}: {detail}")
         rows.append([name, counts.total(), *(counts[key] for key in _ENDINGS)])
     yield "\n".join(

@@ -52,7 +52,19 @@ class Ours:
 
         def start() -> Matcher:
             constraint = Constraint(grammar, Start(full_mask=self.full_mask))
-            return Matcher(constraint.accept, constraint.fill_mask)
+            if not compiled.is_loose:
+                return Matcher(constraint.accept, constraint.fill_mask)
+
+            def accept(token: int) -> bool:
+                """What loose masks let pass is validated before it is delivered."""
+                if not constraint.accept(token):
+                    return False
+                if not constraint.is_stopped:
+                    return True
+                text = b"".join(self._vocabulary.texts[one] for one in constraint.tokens)
+                return compiled.validator.fault(text.decode()) is None
+
+            return Matcher(accept, constraint.fill_mask)
 
         return start
 

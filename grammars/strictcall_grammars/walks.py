@@ -13,7 +13,7 @@ from strictcall_grammars.guard.states import QUOTE, WHITESPACE, InNumber, InStri
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.schema.errors import DeadEndError
 from strictcall_grammars.schema.spelling import Literals, literals
-from strictcall_grammars.strings.syntax import LAST
+from strictcall_grammars.strings.ranges import LAST
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 MAX_TOKENS = 200_000

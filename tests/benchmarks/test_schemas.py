@@ -52,6 +52,6 @@ def test_the_benchmark_runs_every_part(tmp_path, tiny_folders):
     output = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
     rows = [line.split() for line in output.stdout.splitlines()]
     assert ["strictcall", "33.3%", "1", "1", "0", "1", "0"] in rows
-    assert ["bytes", "6", "6", "0", "0", "0", "0"] in rows
+    assert ["bytes", "6", "6", "0", "0", "0", "0", "0"] in rows
     for heading in ("1 of 1 tools that all take", "short", "one added", "5,000 keys", "20 and 200"):
         assert heading in output.stdout

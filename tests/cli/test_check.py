@@ -70,8 +70,8 @@ def test_yaml_means_what_the_same_json_would(check):
 
 
 def test_each_refusal_is_reported_and_fails_the_run(check):
-    backreference = {"properties": {"a/b": {"pattern": r"(a)\1"}}}
-    tools = [OPENAI, {"name": "bad", "parameters": backreference}, OPENAI, {"type": "web_search"}]
+    malformed = {"properties": {"a/b": {"pattern": "(a"}}}
+    tools = [OPENAI, {"name": "bad", "parameters": malformed}, OPENAI, {"type": "web_search"}]
     result = check(tools, "--json")
     good, bad, twin, hosted = json.loads(result.stdout)["tools"]
     assert (result.exit_code, good["enforced"], bad["enforced"]) == (1, True, False)
@@ -127,14 +127,14 @@ def test_a_file_that_cannot_be_read_says_why(check, content, name, cause):
     assert cause in result.stderr
 
 
-IRREGULAR = {"type": "json_schema", "schema": {"type": "string", "format": "regex"}}
+MALFORMED = {"type": "json_schema", "schema": {"type": "string", "pattern": "("}}
 
 
 @pytest.mark.parametrize(
     ("content", "status", "message"),
     [
-        ({"input": "", "tools": [OPENAI], "text": {"format": IRREGULAR}}, 1, "'regex'"),
-        ({"tools": [OPENAI], "output_config": {"format": IRREGULAR}}, 1, "'regex'"),
+        ({"input": "", "tools": [OPENAI], "text": {"format": MALFORMED}}, 1, "'pattern'"),
+        ({"tools": [OPENAI], "output_config": {"format": MALFORMED}}, 1, "'pattern'"),
         ([{"function": NAMED, "parameters": SCHEMA}], 1, "under 'parameters', is not where"),
         (NAMED | {"parameters": {"city": {"type": "string"}}}, 0, "is it for 'properties'"),
         (NAMED | {"type": "function"}, 0, "no parameters"),

@@ -17,7 +17,8 @@ from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.schema import load_schema
 from strictcall_grammars.standalone import value_grammar
 from strictcall_grammars.strings.patterns import automaton_of
-from strictcall_grammars.strings.syntax import PatternError, parse
+from strictcall_grammars.strings.syntax import parse
+from strictcall_grammars.strings.terms import PatternError
 from strictcall_grammars.vocabulary import Vocabulary, byte_vocabulary
 from strictcall_grammars.walks import EndlessWalkError, walk
 from tests.support.judge import assert_valid, is_valid

@@ -331,12 +331,6 @@ def test_a_schema_accepts_and_generates_its_values_and_no_others(schema, good, b
         assert_valid(schema, compiled.sample(seed, tidy=seed == 0))
 
 
-@pytest.mark.parametrize("text", [r"^\pL+$", r"[\p{Han}]", "^[[:alpha:]]+$", r"^\d{,3}$"])
-def test_another_dialects_pattern_is_refused_and_not_misread(text):
-    with pytest.raises(SchemaError, match="not an ECMA-262"):
-        compile_schema(pattern(text))
-
-
 def test_nullable_adds_null_to_the_type():
     compiled = compile_schema({**STRING, "nullable": True, "minLength": 1})
     assert [compiled.accepts(text) for text in ("null", '"a"', '""')] == [True, True, False]

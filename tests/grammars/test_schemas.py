@@ -232,15 +232,14 @@ def test_a_recursive_union_does_not_multiply():
 
 
 MALFORMED = [
-    *[("type", "text"), ("type", []), ("type", [{}]), ("required", True), ("enum", "a")],
+    *[("type", "text"), ("type", []), ("type", [{}]), ("required", "a"), ("enum", "a")],
     *[("minLength", -1), ("maxItems", "3"), ("minimum", "0"), ("maximum", float("inf"))],
-    *[("properties", []), ("anyOf", []), ("const", "\ud800"), ("const", float("nan"))],
-    *[("$ref", "#/nowhere"), ("$ref", "http://127.0.0.1:1/a"), ("$ref", "#a"), ("$ref", "#/type")],
-    ("enum", list(range(20_001))),
-    *[("pattern", text) for text in ("(", r"(a)\1", "(?i)a", r"\Aa", "(a{99}){999}", 5)],
-    *[("pattern", "a.{20}$"), ("patternProperties", {"[": {}}), ("format", "regex")],
-    *[("multipleOf", 0), ("uniqueItems", 1), ("oneOf", []), ("extends", {})],
-    *[("dependentRequired", {"a": "b"}), ("$dynamicRef", "#a"), ("minimum", 10**400)],
+    *[("properties", ["a"]), ("anyOf", []), ("const", "\ud800"), ("const", float("nan"))],
+    *[("$ref", "http://127.0.0.1:1/a"), ("$ref", "other.json#/a"), ("$ref", "#/type")],
+    *[("pattern", text) for text in ("(", r"a\1", "(?q)a", "((a{999}){999}){999}", 5)],
+    *[("patternProperties", {"[": {}}), ("type", "list[text]"), ("type", "dict[int, str]")],
+    *[("multipleOf", 0), ("uniqueItems", 1), ("oneOf", [])],
+    *[("dependentRequired", {"a": "b"}), ("minimum", 10**400)],
 ]
 
 
@@ -287,12 +286,6 @@ def test_a_schema_with_no_value_or_no_meaning_is_refused(schema, pointer, keywor
     with pytest.raises(SchemaError) as refusal:
         compile_schema(schema)
     assert (refusal.value.pointer, refusal.value.keyword) == (pointer, keyword)
-
-
-def test_unions_that_multiply_are_refused():
-    unions = [{"anyOf": [{"required": [f"{n}.{m}"]} for m in range(10)]} for n in range(9)]
-    with pytest.raises(SchemaError, match="too many combinations"):
-        compile_schema({"allOf": unions})
 
 
 def test_a_long_chain_of_definitions_compiles():

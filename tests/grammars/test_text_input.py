@@ -38,8 +38,10 @@ line: ("+" | "-") /(.*)/ LF -> change
 
 
 def language(syntax, definition):
-    (arguments,) = load_text_input(syntax, definition).value.options
-    return arguments.properties["input"].options[0].has
+    """What the masks let pass, and then the validator."""
+    schema = load_text_input(syntax, definition)
+    has = schema.value.options[0].properties["input"].options[0].has
+    return lambda text: has(text) and not schema.validator.fault(json.dumps({"input": text}))
 
 
 def parses(parser, text):
@@ -64,14 +66,41 @@ def test_lists_have_no_bound_and_brackets_nest_deep():
     assert language("lark", GRAMMARS[1][0])("b" + "a" * 500)
     sums = language("lark", GRAMMARS[2][0])
     assert sums("+".join(["(a+a)"] * 200))
-    assert sums("(" * 16 + "a" + ")" * 16)
-    assert not sums("(" * 16 + "a" + ")" * 15)
+    assert sums("(" * 300 + "a" + ")" * 300)
+    assert not sums("(" * 300 + "a" + ")" * 299)
 
 
-def test_json_with_free_spacing_nests_three_deep():
+def test_json_with_free_spacing_nests_to_any_depth():
     has = language("lark", JSON)
     assert has('{"a": 1, "b": [ 1, {"c": null} ]}')
     assert not has('{"a": [1, {"c": null]}}')
+    assert has(' {"a": [' * 40 + "1" + " ]} " * 40)
+    assert not has('{"a": [' * 40 + "1" + "]}" * 39 + "}]")
+
+
+@pytest.mark.parametrize(("definition", "letters"), GRAMMARS)
+def test_the_validator_alone_agrees_with_the_automaton(definition, letters):
+    has, alone = language("lark", definition), load_text_input("lark", definition, is_hurried=True)
+    for text in ("".join(one) for size in range(5) for one in product(letters, repeat=size)):
+        assert (alone.validator.fault(json.dumps({"input": text})) is None) == has(text), text
+
+
+@pytest.mark.parametrize(
+    ("definition", "good", "bad"),
+    [
+        ('start: (C_COMMENT | "a")+\n%import common.C_COMMENT', "/* x */a/**/", "/* x */ y */"),
+        (r'start: /(a|b)\1/ "c"', "bbc", "abc"),
+        ("start: /a(?=b)/ /./", "ab", "ac"),
+        ('start: /(?!if)[a-z]+/ ";"', "of;", "if;"),
+    ],
+)
+def test_a_terminal_that_no_automaton_holds_is_matched_as_larks_lexer_does(definition, good, bad):
+    has, parser = language("lark", definition), Lark(definition)
+    assert (has(good), has(bad)) == (parses(parser, good), parses(parser, bad)) == (True, False)
+
+
+def test_only_a_grammar_with_brackets_is_loose():
+    assert [load_text_input("lark", one).is_loose for one in (PATCH, JSON)] == [False, True]
 
 
 def test_the_masks_follow_the_grammar():
@@ -103,12 +132,10 @@ def test_a_regex_matches_the_whole_text(regex):
         ('other: "a"', "start"),
         ("start: X\n%import .secrets.X", "other than 'common'"),
         ("start: X\n%declare X", "does not define X"),
-        ("start: /a*?/", "lazy"),
-        (r"start: /(a)\1/", "backreference"),
-        ("start: /a(?=b)/", "lookaround"),
+        ("start: /(a/", "not a"),
         ('start: start "a"', "admits no text"),
     ],
 )
-def test_what_cannot_be_enforced_is_refused(definition, cause):
+def test_a_broken_grammar_is_refused(definition, cause):
     with pytest.raises(SchemaError, match=cause):
         load_text_input("lark", definition)

@@ -113,7 +113,7 @@ def refusal(sdk, **fields):
 
 def test_a_bad_schema_is_refused_with_its_cause(server, sdk):
     jobs = len(server.backend.jobs)
-    status, message = refusal(sdk, tools=[tool("f", {"a": {"pattern": "(a)\\1"}})])
+    status, message = refusal(sdk, tools=[tool("f", {"a": {"pattern": "(a"}})])
     assert (status, len(server.backend.jobs)) == (400, jobs)
     assert all(word in message for word in ("pattern", "#/properties/a", "invalid schema for tool"))
 

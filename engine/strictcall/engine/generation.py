@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
@@ -9,9 +10,10 @@ from dataclasses import replace
 from functools import partial
 
 from strictcall.backends.base import Job
-from strictcall.conversation import Conversation
+from strictcall.conversation import Conflict, Conversation
 from strictcall.engine.conflicts.look import NoWish, SecondLook, second_look
 from strictcall.engine.conflicts.settler import Settled, Settler
+from strictcall.engine.conflicts.verifier import Verifier
 from strictcall.engine.meter import Meter
 from strictcall.engine.outbox import joined
 from strictcall.engine.outcomes import Declined, Departed, Done, Invalid, Misplaced, Outcome, Rewind
@@ -44,10 +46,12 @@ class Generation:
         prepare: Callable[[Conversation], Awaitable[Job]],
         on_catch: Callable[[], None],
         on_end: Callable[[Sequence[int]], None] | None = None,
+        is_question: bool = False,
     ) -> None:
-        """`on_end` is given the reply's tokens."""
+        """`on_end` is given the reply's tokens. With `is_question`, the reply is about a conflict
+        of another, which validates whatever it takes from it."""
         self._job, self._meter, self._vocabulary = job, meter, vocabulary
-        self._on_catch, self._on_end = on_catch, on_end
+        self._on_catch, self._on_end, self._is_question = on_catch, on_end, is_question
         self._reader = ReplyReader(job, vocabulary, meter)
         # Not a method: that cycle would keep a finished request until the next full collection.
         self._settler = Settler(job, partial(_ask, meter, vocabulary, prepare, on_catch))
@@ -73,6 +77,8 @@ class Generation:
                     outcome = await self._deliver(outcome.calls) or Done()
                 case Invalid():
                     outcome = self._resample(outcome)
+        if isinstance(outcome, Done) and self._reader.writer.unverified:
+            outcome = await self._verify(outcome)
         if self._on_end:
             self._on_end(self._reader.parser.tokens)
         self._reader.writer.end(outcome, self._has_cut_call or self._reader.parser.in_call)
@@ -100,22 +106,45 @@ class Generation:
         look = await second_look(self._reader, departed.slipped, self._meter, self._vocabulary)
         if isinstance(look, NoWish):
             return self._leave_to_mask(self._mask_after(look), counted)
-        call = look.call
-        if self._settler.takes_nearest(call):
-            self._reader.writer.expect(self._settler.nearest(call))
-            return self._leave_to_mask(FullMask.CALL, counted)
-        if call.progress is Progress.UNFINISHED:
-            self._has_cut_call = call.name is not None
-            return Done(is_cut=True)
-        if conflicts := self._settler.wrong_shape(call):
+        # In a thread, since the validator may take seconds over a pattern.
+        if steering := await asyncio.to_thread(self._steering, look, bool(departed.slipped)):
+            full_mask, conflicts = steering
             self._reader.writer.expect(conflicts)
-            return self._leave_to_mask(FullMask.TOKEN, counted)
+            return self._leave_to_mask(full_mask, counted)
+        if look.call.progress is Progress.UNFINISHED:
+            self._has_cut_call = look.call.name is not None
+            return Done(is_cut=True)
+        return await self._deliver([look.call]) or self._go_on_after(look)
+
+    def _steering(
+        self, look: SecondLook, has_slipped: bool
+    ) -> tuple[FullMask, Sequence[Conflict]] | None:
+        """How far the mask is to decide in place of the model's wish, if at all, and the report."""
+        call, settler = look.call, self._settler
+        if settler.takes_nearest(call):
+            return FullMask.CALL, settler.nearest(call)
+        if call.progress is Progress.UNFINISHED:
+            return None
+        if conflicts := settler.wrong_shape(call):
+            return FullMask.TOKEN, conflicts
         # Where the syntax breaks and no value is at stake, the mask mends it. After a slipped
         # tag, the break may be far off, and the mask could bend a value on its way there.
-        is_broken = call.progress is Progress.BROKEN and not departed.slipped
-        if is_broken and not self._settler.has_faults(call):
-            return self._leave_to_mask(FullMask.TOKEN, counted)
-        return await self._deliver([call]) or self._go_on_after(look)
+        if call.progress is Progress.BROKEN and not has_slipped and not settler.has_faults(call):
+            return FullMask.TOKEN, ()
+        # A key that the model gave no thought to would derail it, so its answer is sorted instead.
+        if look.has_second_choice and settler.is_only_early(call):
+            return FullMask.TOKEN, ()
+        return None
+
+    async def _verify(self, done: Done) -> Done | Declined:
+        if self._is_question:
+            for held in self._reader.writer.unverified:
+                self._reader.writer.confirm(held, None)
+            return done
+        verifier = Verifier(self._reader, self._settler, self._meter, self._vocabulary)
+        outcome = await verifier.verify(done)
+        self._has_cut_call |= verifier.has_cut_call
+        return outcome
 
     def _mask_after(self, no_wish: NoWish) -> FullMask:
         """A trained model may be at a loss once, and its later values must still be watched."""
@@ -165,6 +194,6 @@ async def _ask(
     """A question about a conflict, under the full mask. Its tokens count as the reply's."""
     job = await prepare(conversation)
     job = replace(job, start=replace(job.start, full_mask=FullMask.REPLY))
-    aside = Generation(job, meter, vocabulary, prepare=prepare, on_catch=on_catch)
+    aside = Generation(job, meter, vocabulary, prepare=prepare, on_catch=on_catch, is_question=True)
     async with aclosing(aside.events()) as events:
         return Reply.from_events([event async for event in events])

@@ -67,6 +67,18 @@ class Outbox:
         self._copies[call.name, call.arguments] += 1
         self.calls.append(call)
 
+    def change(self, call_id: str, call: ToolCall | None) -> None:
+        """Of a call that waits. None drops it."""
+
+        def changed(events: Sequence[Any]) -> list[Any]:
+            new = (call if isinstance(e, ToolCall) and e.id == call_id else e for e in events)
+            return [event for event in new if event is not None]
+
+        self._waiting, calls = changed(self._waiting), changed(self.calls)
+        self.calls, self._seen, self._copies, self._newest = [], set(), Counter(), 0
+        for one in calls:
+            self._count(one)
+
     def release(self) -> None:
         for event in self._waiting:
             self._send(event)

@@ -32,7 +32,10 @@ from strictcall_grammars.parsing.parser import (
     Call,
 )
 from strictcall_grammars.parsing.trickle import Trickle
-from strictcall_grammars.wanted.values import continued, loads, plain, value_by_pointer
+from strictcall_grammars.schema import Schema
+from strictcall_grammars.schema.text_input import INPUT
+from strictcall_grammars.wanted.order import in_order
+from strictcall_grammars.wanted.values import continued, dumps, loads, plain, value_by_pointer
 
 # More copies of one call are a loop, unless the user names as high a number, up to the second.
 MAX_COPIES = (4, 64)
@@ -49,6 +52,19 @@ class _EagerCall(NamedTuple):
     arguments: Trickle
 
 
+class Unverified(NamedTuple):
+    """A call or an answer that only loose masks have held, and that waits for the `Verifier`."""
+
+    schema: Schema
+    text: str
+    call: ToolCall | None = None
+    is_plain_text: bool = False
+
+    @property
+    def name(self) -> str | None:
+        return self.call.name if self.call else None
+
+
 class ReplyWriter:
     """Turns what the model wrote into events, and holds back whatever might yet be taken back.
 
@@ -59,16 +75,21 @@ class ReplyWriter:
         self._job, self._meter, spec = job, meter, job.spec
         self._outbox = Outbox(holds_calls=job.constrain)
         # A JSON answer is data, as arguments are, so no stop string ends it.
-        self._text = TextWriter(job.stop if spec.answer is None else (), self._outbox.put)
+        stops = job.stop if spec.answer is None else ()
+        self._text = TextWriter(stops, self._outbox.put, job.conversation.keeps_stop)
         self._answer: Trickle | None = None
         self._opening: BareCalls | None = None  # until the text is plainly no call
         if job.constrain and spec.answer is not None:
-            self._answer = Trickle(spec.answer.value, job.conversation.eager_answer)
+            is_eager = job.conversation.eager_answer and not spec.answer.is_loose
+            self._answer = Trickle(spec.answer.value, is_eager)
+        elif job.constrain and spec.text is not None and spec.text.is_loose:
+            self._answer = Trickle(spec.text.value, is_open=False)
         elif job.constrain and spec.tools:
             self._opening = BareCalls([name for name, _ in spec.tools])
         self._eager: _EagerCall | None = None
         self._answer_conflicts: list[Conflict] = []
         self._expected: Sequence[Conflict] = ()
+        self.unverified: list[Unverified] = []
 
     @property
     def has_sent(self) -> bool:
@@ -125,6 +146,8 @@ class ReplyWriter:
     def begin_eager_call(self, name: str) -> None:
         self._flush_text()
         schema = dict(self._job.spec.tools)[name]
+        if schema.is_loose:  # any of it may yet be taken back
+            return
         self._eager = _EagerCall(_new_call_id(), Trickle(schema.value))
         self._outbox.put(CallBegin(self._eager.id, name))
 
@@ -138,6 +161,10 @@ class ReplyWriter:
         if self._job.constrain:
             schema = dict(self._job.spec.tools)[call.name]
             arguments = respell_integers(schema.value, arguments)
+            if schema.is_loose:
+                outcome = self._add_call(call.name, arguments, self._as_delivered(arguments))
+                self.unverified.append(Unverified(schema, arguments, self._outbox.calls[-1]))
+                return outcome
             if fault := schema.validator.fault(arguments):
                 return Invalid(f"a call to '{call.name}' failed validation: {fault}")
         if self._eager and not arguments.startswith(self._eager.arguments.sent):
@@ -156,7 +183,11 @@ class ReplyWriter:
     def add_settled(self, settled: Settled) -> Outcome | None:
         """A call or an answer that came by a second look. What has left of it must still hold."""
         trickle = self._answer if settled.name is None else self._eager and self._eager.arguments
-        text = continued(trickle.sent, settled.text) if trickle else settled.text
+        text: str | None = settled.text
+        if trickle:  # a value counts for more than its key's place
+            text = continued(trickle.sent, settled.text) or continued(
+                trickle.sent, settled.unordered
+            )
         if text is None:
             return settled.declined()
         if settled.name is not None:
@@ -166,6 +197,29 @@ class ReplyWriter:
         self._text.logprobs.clear()  # of tokens that may no longer stand
         self._text.add(text[len(trickle.sent) :])
         return Done()
+
+    def confirm(self, held: Unverified, settled: Settled | None) -> None:
+        """It may leave: as it stands, or as it was `settled`."""
+        if held.call is None and settled:
+            self.add_settled(settled)
+        elif held.call is None and held.is_plain_text:
+            self._text.add(held.text)
+        elif held.call is None:
+            self._finish_answer(held.schema, "", held.text)
+        elif settled:
+            new = [replace(conflict, call_id=held.call.id) for conflict in settled.conflicts]
+            pointers = {conflict.pointer for conflict in new}
+            conflicts = [*(c for c in held.call.conflicts if c.pointer not in pointers), *new]
+            call = replace(held.call, arguments=settled.text, conflicts=conflicts)
+            self._outbox.change(call.id, call)
+
+    def take_back(self, held: Unverified) -> None:
+        self._eager = None  # one that a cut left open waits behind it
+        if held.call:
+            self._outbox.change(held.call.id, None)
+        else:
+            self._answer = None
+            self._text.logprobs.clear()
 
     def _add_call(self, name: str, arguments: str, conflicts: Sequence[Conflict]) -> Outcome | None:
         self._flush_text()
@@ -193,16 +247,40 @@ class ReplyWriter:
 
     def close_text(self, is_cut: bool) -> Outcome:
         """The model has stopped, or was cut."""
-        answer, schema = self._answer, self._job.spec.answer
-        if answer and schema and not (self._outbox.calls or is_cut):
-            text = answer.sent + answer.held
-            if fault := schema.validator.fault(text):
-                return Invalid(f"the answer failed validation: {fault}")
-            self._answer_conflicts += self._as_delivered(text)
-            self._text.add(answer.held)
+        if not (self._outbox.calls or is_cut) and (invalid := self._close_answer()):
+            return invalid
         if self._opening:
             self._text.add(self._opening.held)
         return Done(is_cut=is_cut)
+
+    def _close_answer(self) -> Invalid | None:
+        spec, answer = self._job.spec, self._answer
+        schema, is_plain_text = spec.answer or spec.text, spec.answer is None
+        if schema is None or not self._job.constrain:
+            return None
+        sent, held = (
+            (answer.sent, answer.held) if answer else ("".join(self._text.sent), self._text.held)
+        )
+        if schema.is_loose:
+            self.unverified.append(Unverified(schema, held, is_plain_text=is_plain_text))
+        elif fault := schema.validator.fault(
+            dumps({INPUT: sent + held}) if is_plain_text else sent + held
+        ):
+            return Invalid(f"the answer failed validation: {fault}")
+        elif not is_plain_text:
+            self._finish_answer(schema, sent, held)
+        return None
+
+    def _finish_answer(self, schema: Schema, sent: str, held: str) -> None:
+        """Sorts the keys that no mask held to their order, where they have not left yet."""
+        text = sent + held
+        if schema.has_unmasked_order:
+            ordered = dumps(in_order(schema.value.options, value := loads(text)))
+            if ordered != dumps(value) and (other := continued(sent, ordered)):
+                text = other
+                self._text.logprobs.clear()
+        self._answer_conflicts += self._as_delivered(text)
+        self._text.add(text[len(sent) :])
 
     def end(self, outcome: Done | Declined, is_in_call: bool) -> None:
         if isinstance(outcome, Declined):
@@ -232,7 +310,7 @@ class ReplyWriter:
             withheld.append(replace(declined.call, id=call_id, usage=self._meter.usage))
         else:
             self._answer_conflicts += declined.conflicts
-        if spec.required or spec.answer is not None or self._eager:
+        if spec.required or spec.answer or spec.text or self._eager:
             self._put_finish("refusal", refusal=words, withheld=withheld)
         else:
             self._outbox.put(TextDelta("\n\n" * bool(self._text.sent) + words))

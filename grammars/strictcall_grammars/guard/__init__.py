@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from strictcall_grammars.guard.states import BeforeValue, InNumber, State, read
+from strictcall_grammars.guard.containers import OpenObject
+from strictcall_grammars.guard.states import BeforeValue, InNumber, InString, State, read
 from strictcall_grammars.schema.nodes import Choice, Node, Number, Object, Value
 
 _POINT_ZERO = re.compile(rb"(?<=\d)\.0+(?![\deE])")
@@ -12,6 +13,14 @@ _POINT_ZERO = re.compile(rb"(?<=\d)\.0+(?![\deE])")
 
 def start(value: Value) -> State:
     return BeforeValue(None, value.options)
+
+
+def has_passed_a_key(state: State | None) -> bool:
+    """Whether an open object has gone past a key, which the model may yet want."""
+    parent = getattr(state.opening if isinstance(state, InString) else state, "parent", None)
+    while parent and not (isinstance(parent, OpenObject) and parent.has_passed_a_key):
+        parent = parent.parent
+    return parent is not None
 
 
 def prepare(node: Node) -> None:

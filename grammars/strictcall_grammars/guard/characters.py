@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from strictcall_grammars.strings.syntax import EVERYTHING, LAST, Ranges
+from strictcall_grammars.strings.ranges import EVERYTHING, LAST, Ranges
 
 _SHORT_ESCAPES = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 _ESCAPE_START = re.compile(rb"\\(?:[^u]|u[0-9a-fA-F]{0,4}(?:(?<=\w{5})\\(?:u[0-9a-fA-F]{0,4})?)?)?")

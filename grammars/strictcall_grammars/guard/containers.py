@@ -166,7 +166,28 @@ class OpenObject(NamedTuple):
             is_capped = node.max_members is not None
             if is_capped and not node.can_complete(self.seen | {_STAND_IN}, clauses):
                 shut |= node.spellings.strings - node.required - node.clause_keys
+            if self._is_ordered(node):
+                shut |= node.order.keys() - node.keys_in_turn(self.seen)
             yield node.spellings, avoid | shut if shut else avoid
+
+    def _is_ordered(self, node: Object) -> bool:
+        """Not among unique items, where an object may need any key to differ from the others."""
+        return node.is_ordered and not self.records
+
+    def _is_in_turn(self, node: Object, key: str) -> bool:
+        is_free = not self._is_ordered(node) or key not in node.order
+        return is_free or key in node.keys_in_turn(self.seen)
+
+    @property
+    def has_passed_a_key(self) -> bool:
+        """Whether a key has been written before one that the order puts ahead of it."""
+        written = self.seen | {self.key}
+        places = (
+            [node.order[key] for key in written if key in node.order]
+            for node, _ in self.entries
+            if node.order
+        )
+        return any(max(taken, default=-1) >= len(taken) for taken in places)
 
     def deciding_keys(self, keys: list[str]) -> Iterator[str]:
         """Some of `keys`, such that each way to go on with only `keys` has one of them."""
@@ -188,6 +209,7 @@ class OpenObject(NamedTuple):
             (node, clauses)
             for node, clauses in self.entries
             if (is_fixed if key in node.properties else not matched.isdisjoint(node.others))
+            and self._is_in_turn(node, key)
         )
         parent, depth, _, members, rivals, seen, _ = self
         return OpenObject(parent, depth, entries, members, rivals, seen, key)

@@ -16,7 +16,7 @@ import numpy.typing as npt
 from strictcall_grammars.guard.characters import decode
 from strictcall_grammars.strings.automaton import ANYTHING, NEVER, Automaton, Ints
 from strictcall_grammars.strings.language import String
-from strictcall_grammars.strings.syntax import Ranges
+from strictcall_grammars.strings.ranges import Ranges
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 _NOT_PLAIN = re.compile(r'["\\\x00-\x1f\udc80-\udcff]')

@@ -8,6 +8,7 @@ from strictcall_grammars.schema.nodes import Value
 
 _ROOM = 256  # characters. A string this near its `maxLength` waits until it is whole.
 _LONG = 64  # A string with a pattern waits this long, which a date or a code never reaches.
+_OUT_OF_TURN = 256  # An answer waits this long for a key that it has passed, and may come back to.
 
 
 class Trickle:
@@ -18,7 +19,7 @@ class Trickle:
         self._state: State | None = guard.start(value) if is_open else None
         self._sent: list[str] = []
         self._held: list[str] = []
-        self._string_chars = 0
+        self._string_chars = self._chars_out_of_turn = 0
 
     @property
     def sent(self) -> str:
@@ -33,6 +34,8 @@ class Trickle:
         self._held.append(text)
         state = self._state = read(self._state, text.encode())[0]
         self._string_chars = self._string_chars + len(text) if isinstance(state, InString) else 0
+        if self._waits_for_a_key(state, len(text)):
+            return ""
         if isinstance(state, InString) and self._is_free(state):
             ready = self.held
         elif isinstance(state, AfterValue | BeforeKey):
@@ -42,6 +45,14 @@ class Trickle:
         self._held = [self.held[len(ready) :]]
         self._sent.append(ready)
         return ready
+
+    def _waits_for_a_key(self, state: State | None, characters: int) -> bool:
+        has_passed = guard.has_passed_a_key(state)
+        if has_passed or 0 < self._chars_out_of_turn <= _OUT_OF_TURN:
+            self._chars_out_of_turn += characters
+        else:
+            self._chars_out_of_turn = 0
+        return 0 < self._chars_out_of_turn <= _OUT_OF_TURN
 
     def _is_free(self, state: InString) -> bool:
         if state.opening.is_key or state.pending:

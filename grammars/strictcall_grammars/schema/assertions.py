@@ -7,17 +7,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from strictcall_grammars.schema.bounds import LARGEST, exact
 from strictcall_grammars.schema.document import Part
 from strictcall_grammars.schema.errors import SchemaError
-from strictcall_grammars.strings.formats import FORMATS, IRREGULAR_FORMATS
-from strictcall_grammars.strings.patterns import automaton_of
-from strictcall_grammars.strings.syntax import PatternError, parse, split_lengths
+from strictcall_grammars.strings.formats import FORMATS
+from strictcall_grammars.strings.syntax import parse
+from strictcall_grammars.strings.terms import Group, PatternError, split_lengths
 
 MAX_DEPTH = 64
-MAX_LITERALS = 20_000
 MAX_LITERAL_CHARS = 500_000
 
 TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
@@ -32,6 +31,13 @@ ASSERTIONS = (
 )
 _SMALLEST_STEP = Decimal("1e-300")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class ReadPattern(NamedTuple):
+    """In place of a `pattern`'s text, where the caller has its own way to read that."""
+
+    text: str
+    terms: Group
 
 
 def _is_number(value: object) -> bool:
@@ -49,10 +55,10 @@ def pattern_errors(at: str, keyword: str) -> Iterator[None]:
 
 
 class Assertions:
-    """Keeps count of one document's fixed values."""
+    """Keeps count of the characters in one document's names."""
 
     def __init__(self) -> None:
-        self._literals = self._literal_chars = 0
+        self._name_chars = 0
 
     def read(self, schema: Part, at: str) -> Part:
         clean = _types(schema, at) | _limits(schema, at) | self._values(schema, at)
@@ -79,15 +85,12 @@ class Assertions:
         return list(dict.fromkeys(names))
 
     def _check(self, value: object, at: str, keyword: str, depth: int) -> None:
-        self._literals += keyword in ("enum", "const") and depth > 0
-        if self._literals > MAX_LITERALS:
-            raise SchemaError(at, keyword, f"is past the limit of {MAX_LITERALS} fixed values")
         if depth > MAX_DEPTH:
             raise SchemaError(at, keyword, f"is past the limit of {MAX_DEPTH} levels")
         if isinstance(value, str):
-            self._literal_chars += len(value)
-            if self._literal_chars > MAX_LITERAL_CHARS:
-                limit = f"{MAX_LITERAL_CHARS} characters of names and fixed values"
+            self._name_chars += 0 if keyword in ("enum", "const") else len(value)
+            if self._name_chars > MAX_LITERAL_CHARS:
+                limit = f"{MAX_LITERAL_CHARS} characters of names"
                 raise SchemaError(at, keyword, f"is past the limit of {limit}")
             if _SURROGATE.search(value):
                 raise SchemaError(at, keyword, "holds a lone surrogate, which UTF-8 can't carry")
@@ -137,16 +140,14 @@ def _limits(schema: Part, at: str) -> Part:
 def _strings(schema: Part, limits: Part, at: str) -> Part:
     clean: dict[str, Any] = {}
     name = schema.get("format")
-    if name in IRREGULAR_FORMATS:
-        raise SchemaError(at, "format", f"is '{name}', which can't be enforced")
     if isinstance(name, str) and name in FORMATS:
         clean["format"] = name
     if "pattern" in schema:
-        if not isinstance(schema["pattern"], str):
+        if not isinstance(pattern := schema["pattern"], str | ReadPattern):
             raise SchemaError(at, "pattern", "must be a string")
         with pattern_errors(at, "pattern"):
-            clean["pattern"], least, most = split_lengths(parse(schema["pattern"]))
-            automaton_of(clean["pattern"])
+            terms = parse(pattern) if isinstance(pattern, str) else pattern.terms
+        clean["pattern"], least, most = split_lengths(terms)
         if least:
             clean["minLength"] = max(least, limits.get("minLength", 0))
         if most is not None:

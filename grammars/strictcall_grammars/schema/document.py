@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.errors import SchemaError, TooCostlyError
+from strictcall_grammars.schema.private_keywords import ALSO
 
 Part: TypeAlias = dict[str, Any]
 Subschema: TypeAlias = Part | bool
@@ -25,7 +26,10 @@ class Document:
     # Where the user wrote each part, by its id(). Holding the part keeps that id its own.
     _origins: dict[int, tuple[Part, str, str | None]] = field(default_factory=dict)
     written: dict[int, Part] = field(default_factory=dict)  # for messages, by a part's id()
-    _work: int = 0
+    parts: list[Part] = field(default_factory=list)  # all that the reader made
+    dangling: list[SchemaError] = field(default_factory=list)  # references, which nothing satisfies
+    is_loose: bool = False  # the normal form admits more than the schema does
+    work: int = 0
 
     @property
     def root(self) -> Subschema:
@@ -47,16 +51,28 @@ class Document:
         _, pointer, written = self._origins.get(id(part), (part, "", None))
         return SchemaError(pointer, written or keyword, reason)
 
+    def too_costly(self, part: Part, keyword: str) -> TooCostlyError:
+        return TooCostlyError(*self.error(part, keyword, "has too many combinations").args)
+
     def spend(self, work: int, parts: tuple[Part, ...]) -> None:
-        self._work += work
-        if self._work > MAX_WORK:
+        self.work += work
+        if self.work > MAX_WORK:
             culprits = ((part, keyword) for keyword in _COSTLY for part in parts if keyword in part)
             part, keyword = next(culprits, (parts[0] if parts else {}, "properties"))
-            raise self.error(part, keyword, "has too many combinations")
+            raise self.too_costly(part, keyword)
 
     def conjuncts(self, part: Part) -> list[Subschema]:
         """The subschemas that hold wherever `part` does."""
         return [*([self.resolve(part["$ref"])] if "$ref" in part else []), *part.get("allOf", ())]
+
+    def in_place(self, part: Part) -> list[Subschema]:
+        """The subschemas that apply to the same value as `part`."""
+        return [
+            *self.conjuncts(part),
+            *part.get("dependentSchemas", {}).values(),
+            *(*part.get("anyOf", ()), *part.get("oneOf", ())),
+            *(part[keyword] for keyword in ("not", "if", "then", "else", ALSO) if keyword in part),
+        ]
 
     def with_conjuncts(self, schema: Subschema) -> Iterator[Part]:
         """`schema` and its conjuncts, and theirs."""

@@ -21,5 +21,13 @@ class UnsatisfiableSchemaError(SchemaError):
     """A schema that no value satisfies, so that its tool can never be called."""
 
 
+class TooCostlyError(SchemaError):
+    """A schema whose masks would take too long to compile as it stands."""
+
+
+class DanglingReferenceError(SchemaError):
+    """A reference into the schema itself, to a place that it does not have."""
+
+
 class DeadEndError(RuntimeError):
     """No token can continue the reply."""

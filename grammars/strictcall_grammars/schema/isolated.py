@@ -23,7 +23,7 @@ from typing import Literal
 from cachetools import LRUCache
 
 from strictcall_grammars.schema import CACHE_BYTES, ENTRY_BYTES, Schema, load_schema
-from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.errors import SchemaError, TooCostlyError
 from strictcall_grammars.schema.text_input import load_text_input
 
 MAX_SECONDS = 10.0
@@ -46,9 +46,17 @@ class _Process:
         self._child: subprocess.Popen[bytes] | None = None
 
     def compile(self, text: str, kind: Kind, seconds: float) -> Schema | SchemaError:
+        """What passes a cap gets the loosest of masks, and is left to the validator."""
+        with suppress(TooCostlyError):
+            return self._capped(text, kind, seconds, is_hurried=False)
+        return self._capped(text, kind, seconds, is_hurried=True)
+
+    def _capped(
+        self, text: str, kind: Kind, seconds: float, is_hurried: bool
+    ) -> Schema | SchemaError:
         for _ in range(2):
             with suppress(EOFError, OSError, pickle.UnpicklingError):
-                return self._ask(text, kind, seconds)
+                return self._ask(text, kind, seconds, is_hurried)
             assert self._child
             status = self._child.wait()
             if status not in (
@@ -59,9 +67,9 @@ class _Process:
         cap = (
             f"{seconds:g} seconds" if status == -signal.SIGALRM else f"{MAX_MEMORY_BYTES >> 20} MiB"
         )
-        raise SchemaError("", "$schema", f"did not compile within {cap}")
+        raise TooCostlyError("", "$schema", f"did not compile within {cap}")
 
-    def _ask(self, text: str, kind: Kind, seconds: float) -> Schema | SchemaError:
+    def _ask(self, text: str, kind: Kind, seconds: float, is_hurried: bool) -> Schema | SchemaError:
         if self._child is None or self._child.poll() is not None:
             self.stop()
             self._child = subprocess.Popen(
@@ -72,7 +80,7 @@ class _Process:
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
             )
         assert self._child.stdin and self._child.stdout
-        pickle.dump((text, kind, seconds), self._child.stdin)
+        pickle.dump((text, kind, seconds, is_hurried), self._child.stdin)
         self._child.stdin.flush()
         result: Schema | SchemaError = pickle.load(self._child.stdout)
         return result
@@ -135,19 +143,26 @@ def _size(result: Schema | SchemaError) -> int:
     return ENTRY_BYTES + len(result.packed if isinstance(result, Schema) else str(result))
 
 
-def _compile(text: str, kind: Kind) -> Schema | SchemaError:
+def _compile(text: str, kind: Kind, is_hurried: bool) -> Schema | SchemaError:
     try:
         if kind in ("regex", "lark"):
-            schema = load_text_input(kind, text)
+            schema = load_text_input(kind, text, is_hurried)
         else:
-            # In what streams as it is written, an integer's 5.0 could not be respelled as 5.
-            is_tool = kind != "answer"
-            schema = load_schema(json.loads(text), is_tool=is_tool, point_zero=kind == "tool")
+            schema = load_schema(
+                json.loads(text),
+                is_tool=kind != "answer",
+                # In what streams as it is written, an integer's 5.0 could not be respelled as 5.
+                point_zero=kind == "tool",
+                keeps_order=kind == "answer",
+                is_hurried=is_hurried,
+            )
     except SchemaError as error:
         return error
     except RecursionError:
         return SchemaError("", "$schema", "nests too deeply")
     if len(schema.packed) > MAX_PACKED_BYTES:
+        if not is_hurried:
+            return _compile(text, kind, is_hurried=True)
         return SchemaError("", "$schema", f"compiles to more than {MAX_PACKED_BYTES >> 20} MiB")
     return schema
 
@@ -158,9 +173,9 @@ def _serve() -> None:
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     with suppress(EOFError, MemoryError, BrokenPipeError):
         while True:
-            text, kind, seconds = pickle.load(sys.stdin.buffer)
+            text, kind, seconds, is_hurried = pickle.load(sys.stdin.buffer)
             signal.setitimer(signal.ITIMER_REAL, seconds)  # kills, even inside native code
-            result = _compile(text, kind)
+            result = _compile(text, kind, is_hurried)
             signal.setitimer(signal.ITIMER_REAL, 0)
             pickle.dump(result, sys.stdout.buffer)
             sys.stdout.buffer.flush()

@@ -8,7 +8,7 @@ from strictcall_grammars.schema.document import Subschema
 from strictcall_grammars.schema.private_keywords import HAS, LACKS
 from strictcall_grammars.schema.scalars import Parts
 from strictcall_grammars.strings.patterns import automaton_of
-from strictcall_grammars.strings.syntax import Group
+from strictcall_grammars.strings.terms import Group
 
 
 def item_rules(parts: Parts, index: int) -> list[Subschema]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any, TypeAlias
 
 from strictcall_grammars.schema.grid import Span
@@ -149,6 +150,21 @@ class Object:
     max_members: int | None = None
     clauses: tuple[Clause, ...] = ()
     depth: int = IMPOSSIBLE
+    order: dict[str, int] = field(default_factory=dict)  # in an answer, each declared key's place
+
+    @cached_property
+    def is_ordered(self) -> bool:
+        """Whether the masks hold it to its `order`. They can't where a key that is passed over
+        may turn out to be needed."""
+        return len(self.order) > 1 and not self.clauses and self.min_members <= len(self.required)
+
+    def keys_in_turn(self, seen: frozenset[str]) -> Iterator[str]:
+        """The keys of `order` that may come next: up to the next required one."""
+        start = 1 + max((self.order.get(key, -1) for key in seen), default=-1)
+        for key in islice(self.order, start, None):
+            yield key
+            if key in self.required:
+                return
 
     @cached_property
     def spellings(self) -> Spellings:

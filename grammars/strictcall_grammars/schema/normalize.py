@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
+from typing import NamedTuple
 
 from strictcall_grammars.schema.branches import Branches
 from strictcall_grammars.schema.document import Document, Subschema
@@ -24,9 +25,17 @@ _MAX_TALLIES = 6
 _MAX_TALLY_STATES = 256
 
 
-def normalize(document: Document, *, extra_keys: bool, point_zero: bool, is_tool: bool) -> Value:
-    normalizer = _Normalizer(document, extra_keys, point_zero and not document.draft4)
-    root = normalizer.build([document.root, {"type": ["object"]} if is_tool else True])
+class Options(NamedTuple):
+    extra_keys: bool  # an object that is silent on `additionalProperties` is open
+    point_zero: bool  # an integer may be written as 5.0
+    is_tool: bool  # so the value is an object
+    keeps_order: bool  # declared keys come in the schema's order
+
+
+def normalize(document: Document, options: Options) -> Value:
+    document.work = 0
+    normalizer = _Normalizer(document, options)
+    root = normalizer.build([document.root, {"type": ["object"]} if options.is_tool else True])
     prune(list(normalizer.sources))
     if error := blame(root, normalizer.sources, document):
         raise error
@@ -55,11 +64,18 @@ def _joined(group: Sequence[Node]) -> Node:
 class _Normalizer:
     """Makes each `Value` empty when it is first met and fills it later, so one may hold itself."""
 
-    def __init__(self, document: Document, extra_keys: bool, point_zero: bool) -> None:
+    def __init__(self, document: Document, options: Options) -> None:
         self._document = document
-        self._scalars = Scalars(document, point_zero)
-        self._branches = Branches(document, self._scalars, not extra_keys)
-        self._objects = Objects(document, self._scalars, self._branches, self._value, extra_keys)
+        self._scalars = Scalars(document, options.point_zero and not document.draft4)
+        self._branches = Branches(document, self._scalars, not options.extra_keys)
+        self._objects = Objects(
+            document,
+            self._scalars,
+            self._branches,
+            self._value,
+            options.extra_keys,
+            options.keeps_order,
+        )
         self._values: dict[frozenset[int], Value] = {}
         self._queue: list[Value] = []
         self.sources: dict[Value, Parts] = {}
@@ -105,13 +121,12 @@ class _Normalizer:
         tallies = [part.get(TALLY) or tally_of(part) for part in counting]
         states = math.prod(tally.least + 1 for tally in tallies)
         if len(tallies) > _MAX_TALLIES or states > _MAX_TALLY_STATES:
-            raise self._document.error(counting[0], "contains", "has too many combinations")
+            raise self._document.too_costly(counting[0], "contains")
         lengths = [len(part.get("prefixItems", ())) for part in parts]
         prefix = max([*lengths, *(tally.start for tally in tallies)], default=0)
         if repeats and (prefix or tallies or most is not None):
             part = next(part for part in parts if REPEATS in part)
-            reason = "can't be negated beside 'maxItems', 'prefixItems' or 'contains'"
-            raise self._document.error(part, "uniqueItems", reason)
+            raise self._document.too_costly(part, "uniqueItems")
         self._document.spend((prefix + 1) * (len(parts) << len(tallies)), parts)
         positions = tuple(tuple(self._kinds(parts, tallies, index)) for index in range(prefix + 1))
         bounds = tuple((tally.least, tally.most) for tally in tallies)

@@ -13,7 +13,7 @@ from strictcall_grammars.schema.negation import Absent, AnyMember, Condition, Me
 from strictcall_grammars.schema.nodes import Choice, Clause, Node, Object, Slot, String, Value
 from strictcall_grammars.schema.private_keywords import CLAUSE, DECLARES, HAS, IS_TEST, LACKS
 from strictcall_grammars.schema.scalars import Parts, Scalars, limits, types_of
-from strictcall_grammars.strings.syntax import Group
+from strictcall_grammars.strings.terms import Group
 
 _STRING: Part = {"type": ["string"]}
 _MAX_KEY_CLASSES = 128
@@ -29,9 +29,10 @@ class Objects:
         branches: Branches,
         value: Callable[[Iterable[Subschema]], Value],
         extra_keys: bool,
+        keeps_order: bool,
     ) -> None:
         self._document, self._scalars, self._branches = document, scalars, branches
-        self._value, self._extra_keys = value, extra_keys
+        self._value, self._extra_keys, self._keeps_order = value, extra_keys, keeps_order
         self._key_nodes: dict[frozenset[int], tuple[list[Node], Sequence[Subschema]]] = {}
         self._pattern_parts: dict[Group, Part] = {}
 
@@ -76,7 +77,13 @@ class Objects:
             least,
             most,
             tuple(self._clause(clause, rules, passed, parts) for clause in clauses),
+            order=self._order(parts) if self._keeps_order else {},
         )
+
+    def _order(self, parts: Parts) -> dict[str, int]:
+        described = (part.get("properties", ()) for part in parts if IS_TEST not in part)
+        keys = dict.fromkeys(key for properties in described for key in properties)
+        return {key: place for place, key in enumerate(keys)}
 
     def _closes(self, parts: Parts, is_root: bool) -> bool:
         """Whether the default applies that a described object takes no undeclared keys."""
@@ -115,13 +122,15 @@ class Objects:
             return any(isinstance(node, String) for node in nodes)
 
         groups = [(names, frozenset[int]())] if has_others(names) else []
+        overflows = self._scalars.overflows
         for test in tests:
             inside = [([*schemas, test], ids | {id(test)}) for schemas, ids in groups]
             outside = [([*schemas, self._branches.no(test)], ids) for schemas, ids in groups]
             groups = [group for group in inside + outside if has_others(group[0])]
-            if len(groups) > _MAX_KEY_CLASSES:
+            # After an overflow the classes may overlap, and a key would get another's rules.
+            if len(groups) > _MAX_KEY_CLASSES or self._scalars.overflows > overflows:
                 owner = next((part for part in parts if "patternProperties" in part), parts[0])
-                raise self._document.error(owner, "patternProperties", "has too many combinations")
+                raise self._document.too_costly(owner, "patternProperties")
         nodes = ((node, ids) for schemas, ids in groups for node in self._keys(schemas))
         return [(node, ids) for node, ids in nodes if isinstance(node, String)]
 

@@ -23,6 +23,10 @@ ALSO: Final = "$also"
 # `properties` never close an object to other keys.
 IS_TEST: Final = "$test"
 
+# Written by `loosening`.
+
+LOOSE: Final = "$loose"  # the types of value that may fail this part in ways that no mask sees
+
 # Written by `negation`.
 
 NOT_ENUM: Final = "$notEnum"  # the value is none of these scalars
@@ -44,6 +48,8 @@ CLAUSE: Final = "$clause"  # conditions, of which the guard sees to it that one 
 # object that is closed by default still takes them.
 DECLARES: Final = "$declares"
 
-# Written by `validator`, for messages.
+# Written by `validator`, for itself and for messages.
 
+PATTERN_RULE: Final = "$pattern"  # the index of the `TextRule` that checks this part's pattern
+FORMAT_RULE: Final = "$format"  # likewise for its format, or for a text input's grammar
 WRITTEN: Final = "$written"  # a subschema's keywords as its author gave them, where we changed them

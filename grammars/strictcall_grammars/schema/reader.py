@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from strictcall_grammars.schema.assertions import ASSERTIONS, MAX_DEPTH, Assertions, pattern_errors
+from strictcall_grammars.schema.assertions import (
+    ASSERTIONS,
+    MAX_DEPTH,
+    Assertions,
+    ReadPattern,
+    pattern_errors,
+)
 from strictcall_grammars.schema.document import Document, Part, Subschema
-from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.errors import DanglingReferenceError, SchemaError
+from strictcall_grammars.schema.idioms import standard_keywords
 from strictcall_grammars.schema.private_keywords import ALSO, IS_TEST
 from strictcall_grammars.schema.references import REFERENCES, References, child
-from strictcall_grammars.strings.patterns import automaton_of
 from strictcall_grammars.strings.syntax import parse
 
 MAX_SUBSCHEMAS = 50_000
@@ -22,7 +28,6 @@ LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
 MAPS = ("properties", "patternProperties", "dependentSchemas")
 # These test a value rather than describe it, so their `properties` never close an object.
 _TESTS = ("not", "if", "then", "else", "contains", "dependentSchemas", "dependencies")
-_DRAFT_3 = ("extends", "disallow", "divisibleBy")
 _SINCE = {
     **dict.fromkeys(["const", "contains", "propertyNames"], 6),
     **dict.fromkeys(["if", "then", "else"], 7),
@@ -34,6 +39,7 @@ KEYWORDS = frozenset(
         *("dependentRequired", "dependencies", "additionalItems", "$defs", "definitions"),
         *("$schema", "$id", "$anchor", "$dynamicAnchor", "$comment", "title", "description"),
         *("default", "examples", "example", "deprecated", "readOnly", "writeOnly", "discriminator"),
+        *("extends", "disallow", "divisibleBy"),
     )
 )
 
@@ -88,10 +94,11 @@ class _Reader:
             raise SchemaError(at, via, f"is past the limit of {MAX_DEPTH} levels")
         if isinstance(schema, bool):
             return schema
+        if schema == []:  # PHP's {}
+            schema = {} if at else {"properties": {}}
         if not isinstance(schema, dict):
             raise SchemaError(at, via, "needs a schema here: an object, true or false")
-        # Serialisers write null for a keyword that is not set.
-        given = {k: v for k, v in schema.items() if v is not None or k == "const"}
+        given = standard_keywords(schema)
         if draft <= 7 and "$ref" in given:
             given = {"$ref": given["$ref"]}  # those drafts say to ignore the rest
         if place.depth:  # the target of a reference has been entered already
@@ -106,7 +113,11 @@ class _Reader:
             clean[ALSO] = self._share(self._clean(later, place), at)
         shared = self._share(clean, at)
         if "pattern" in clean:
-            written = {k: given[k] for k in ("pattern", "minLength", "maxLength") if k in given}
+            written: Part = {
+                k: given[k] for k in ("pattern", "minLength", "maxLength") if k in given
+            }
+            if isinstance(pattern := written["pattern"], ReadPattern):
+                written["pattern"] = pattern.text
             self._document.written.setdefault(id(shared), written)
         return shared
 
@@ -117,21 +128,18 @@ class _Reader:
         key = tuple((name, _key(value)) for name, value in clean.items())
         if key not in self._shared:
             self._shared[key] = self._document.place(clean, at, keyword)
+            self._document.parts.append(clean)
         return self._shared[key]
 
     def _clean(self, given: Part, place: _Place) -> Part:
         at = place.at
-        for keyword in _DRAFT_3:
-            if keyword in given:
-                raise SchemaError(at, keyword, "is from draft 3, which is not supported")
         clean = self._assertions.read(given, at) | self._children(given, place)
         if place.is_test and "properties" in clean:
             clean[IS_TEST] = True
         more = []
         for keyword in REFERENCES:
             if keyword in given:
-                reference = {"$ref": self._reference(keyword, given[keyword], place)}
-                more.append(self._share(reference, at, None if keyword == "$ref" else keyword))
+                more.append(self._reference(keyword, given[keyword], place))
         if "const" in clean:
             more.append(self._fixed([clean.pop("const")], at, "const"))
         if any(isinstance(value, list | dict) for value in clean.get("enum", ())):
@@ -192,7 +200,6 @@ class _Reader:
                 rules = [(parse(text), s) for text, s in clean["patternProperties"].items()]
                 clean["patternProperties"] = {}
                 for pattern, rule in rules:
-                    automaton_of(pattern)
                     self._add(clean["patternProperties"], pattern, rule, at)
         for keyword in ("dependentRequired", "dependencies"):
             for key, needed in members(keyword).items():
@@ -207,26 +214,29 @@ class _Reader:
     def _add(self, rules: dict[Any, Subschema], key: object, rule: Subschema, at: str) -> None:
         rules[key] = self._share({"allOf": [rules[key], rule]}, at) if key in rules else rule
 
-    def _reference(self, keyword: str, reference: object, place: _Place) -> str:
-        target = self._references.follow(keyword, reference, place.resolver, place.at)
+    def _reference(self, keyword: str, reference: object, place: _Place) -> Subschema:
+        try:
+            target = self._references.follow(keyword, reference, place.resolver, place.at)
+        except DanglingReferenceError as error:
+            if place.is_test:
+                raise
+            # No value is known to fit it, so none is written there.
+            self._document.dangling.append(error)
+            return self._document.place({"enum": []}, place.at, keyword)
         key = id(target.schema), target.scope, place.is_test
         if key not in self._names:
             self._names[key] = len(self._queue)
             inner = _Place(target.pointer, target.resolver, 0, place.is_test)
             self._queue.append((target.schema, inner))
-        return f"#/$defs/{self._names[key]}"
+        part = {"$ref": f"#/$defs/{self._names[key]}"}
+        return self._share(part, place.at, None if keyword == "$ref" else keyword)
 
     def _height(self, schema: Subschema, depth: int) -> int:
         """How many subschemas apply to one value in a row. A loop would never end."""
         if isinstance(schema, bool):
             return 0
         if id(schema) not in self._heights and depth <= 2 * MAX_DEPTH:
-            inner = [
-                *self._document.conjuncts(schema),
-                *schema.get("dependentSchemas", {}).values(),
-            ]
-            inner += [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
-            inner += [schema[k] for k in ("not", "if", "then", "else", ALSO) if k in schema]
+            inner = self._document.in_place(schema)
             self._heights[id(schema)] = 3 * MAX_DEPTH  # for a loop to find
             below = max((self._height(one, depth + 1) for one in inner), default=0)
             self._heights[id(schema)] = below + 1

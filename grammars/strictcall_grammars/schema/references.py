@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 from referencing import Registry, jsonschema
 from referencing.exceptions import Unresolvable
 
-from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.errors import DanglingReferenceError, SchemaError
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 LATEST = 2020
@@ -20,6 +23,7 @@ _SPECIFICATIONS = {
     2019: jsonschema.DRAFT201909,
     LATEST: jsonschema.DRAFT202012,
 }
+_DEFINITION = re.compile(r"/(?:\$defs|definitions)/([^/]+)\Z")
 # The library takes a schema to be well formed.
 _MALFORMED = (AttributeError, TypeError, ValueError, KeyError)
 
@@ -64,21 +68,19 @@ class References:
     def follow(self, keyword: str, reference: object, resolver: Any, at: str) -> Target:
         if not isinstance(reference, str):
             raise SchemaError(at, keyword, "must be a string")
-        # Many schemas give their subschemas ids, and still mean pointers from the top.
-        for start in [resolver, self.resolver] if reference.startswith("#/") else [resolver]:
+        for start, target in self._readings(reference, resolver, at):
             try:
                 is_recursive = keyword == "$recursiveRef"
                 found = (
-                    jsonschema.lookup_recursive_ref(start)
-                    if is_recursive
-                    else start.lookup(reference)
+                    jsonschema.lookup_recursive_ref(start) if is_recursive else start.lookup(target)
                 )
                 break
             except (Unresolvable, *_MALFORMED):
                 continue
         else:
             reason = "points to nothing in this schema, and nothing is fetched"
-            raise SchemaError(at, keyword, f"{reason}: {reference[:200]}")
+            kind = DanglingReferenceError if reference.startswith("#") else SchemaError
+            raise kind(at, keyword, f"{reason}: {reference[:200]}")
         if not isinstance(found.contents, dict | bool):
             raise SchemaError(at, keyword, f"does not point to a schema: {reference[:200]}")
         pointers, is_dynamic = self._survey
@@ -87,17 +89,46 @@ class References:
         pointer = pointers.get(id(found.contents), at)
         return Target(found.contents, pointer, found.resolver, outermost_first)
 
+    def _readings(self, reference: str, resolver: Any, at: str) -> Iterator[tuple[Any, str]]:
+        """The specification's, and then what else the author may have meant."""
+        yield resolver, reference
+        if not reference.startswith("#/"):
+            return
+        # Many schemas give their subschemas ids, and still mean pointers from the top.
+        yield self.resolver, reference
+        # A generator puts a whole schema inside another, with its pointers as they were.
+        while at:
+            yield self.resolver, f"#{quote(at, errors='replace')}{reference[1:]}"
+            at = at.rpartition("/")[0]
+        if name := _DEFINITION.fullmatch(unquote(reference[1:])):
+            places = self._definitions.get(name[1], [])
+            if places and all(schema == places[0][1] for _, schema in places):
+                yield self.resolver, f"#{quote(places[0][0], errors='replace')}"
+
+    @cached_property
+    def _definitions(self) -> dict[str, list[tuple[str, object]]]:
+        """The pointers and schemas that each name is defined as, anywhere."""
+        found: dict[str, list[tuple[str, object]]] = {}
+        for value, pointer in self._containers:
+            if name := _DEFINITION.search(pointer):
+                found.setdefault(name[1], []).append((pointer, value))
+        return found
+
+    @cached_property
+    def _containers(self) -> list[tuple[Any, str]]:
+        """Each object and list, with its pointer."""
+        found, seen = [(self._root, "")], {id(self._root)}
+        for value, pointer in found:  # grows
+            assert isinstance(value, dict | list)
+            for name, member in value.items() if isinstance(value, dict) else enumerate(value):
+                if isinstance(member, dict | list) and id(member) not in seen:
+                    seen.add(id(member))
+                    found.append((member, child(pointer, name)))
+        return found
+
     @cached_property
     def _survey(self) -> tuple[dict[int, str], bool]:
         """Each object's pointer, and whether any reference is dynamic."""
-        pointers: dict[int, str] = {}
-        queue, is_dynamic = [(self._root, "")], False
-        for value, pointer in queue:  # grows
-            if isinstance(value, dict | list) and id(value) not in pointers:
-                pointers[id(value)] = pointer
-                members = value.items() if isinstance(value, dict) else enumerate(value)
-                for name, member in members:
-                    is_dynamic = is_dynamic or name in REFERENCES[1:]
-                    if isinstance(member, dict | list):
-                        queue.append((member, child(pointer, name)))
-        return pointers, is_dynamic
+        objects = [pair for pair in self._containers if isinstance(pair[0], dict)]
+        is_dynamic = any(name in value for value, _ in objects for name in REFERENCES[1:])
+        return {id(value): pointer for value, pointer in objects}, is_dynamic

@@ -136,7 +136,8 @@ def blame(
     if root.depth <= MAX_VALUE_DEPTH:
         return None
     if root.is_possible:
-        return SchemaError("", "required", f"forces more than {MAX_VALUE_DEPTH} levels of nesting")
+        reason = f"forces more than {MAX_VALUE_DEPTH} levels of nesting"
+        return UnsatisfiableSchemaError("", "required", reason)
     value, visited = root, {root, NOTHING}
     while len(value.options) == 1:
         needs = _needs(value.options[0])
@@ -146,6 +147,12 @@ def blame(
         value = cause
         visited.add(cause)
     parts = sources.get(value, ())
+    places = {
+        document.error(p, "", "").pointer for one in parts for p in document.with_conjuncts(one)
+    }
+    for error in document.dangling:
+        if error.pointer in places:
+            return UnsatisfiableSchemaError(*error.args)
     part, keyword = next(((p, k) for k in _NARROWING for p in parts if k in p), ({}, "type"))
     needed = " (a tool's arguments must be an object)" if (value, keyword) == (root, "type") else ""
     return UnsatisfiableSchemaError(*document.error(part, keyword, UNSATISFIABLE + needed).args)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import cache
 from typing import Any, TypeAlias
@@ -16,7 +17,8 @@ from strictcall_grammars.schema.private_keywords import NOT_ENUM, NOT_FORMAT, NO
 from strictcall_grammars.strings.automaton import ANYTHING, Automaton, combine
 from strictcall_grammars.strings.formats import FORMATS
 from strictcall_grammars.strings.patterns import automaton_of
-from strictcall_grammars.strings.syntax import PatternError, parse
+from strictcall_grammars.strings.syntax import parse
+from strictcall_grammars.strings.terms import PatternError
 
 Parts: TypeAlias = tuple[Part, ...]
 
@@ -59,6 +61,8 @@ class Scalars:
 
     def __init__(self, document: Document, point_zero: bool) -> None:
         self._document, self._point_zero = document, point_zero
+        self.overflows = 0  # how often a string's rules were too many for one automaton
+        self._too_large: set[tuple[Automaton, Automaton, bool]] = set()
         self._data: dict[int, tuple[list[Any], dict[Datum, Any]]] = {}
 
     def data(self, values: list[Any]) -> dict[Datum, Any]:
@@ -103,8 +107,8 @@ class Scalars:
             yield from [Choice(values)] if values else []
             return
         if not automaton.takes_all and least * max(100, len(automaton.table)) > _MAX_LENGTH_TABLE:
-            part = next(part for part in parts if part.get("minLength") == least)
-            raise self._document.error(part, "minLength", "is too large beside a pattern")
+            automaton = ANYTHING
+            self._leave_to_validator()
         self._document.spend(sum(map(len, refused)) // 4, parts)
         excluded = frozenset(text for one in refused for text in one if isinstance(text, str))
         node = String(least, most, automaton, excluded)
@@ -121,12 +125,20 @@ class Scalars:
                 is_format = isinstance(given, str)
                 other = _format_automaton(given, holds) if is_format else automaton_of(given)
                 self._document.spend(len(automaton.table) // 8, parts)
-                try:
-                    automaton = combine(automaton, other, holds)
-                except PatternError as error:
-                    name = "format" if is_format else "pattern"
-                    raise self._document.error(part, name, f"with its siblings {error}") from None
+                automaton = self._combined(automaton, other, holds)
         return automaton
+
+    def _combined(self, automaton: Automaton, other: Automaton, holds: bool) -> Automaton:
+        if (automaton, other, holds) not in self._too_large:
+            with suppress(PatternError):
+                return combine(automaton, other, holds)
+            self._too_large.add((automaton, other, holds))
+        self._leave_to_validator()
+        return automaton
+
+    def _leave_to_validator(self) -> None:
+        self.overflows += 1
+        self._document.is_loose = True
 
     def _numbers(
         self,

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-import re
-from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from strictcall_grammars.schema import Schema, load_schema, pack
-from strictcall_grammars.schema.errors import SchemaError
+from strictcall_grammars.schema.assertions import ReadPattern
+from strictcall_grammars.schema.errors import SchemaError, UnsatisfiableSchemaError
 from strictcall_grammars.schema.nodes import Object, String, Value
-from strictcall_grammars.strings.automaton import Automaton
+from strictcall_grammars.schema.private_keywords import FORMAT_RULE
+from strictcall_grammars.schema.validator import Standard
+from strictcall_grammars.strings.automaton import ANYTHING, Automaton
+from strictcall_grammars.strings.earley import Earley
+from strictcall_grammars.strings.matching import Backtracker
 from strictcall_grammars.strings.patterns import automaton_of
 from strictcall_grammars.strings.rules import Rules, automaton_of_rules
-from strictcall_grammars.strings.syntax import PatternError, characters, parse
+from strictcall_grammars.strings.stand_ins import ANY_STRING, stand_in
+from strictcall_grammars.strings.syntax import NATIVE, parse
+from strictcall_grammars.strings.terms import (
+    Anchor,
+    Group,
+    Look,
+    PatternError,
+    Repeat,
+    Term,
+    sequence,
+)
 
 INPUT = "input"
 
 # Lark's own is lazy, so that it ends at a quote only in a lexer.
 _QUOTED = r'%override ESCAPED_STRING: /"(?:[^"\\\n]|\\[^\n])*"/'
-_ESCAPE = r"\\(?:[pPxu]\{[^}]*\}|x\w\w|u\w{4}|U\w{8}|.)"
-_PIECE = re.compile(rf"{_ESCAPE}|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?P<\w+>|\(\?|[*+?}}]\?|.", re.DOTALL)
-_SET = re.compile(r"\[.+|\\[^bB1-9k].*", re.DOTALL)
-_RESPELLED = {r"\A": "^", r"\z": "$", r"\Z": "$", ".": r"[^\n]"}
-# In these dialects, unlike in ECMA-262, they are not only ASCII.
-_MEMBERS = {r"\d": r"\p{Nd}", r"\D": r"\P{Nd}", r"\w": r"\p{L}\p{N}_"}
 
 
 def arguments_schema(**keywords: Any) -> dict[str, Any]:
@@ -32,84 +39,57 @@ def arguments_schema(**keywords: Any) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": [INPUT]}
 
 
-def load_text_input(syntax: str, definition: str) -> Schema:
+def load_text_input(syntax: str, definition: str, is_hurried: bool = False) -> Schema:
     """Raises `SchemaError`."""
     try:
         if syntax == "regex":
-            return load_schema(arguments_schema(pattern=_whole(definition, "")), is_tool=True)
-        automaton = automaton_of_rules(_rules(definition))
-        if not automaton.start:
-            raise PatternError("admits no text")
-    except (PatternError, SchemaError) as error:
-        reason = error.reason if isinstance(error, SchemaError) else str(error)
-        raise SchemaError("/format", "definition", reason) from None
+            pattern = ReadPattern(definition, _whole(parse(definition, NATIVE)))
+            schema = arguments_schema(pattern=pattern)
+            return load_schema(schema, is_tool=True, is_hurried=is_hurried)
+        return _of_grammar(definition, is_hurried)
+    except PatternError as error:
+        raise SchemaError("/format", "definition", str(error)) from None
+    except SchemaError as error:
+        raise type(error)("/format", "definition", error.reason) from None
+
+
+def _whole(pattern: Group) -> Group:
+    only = pattern.options[0] if len(pattern.options) == 1 else (pattern,)
+    start, end = Anchor("^"), Anchor("$")
+    return sequence(*[start] * (only[:1] != (start,)), *only, *[end] * (only[-1:] != (end,)))
+
+
+def _of_grammar(definition: str, is_hurried: bool) -> Schema:
+    rules, lexed = _rules(definition, is_hurried)
+    automaton, is_exact = (ANYTHING, False) if is_hurried else automaton_of_rules(rules)
+    if not automaton.start:
+        raise UnsatisfiableSchemaError("", "", "admits no text")
     text = Value((String(automaton=automaton),), 0)
-    arguments = Object({INPUT: text}, frozenset([INPUT]), depth=1)
-    return pack(Value((arguments,), 1), arguments_schema())
+    root = Value((Object({INPUT: text}, frozenset([INPUT]), depth=1),), 1)
+    if is_exact and not lexed:
+        return pack(root, Standard(arguments_schema()), (), is_loose=False)
+    standard = Standard(arguments_schema(**{FORMAT_RULE: 0}), [Earley(rules, lexed)])
+    return pack(root, standard, (), is_loose=True)
 
 
-def _whole(regex: str, flags: str) -> str:
-    """As an ECMA-262 pattern for a whole text."""
-    if leading := re.match(r"\(\?([a-z]+)\)", regex):
-        regex, flags = regex[leading.end() :], flags + leading[1]
-    stack, pieces, position = [flags], [], 0
-    while match := _PIECE.match(regex, position):
-        piece, position = match[0], match.end()
-        if piece == "(?" and (scoped := re.compile("([a-z]+):").match(regex, position)):
-            stack.append(stack[-1] + scoped[1])
-            piece, position = "(?:", scoped.end()
-        elif piece[0] == "(":
-            stack.append(stack[-1])
-            piece = "(" if piece.startswith("(?P") else piece
-        elif piece == ")" and len(stack) > 1:
-            stack.pop()
-        elif piece == ")":
-            raise PatternError("has a bracket that closes nothing")
-        else:
-            piece = _under_flags(piece, stack[-1])
-        pieces.append(piece)
-    return f"^(?:{''.join(pieces)})$"
-
-
-def _under_flags(piece: str, flags: str) -> str:
-    if unknown := set(flags).difference("isu"):
-        raise PatternError(f"has the flag '{min(unknown)}', which can't be enforced")
-    if piece == "." and "s" in flags:
-        return r"[\s\S]"
-    is_set = _SET.fullmatch(piece) or ("i" in flags and piece.isalpha())
-    if piece in _RESPELLED or not is_set:
-        return _RESPELLED.get(piece, piece)
-    piece = r"[^\w]" if piece == r"\W" else piece if piece[0] == "[" else f"[{piece}]"
-    opener = "[^" if piece[1] == "^" else "["
-    members = re.sub(rf"^\]|{_ESCAPE}|-$", _member, piece[len(opener) : -1])
-    if "i" in flags:
-        ranges = characters(f"[{members}]")
-        cased = (c for c in _cased() if any(low <= ord(c) <= high for low, high in ranges))
-        members += "".join(other for c in cased if len(other := c.swapcase()) == 1)
-    return f"{opener}{members}]"
-
-
-def _member(match: re.Match[str]) -> str:
-    text = match[0]
-    if text[:2] == r"\U" or text[:3] == r"\x{":
-        return rf"\u{{{text[2:].strip('{}')}}}"
-    return f"\\{text}" if text in "]-" else _MEMBERS.get(text, text)
-
-
-@cache
-def _cased() -> list[str]:
-    return [c for c in map(chr, range(0x20000)) if c.lower() != c.upper()]
-
-
-def _terminal(name: str, regex: str) -> Automaton:
+def _terminal(name: str, regex: str, is_hurried: bool) -> tuple[Automaton, Backtracker | None]:
+    """With a backtracker if the automaton is only a stand-in."""
     try:
-        if any(piece in ("*?", "+?", "??", "}?") for piece in _PIECE.findall(regex)):
-            raise PatternError("has a lazy repeat, which can't be enforced")
-        if re.search(r"\(\?<?[=!]", regex):
-            raise PatternError("has a lookaround, which can't be enforced in a terminal")
-        return automaton_of(parse(_whole(regex, "")))
+        pattern = parse(regex, NATIVE)
+        whole, needs_lexer = _whole(pattern), _needs_lexer(pattern)
+        masked = ANY_STRING if is_hurried else stand_in(whole, keeps_looks=not needs_lexer)
+        return automaton_of(masked), None if masked is whole else Backtracker.of(pattern)
     except PatternError as error:
         raise PatternError(f"has the terminal {name}, which {error}") from None
+
+
+def _needs_lexer(term: Term) -> bool:
+    """Whether it looks past its own ends, or asks for its shortest match."""
+    if isinstance(term, Group):
+        return any(_needs_lexer(item) for option in term.options for item in option)
+    if isinstance(term, Repeat):
+        return term.is_lazy or _needs_lexer(term.item)
+    return isinstance(term, Look)
 
 
 def _common_only(_: object, file: str) -> tuple[str, str]:
@@ -119,7 +99,7 @@ def _common_only(_: object, file: str) -> tuple[str, str]:
     return file, f"{(files('lark.grammars') / file).read_text()}\n{_QUOTED}\n"
 
 
-def _rules(definition: str) -> Rules:
+def _rules(definition: str, is_hurried: bool) -> tuple[Rules, dict[str, Backtracker]]:
     from lark.exceptions import LarkError
     from lark.load_grammar import load_grammar
 
@@ -132,8 +112,10 @@ def _rules(definition: str) -> Rules:
         cause = str(error).strip().partition("\n")[0]
         raise PatternError(f"is not a Lark grammar: {cause}") from None
     productions = [(str(r.origin.name), tuple(str(s.name) for s in r.expansion)) for r in rules]
-    automata = {str(t.name): _terminal(t.name, t.pattern.to_regexp()) for t in terminals}
+    read = {str(t.name): _terminal(t.name, t.pattern.to_regexp(), is_hurried) for t in terminals}
+    automata = {name: automaton for name, (automaton, _) in read.items()}
+    lexed = {name: backtracker for name, (_, backtracker) in read.items() if backtracker}
     known = {*automata, *(head for head, _ in productions)}
     if missing := {"start", *(symbol for _, body in productions for symbol in body)} - known:
         raise PatternError(f"does not define {min(missing)}")
-    return Rules("start", productions, automata, list(map(str, ignored)))
+    return Rules("start", productions, automata, list(map(str, ignored))), lexed

@@ -78,7 +78,7 @@ class Unevaluated:
         cases = [_Case()]
         for factor in factors:
             if len(cases) * len(factor) > _MAX_CASES:
-                raise self._document.error(self._owner, self._keyword, "has too many combinations")
+                raise self._document.too_costly(self._owner, self._keyword)
             cases = [_Case(a[0] + b[0], a[1] + b[1]) for a, b in product(cases, factor)]
         return cases
 

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from strictcall_grammars.strings.syntax import LAST, PatternError
+from strictcall_grammars.strings.ranges import LAST, SURROGATES
+from strictcall_grammars.strings.terms import PatternError
 
 Ints: TypeAlias = npt.NDArray[np.signedinteger[Any]]
 State = TypeVar("State", bound=Hashable)
@@ -19,7 +20,6 @@ State = TypeVar("State", bound=Hashable)
 MAX_STATES = 10_000
 DEAD = 0
 NEVER = 1 << 60  # the length of the shortest completion, where there is none
-SURROGATES = (0xD800, 0xE000)
 
 
 class Automaton:

@@ -13,6 +13,7 @@ class StringFormat(NamedTuple):
     narrow: str
     wide: str
     max_length: int | None = None
+    is_regular: bool = True  # if not, even the narrow pattern admits too much
 
 
 def _format(narrow: str, wide: str | None = None, max_length: int | None = None) -> StringFormat:
@@ -88,6 +89,7 @@ FORMATS = {
     "uuid": _format(f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}"),
     "json-pointer": _format(_POINTER),
     "relative-json-pointer": _format(rf"(?:0|[1-9]\d?)(?:#|{_POINTER})", r"\d[^]*"),
+    "regex": StringFormat("", "", is_regular=False),
+    "idn-email": StringFormat(r"^[^\0- @]+@[^\0- @]+$", "", is_regular=False),
+    "idn-hostname": StringFormat(r"^[A-Za-z0-9.\xa1-\u{10ffff}-]+$", "", 253, is_regular=False),
 }
-# The specification defines these too, but no automaton can check them.
-IRREGULAR_FORMATS = ("regex", "idn-email", "idn-hostname")

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import chain
 
 from strictcall_grammars.strings.automaton import ANYTHING, DEAD, NEVER, Automaton
-from strictcall_grammars.strings.syntax import Ranges
+from strictcall_grammars.strings.ranges import Ranges
 
 
 def rests_after(text: str | None, strings: Iterable[object]) -> set[str]:

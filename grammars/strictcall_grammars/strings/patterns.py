@@ -7,24 +7,23 @@ also carries the lookaheads that are still undecided.
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from strictcall_grammars.strings.automaton import ANYTHING, Automaton, explore, partition
-from strictcall_grammars.strings.syntax import (
-    EVERYTHING,
-    LAST,
+from strictcall_grammars.strings.classes import members
+from strictcall_grammars.strings.ranges import EVERYTHING, Ranges, has
+from strictcall_grammars.strings.terms import (
     Anchor,
+    Backreference,
+    Captured,
     Characters,
     Group,
     Look,
     PatternError,
-    Ranges,
     Repeat,
     Term,
-    characters,
 )
 
 _MAX_STEPS = 30_000
@@ -55,11 +54,6 @@ class _Gap(NamedTuple):
 _State: TypeAlias = tuple[tuple[Threads, ...], bool | None]
 
 
-def _has(ranges: Ranges, code: int) -> bool:
-    index = bisect_right(ranges, (code, LAST))
-    return index > 0 and code <= ranges[index - 1][1]
-
-
 class _Program:
     def __init__(self, pattern: Group) -> None:
         self._steps: list[tuple[str, Any, list[int]]] = [("match", None, [])]
@@ -80,17 +74,21 @@ class _Program:
         self._searches.append(self._emit(Repeat(Characters(EVERYTHING), 0, None), start, is_behind))
 
     def _emit(self, term: Term, following: int, is_behind: bool) -> int:
+        if isinstance(term, Backreference | Captured) or (
+            isinstance(term, Group) and term.is_atomic
+        ):
+            raise PatternError("depends on how it has matched so far")
         if isinstance(term, Characters):
             return self._add("read", self._sets.setdefault(term.ranges, len(self._sets)), following)
         if isinstance(term, Anchor):
-            self._word = self._word if term.kind in "^$" else characters(r"\w")
+            self._word = self._word if term.kind in "^$" else members(r"\w")
             return self._add("anchor", term.kind, following)
         if isinstance(term, Look):
             if term.behind:
                 self._search(term.item, is_behind=True)
                 return self._add("behind", (len(self._searches) - 1, term.negated), following)
             if is_behind:
-                raise PatternError("has a lookahead in a lookbehind, which can't be enforced")
+                raise PatternError("has a lookahead in a lookbehind")
             return self._add("ahead", (self._emit(term.item, 0, False), term.negated), following)
         if isinstance(term, Group):
             starts = []
@@ -112,8 +110,8 @@ class _Program:
     def automaton(self) -> Automaton:
         sets = [*self._sets, self._word]
         edges = (edge for ranges in sets for low, high in ranges for edge in (low, high + 1))
-        starts, classes, examples = partition(edges, lambda c: tuple(_has(s, c) for s in sets))
-        kinds = [[_has(ranges, code) for ranges in sets] for code in examples]
+        starts, classes, examples = partition(edges, lambda c: tuple(has(s, c) for s in sets))
+        kinds = [[has(ranges, code) for ranges in sets] for code in examples]
 
         def successors(state: _State) -> Iterator[_State]:
             ready = {is_word: self._cross(state, is_word) for is_word in {k[-1] for k in kinds}}

@@ -1,7 +1,8 @@
 """From context-free rules to an automaton of their sentences.
 
 Repetition, and recursion at either end of a rule, are exact. A rule that holds itself in its
-middle, as brackets do, nests as deep as a bounded number of states allows.
+middle, as brackets do, is followed as deep as a bounded number of states allows. Once a text goes
+deeper, the automaton takes all the rest, and `earley` must judge it.
 """
 
 from __future__ import annotations
@@ -11,13 +12,18 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
-from strictcall_grammars.strings.automaton import Automaton, explore, partition
-from strictcall_grammars.strings.syntax import PatternError
+from strictcall_grammars.strings.automaton import (
+    ANYTHING,
+    MAX_STATES,
+    Automaton,
+    explore,
+    partition,
+)
+from strictcall_grammars.strings.terms import PatternError
 
-LEAST_NESTING = 3
-_DEPTHS = (LEAST_NESTING, 4, 5, 6, 8, 10, 12, 16, 24, 32)
+_DEPTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32)
 _MAX_WORK = 3_000_000
-_ROOMY_STATES = 1500  # past this, the next depth would take seconds
+_ROOMY_STATES = 500  # past this, the next depth would take a second or more
 
 Symbols: TypeAlias = tuple[str, ...]
 
@@ -43,6 +49,9 @@ _Stack: TypeAlias = tuple[_OpenRule, ...]
 _Expecting: TypeAlias = tuple[_Stack, str] | None
 _Scan: TypeAlias = tuple[_Expecting, str, int]  # with a terminal, and its automaton's state
 _State: TypeAlias = tuple[frozenset[_Scan], bool]
+
+_TOO_DEEP: _Stack = (_OpenRule("", "", ()),)
+_UNWATCHED: _State = (frozenset([(None, "", 0)]), True)
 
 
 class _Recogniser:
@@ -92,8 +101,11 @@ class _Recogniser:
                 yield deeper, symbol
             else:
                 self.is_exact = False
+                yield _TOO_DEEP, symbol
 
     def _find_after(self, stack: _Stack, goal: str, terminal: str) -> _State:
+        if stack == _TOO_DEEP:
+            return _UNWATCHED
         expected: set[_Expecting] = set()
         finished = [(stack, goal, terminal)]
         for stack, goal, symbol in finished:  # grows
@@ -144,10 +156,14 @@ class _Recogniser:
                 if rules.terminals[name].accepting[state]:
                     reached += [self._ready({expecting})] if name in rules.ignored else []
                     reached += [self._after(*expecting, name)] if expecting else []
+            if _UNWATCHED in reached:
+                return _UNWATCHED
             going = frozenset(thread for thread in threads if moves[thread[1]][thread[2]])
             return going.union(*(new for new, _ in reached)), any(ends for _, ends in reached)
 
         def successors(state: _State) -> Iterator[_State]:
+            if state is _UNWATCHED:
+                return (state for _ in examples)
             moved: list[list[_Scan]] = [[] for _ in examples]
             for expecting, name, place in state[0]:
                 for column, target in moves[name][place]:
@@ -162,18 +178,21 @@ class _Recogniser:
         return Automaton(starts, classes, rows, [ends for _, ends in states])
 
 
-def automaton_of_rules(rules: Rules) -> Automaton:
-    """Raises `PatternError` if even `LEAST_NESTING` levels take too many states."""
-    deepest: Automaton | None = None
+def automaton_of_rules(rules: Rules) -> tuple[Automaton, bool]:
+    """It takes every sentence of `rules`. Also returns whether it takes nothing else."""
+    deepest = ANYTHING
     for depth in _DEPTHS:
-        recogniser = _Recogniser(rules, depth)
+        recogniser, before = _Recogniser(rules, depth), len(deepest.table)
         try:
             deepest = recogniser.automaton()
-        except PatternError as error:
-            if deepest is None:
-                raise PatternError(f"{error}, for {LEAST_NESTING} levels of nesting") from None
+        except PatternError:
             break
-        if recogniser.is_exact or len(deepest.table) > _ROOMY_STATES:
+        if recogniser.is_exact:
+            return deepest, True
+        # A grammar without brackets may need a few levels too, and then be exact.
+        states = len(deepest.table)
+        if (depth > 1 and states * states / before > MAX_STATES) or (
+            depth > 2 and states > _ROOMY_STATES
+        ):
             break
-    assert deepest
-    return deepest
+    return deepest, False

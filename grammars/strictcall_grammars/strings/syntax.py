@@ -1,193 +1,201 @@
-"""The structure of an ECMA-262 pattern. `regress` checks its syntax and reads its classes."""
+"""Reads a pattern of ECMA-262, Python, Go, Java, Rust or POSIX into terms.
+
+Nothing says which dialect a pattern is in, and little needs to: what one has and ECMA-262 lacks,
+such as `(?i)`, `\\A` or `[[:alpha:]]`, seldom means anything else in another. What they share means
+what it does in ECMA-262, as JSON Schema asks.
+"""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from functools import lru_cache
 
-import regress
+from strictcall_grammars.strings.classes import ESCAPE, characters, malformed, members, read_class
+from strictcall_grammars.strings.ranges import EVERYTHING
+from strictcall_grammars.strings.terms import (
+    Anchor,
+    Backreference,
+    Captured,
+    Characters,
+    Group,
+    Look,
+    PatternError,
+    Repeat,
+    Term,
+    sequence,
+)
 
-Ranges: TypeAlias = tuple[tuple[int, int], ...]  # of code points, both ends included
-
-LAST = 0x10FFFF
-EVERYTHING: Ranges = ((0, LAST),)
-MAX_PATTERN_CHARS = 10_000
+MAX_PATTERN_CHARS = 200_000
 _MAX_NESTING = 50
 
-
-class PatternError(ValueError):
-    """Its message completes a sentence about the keyword."""
-
-
-@dataclass(frozen=True)
-class Characters:
-    ranges: Ranges
-
-
-@dataclass(frozen=True)
-class Anchor:
-    kind: str  # ^ $ \b or \B
-
-
-@dataclass(frozen=True)
-class Repeat:
-    item: Term
-    least: int
-    most: int | None
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """Compared by identity, which makes it a cheap cache key."""
-
-    options: tuple[tuple[Term, ...], ...]
-
-
-@dataclass(frozen=True)
-class Look:
-    """A pattern's lookahead or lookbehind."""
-
-    item: Group
-    behind: bool
-    negated: bool
-
-
-Term: TypeAlias = Characters | Anchor | Repeat | Group | Look
-
+_NAME = r"[\w$]+"
 _TOKEN = re.compile(
-    r"""(?P<open>\((?:\?(?:[:=!]|<[=!]|<[^>]+>)|(?!\?))) | (?P<close>\)) | (?P<bar>\|)
-    | (?P<repeat>(?:[*+?]|\{\d+(?:,\d*)?\})\??) | (?P<anchor>[$^]|\\[bB])
-    | (?P<refused>\\[1-9]|\\k<|\()
-    | \[(?:\\.|[^\]\\])*\] | \\[pPu]\{[^}]*\} | \\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w
-    | \\u[0-9a-fA-F]{4} | \\x[0-9a-fA-F]{2} | \\c[A-Za-z] | \\0[0-7]{0,2} | \\?.""",
+    rf"""(?P<comment>\(\?\#[^)]*\))
+    | \(\?(?P<flags>[a-zA-Z]*)(?:-(?P<off>[a-zA-Z]+))?(?P<scope>[:)])
+    | \(\?P=(?P<repeated>{_NAME})\) | \\k<(?P<named>{_NAME})>
+    | \\(?![1-3][0-7]{{2}})(?P<numbered>[1-9][0-9]?)
+    | (?P<open>\((?:\?(?:<?[=!]|>|P?<(?P<name>{_NAME})>|\((?P<test>{_NAME})\))|(?!\?)))
+    | (?P<repeat>[*+?]|\{{(?:[0-9]+,?[0-9]*|,[0-9]+)\}})(?P<manner>[?+]?)
+    | {ESCAPE} | .""",
     re.VERBOSE | re.DOTALL,
 )
+_QUOTED = re.compile(r"\\Q(.*?)(?:\\E|\Z)|\\.", re.DOTALL)
+_IGNORED = re.compile(r"(?:[ \t-\r]+|#[^\n]*)*")  # under the flag x
 _COUNTS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_ANCHORS = {"^": "^", "$": "$", r"\A": "^", r"\z": "$", r"\Z": "$", r"\b": r"\b", r"\B": r"\B"}
+# Java's U is the others' u. In Go and Rust it makes repeats lazy, which changes no verdict.
+_FLAGS = {"U": "u", **{flag: flag for flag in "imsxuad"}}
+# For a pattern that is known to be Python's or Rust's: \w and \d are not only ASCII, and the dot
+# leaves out \n alone, as under Java's flag d.
+NATIVE = "ud"
 
 
-_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
-# Other dialects' syntax, which ECMA-262 would read as plain characters.
-_FOREIGN = re.compile(r"\\.|(\[:\^?[a-z]+:\]|\{,\d+\})", re.DOTALL)
+@dataclass
+class _OpenGroup:
+    opener: str
+    flags: str
+    labels: tuple[str, ...] = ()
+    test: str | None = None  # the label in (?(1)yes|no)
+    options: list[list[Term]] = field(default_factory=lambda: [[]])
 
-
-def _plain_escape(match: re.Match[str]) -> str:
-    return match[0] if match[1].isascii() and match[1].isalnum() else _letter(ord(match[1]))
-
-
-def _regex(pattern: str, is_atom: bool = False) -> regress.Regex:
-    """Schemas often hold what Unicode mode forbids, such as [\\w-.], so the old mode is next."""
-    pattern = _ESCAPE.sub(_plain_escape, pattern)
-    try:
-        return regress.Regex(pattern, "u")
-    except regress.RegressError as error:
-        if is_atom and re.search(r"\\[pP]|\\u\{", pattern):  # the old mode reads \p as p
-            advice = r"A property is written as \p{L} or \p{Script=Han}."
-            raise PatternError(
-                f"is not an ECMA-262 regular expression: {error}. {advice}"
-            ) from None
-        return regress.Regex(pattern)
+    def closed(self) -> Term:
+        options = tuple(map(tuple, self.options))
+        if self.test is not None:
+            if len(options) > 2:
+                raise malformed("a conditional has more than two branches")
+            yes, no, *_ = *options, ()
+            return Group(((Captured(self.test, False), *yes), (Captured(self.test, True), *no)))
+        if self.opener[-1] in "=!":
+            return Look(Group(options), "<" in self.opener, "!" in self.opener)
+        return Group(options, self.labels, is_atomic=self.opener == "(?>")
 
 
 @lru_cache(maxsize=512)
-def parse(pattern: str) -> Group:
+def parse(pattern: str, flags: str = "") -> Group:
+    """Raises `PatternError`."""
     if len(pattern) > MAX_PATTERN_CHARS:
         raise PatternError(f"is past the limit of {MAX_PATTERN_CHARS} characters")
-    # The old mode would read another dialect's \A or \Z as the letter.
-    for letter in re.findall(r"\\(.)", pattern):
-        if letter.isascii() and letter.isalpha() and letter not in "bBcdDfknpPrsStuvwWx":
-            raise PatternError(f"is not an ECMA-262 regular expression: it has \\{letter}")
-    if foreign := next(filter(None, _FOREIGN.findall(pattern)), None):
-        raise PatternError(f"is not an ECMA-262 regular expression: it has {foreign}")
-    try:
-        _regex(pattern)
-    except (regress.RegressError, UnicodeError) as error:
-        raise PatternError(f"is not an ECMA-262 regular expression: {error}") from None
-    stack: list[tuple[str, list[list[Term]]]] = [("(", [[]])]
-    for token in _TOKEN.finditer(pattern):
-        text, options = token[0], stack[-1][1]
-        if token["refused"]:
-            raise PatternError("has a backreference or a flag, which can't be enforced")
-        if token["open"]:
-            stack.append((text, [[]]))
-            if len(stack) > _MAX_NESTING:
-                raise PatternError(f"is past the limit of {_MAX_NESTING} levels")
-        elif token["close"]:
-            opener, _ = stack.pop()
-            group = Group(tuple(map(tuple, options)))
-            is_look = opener[-1] in "=!"
-            stack[-1][1][-1].append(Look(group, "<" in opener, "!" in opener) if is_look else group)
-        elif token["bar"]:
-            options.append([])
+    if re.search("[\ud800-\udfff]", pattern):
+        raise malformed("it holds a lone surrogate")
+    return _Parser(_QUOTED.sub(_unquoted, pattern), flags).read()
+
+
+def _unquoted(match: re.Match[str]) -> str:
+    return match[0] if match[1] is None else "".join(rf"\u{{{ord(c):x}}}" for c in match[1])
+
+
+class _Parser:
+    def __init__(self, pattern: str, flags: str) -> None:
+        self._pattern, self._at, self._is_native = pattern, 0, flags == NATIVE
+        self._stack = [_OpenGroup("(", flags)]
+        self._captures = 0
+        self._labels, self._referenced = set[str](), dict[str, str]()
+        self._may_repeat = False
+
+    def read(self) -> Group:
+        while token := self._next_token():
+            self._take(token)
+        if len(self._stack) > 1:
+            raise malformed("a group is not closed")
+        if missing := self._referenced.keys() - self._labels:
+            raise malformed(
+                f"it refers to the group {self._referenced[min(missing)]}, and has none"
+            )
+        return Group(tuple(map(tuple, self._stack[0].options)))
+
+    def _next_token(self) -> re.Match[str] | None:
+        if "x" in self._stack[-1].flags and (ignored := _IGNORED.match(self._pattern, self._at)):
+            self._at = ignored.end()
+        token = _TOKEN.match(self._pattern, self._at)
+        self._at = token.end() if token else self._at
+        return token
+
+    def _take(self, token: re.Match[str]) -> None:
+        group, text = self._stack[-1], token[0]
+        if token["comment"]:
+            return
+        may_repeat, self._may_repeat = self._may_repeat, False
+        if token["scope"] == ")":
+            group.flags = _with_flags(group.flags, token)
+        elif token["scope"] or token["open"]:
+            self._open(token)
+        elif text == "|":
+            group.options.append([])
         elif token["repeat"]:
-            options[-1].append(Repeat(options[-1].pop(), *_counts(text)))
+            if not may_repeat:
+                raise malformed(f"{text} has nothing to repeat")
+            group.options[-1].append(_repeat(group.options[-1].pop(), token))
         else:
-            options[-1].append(Anchor(text) if token["anchor"] else Characters(characters(text)))
-    return Group(tuple(map(tuple, stack[0][1])))
+            if text == ")" and len(self._stack) == 1:
+                raise malformed("a bracket closes nothing")
+            term = self._stack.pop().closed() if text == ")" else self._atom(token, group.flags)
+            self._stack[-1].options[-1].append(term)
+            self._may_repeat = text not in _ANCHORS
+
+    def _open(self, token: re.Match[str]) -> None:
+        flags = self._stack[-1].flags
+        group = _OpenGroup(token[0], _with_flags(flags, token) if token["scope"] else flags)
+        if token[0] == "(" or token["name"]:
+            self._captures += 1
+            group.labels = str(self._captures), *([_label(token["name"])] if token["name"] else [])
+            self._labels.update(group.labels)
+        if token["test"]:
+            group.test = self._reference(token["test"])
+        self._stack.append(group)
+        if len(self._stack) > _MAX_NESTING:
+            raise PatternError(f"is past the limit of {_MAX_NESTING} levels")
+
+    def _reference(self, name: str) -> str:
+        self._referenced[_label(name)] = name
+        return _label(name)
+
+    def _atom(self, token: re.Match[str], flags: str) -> Term:
+        text = token[0]
+        if name := token["repeated"] or token["named"] or token["numbered"]:
+            copy = Backreference(self._reference(name), "i" in flags)
+            if token["repeated"] or self._is_native:
+                return copy
+            # To ECMA-262 alone, a group that took no part has captured the empty string.
+            return Group(((copy,), (Captured(copy.label, True),)))
+        if text in "^$" and "m" in flags:
+            return Look(sequence(Characters(members(r"^\n"))), behind=text == "^", negated=True)
+        if text in _ANCHORS:
+            return Anchor(_ANCHORS[text])
+        if text == ".":
+            in_line = members(r"^\n" if "d" in flags else r"^\n\r\u2028\u2029")
+            return Characters(EVERYTHING if "s" in flags else in_line)
+        if text == r"\R":
+            return parse(r"\r\n|[\n-\r\x85\u2028\u2029]")
+        if text == "[":
+            ranges, self._at = read_class(self._pattern, token.start(), flags)
+            return Characters(ranges)
+        if text in ("(", "\\"):
+            raise malformed(f"it can't be read from {self._pattern[token.start() :][:20]}")
+        return Characters(characters(text, flags))
+
+
+def _label(name: str) -> str:
+    """In letters that any engine takes."""
+    return name if name.isascii() and name.isdigit() else f"g{name.encode().hex()}"
+
+
+def _with_flags(flags: str, token: re.Match[str]) -> str:
+    on, off = token["flags"], token["off"] or ""
+    if unknown := set(on + off).difference(_FLAGS):
+        raise malformed(f"it has the unknown flag '{min(unknown)}'")
+    gone = {_FLAGS[flag] for flag in off + "u" * ("a" in on)}
+    return "".join({*flags, *map(_FLAGS.__getitem__, on)} - gone)
+
+
+def _repeat(item: Term, token: re.Match[str]) -> Term:
+    least, most = _COUNTS.get(token["repeat"]) or _counts(token["repeat"])
+    if most is not None and most < least:
+        raise malformed(f"{token[0]} counts backwards")
+    repeat = Repeat(item, least, most, is_lazy=token["manner"] == "?")
+    return Group(((repeat,),), is_atomic=True) if token["manner"] == "+" else repeat
 
 
 def _counts(text: str) -> tuple[int, int | None]:
-    if text[0] in _COUNTS:
-        return _COUNTS[text[0]]
-    least, comma, most = text.strip("{}?").partition(",")
-    return int(least[:18]), int((most or least)[:18]) if most or not comma else None
-
-
-@cache
-def _code_points(last: int) -> bytes:
-    return "".join(map(chr, [*range(min(last + 1, 0xD800)), *range(0xE000, last + 1)])).encode()
-
-
-@lru_cache(maxsize=4096)
-def characters(atom: str) -> Ranges:
-    """What one class, escape or literal matches, found by matching it against code points."""
-    if len(atom) == 1 and atom != ".":
-        return ((ord(atom), ord(atom)),)
-    # All code points past the last that an atom could tell apart are alike.
-    if re.search(r"\\[pP]|\\u[{dD]|[^\x00-\uffff]", atom):
-        last = LAST
-    else:
-        last = 0x10000 if atom == "." or re.search(r"\\[sSux0-7]|[^\x00-\x7f]", atom) else 0x80
-    text, ranges = _code_points(last), []
-    for match in _regex(f"(?:{atom})+", is_atom=True).find_iter(text.decode()) or ():
-        run = text[match.range()].decode()
-        ranges.append((ord(run[0]), LAST if ord(run[-1]) == last else ord(run[-1])))
-    return tuple(ranges)
-
-
-@lru_cache(maxsize=512)
-def split_lengths(term: Group) -> tuple[Group, int, int | None]:
-    """^[a-z]{3,500}$ is ^[a-z]*$ with lengths, which takes one state rather than hundreds."""
-    match term.options:
-        case (
-            (Anchor("^") as start, Repeat(Characters() as item, least, most), Anchor("$") as end),
-        ):
-            return Group(((start, Repeat(item, 0, None), end),)), least, most
-        case ((Anchor("^") as start, Look(Group((inner,)), False, False), *rest),):
-            look, least, most = split_lengths(Group(((start, *inner),)))
-            if least or most is not None:  # as in ^(?=.{1,253}$)
-                return Group(((start, Look(look, False, False), *rest),)), least, most
-    return term, 0, None
-
-
-def spell(term: Term) -> str:
-    """In the syntax that the validator's engine shares, with no shorthand left to differ on."""
-    if isinstance(term, Characters):
-        spans = [(0xE000 if 0xD800 <= a < 0xE000 else a, b) for a, b in term.ranges]
-        if len(spans) == 1 and spans[0][0] == spans[0][1]:
-            return _letter(spans[0][0])
-        return f"[{''.join(f'{_letter(a)}-{_letter(b)}' for a, b in spans)}]" if spans else "(?:a^)"
-    if isinstance(term, Anchor):
-        word = "[0-9A-Z_a-z]"
-        boundary = f"(?<={word})(?!{word})|(?<!{word})(?={word})"
-        return {r"\b": f"(?:{boundary})", r"\B": f"(?!{boundary})"}.get(term.kind, term.kind)
-    if isinstance(term, Repeat):
-        return f"{spell(term.item)}{{{term.least},{'' if term.most is None else term.most}}}"
-    if isinstance(term, Look):
-        return f"(?{'<' * term.behind}{'!' if term.negated else '='}{spell(term.item)})"
-    return f"(?:{'|'.join(''.join(map(spell, option)) for option in term.options)})"
-
-
-def _letter(code: int) -> str:
-    return chr(code) if code > 0x7F or chr(code).isalnum() else f"\\x{code:02x}"
+    least, comma, most = text.strip("{}").partition(",")
+    return int(least[:18] or 0), int((most or least)[:18]) if most or not comma else None

@@ -97,6 +97,17 @@ class CallReader:
         is_closed = text.rstrip().endswith(self._format.endings)
         return calls if is_closed and self.is_closing(text[position:]) else []
 
+    def start_of(self, text: bytes, name: str, arguments: Any) -> int | None:
+        """Where a reply's `text` holds this call."""
+        for head in self._heads[0].finditer(text):
+            call = self.read(text[head.start() :], is_last=True)
+            if (
+                call.name == name
+                and call.arguments(self._tools[name], self._format).value == arguments
+            ):
+                return head.start()
+        return None
+
     def read(self, text: bytes, is_last: bool) -> WantedCall:
         """`text` starts where the call does. With `is_last`, the reply ends with it."""
         head = next(filter(None, (regex.match(text) for regex in self._heads)), None)

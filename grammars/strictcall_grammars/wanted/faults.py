@@ -9,12 +9,14 @@ from typing import Any
 
 from jsonschema_rs import ValidationError
 
-from strictcall_grammars.guard.states import BeforeValue, End, read
 from strictcall_grammars.schema import Schema
 from strictcall_grammars.schema.bounds import LARGEST
-from strictcall_grammars.schema.nodes import Array, Choice, Node, Object, String, Value
-from strictcall_grammars.schema.private_keywords import WRITTEN
+from strictcall_grammars.schema.nodes import Choice, Node, String, Value
+from strictcall_grammars.schema.private_keywords import FORMAT_RULE, PATTERN_RULE, WRITTEN
+from strictcall_grammars.schema.validator import UndecidedError
 from strictcall_grammars.strings.automaton import NEVER
+from strictcall_grammars.wanted.order import in_order, is_written_as
+from strictcall_grammars.wanted.places import nodes_at, objects_for
 from strictcall_grammars.wanted.values import MISSING, Path, dumps, loads, value_at, walk
 
 UNKNOWN_KEY = "additionalProperties"
@@ -30,46 +32,12 @@ class Fault:
     path: Path  # for a key that is missing or unknown, the member's
     keyword: str
     rule: Any = None  # the keyword's value
+    is_undecided: bool = False  # the rule could not be checked in time
 
 
 def admits(nodes: Sequence[Node], value: Any) -> bool:
-    """Whether the masks would have let `value` be written."""
-    state, rest = read(BeforeValue(None, tuple(nodes)), f"{dumps(value)} ".encode())
-    return isinstance(state, End) and not rest.strip()
-
-
-def nodes_at(root: Value, instance: Any, path: Path) -> list[Node]:
-    """What may stand at `path`, in any branch that `instance` could be meant for."""
-    nodes = list(root.options)
-    for step in path:
-        if isinstance(step, int):
-            arrays = (node for node in nodes if isinstance(node, Array))
-            kinds = (node.positions[min(step, len(node.positions) - 1)] for node in arrays)
-            values = [value for kind in kinds for value, _ in kind]
-        else:
-            slots = ((node, node.slot(step)) for node in objects_for(nodes, instance))
-            values = [node.member(slot) for node, slot in slots if slot is not None]
-        nodes = list({n: None for value in values if value.is_possible for n in value.options})
-        instance = value_at(instance, (step,))
-    return nodes
-
-
-def objects_for(nodes: Iterable[Node], members: Any) -> list[Object]:
-    """Of a union, the branches whose fixed strings and keys fit `members` best."""
-
-    def misfit(node: Object) -> tuple[int, int]:
-        tags = (
-            all(isinstance(n, Choice) and members[key] not in n.values for n in value.options)
-            for key, value in node.properties.items()
-            if key in members and value.is_possible
-        )
-        return sum(tags), sum(node.slot(key) is None for key in members)
-
-    objects = [node for node in nodes if isinstance(node, Object)]
-    if len(objects) < 2 or not isinstance(members, dict):
-        return objects
-    best = min(map(misfit, objects))
-    return [node for node in objects if misfit(node) == best]
+    """Whether the masks would have let `value` be written, in some order of its keys."""
+    return is_written_as(nodes, in_order(nodes, value))
 
 
 def members_of(nodes: Iterable[Node]) -> list[str]:
@@ -107,12 +75,16 @@ def is_short_code(nodes: Iterable[Node]) -> bool:
 
 
 def find_faults(schema: Schema, instance: Any) -> list[Fault]:
-    """One for each value at fault, in the instance's order. Empty only if the masks admit it."""
+    """One for each value at fault, in the instance's order. Empty only if it could be delivered."""
     root, places = schema.value, dict(walk(instance))
     if huge := [p for p, v in places.items() if isinstance(v, Decimal) and v.copy_abs() > LARGEST]:
         return [Fault(path, "type", ["number"]) for path in huge]
-    errors = schema.validator.errors(loads(dumps(instance), Decimal))
-    found = [*_unknown_keys(root, places), *_explained(errors, schema.validator.schema)]
+    try:
+        errors, standard = schema.validator.errors(loads(dumps(instance), Decimal))
+    except UndecidedError as error:
+        path = next((path for path, value in places.items() if value == error.text), ())
+        return [Fault(path, error.keyword, is_undecided=True)]
+    found = [*_unknown_keys(root, places), *_explained(errors, standard)]
     if not found and not admits(root.options, instance):
         # The masks are narrower than a validator in places, such as leap seconds.
         refused = [p for p, v in places.items() if not admits(nodes_at(root, instance, p), v)]
@@ -142,6 +114,7 @@ def _explained(errors: Iterable[ValidationError], schema: Any) -> Iterator[Fault
     for error in errors:
         path, kind = tuple(error.instance_path), error.kind.as_dict()
         owner, keyword = value_at(schema, tuple(error.schema_path[:-1])), str(error.schema_path[-1])
+        keyword = {PATTERN_RULE: "pattern", FORMAT_RULE: "format"}.get(keyword, keyword)
         if keyword in ("anyOf", "oneOf") and (branches := getattr(error.kind, "context", None)):
             yield from _of_union([list(_explained(one, schema)) for one in branches], path, keyword)
         elif keyword == "required":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from decimal import Context, Decimal, DecimalException, Inexact
 from typing import Any
 from urllib.parse import quote
@@ -17,13 +17,13 @@ from strictcall_grammars.wanted.faults import (
     UNKNOWN_KEY,
     Fault,
     admits,
+    find_faults,
     is_optional,
     members_of,
-    nodes_at,
-    objects_for,
 )
 from strictcall_grammars.wanted.layouts import laid_out
 from strictcall_grammars.wanted.loose_json import Progress, read_json
+from strictcall_grammars.wanted.places import nodes_at, objects_for
 from strictcall_grammars.wanted.values import MISSING, Numeral, Path, dumps, value_at, with_value
 
 _NUMBER = re.compile(
@@ -35,7 +35,7 @@ _WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, 
 # Not at an end, as in "A-", and not between digits, as in "1.5".
 _INNER_SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_./-]+(?=[^\W_])|(?<=\d)[\s_./-]+(?=[^\W\d_])")
 # In an address, another separator makes another address.
-_ADDRESSES = ("email", "hostname", "ipv4", "ipv6", "uri", "iri", "json-pointer", "relative")
+_ADDRESSES = ("email", "hostname", "ipv4", "ipv6", "uri", "iri", "json-pointer", "relative", "idn")
 
 
 def folded(text: str) -> str:
@@ -61,7 +61,7 @@ def same_tool(name: str, names: Collection[str]) -> str | None:
 def respelled(schema: Schema, instance: Any, fault: Fault) -> tuple[Any, Path] | None:
     """The instance with the value at fault respelled, and where that now stands."""
     path, value = fault.path, value_at(instance, fault.path)
-    if value is MISSING:
+    if value is MISSING or fault.is_undecided:
         return None
     if fault.keyword == UNKNOWN_KEY:
         parent = value_at(instance, path[:-1])
@@ -71,7 +71,14 @@ def respelled(schema: Schema, instance: Any, fault: Fault) -> tuple[Any, Path] |
             renamed = {key if old == path[-1] else old: one for old, one in parent.items()}
             return with_value(instance, path[:-1], renamed), (*path[:-1], key)
     nodes = nodes_at(schema.value, instance, path)
-    if (other := _same_value(value, nodes, fault)) is not MISSING:
+
+    def is_valid(other: Any) -> bool:
+        if not admits(nodes, other):
+            return False
+        faults = find_faults(schema, with_value(instance, path, other)) if schema.is_loose else ()
+        return all(one.path != path for one in faults)
+
+    if (other := _same_value(value, nodes, fault, is_valid)) is not MISSING:
         return with_value(instance, path, other), path
     is_stray_list = path and isinstance(value, list) and fault.keyword == "type"
     if is_stray_list and value_at(instance, path[:-1]) == [value]:
@@ -81,16 +88,18 @@ def respelled(schema: Schema, instance: Any, fault: Fault) -> tuple[Any, Path] |
     return None
 
 
-def _same_value(value: Any, nodes: Sequence[Node], fault: Fault) -> Any:
+def _same_value(
+    value: Any, nodes: Sequence[Node], fault: Fault, is_valid: Callable[[Any], bool]
+) -> Any:
     if isinstance(value, str):
         for tier in _same_strings(value, nodes, fault):
-            if valid := [text for text in tier if admits(nodes, text)]:
+            if valid := [text for text in tier if text != value and is_valid(text)]:
                 return valid[0]
     if any(_is_of_type(value, node) for node in nodes):
         is_whole = (
             isinstance(value, Decimal) and value.copy_abs() <= LARGEST and value == int(value)
         )
-        return Numeral(str(int(value))) if is_whole and admits(nodes, int(value)) else MISSING
+        return Numeral(str(int(value))) if is_whole and is_valid(int(value)) else MISSING
     # Of the right type, it may break another rule, and that is then the one to name.
     typed = (other for other in _retyped(value) if any(_is_of_type(other, n) for n in nodes))
     return next(typed, MISSING)
@@ -146,6 +155,8 @@ def _same_strings(value: str, nodes: Sequence[Node], fault: Fault) -> Iterator[l
     """Groups of strings that mean the same as `value`, the surest first."""
     if member := same_name(value, members_of(nodes)):
         yield [member]
+    if fault.keyword == "format" and fault.rule == "regex":  # where every character counts
+        return
     text = half_width(value).strip()
     if fault.keyword in ("maxLength", "minLength"):
         is_grouped = _GROUPED.fullmatch(text) and re.search("[0-9]", text)

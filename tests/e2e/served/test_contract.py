@@ -64,7 +64,7 @@ def test_1_a_tool_without_parameters_gets_an_empty_object(served):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_2_a_schema_that_is_not_enforced_is_refused_before_any_token(served, stream):
-    tools = [WEATHER, tool("find", {"ids": {"type": "array", "items": {"pattern": r"^(.)\1"}}})]
+    tools = [WEATHER, tool("find", {"ids": {"type": "array", "items": {"pattern": "^(."}}})]
     passes = len(served.passes())
     with pytest.raises(openai.BadRequestError) as refusal:
         served.create(served.wants("Hi"), tools=tools, stream=stream)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from strictcall.backends.base import Output
+from strictcall.backends.base import Job, Output
 from strictcall.engine.meter import Meter
 from strictcall_grammars.vocabulary import Vocabulary
 from strictcall_grammars.wanted.calls import WantedCall, read_answer
@@ -45,6 +46,7 @@ class SecondLook:
     overshoot: bytes = b""  # what the last of them holds past that end
     unused: int = 0  # tokens that were read past it
     ends_reply: bool = False
+    has_second_choice: bool = False  # at the departure, the model gave an allowed token a thought
 
 
 async def second_look(
@@ -52,25 +54,61 @@ async def second_look(
 ) -> SecondLook | NoWish:
     """Goes on from the tokens that stand, and `slipped`."""
     job, parser = reader.job, reader.parser
-    wish = _Wish(reader, vocabulary, slipped)
+    wish = _Wish(reader, vocabulary, parser.open_text(), slipped, parser.in_answer)
     meter.tokens += len(slipped)
-    unmasked = replace(
-        job,
-        constrain=False,
-        sampling=replace(job.sampling, temperature=0.0),
-        top_logprobs=None if slipped else min(LIKELIEST_TOKENS, meter.backend.max_logprobs),
-        start=replace(job.start, written=(*parser.tokens, *slipped)),
-    )
+    top_logprobs = None if slipped else min(LIKELIEST_TOKENS, meter.backend.max_logprobs)
+    unmasked = replace(_greedy(job, (*parser.tokens, *slipped)), top_logprobs=top_logprobs)
+    has_second_choice = False
     async with aclosing(meter.generate(unmasked)) as outputs:
         async for output in outputs:
-            is_first = bool(output.tokens) and not wish.tokens
-            if is_first and (no_wish := _unless_firm(output, reader, vocabulary)):
-                return no_wish
+            if output.tokens and not wish.tokens:
+                if no_wish := _unless_firm(output, reader, vocabulary):
+                    return no_wish
+                has_second_choice = _has_second_choice(output, reader)
             for token in output.tokens:
                 meter.tokens += 1
                 if look := wish.add(token):
-                    return look
+                    return replace(look, has_second_choice=has_second_choice)
     return wish.conclude(is_last=False)
+
+
+async def look_back(
+    reader: ReplyReader,
+    start: int,
+    place: int,
+    is_answer: bool,
+    meter: Meter,
+    vocabulary: Vocabulary,
+) -> WantedCall:
+    """The call or answer that began at the reply's byte `start`, as the model would have gone on
+    with it from `place` if no sampling had led it astray. Its tokens are not counted."""
+    tokens = reader.parser.tokens
+    spellings = [vocabulary.spellings[token] for token in tokens]
+    ends = list(accumulate(map(len, spellings), initial=0))
+    kept = max(bisect_right(ends, place) - 1, bisect_left(ends, start))
+    wish = _Wish(reader, vocabulary, b"".join(spellings[:kept])[start:], (), is_answer)
+    async with aclosing(meter.generate(_greedy(reader.job, tokens[:kept]))) as outputs:
+        async for output in outputs:
+            if look := next(filter(None, map(wish.add, output.tokens)), None):
+                return look.call
+    return wish.conclude(is_last=False).call
+
+
+def _greedy(job: Job, written: tuple[int, ...]) -> Job:
+    settled = job.start.settled
+    settled = settled if settled and settled.tokens <= len(written) else None
+    return replace(
+        job,
+        constrain=False,
+        sampling=replace(job.sampling, temperature=0.0),
+        top_logprobs=None,
+        start=replace(job.start, written=written, settled=settled),
+    )
+
+
+def _has_second_choice(output: Output, reader: ReplyReader) -> bool:
+    row = output.logprobs[0]
+    return any(p > min(row.values()) and reader.parser.takes(token) for token, p in row.items())
 
 
 def _unless_firm(output: Output, reader: ReplyReader, vocabulary: Vocabulary) -> NoWish | None:
@@ -95,10 +133,16 @@ def _unless_firm(output: Output, reader: ReplyReader, vocabulary: Vocabulary) ->
 class _Wish:
     """The text of the wanted call or answer, as it grows."""
 
-    def __init__(self, reader: ReplyReader, vocabulary: Vocabulary, tokens: Sequence[int]) -> None:
+    def __init__(
+        self,
+        reader: ReplyReader,
+        vocabulary: Vocabulary,
+        start: bytes,
+        tokens: Sequence[int],
+        is_answer: bool,
+    ) -> None:
         self._calls, self._vocabulary = reader.call_reader, vocabulary
-        self._read = read_answer if reader.parser.in_answer else self._calls.read
-        self._start = reader.parser.open_text()
+        self._read, self._start = read_answer if is_answer else self._calls.read, start
         self.tokens = list(tokens)
         self._text = bytearray(self._start + b"".join(vocabulary.spellings[t] for t in tokens))
         self._whole_at: int | None = None  # in tokens

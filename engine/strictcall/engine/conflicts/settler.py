@@ -26,9 +26,10 @@ from strictcall_grammars.wanted.faults import (
     is_optional,
     is_short_code,
     members_of,
-    nodes_at,
 )
 from strictcall_grammars.wanted.loose_json import Progress
+from strictcall_grammars.wanted.order import in_order, skips_a_required_key
+from strictcall_grammars.wanted.places import nodes_at
 from strictcall_grammars.wanted.respelling import respelled, same_tool
 from strictcall_grammars.wanted.values import (
     MISSING,
@@ -52,6 +53,7 @@ class Settled:
 
     name: str | None  # None for a JSON answer
     text: str  # valid JSON
+    unordered: str  # the same, with an answer's keys in the model's order
     conflicts: Sequence[Conflict]
     wanted: ToolCall | None
 
@@ -145,6 +147,16 @@ class Settler:
         self._steered += 1
         return [replace(conflict, outcome="corrected") for conflict in conflicts]
 
+    def is_only_early(self, call: WantedCall) -> bool:
+        """Whether an answer is valid but for a key that comes too early, which the mask is to hold
+        back. The model then writes its `steps` before its `answer`, and not just ahead of it."""
+        schema = self._job.spec.answer
+        if call.name is not None or schema is None or self._steered == _MAX_STEERED:
+            return False
+        is_early = skips_a_required_key(schema.value, call.json.value) and not self.has_faults(call)
+        self._steered += is_early
+        return is_early
+
     def has_faults(self, call: WantedCall) -> bool:
         return bool(self.nearest(call))
 
@@ -157,8 +169,9 @@ class Settler:
         arguments.note_all(_shown_faults(call, arguments.faults()), "nearest")
         return arguments.conflicts
 
-    async def settle(self, call: WantedCall) -> Settled | Declined | None:
-        """None if the reply's tokens or time ran out first."""
+    async def settle(self, call: WantedCall, may_bend: bool = False) -> Settled | Declined | None:
+        """None if the reply's tokens or time ran out first. If it `may_bend`, any valid value that
+        the model then writes will do."""
         written = call.arguments(None, self._job.spec.format).value
         wanted = ToolCall("", call.name, _text(written)) if call.name is not None else None
         try:
@@ -167,11 +180,17 @@ class Settler:
             if name is not None or call.name is None:
                 arguments = self._arguments(call, name, "declined")
                 assert arguments
-                is_valid = not arguments.conflicts and await self._mend(arguments, call)
+                is_valid = not arguments.conflicts and await self._mend(arguments, call, may_bend)
                 conflicts += arguments.conflicts
                 if is_valid:
-                    text = respell_integers(arguments.schema.value, dumps(arguments.value))
-                    return Settled(name=name, text=text, conflicts=conflicts, wanted=wanted)
+                    root, value = arguments.schema.value, arguments.value
+                    return Settled(
+                        name=name,
+                        text=respell_integers(root, dumps(in_order(root.options, value))),
+                        unordered=respell_integers(root, dumps(value)),
+                        conflicts=conflicts,
+                        wanted=wanted,
+                    )
         except OutOfTokensError:
             return None
         return Declined(conflicts=conflicts, call=wanted and replace(wanted, conflicts=conflicts))
@@ -214,7 +233,7 @@ class Settler:
             tool=wanted, pointer="", keyword=NAME, wanted=wanted, outcome=outcome, message=message
         )
 
-    async def _mend(self, arguments: _Arguments, call: WantedCall) -> bool:
+    async def _mend(self, arguments: _Arguments, call: WantedCall, may_bend: bool) -> bool:
         """Whether it is valid now."""
         # In threads, since the call and the conversation may both be long.
         faults = await asyncio.to_thread(arguments.respell)
@@ -224,18 +243,18 @@ class Settler:
         if len(faults) > _MAX_REPORTED:
             arguments.note_all(faults, "declined")
             return False
-        faults = await asyncio.to_thread(self._without_own_keys, arguments, faults)
-        if len(faults) <= _MAX_QUESTIONS:
-            faults = [fault for fault in faults if not await self._rename(arguments, fault)]
-        checks = await asyncio.to_thread(
-            lambda: {f.path: self._check(arguments, f) for f in faults}
-        )
-        if fixed := [fault for fault in faults if checks[fault.path] is None]:
-            arguments.note_all(fixed, "declined")
-            return False
-        if faults:
-            await self._correct(arguments, faults, checks)
-        arguments.note_all(left := arguments.faults(), "declined")
+        if may_bend:
+            await self._correct(arguments, faults, [], "nearest")
+        else:
+            faults = await asyncio.to_thread(self._without_own_keys, arguments, faults)
+            if len(faults) <= _MAX_QUESTIONS:
+                faults = [fault for fault in faults if not await self._rename(arguments, fault)]
+            checks = await asyncio.to_thread(lambda: [self._check(arguments, f) for f in faults])
+            if fixed := [fault for fault, check in zip(faults, checks, strict=True) if not check]:
+                arguments.note_all(fixed, "declined")
+                return False
+            await self._correct(arguments, faults, list(filter(None, checks)), "corrected")
+        arguments.note_all(left := await asyncio.to_thread(arguments.faults), "declined")
         return not left
 
     def _without_own_keys(self, arguments: _Arguments, faults: list[Fault]) -> list[Fault]:
@@ -277,9 +296,15 @@ class Settler:
         return correction_check(fault, arguments.value, may_go, self._provenance)
 
     async def _correct(
-        self, arguments: _Arguments, faults: Sequence[Fault], checks: dict[Path, Check | None]
+        self,
+        arguments: _Arguments,
+        faults: Sequence[Fault],
+        checks: Sequence[Check],
+        outcome: ConflictOutcome,
     ) -> None:
         """Of what the model writes once it is told, only the values at fault are taken."""
+        if not faults:
+            return
         problems = [describe(fault, value_at(arguments.value, fault.path)) for fault in faults]
         written = await self._questions.rewrite(arguments.tool, dumps(arguments.value), problems)
         if written is MISSING:
@@ -287,10 +312,10 @@ class Settler:
         value = arguments.value
         for fault in reversed(faults):
             value = _taken(value, written, fault)
-        if all(check and check(value) for check in checks.values()):
+        if all(check(value) for check in checks):
             for fault in faults:
                 old, new = value_at(arguments.value, fault.path), value_at(value, fault.path)
-                arguments.note(fault, "corrected", old, new)
+                arguments.note(fault, outcome, old, new)
             arguments.value = value
 
 

@@ -43,7 +43,11 @@ def describe(fault: Fault, wanted: Any) -> str:
         return "What I wrote was not well formed, so it is not certain what it meant."
     if wanted is MISSING:
         return f"A value for {place} is required, and none was given."
-    if fault.keyword in _RULES and fault.rule is not None:
+    if fault.is_undecided:
+        rule = f"could not be checked in time against the schema's rule '{fault.keyword}'"
+    elif fault.keyword == "format" and fault.rule is None:  # as under a grammar
+        rule = "does not have the required format"
+    elif fault.keyword in _RULES and fault.rule is not None:
         rules = fault.rule if isinstance(fault.rule, list) else [fault.rule]
         shown = map(dumps if fault.keyword == "enum" else str, rules)
         joint = " or " if fault.keyword == "type" else ", "

@@ -1,0 +1,112 @@
+"""A value that only the validator can refuse is a conflict like any other."""
+
+import json
+
+import pytest
+
+from strictcall import Reply, Sampling, ToolChoice
+from strictcall.conversation import InputGrammar
+from strictcall.events import ArgumentsDelta, TextDelta
+from tests.formats.test_conflicts import assert_declined, events, report, text_of
+from tests.support.families import model_of
+from tests.support.tools import SAVE, STRING, schema_of, tool
+from tests.support.wishes import calls_of, events_of, reply_of
+
+MAC = STRING | {"pattern": r"^[0-9a-f]{2}([:-])(?:[0-9a-f]{2}\1){4}[0-9a-f]{2}$"}
+GOOD, MIXED = "00:00:5e:00:53:01", "00:00-5e-00-53-01"
+WAKE = tool("wake", {"mac": MAC})
+SEARCH = tool("search", {"note": STRING, "pattern": STRING | {"format": "regex"}}, ["pattern"])
+ANSWER = schema_of([SEARCH], "search")
+NOTE = ("save", {"text": "done"})
+
+
+def search(pattern):
+    return "search", {"note": "looking", "pattern": pattern}
+
+
+@pytest.fixture(params=["generic", "glm-4.7"])
+def kind(request):
+    return model_of(request.param)
+
+
+def heard(model, *wishes, asked="Find (total", **fields):
+    return events(model, *wishes, asked=asked, **{"tools": [WAKE, SEARCH, SAVE]} | fields)
+
+
+def reply(*wishes, **fields):
+    return Reply.from_events(heard(*wishes, **fields))
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_valid_calls_pass_in_their_order(kind, eager):
+    calls = [NOTE, ("wake", {"mac": GOOD}), search("^a+$"), ("save", {"text": "again"})]
+    got = reply(kind, calls, eager=eager)
+    assert (calls_of(got), report(got)) == (calls, [])
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_the_users_value_is_declined_and_none_of_it_leaves(kind, eager):
+    stream = heard(kind, [search("(total"), NOTE], eager=eager)
+    got = Reply.from_events(stream)
+    assert_declined(got, '"(total"', "does not have the format regex", "my other calls")
+    assert report(got) == [("/pattern", "format", "(total", "declined", None)]
+    assert not any(isinstance(event, ArgumentsDelta) for event in stream)
+
+
+def test_a_required_call_is_declined_by_a_refusal(kind):
+    got = reply(kind, search("(total"), tool_choice=ToolChoice("required"))
+    assert_declined(got, '"(total"', is_refusal=True)
+
+
+def test_the_models_own_value_is_corrected_in_its_place(kind):
+    got = reply(kind, [search("[x"), NOTE], asides=[search("[x]")], asked="Look around.")
+    assert calls_of(got) == [search("[x]"), NOTE]
+    assert report(got) == [("/pattern", "format", "[x", "corrected", "[x]")]
+    assert got.conflicts[0].call_id == got.message.tool_calls[0].id
+
+
+def test_a_correction_that_fails_too_is_declined(kind):
+    assert_declined(reply(kind, search("[x"), asides=[search("[y")], asked="Look around."), "[x")
+
+
+def test_a_respelling_must_pass_the_validator(kind):
+    got = reply(kind, ("wake", {"mac": GOOD.upper()}), asked=GOOD)
+    assert calls_of(got) == [("wake", {"mac": GOOD})]
+    got = reply(kind, ("wake", {"mac": MIXED.upper()}), asked=MIXED)
+    assert_declined(got, MIXED.upper(), r"\1")
+
+
+def test_nearest_takes_any_valid_value_and_reports_it(kind):
+    got = reply(kind, search("(total"), asides=[search("total")], on_conflict="nearest")
+    assert calls_of(got) == [search("total")]
+    assert report(got) == [("/pattern", "format", "(total", "nearest", "total")]
+
+
+def test_a_stray_sample_is_taken_back_unreported(kind):
+    odds = {text_of(kind, search("(total)")): 0.55, text_of(kind, search("(total")): 0.45}
+    for seed in range(6):
+        sampling = Sampling(temperature=1, seed=seed)
+        got = reply_of(kind, odds, [SEARCH], asked="Find (total", thinking=False, sampling=sampling)
+        assert (calls_of(got), report(got)) == ([search("(total)")], [])
+
+
+def test_a_firm_wish_is_a_conflict_at_any_temperature(kind):
+    assert_declined(reply(kind, search("(total"), sampling=Sampling(temperature=1)), '"(total"')
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_an_answer_leaves_only_once_it_is_valid(qwen, eager):
+    fields = {"tools": [], "answer_schema": ANSWER, "eager": eager}
+    good, bad = (json.dumps(search(pattern)[1]) for pattern in ("(total)", "(total"))
+    assert reply(qwen, good, **fields).message.content == good
+    stream = heard(qwen, bad, **fields)
+    assert_declined(Reply.from_events(stream), '"(total"', is_refusal=True)
+    assert not any(isinstance(event, TextDelta) for event in stream)
+    assert reply(qwen, bad, asides=[good], asked="Hm.", **fields).message.content == good
+
+
+def test_so_does_plain_text_under_a_loose_rule(qwen):
+    fields = {"answer_grammar": InputGrammar("regex", r"(\w+) \1"), "thinking": False}
+    assert reply_of(qwen, ["so so"], **fields).message.content == "so so"
+    got = Reply.from_events(events_of(qwen, ["so what"], **fields))
+    assert_declined(got, '"so what"', is_refusal=True)
