@@ -1,8 +1,11 @@
 """`strictcall check`, on files as people keep them."""
 
 import json
+from decimal import Decimal
+from typing import Annotated, Literal
 
 import pytest
+from pydantic import BaseModel, Field
 from typer.testing import CliRunner
 
 from strictcall.cli.main import app
@@ -44,7 +47,13 @@ def check(tmp_path):
         ({"model": "m", "messages": [], "tools": [OPENAI]}, "book"),
         ({"messages": [], "functions": [OPENAI["function"]]}, "book"),
         ({"messages": [], "tools": None, "response_format": ANSWER}, "response_format"),
+        ([{"type": "function", "function": NAMED | {"input_schema": SCHEMA}}], "book"),
+        ([{"function": NAMED, "parameters": SCHEMA}], "book"),
+        ({"contents": [], "tools": [{"functionDeclarations": [OPENAI["function"]]}]}, "book"),
+        ({"response_format": {"type": "json_object", "schema": SCHEMA}}, "response_format"),
+        ({"structured_outputs": {"json": json.dumps(SCHEMA)}}, "structured_outputs"),
         (json.dumps([OPENAI]).encode("utf-16"), "book"),
+        (json.dumps([OPENAI], indent=1).replace("\n", "\r\n").encode("utf-8-sig"), "book"),
     ],
 )
 def test_each_shape_gets_a_verdict_and_a_valid_sample(check, content, name):
@@ -96,6 +105,23 @@ def test_advice_does_not_fail_the_run(check):
         assert advice in result.stdout
 
 
+def test_openais_strict_rules_are_told_only_on_request(check):
+    tool = {"name": "a.b", "parameters": {"type": "object", "properties": {"a": {}}}}
+    assert "would reject" not in check(tool).stdout
+    shown = check(tool, "--openai-strict").stdout
+    for rule in ("optional properties, at #", "an object without 'additional", "the name"):
+        assert f"would reject {rule}" in shown
+
+
+def test_a_decimals_bound_that_a_string_gets_past_is_pointed_out(check):
+    class Payment(BaseModel):
+        amount: Decimal = Field(le=200)
+        count: Annotated[int, Field(le=5)] | Literal["all"]
+
+    shown = check(Payment.model_json_schema()).stdout
+    assert "use float), at #/properties/amount\n" in shown
+
+
 def test_control_codes_never_reach_the_terminal(check):
     shown = check([{"name": "a\x1b[2J"}], name="a.json").stdout
     assert "\x1b" not in shown
@@ -127,6 +153,7 @@ def test_a_file_that_cannot_be_read_says_why(check, content, name, cause):
     assert cause in result.stderr
 
 
+CUSTOM, LARK = NAMED | {"type": "custom"}, {"syntax": "lark", "definition": "start: ("}
 MALFORMED = {"type": "json_schema", "schema": {"type": "string", "pattern": "("}}
 
 
@@ -135,7 +162,12 @@ MALFORMED = {"type": "json_schema", "schema": {"type": "string", "pattern": "("}
     [
         ({"input": "", "tools": [OPENAI], "text": {"format": MALFORMED}}, 1, "'pattern'"),
         ({"tools": [OPENAI], "output_config": {"format": MALFORMED}}, 1, "'pattern'"),
-        ([{"function": NAMED, "parameters": SCHEMA}], 1, "under 'parameters', is not where"),
+        ([{"function": NAMED, "params": SCHEMA}], 1, "under 'params', is not where"),
+        ({"properties": {"a": {"$ref": "#/$defs/A"}}}, 0, "#/properties/a points to nothing"),
+        (NAMED | {"parameters": {"enum": []}}, 1, "leaves it out if other tools remain"),
+        ({"type": "STRING", "format": "regex"}, 0, "waits to be validated"),
+        (CUSTOM | {"format": {"syntax": "regex", "definition": "(?i)1{3}"}}, 0, '"111"'),
+        ({"custom": NAMED | {"format": {"grammar": LARK}}}, 1, "not a Lark grammar"),
         (NAMED | {"parameters": {"city": {"type": "string"}}}, 0, "is it for 'properties'"),
         (NAMED | {"type": "function"}, 0, "no parameters"),
         ({"name": "app", "description": "", "version": "1", "dependencies": {}}, 2, "no schema"),

@@ -14,12 +14,13 @@ from strictcall.cli.check.files import Entry
 from strictcall.cli.check.skills import SkillsReport, check_skills
 from strictcall.cli.terminal import plain
 from strictcall.conversation import SKILL_FILE
-from strictcall.engine.spec import MAX_TOOLS, check_name, compile_cached
+from strictcall.engine.spec import MAX_TOOLS, check_name, compile_cached, compiler
 from strictcall.errors import RequestError
-from strictcall_grammars import CompiledSchema, DeadEndError, SchemaError
+from strictcall_grammars import CompiledSchema, DeadEndError, SchemaError, UnsatisfiableSchemaError
 
 _MANY_TOOLS = 20
 _SHOWN_CHARS = 300
+_LEFT_OUT = "it can never be called, so the server leaves it out if other tools remain"
 _MOST_SAMPLED_KEYS = 500  # a sample's time grows with their square
 
 
@@ -92,21 +93,27 @@ def _verdict(entry: Entry, earlier: set[str], openai_strict: bool) -> Verdict:
     try:
         if entry.is_tool:
             check_name(entry.name, earlier)
-        schema = compile_cached(entry.schema, "tool" if entry.is_tool else "answer")
+        if grammar := entry.grammar:
+            schema = compiler.compile(grammar.definition, grammar.syntax)
+        else:
+            schema = compile_cached(entry.schema, "tool" if entry.is_tool else "answer")
     except RequestError as error:
         return Verdict(entry.name, reason=str(error))
     except SchemaError as error:
+        is_left_out = entry.is_tool and isinstance(error, UnsatisfiableSchemaError)
         return Verdict(
             entry.name,
             enforced=False,
             pointer=error.pointer,
             keyword=error.keyword,
             reason=str(error),
+            advice=[_LEFT_OUT] * is_left_out,
         )
     verdict = Verdict(entry.name, enforced=True, advice=advise(entry, schema, openai_strict))
     try:
         if (walkable := CompiledSchema(schema)).most_required <= _MOST_SAMPLED_KEYS:
             verdict.sample = walkable.sample(0, tidy=True)
     except DeadEndError:
-        verdict.advice.append("no sample was found at random, so a model may struggle too")
+        if not schema.is_loose:  # whose walks may well all be taken back
+            verdict.advice.append("no sample was found at random, so a model may struggle too")
     return verdict

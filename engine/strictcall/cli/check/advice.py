@@ -9,6 +9,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from strictcall.cli.check.files import Entry
+from strictcall.engine.spec import compile_cached
+from strictcall_grammars import SchemaError
 from strictcall_grammars.schema import Schema
 from strictcall_grammars.schema.nodes import Object
 from strictcall_grammars.schema.reader import KEYWORDS, LISTS, MAPS, SINGLES
@@ -16,6 +18,7 @@ from strictcall_grammars.schema.references import child
 from strictcall_grammars.strings.formats import FORMATS
 
 _SHOWN = 3
+_BOUNDS = ("maximum", "exclusiveMaximum", "minimum", "exclusiveMinimum", "multipleOf")
 # What OpenAI's structured outputs leave out. Its list changes, so this is only advice.
 _NOT_IN_STRICT_MODE = (
     *("allOf", "oneOf", "not", "if", "dependentRequired", "dependentSchemas", "dependencies"),
@@ -31,6 +34,14 @@ _STRICT = "OpenAI's strict mode would reject"
 
 def advise(entry: Entry, compiled: Schema, openai_strict: bool) -> list[str]:
     advice = list(_unwritable(entry.schema, compiled))
+    advice += [
+        f"the reference at #{at} points to nothing, so nothing is written there"
+        for at in compiled.omitted
+    ]
+    if compiled.is_loose:
+        advice.append(
+            "no mask holds all of it, so each value waits to be validated, and is not streamed"
+        )
     if entry.is_tool:
         if not entry.description:
             advice.append("the tool has no description, which is what a model chooses it by")
@@ -41,7 +52,7 @@ def advise(entry: Entry, compiled: Schema, openai_strict: bool) -> list[str]:
     places: dict[str, list[str]] = defaultdict(list)
     for pointer, schema in _subschemas(entry.schema):
         strict = _strict_mode(schema, is_root=not pointer) if openai_strict else ()
-        for note in (*_ignored(schema), *strict):
+        for note in (*_ignored(schema), *_bypassed_bounds(schema), *strict):
             places[note].append(f"#{pointer}")
         for name, member in _properties(schema).items() if not pointer else ():
             if isinstance(member, dict) and not (member.get("description") or "$ref" in member):
@@ -61,7 +72,8 @@ def _unwritable(schema: Any, compiled: Schema) -> Iterator[str]:
     objects = [node for node in compiled.value.options if isinstance(node, Object)]
     for key, rule in _properties(schema).items():
         values = [node.properties[key] for node in objects if key in node.properties]
-        if rule is not False and values and not any(value.is_possible for value in values):
+        is_named = rule is False or child("", "properties", key) in compiled.omitted
+        if not is_named and values and not any(value.is_possible for value in values):
             yield f"no value satisfies the property '{key}', so it can never be written"
 
 
@@ -92,6 +104,27 @@ def _ignored(schema: dict[str, Any]) -> Iterator[str]:
         yield "'nullable' has no effect without 'type'; use 'anyOf' with the type null"
     if isinstance(name := schema.get("format"), str) and name not in FORMATS:
         yield f"the format '{name}' is unknown and constrains nothing"
+
+
+def _bypassed_bounds(schema: dict[str, Any]) -> Iterator[str]:
+    """Pydantic writes a `Decimal` as a number or a string, and puts its bounds on the number."""
+    options = schema.get("anyOf", schema.get("oneOf"))
+    options = [one for one in options if isinstance(one, dict)] if isinstance(options, list) else []
+    bounds = [k for k in _BOUNDS if any(k in one for one in (schema, *options))]
+    strings = (one for one in options if one.get("type") == "string")
+    if bounds and any(_takes_digits(one) for one in strings):
+        yield (
+            f"'{bounds[0]}' holds only for a number, so the same number in quotes gets past it "
+            "(for Pydantic's Decimal, drop the string branch or use float)"
+        )
+
+
+def _takes_digits(string: dict[str, Any]) -> bool:
+    try:
+        validator = compile_cached(string, "answer").validator
+    except SchemaError:
+        return False
+    return any(validator.fault(text) is None for text in ('"9"', '"9.0"', '"950.00"'))
 
 
 def _strict_mode(schema: dict[str, Any], is_root: bool) -> Iterator[str]:

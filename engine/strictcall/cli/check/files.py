@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
+from strictcall.conversation import SCHEMA_KEYS, InputGrammar, schema_of
 from strictcall.errors import StrictcallError
 from strictcall_grammars.schema.reader import KEYWORDS
+from strictcall_grammars.schema.text_input import arguments_schema
 
 MAX_BYTES = 32 << 20
-_PARAMETERS = ("parameters", "input_schema", "inputSchema")
-_REQUEST_FIELDS = ("tools", "functions", "messages", "input", "response_format")
+_PARAMETERS = [key for key in SCHEMA_KEYS if key != "schema"]  # which may be an answer's
+_REQUEST_FIELDS = (
+    "tools",
+    "functions",
+    "messages",
+    "input",
+    "response_format",
+    "structured_outputs",
+    "contents",
+)
+_DECLARATIONS = ("functionDeclarations", "function_declarations")  # Gemini's
 _ANNOTATIONS = {"$schema", "$id", "$defs", "definitions", "title", "description", "dependencies"}
 
 
@@ -31,6 +42,7 @@ class Entry:
     is_tool: bool = True
     description: Any = None
     fault: str | None = None
+    grammar: InputGrammar | None = None  # in place of a schema
 
 
 class _Constructor(SafeConstructor):
@@ -80,6 +92,7 @@ def entries(document: Any) -> list[Entry]:
         if any(key in document for key in _REQUEST_FIELDS) and "properties" not in document:
             found = [*_tools(document.get("tools")), *_tools(document.get("functions"))]
             found += _answer(document.get("response_format") or document.get("output_format"))
+            found += _structured_outputs(document.get("structured_outputs"))
             for key in ("text", "output_config"):  # Responses', and Anthropic's
                 found += (
                     _answer(document[key].get("format"))
@@ -98,7 +111,8 @@ def entries(document: Any) -> list[Entry]:
 
 
 def _is_tool(document: dict[str, Any]) -> bool:
-    if document.get("type") == "function" or any(k in document for k in ("function", *_PARAMETERS)):
+    keys = ("function", "custom", *_DECLARATIONS, *_PARAMETERS)
+    if document.get("type") in ("function", "custom") or any(key in document for key in keys):
         return True
     return "description" in document and document.keys() <= {"name", "description"}
 
@@ -107,27 +121,64 @@ def _tools(tools: Any) -> Iterator[Entry]:
     if not isinstance(tools, list | None):
         raise FileError("its tools are not a list")
     for index, tool in enumerate(tools or ()):
-        place = f"tools[{index}]"
-        function = tool.get("function", tool) if isinstance(tool, dict) else None
-        if not isinstance(function, dict):
-            yield Entry(place, fault="it is not an object")
-        elif tool.get("type") not in (None, "function") and "input_schema" not in tool:
-            yield Entry(place, fault=f"it is of type {tool['type']!r}, not a function")
-        elif not isinstance(function.get("name"), str):
-            yield Entry(place, fault="it has no name")
+        if not isinstance(tool, dict):
+            yield Entry(f"tools[{index}]", fault="it is not an object")
+        elif key := next((key for key in _DECLARATIONS if key in tool), None):
+            yield from _tools(tool[key])
         else:
-            schema = next((function[key] for key in _PARAMETERS if key in function), None)
-            members = (tool | function).items() if schema is None else ()
-            stray = next((k for k, v in members if isinstance(v, dict) and "properties" in v), None)
-            fault = stray and f"its schema, under {stray!r}, is not where it would be read"
-            yield Entry(function["name"], schema, True, function.get("description"), fault)
+            yield _tool(tool, f"tools[{index}]")
+
+
+def _tool(tool: dict[str, Any], place: str) -> Entry:
+    kind, fields = tool.get("type"), tool.get("function") or tool.get("custom") or tool
+    if not isinstance(fields, dict):
+        return Entry(place, fault="it is not an object")
+    schema = schema_of(tool) if (inner := schema_of(fields)) is None else inner
+    if kind not in (None, "function", "custom") and schema is None:
+        return Entry(place, fault=f"it is of type {kind!r}, not a function")
+    if not isinstance(name := fields.get("name"), str):
+        return Entry(place, fault="it has no name")
+    entry = Entry(name, schema, description=fields.get("description"))
+    if schema is None and (kind == "custom" or "custom" in tool):
+        return _with_format(
+            replace(entry, schema=arguments_schema(description="Its text.")), fields.get("format")
+        )
+    members = (tool | fields).items() if schema is None else ()
+    stray = next((k for k, v in members if isinstance(v, dict) and "properties" in v), None)
+    return replace(
+        entry, fault=stray and f"its schema, under {stray!r}, is not where it would be read"
+    )
+
+
+def _with_format(entry: Entry, given: Any) -> Entry:
+    """Of a custom tool, whose input is one text."""
+    if given is None or (isinstance(given, dict) and given.get("type") == "text"):
+        return entry
+    grammar = given.get("grammar", given) if isinstance(given, dict) else None
+    if not isinstance(grammar, dict) or grammar.get("syntax") not in ("lark", "regex"):
+        return replace(entry, fault="its format is not text, a Lark grammar or a regex")
+    if not isinstance(grammar.get("definition"), str):
+        return replace(entry, fault="its grammar has no definition")
+    return replace(entry, grammar=InputGrammar(grammar["syntax"], grammar["definition"]))
+
+
+def _structured_outputs(outputs: Any) -> list[Entry]:
+    schema = outputs.get("json") if isinstance(outputs, dict) else None
+    if isinstance(schema, str):
+        schema = parse(schema.encode(errors="replace"), is_json=True)
+    return [] if schema is None else [Entry("structured_outputs", schema, is_tool=False)]
 
 
 def _answer(response_format: Any) -> list[Entry]:
     if not isinstance(response_format, dict) or response_format.get("type") == "text":
         return []
     if response_format.get("type") == "json_object":
-        return [Entry("response_format", {"type": "object"}, is_tool=False)]
+        schema = response_format.get("schema")
+        return [
+            Entry(
+                "response_format", {"type": "object"} if schema is None else schema, is_tool=False
+            )
+        ]
     named = response_format.get("json_schema", response_format)
     schema = named.get("schema") if isinstance(named, dict) else None
     return [Entry("response_format", schema, False, fault="it has no schema" * (schema is None))]
