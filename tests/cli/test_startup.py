@@ -47,11 +47,11 @@ def test_a_port_that_a_loading_server_holds_shows_before_the_model_loads(tmp_pat
 
 def test_a_path_that_holds_no_model_is_named(tmp_path):
     assert "is not a chat model" in refusal(tmp_path)
-    assert "is not a folder" in refusal(tmp_path / "missing")
+    assert "is not a folder: there is no such path" in refusal(tmp_path / "missing")
 
 
 def test_the_template_and_format_flags_reach_the_model(tiny_folders, tmp_path):
-    assert "is not a tool format" in refusal(tiny_folders["smollm2"], "--tool-format=hermes")
+    assert "vLLM's name for 'qwen'" in refusal(tiny_folders["smollm2"], "--tool-format=hermes")
     assert "is unusable" in refusal(tiny_folders["smollm2"], f"--chat-template={tmp_path}")
 
 

@@ -1,6 +1,7 @@
 """One line for each request, with nothing of a user's in it."""
 
 import logging
+import os
 import re
 
 import pytest
@@ -66,3 +67,26 @@ def test_a_slow_start_shows_progress(monkeypatch, caplog):
     with caplog.at_level(logging.INFO), log.showing_progress():
         until(lambda: "Still loading" in caplog.text)
     assert caplog.records[0].levelno == logging.INFO
+
+
+@pytest.mark.parametrize(
+    ("level", "shown", "vllms"),
+    [
+        ("debug", ["probe", "request", "trouble"], "INFO"),
+        ("info", ["request", "trouble"], "ERROR"),
+        ("error", [], "ERROR"),
+    ],
+)
+def test_no_level_lets_a_library_log_its_traffic(level, shown, vllms, monkeypatch, capsys):
+    monkeypatch.setattr("os.environ", {})
+    monkeypatch.setattr(logging.root, "handlers", [])
+    log.configure_log(level)
+    library = logging.getLogger("a library that set its own level")
+    library.setLevel(logging.DEBUG)
+    log.logger.debug("probe")
+    log.logger.info("request")
+    library.info("traffic")
+    library.warning("trouble")
+    logging.getLogger("strictcall").setLevel(logging.NOTSET)
+    assert [line.split()[-1] for line in capsys.readouterr().err.splitlines()] == shown
+    assert os.environ["VLLM_LOGGING_LEVEL"] == vllms

@@ -18,6 +18,7 @@ from strictcall.server.settings import Settings
 HEADER_SECONDS = 30.0
 _LAST_SECONDS = 2  # for which a server that must stop still answers, with errors
 _TICKS_A_SECOND = 10
+_QUIETER = ("error", "critical")  # below warnings, uvicorn would log paths and their keys
 
 
 class HttpServer(uvicorn.Server):
@@ -27,7 +28,7 @@ class HttpServer(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 app,
-                log_level="warning",
+                log_level=settings.log_level if settings.log_level in _QUIETER else "warning",
                 timeout_graceful_shutdown=settings.drain_seconds + _LAST_SECONDS,
                 server_header=False,
                 ws="none",
