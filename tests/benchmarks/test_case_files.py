@@ -5,6 +5,7 @@ import json
 import pytest
 
 from strictcall_bench.accuracy.cases import read_cases
+from strictcall_bench.drafts.turns import read_conversations
 from strictcall_bench.errors import BenchError
 
 SCHEMA = {
@@ -42,6 +43,13 @@ def test_an_array_or_indented_cases_read_as_lines_do(read):
     assert read(lines, "utf-16") == clean
     assert read(json.dumps(cases)) == read(json.dumps(cases, indent=2)) == clean
     assert read("\n".join(json.dumps(one, indent=2) for one in cases)) == clean
+
+
+def test_recorded_conversations_may_be_an_array_too(tmp_path):
+    (tmp_path / "lines").write_text(f"{json.dumps(case())}\r{json.dumps(case())}")
+    (tmp_path / "array").write_text(json.dumps([case(), case()], indent=2))
+    first, second = read_conversations(tmp_path / "lines")
+    assert read_conversations(tmp_path / "array") == [first, second]
 
 
 def test_a_broken_array_gets_one_message(read):

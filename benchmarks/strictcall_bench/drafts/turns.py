@@ -16,6 +16,7 @@ from strictcall.model.files import Model
 from strictcall.model.prompt.hiding import well_formed
 from strictcall.protocols.openai_chat.request import ChatRequest
 from strictcall_bench.errors import BenchError
+from strictcall_bench.records import split_records
 from strictcall_grammars.spec import Reasoning
 
 PARTS = ("reasoning", "prose", "calls")
@@ -35,19 +36,17 @@ def read_conversations(path: Path) -> list[Conversation]:
     conversations = []
     try:
         with (lzma.open if path.suffix == ".xz" else open)(path, "rb") as file:
-            text = file.read()
-        lines = text.decode(json.detect_encoding(text)).replace("\r\n", "\n").split("\n")
-    except (lzma.LZMAError, EOFError, UnicodeError) as error:
+            records = split_records(file.read())
+    except (lzma.LZMAError, EOFError, ValueError) as error:
         raise BenchError(f"{path} can't be read: {error}") from None
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                row = json.loads(line)
-                fields = {name: row.get(name) for name in ("messages", "tools")}
-                conversations.append(ChatRequest.parse(fields).to_conversation())
-            except (ValueError, AttributeError, RequestError) as error:
-                wanted = "a JSON object with 'messages' and 'tools'"
-                raise BenchError(f"{path}, line {number}, is not {wanted}: {error}") from None
+    for unit, number, text in records:
+        try:
+            row = json.loads(text)
+            fields = {name: row.get(name) for name in ("messages", "tools")}
+            conversations.append(ChatRequest.parse(fields).to_conversation())
+        except (ValueError, AttributeError, RequestError) as error:
+            wanted = "a JSON object with 'messages' and 'tools'"
+            raise BenchError(f"{path}, {unit} {number}, is not {wanted}: {error}") from None
     return conversations
 
 

@@ -58,7 +58,14 @@ def serve(
         int, _option("Model", "GPUs to split it over.", "--tensor-parallel-size", "-tp", min=1)
     ] = 1,
     draft_tokens: Annotated[
-        int | None, _option("Model", "The longest draft. 0 turns drafts off.", min=0, max=64)
+        int | None,
+        _option(
+            "Model",
+            "The most drafted tokens that one pass verifies. 0 turns drafts off. By default it "
+            "suits the model and the device.",
+            min=0,
+            max=64,
+        ),
     ] = Config.draft_tokens,
     draft_memory: Annotated[
         int,
