@@ -32,7 +32,8 @@ lint: .venv/testing
 
 soak: .venv/testing
 	$(BIN)/pytest -m slow -s tests/e2e/served/test_random_weights.py tests/e2e/test_every_format.py \
-		tests/e2e/test_drafts_on_real_weights.py $(ARGS)
+		tests/e2e/test_drafts_on_real_weights.py tests/backends/test_gpu_path.py \
+		tests/benchmarks/test_gpu_check.py $(ARGS)
 
 test-model: .venv/tools/ready
 	$(BIN)/pytest -m slow -s tests/e2e/test_tool_model.py tests/e2e/test_skills_on_real_weights.py
@@ -45,7 +46,7 @@ test-production: .venv/tools/ready
 
 test-vllm-next: .venv/vllm-next
 	PYTHONPATH=$(CURDIR)/$< $(BIN)/pytest -m 'slow or not slow' \
-		-k 'vllm_grammar or v2' tests/backends tests/e2e/test_drafts_on_real_weights.py $(ARGS)
+		-k 'vllm_grammar or v2 or gpu_path' tests/backends tests/e2e/test_drafts_on_real_weights.py $(ARGS)
 
 bench: .venv/testing
 	$(BIN)/strictcall bench speed "$(MODEL)" $(ARGS)
@@ -56,10 +57,11 @@ bench-accuracy: .venv/testing
 bench-scaling: .venv/qwen-vocabulary
 	$(BIN)/strictcall bench scaling .venv/qwen-vocabulary $(ARGS)
 
-# Installs nothing, so that it runs where there is no network.
+# Installs nothing, so that it runs where there is no network. Weights are random, or MODEL's.
 gpu-check:
 	PYTHONPATH="engine:grammars:benchmarks:$$PYTHONPATH" \
-		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m strictcall_bench gpu-check $(ARGS)
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m strictcall_bench gpu-check \
+		$(if $(filter file,$(origin MODEL)),,"$(MODEL)") $(ARGS)
 
 bench-schemas: .venv/qwen-vocabulary
 	$(BIN)/strictcall bench schemas "$(DATA)" --model .venv/qwen-vocabulary $(ARGS)
@@ -67,7 +69,7 @@ bench-schemas: .venv/qwen-vocabulary
 bench-drafts: .venv/qwen-vocabulary
 	for traces in "$(DATA)"/traces/*.jsonl.xz; do echo "$$traces"; \
 		$(BIN)/strictcall bench drafts "$$traces" --model $< --even-lines $(ARGS) || exit; done
-	$(BIN)/pytest -m slow -s tests/formats/test_drafts.py
+	$(BIN)/pytest -m slow -s tests/formats/test_drafts.py tests/backends/test_draft_lag.py
 
 bench-overhead: .venv/qwen-vocabulary
 	$(BIN)/strictcall bench overhead "$(DATA)"/tools/*.json --model $< $(ARGS)

@@ -17,6 +17,7 @@ from strictcall.config import DEFAULT_DRAFT_TOKENS, Config, parse_pairs
 from strictcall.errors import StrictcallError
 from strictcall_bench.choices import Mode
 from strictcall_bench.errors import BenchError
+from strictcall_bench.gpu_check.command import gpu_check
 from strictcall_bench.speed.command import speed
 
 app = typer.Typer(help="Measure strictcall against its peers.", no_args_is_help=True)
@@ -193,18 +194,7 @@ def scaling(
         typer.echo(benchmark.run(model, rounds))
 
 
-@app.command()
-def gpu_check(
-    layers: Annotated[int, typer.Option(min=1, help="Qwen3-4B has 36.")] = 36,
-    requests: Annotated[int, typer.Option(min=1, help="Calls to check.")] = 10,
-    cpu: Annotated[bool, typer.Option("--cpu", help="Run even with no GPU.")] = False,
-) -> None:
-    """Check the contract on CUDA with random weights, and time masks and drafts. Works offline."""
-    from strictcall_bench import gpu_check as check
-
-    with _plain_errors():
-        for line in check.run(layers, requests, cpu):
-            typer.echo(line)
+app.command()(_plain_errors()(gpu_check))
 
 
 class Part(StrEnum):

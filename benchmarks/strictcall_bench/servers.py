@@ -23,6 +23,7 @@ from strictcall.errors import StartupError
 _START_SECONDS = 1800
 _STOP_SECONDS = 60
 _PR_SET_PDEATHSIG = 1
+_KEYS = ("STRICTCALL_API_KEY", "VLLM_API_KEY")
 
 
 class Server(NamedTuple):
@@ -73,13 +74,15 @@ def running(
     """Yields the server once it is healthy, and leaves none of its processes behind."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
+    # The operator's own keys would lock the benchmark out.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_KEYS)}
     with log.open("wb") as output:
         process = subprocess.Popen(
             [*command, "--host", "127.0.0.1", "--port", str(port)],
             stdout=output,
             stderr=output,
             cwd=folder or log.parent,
-            env={**os.environ, **(environment or {})},
+            env={**inherited, **(environment or {})},
             start_new_session=True,
             preexec_fn=_end_with_parent if sys.platform == "linux" else None,
         )

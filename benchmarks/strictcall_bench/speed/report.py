@@ -55,7 +55,7 @@ def _tokens(replies: Iterable[Reply]) -> int:
     return sum(reply.tokens for reply in replies)
 
 
-def _rate(one: Measurement) -> float:
+def rate(one: Measurement) -> float:
     """Tokens a second, of all requests together."""
     return _tokens(one.replies) / sum(timed.seconds for timed in one.rounds)
 
@@ -78,7 +78,7 @@ def _details(label: str, field: Field) -> str:
         rates, replies = _round_rates(one), one.replies
         passes = _tokens(replies) - sum(timed.drafted for timed in one.rounds)
         cells = [
-            f"{_rate(one):.1f}",
+            f"{rate(one):.1f}",
             f"{(max(rates) - min(rates)) / mean(rates):.0%}" if len(rates) > 1 else "-",
             f"{_turn_seconds(one):.3g}",
             f"{median(reply.first_token for reply in replies):.3g}",
@@ -104,7 +104,7 @@ def _peers(field: Field) -> list[Measurement | None]:
     """Plain stock, the faster of its n-gram modes, and the fastest of all its modes."""
     stock = [one for contender, one in field.items() if contender.is_stock]
     ngram = [one for one in stock if one.contender.unconstrained is Contender.STOCK_NGRAM]
-    fastest = (max(modes, key=_rate, default=None) for modes in (ngram, stock))
+    fastest = (max(modes, key=rate, default=None) for modes in (ngram, stock))
     return [field.get(Contender.STOCK), *fastest]
 
 
@@ -113,8 +113,8 @@ def _ratios(fields: Mapping[str, Field]) -> Iterator[str]:
     for label, field in fields.items():
         ours, peers = field.get(Contender.OURS), _peers(field)
         if ours and (best := peers[-1]):
-            ranges = (_rate_ratio(ours, peer) if peer else "-" for peer in peers)
-            by_rate.append([label, *ranges, best.contender, _verdict(ours, best)])
+            ranges = (rate_ratio(ours, peer) if peer else "-" for peer in peers)
+            by_rate.append([label, *ranges, best.contender, verdict(ours, best)])
             by_turn.append([label, *(_turn_ratio(ours, peer) if peer else "-" for peer in peers)])
     if by_rate:
         names = "stock", "n-grams", "best stock"
@@ -129,12 +129,12 @@ def _range(ours: Measurement, peer: Measurement) -> tuple[float, float] | None:
     return min(mine) / max(theirs), max(mine) / min(theirs)
 
 
-def _rate_ratio(ours: Measurement, peer: Measurement) -> str:
-    ratio, ends = f"{_rate(ours) / _rate(peer):.2f}", _range(ours, peer)
+def rate_ratio(ours: Measurement, peer: Measurement) -> str:
+    ratio, ends = f"{rate(ours) / rate(peer):.2f}", _range(ours, peer)
     return f"{ratio} ({ends[0]:.2f}-{ends[1]:.2f})" if ends else ratio
 
 
-def _verdict(ours: Measurement, best: Measurement) -> str:
+def verdict(ours: Measurement, best: Measurement) -> str:
     if not (ends := _range(ours, best)):
         return "-"
     return "ahead" if ends[0] > 1 else "behind" if ends[1] < 1 else "within noise"

@@ -13,6 +13,7 @@ def _all(reason: str, *names: str) -> dict[str, str]:
 REFUSED = {
     "served_model_name": "clients' names for the model are set by --served-model-name",
     "logprobs_mode": "conflicts are found from logprobs, so they can't be logits",
+    "scheduling_policy": "no request of this server has a priority",
     "tokens_only": "the masks need the tokenizer",
     "enable_log_requests": "vLLM is sent only token ids, and strictcall writes its own log",
     "renderer_num_workers": "strictcall renders the prompts itself",
@@ -45,6 +46,7 @@ REFUSED = {
         *("enable_sleep_mode", "sleep_mode_offload_cudagraph", "sleep_preserve_parameter_names"),
         *("weight_transfer_config", "profiler_config", "enable_elastic_ep"),
         *("enable_fault_tolerance", "fault_tolerance_config"),
+        *("checkpoint_prepare_on_startup", "sleep_mode_backend"),  # since 0.36
     ),
     **_all(
         "it is for vLLM's own launcher, and strictcall runs one server process",
@@ -54,6 +56,7 @@ REFUSED = {
 # Values that ask for what strictcall does anyway, as do those that are false or empty.
 _HARMLESS = {
     "runner": ("auto", "generate"),
+    "scheduling_policy": ("fcfs",),
     "convert": ("auto", "none"),
     "logprobs_mode": ("raw_logprobs", "processed_logprobs"),
 }
