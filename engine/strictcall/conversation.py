@@ -31,8 +31,8 @@ _EMPTY: tuple[Json, ...] = ({}, {"type": "object"}, {"type": "object", "properti
 class InputGrammar:
     """What a tool's free-text input, or a plain-text answer, must match."""
 
-    syntax: Literal["regex", "lark"]
-    definition: str
+    syntax: Literal["regex", "lark", "choice"]
+    definition: str  # of a choice, a JSON list of its texts
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class ReplySpec:
     answer: Schema | None = None  # of a reply that is not a call
     text: Schema | None = None  # or of its plain text, as a tool's free-text input
     is_continued: bool = False  # the prompt ends inside the reply's text
+    text_ends: frozenset[int] = frozenset()  # the request's own stop tokens
     knows_tools: bool = True  # if not, the call markers are ordinary text
     is_name_forced: bool = False  # the client chose the tool, whichever the model would have
     banned_openings: tuple[str, ...] = ()  # of text. The model has tried them, and would again.

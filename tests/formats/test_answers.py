@@ -13,9 +13,9 @@ from tests.support.replies import say, spell, think
 from tests.support.tools import INTEGER, NOW, tool
 from tests.support.wishes import calls_of, reply_of
 
-NAMES = ["Answer Tool", "Answer", "मौसम", "Page[Item]", "a$name~(b)!"]
-TOOLS = [tool(name, {"n": INTEGER}) for name in NAMES]
-YES_OR_NO = InputGrammar("regex", "yes|no")
+NAME = "मौसम Tool[Item] $name~!"
+TOOLS = [tool(name, {"n": INTEGER}) for name in (NAME, "मौसम")]
+YES_OR_NO = InputGrammar("choice", '["yes", "no"]')
 
 
 def prompt_of(model, **fields):
@@ -24,20 +24,17 @@ def prompt_of(model, **fields):
     return model.tokenizer.decode(prompt.ids), prompt
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "Answer"])
-def test_a_name_may_have_any_script_and_spaces(model, name):
-    call = (name, {"n": 1})
+def test_a_name_may_have_any_script_and_spaces(model):
+    call = (NAME, {"n": 1})
     for fields in ({}, {"constrain": False}):
-        assert calls_of(reply_of(model, [spell(model, call)], TOOLS, thinking=False, **fields)) == [
-            call
-        ]
+        reply = reply_of(model, [spell(model, call)], TOOLS, thinking=False, **fields)
+        assert calls_of(reply) == [call]
 
 
-@pytest.mark.parametrize("name", ["Answer Tool", "Page[Item]"])
-def test_a_second_look_reads_such_a_name(model, name):
-    wish = spell(model, (name, {"n": "1" if not model.format.parameter else "+1"}))
+def test_a_second_look_reads_such_a_name(model):
+    wish = spell(model, (NAME, {"n": "+1" if model.format.parameter else "1"}))
     reply = reply_of(model, [wish], TOOLS, thinking=False)
-    assert {conflict.tool for conflict in reply.conflicts} == {name}
+    assert {conflict.tool for conflict in reply.conflicts} == {NAME}
 
 
 def test_a_prefill_ends_the_prompt_and_the_reply_goes_on(model):

@@ -38,7 +38,6 @@ class ReplyReader:
         self._full_mask = job.start.full_mask
         raw, spec = job.conversation.raw_prompt, job.spec
         is_free = not (spec.answer or spec.text)
-        self._stop_ids = frozenset(job.conversation.stop_token_ids if is_free else ())
         self._shows_special = bool(raw and raw.shows_special_tokens and is_free)
 
     def _new_parser(self) -> Parser:
@@ -83,7 +82,7 @@ class ReplyReader:
         is_reasoning = parser.in_reasoning
         for index, token in enumerate(output.tokens):
             meter.tokens += 1
-            if token in self._stop_ids and parser.in_content and not is_reasoning:
+            if token in self.job.spec.text_ends and parser.in_content and not is_reasoning:
                 return self._finish(is_cut=False)
             has_logprob = bool(output.logprobs) and parser.in_content
             pieces = parser.feed(token)

@@ -9,12 +9,13 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from strictcall.conversation import Conversation, JsonSchema, Tool
+from strictcall.conversation import Conversation, InputGrammar, JsonSchema, Tool
 from strictcall.errors import OverloadedError, RequestError, UnenforceableSchemaError
 from strictcall_grammars import SchemaError, UnsatisfiableSchemaError
 from strictcall_grammars.formats import Format
 from strictcall_grammars.schema import Schema
 from strictcall_grammars.schema.isolated import CompilerBusyError, Kind, SchemaCompiler
+from strictcall_grammars.schema.text_input import arguments_schema
 from strictcall_grammars.spec import ReplySpec
 
 MAX_TOOLS = 512
@@ -78,6 +79,7 @@ def _spec(
         parallel=choice.parallel,
         answer=_answer(conversation),
         text=_answer_text(conversation),
+        text_ends=frozenset(() if has_rule else conversation.stop_token_ids),
         knows_tools=bool(tools) or any(message.tool_calls for message in conversation.messages),
         is_name_forced=is_forced and len(choice.names or ()) == 1,
         eager=frozenset(tool.name for tool in tools if tool.eager),
@@ -101,7 +103,7 @@ def _answer_text(conversation: Conversation) -> Schema | None:
     if not ((grammar := conversation.answer_grammar) and conversation.constrain):
         return None
     try:
-        return _compile(grammar.definition, grammar.syntax)
+        return _of_grammar(grammar)
     except SchemaError as error:
         reason = f"the {grammar.syntax} grammar for the answer {error.reason}"
         raise UnenforceableSchemaError(reason, "structured_outputs") from error
@@ -142,8 +144,14 @@ def tool_schemas(tools: Sequence[Tool], constrain: bool = True) -> dict[str, Sch
 
 def _of_tool(tool: Tool) -> Schema:
     if tool.grammar:
-        return _compile(tool.grammar.definition, tool.grammar.syntax)
+        return _of_grammar(tool.grammar)
     return compile_cached(tool.parameters, "eager tool" if tool.eager else "tool")
+
+
+def _of_grammar(grammar: InputGrammar) -> Schema:
+    if grammar.syntax == "choice":  # thousands of texts would be too many for a regex
+        return compile_cached(arguments_schema(enum=json.loads(grammar.definition)), "tool")
+    return _compile(grammar.definition, grammar.syntax)
 
 
 def compile_cached(schema: JsonSchema | None, kind: Kind) -> Schema:

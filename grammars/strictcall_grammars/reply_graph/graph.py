@@ -163,6 +163,8 @@ class ReplyGraph:
         tool_format, exits = self._format, self._prose_exits.options
         if not (self.spec.knows_tools or self._is_loose):
             exits += [Note(Token(self.prose, token), Kind.TEXT) for token in self._markers()]
+        ends = (self.spec.text_ends & self.vocabulary.reserved_ids) - self.vocabulary.stop_ids
+        exits += [Token(END, token) for token in sorted(ends)]
         if tool_format.block_separator is None:
             return
         exits.append(self._blocks)

@@ -26,6 +26,7 @@ _SAMPLES, _SAMPLE_CHARS = 32, 256
 _SAMPLING_MARGIN = 1.5
 _PIECE = 1 << 17
 _SEAM_TOKENS = 8  # that a cut through a word or a marker could add
+_SHOWN_RULE = 4000  # characters. A longer grammar could crowd the conversation out.
 _EXAMPLE = ("tool_name", '{"parameter": "value"}')
 
 
@@ -89,11 +90,11 @@ class Prompter:
         when = "Unless you call a tool, answer" if tools else "Answer"
         if documents and "documents" not in self._template.source:
             parts.append(f"You can draw on these documents: {_json(documents)}")
-        if (grammar := conversation.answer_grammar) and conversation.shows_answer_schema:
-            rule = self._hider.hide(grammar.definition.strip())
-            parts.append(
-                f"{when} with only a text that matches this {grammar.syntax} grammar:\n{rule}"
-            )
+        grammar = conversation.answer_grammar
+        if grammar and conversation.shows_answer_schema and len(grammar.definition) <= _SHOWN_RULE:
+            rule = f"text that matches this {grammar.syntax} grammar"
+            rule = "one of these texts" if grammar.syntax == "choice" else rule
+            parts.append(f"{when} with only {rule}: {self._hider.hide(grammar.definition.strip())}")
         if conversation.answer_schema is not None and conversation.shows_answer_schema:
             schema = _json(self._hider.hide(conversation.answer_schema))
             parts.append(f"{when} with JSON alone, following this schema: {schema}")

@@ -113,7 +113,7 @@ class ExtraFields(Wire):
     min_tokens: int = Field(0, ge=0)
     allowed_token_ids: list[TokenId] = []
     stop: StopStrings = []
-    stop_token_ids: list[TokenId] = []
+    stop_token_ids: list[TokenId] = Field(default=[], max_length=64)
     include_stop_str_in_output: bool = False
     truncate_prompt_tokens: int | None = Field(None, ge=-1)
     structured_outputs: StructuredOutputs | None = None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-_RULE = re.compile(r"^\s*[\w.-]+\s*::=", re.MULTILINE)
+_RULE = re.compile(r"^[ \t]*[\w.-]+\s*::=", re.MULTILINE)
 _PIECE = re.compile(
     r"""(?P<blank>\s+|\#[^\n]*)
-      | (?P<text>"(?:\\.|[^"\\])*")
-      | (?P<set>\[(?:\\.|[^\]\\])*\]|\.)
+      | (?P<text>"(?:\\.|[^"\\])*+"?)
+      | (?P<set>\[(?:\\.|[^\]\\])*+\]?|\.)
       | (?P<name>\w[\w-]*)(?P<defines>\s*::=)?
       | \{\s*(?P<least>\d+)\s*(?P<comma>,)?\s*(?P<most>\d*)\s*\}
       | (?P<other>.)""",
@@ -23,10 +23,12 @@ def as_lark(grammar: str) -> str:
     pieces: list[str] = []
     groups: list[int] = []  # where each open bracket stands among the pieces
     repeated: list[str] = []  # rules for what is repeated without a limit
+    item = 0  # where the last item starts
     for match in _PIECE.finditer(grammar):
         text = match[0]
         if match["blank"]:
             continue
+        start, item = item, len(pieces)
         if name := match["name"]:
             name = "start" if name == "root" else f"r_{_lower(name)}"
             text = f"\n{name}:" if match["defines"] else name
@@ -35,20 +37,17 @@ def as_lark(grammar: str) -> str:
         elif text == '""':
             text = "nothing"
         elif text == "(":
-            groups.append(len(pieces))
+            groups.append(item)
         elif text == ")" and groups:
-            start = groups.pop()
-            text, pieces[start:] = " ".join([*pieces[start:], text]), []
-        elif match["least"] and pieces:
-            least, most, item = match["least"], match["most"], pieces.pop()
-            if match["comma"] and not most:
-                repeated.append(f"\nmany_{len(repeated)}: {item}")
-                item = f"many_{len(repeated) - 1}"
-                text = f"({item} ~ {least} {item}*)"
-            else:
-                text = f"({item} ~ {least}..{most or least})"
+            item = groups.pop()
+        elif match["comma"] and not match["most"]:
+            rule, item = f"many_{len(repeated)}", start
+            repeated.append(f"\n{rule}: {' '.join(pieces[start:])}")
+            text, pieces[start:] = f"{rule} ~ {match['least']} {rule}*", []
+        elif least := match["least"]:
+            text = f"~ {least}..{match['most'] or least}"
         pieces.append(text)
-    return " ".join([*pieces, *repeated, "\nnothing:"])
+    return " ".join([*pieces, *repeated, "\nnothing:" * ('""' in grammar)])
 
 
 def _lower(name: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +11,10 @@ from pydantic_core import from_json
 from strictcall.conversation import Conversation, InputGrammar
 from strictcall.errors import RequestError
 from strictcall.protocols.common.gbnf import as_lark
-from strictcall.protocols.common.wire import Wire
+from strictcall.protocols.common.wire import Wire, as_text
 
 TAG_ADVICE = "declare the functions in 'tools', whose calls always keep to their schemas"
 _FIELD = "structured_outputs"
-_SPECIAL = re.compile(r"[\\^$.*+?()[\]{}|]")
 
 
 class StructuredOutputs(Wire):
@@ -50,8 +48,7 @@ class StructuredOutputs(Wire):
             raise RequestError(f"'{_FIELD}.json' is not JSON: {error}", f"{_FIELD}.json") from None
 
     def _grammars(self) -> list[InputGrammar]:
-        choices = self.choice and "|".join(_SPECIAL.sub(r"\\\g<0>", str(c)) for c in self.choice)
-        found = [
-            InputGrammar("regex", text) for text in (self.regex, choices) if isinstance(text, str)
-        ]
+        found = [] if self.regex is None else [InputGrammar("regex", self.regex)]
+        if self.choice:
+            found.append(InputGrammar("choice", as_text(list(map(str, self.choice)))))
         return [*found, InputGrammar("lark", as_lark(self.grammar))] if self.grammar else found

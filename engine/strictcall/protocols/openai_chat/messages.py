@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -14,6 +15,8 @@ from strictcall.protocols.common.history import History
 from strictcall.protocols.common.parts import Media, Part, read_content, read_part
 from strictcall.protocols.common.wire import as_text, parsed
 from strictcall_grammars.schema.text_input import INPUT
+
+_PART_TYPE = re.compile("text|image|audio|video|file|document|resource|search_result|json")
 
 
 class FunctionCall(BaseModel):
@@ -124,8 +127,10 @@ def _is_data(content: Any) -> bool:
 
 
 def _is_part(member: Json) -> bool:
-    kind = member.get("type", "text")
-    return isinstance(kind, str) and not member.keys().isdisjoint([kind, "text", "source", "data"])
+    if not isinstance(kind := member.get("type"), str):
+        return list(member) == ["text"]
+    has_body = not member.keys().isdisjoint([kind, "text", "source", "data", "content", "uri"])
+    return has_body and _PART_TYPE.search(kind) is not None
 
 
 def _is_json(text: str) -> bool:

@@ -19,6 +19,7 @@ from strictcall.protocols.openai_chat.tools import ChatTool, ChatToolChoice, Fun
 
 # Other protocols' fields for a history or a rule, which would be lost here.
 _MISPLACED = ("input", "prompt", "contents", "text", "previous_response_id", "mcp_servers")
+_ASK_FOR_REASONING = {"reasoning_effort", "reasoning", "thinking"}
 
 
 class Reasoning(Wire):
@@ -108,6 +109,7 @@ class ChatRequest(SampledRequest):
             choices=self.n,
             loop_options=options,
             omitted=omitted,
+            reasoning_fields=sorted(self.model_fields_set & _ASK_FOR_REASONING),
         )
 
     @property
