@@ -81,6 +81,7 @@ def test_vllms_fields_at_their_defaults_pass_in_silence(server):
         ({"guided_json": "{"}, "not JSON"),
         ({"guided_choice": []}, "choice"),
         ({"text": {"format": {"type": "json_object"}}}, "'text'"),
+        ({"systemInstruction": "Be brief."}, "'messages'"),
         ({"modalities": ["text", "audio"]}, "only text"),
         ({"ignore_eos": True, "tools": [LS]}, "ignore_eos"),
         ({"stop_token_ids": [10**9]}, "stop_token_ids"),

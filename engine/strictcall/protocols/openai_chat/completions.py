@@ -40,7 +40,7 @@ class CompletionRequest(SampledRequest):
         return None if value is False else value
 
     def translate(self) -> ParsedRequest:
-        omitted = self.omitted("messages", "tools", "functions")
+        omitted = self.omitted()
         if self.echo and (self.logprobs is not None or not isinstance(self.prompt[0], str)):
             reason = "'echo' takes a prompt of text, and no 'logprobs': a prompt's tokens have none"
             raise RequestError(reason, "echo")

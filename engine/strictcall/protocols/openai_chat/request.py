@@ -11,14 +11,14 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from strictcall.conversation import Conversation, Effort, Json, Tool, ToolChoice, ToolLoopOptions
 from strictcall.errors import RequestError
 from strictcall.protocols.base import ParsedRequest
+from strictcall.protocols.common.history import without_prefill
 from strictcall.protocols.common.skills import named_skills
 from strictcall.protocols.common.wire import Wire, parsed
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
 from strictcall.protocols.openai_chat.sampled import SampledRequest
 from strictcall.protocols.openai_chat.tools import ChatTool, ChatToolChoice, Function, Named
 
-# Other protocols' fields for a history or a rule, which would be lost here.
-_MISPLACED = ("input", "prompt", "contents", "text", "previous_response_id", "mcp_servers")
+_REFUSED = ("previous_response_id", "mcp_servers")  # other protocols' history and tools
 _ASK_FOR_REASONING = {"reasoning_effort", "reasoning", "thinking"}
 
 
@@ -99,7 +99,7 @@ class ChatRequest(SampledRequest):
         return {tool.custom.name for tool in self.tools if tool.custom and tool.type == "custom"}
 
     def translate(self) -> ParsedRequest:
-        omitted = [*self.omitted(*_MISPLACED), *self._hosted]
+        omitted = [*self.omitted(*_REFUSED), *self._hosted]
         omitted += [f"reasoning.{name}" for name in self.reasoning.unknown()]
         is_limit = self.tool_choice is not None and self.tool_choice.type == "allowed_tools"
         options = ToolLoopOptions(skills=named_skills(self.skills), keeps_names=is_limit)
@@ -143,7 +143,6 @@ class ChatRequest(SampledRequest):
 
     def _prefilled(self, conversation: Conversation) -> Conversation:
         """Unless the request says so, a last assistant message is a finished turn."""
-        *earlier, last = conversation.messages
         switches = {
             "continue_final_message": self.continue_final_message,
             "add_generation_prompt": not self.add_generation_prompt,
@@ -152,10 +151,11 @@ class ChatRequest(SampledRequest):
         }
         if (field := next((name for name, is_on in switches.items() if is_on), None)) is None:
             return conversation
-        if last.role != "assistant" or last.tool_calls:
+        earlier, prefill = without_prefill(conversation.messages)
+        if len(earlier) == len(conversation.messages):
             reason = "needs the last message to be an assistant's, with no calls"
             raise RequestError(f"'{field}' {reason}", field)
-        return replace(conversation, messages=earlier, prefill=last.as_prefill())
+        return replace(conversation, messages=earlier, prefill=prefill)
 
     def _choice(self, tools: list[Tool]) -> ToolChoice:
         if not (self.functions or self.function_call):

@@ -11,11 +11,21 @@ from pydantic import Field, field_validator, model_validator
 from strictcall.conversation import Conversation
 from strictcall.errors import RequestError
 from strictcall.protocols.common.extra_fields import SYNONYMS, ExtraFields
+from strictcall.protocols.common.misplaced import Setting, refuse_misplaced
 from strictcall.protocols.common.openai import NamedSchema, answer_schema
 from strictcall.protocols.common.structured_outputs import TAG_ADVICE, StructuredOutputs
 from strictcall.protocols.common.wire import MAX_CHOICES, Wire
 
 _LIMITS = ("max_output_tokens", "max_new_tokens", "num_predict", "n_predict")
+_PLACES: Mapping[Setting, str] = {
+    "format": "'response_format'",
+    "system": "the 'messages' of a chat request",
+    "history": "the 'messages' of a chat request, or the 'prompt' of a plain completion",
+    "tools": "the 'tools' of a chat request",
+    "choice": "the 'tool_choice' of a chat request",
+    "stop": "'stop'",
+    "limit": "'max_tokens'",
+}
 _SCHEMA_WORDS = frozenset(["type", "properties", "anyOf", "oneOf", "allOf", "enum", "$ref"])
 
 
@@ -81,5 +91,6 @@ class SampledRequest(ExtraFields):
         return self.extended(replace(conversation, max_tokens=limit))
 
     def omitted(self, *refused: str) -> list[str]:
+        refuse_misplaced(self.unknown(), _PLACES)
         inner = [f"stream_options.{name}" for name in self.stream_options.unknown()]
         return [*self.unused(refused=refused), *inner]
