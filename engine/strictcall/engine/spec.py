@@ -103,7 +103,7 @@ def _answer_text(conversation: Conversation) -> Schema | None:
     if not ((grammar := conversation.answer_grammar) and conversation.constrain):
         return None
     try:
-        return _of_grammar(grammar)
+        return compile_grammar(grammar)
     except SchemaError as error:
         reason = f"the {grammar.syntax} grammar for the answer {error.reason}"
         raise UnenforceableSchemaError(reason, "structured_outputs") from error
@@ -144,11 +144,12 @@ def tool_schemas(tools: Sequence[Tool], constrain: bool = True) -> dict[str, Sch
 
 def _of_tool(tool: Tool) -> Schema:
     if tool.grammar:
-        return _of_grammar(tool.grammar)
+        return compile_grammar(tool.grammar)
     return compile_cached(tool.parameters, "eager tool" if tool.eager else "tool")
 
 
-def _of_grammar(grammar: InputGrammar) -> Schema:
+def compile_grammar(grammar: InputGrammar) -> Schema:
+    """As the arguments of a tool that takes free text. Raises `SchemaError`."""
     if grammar.syntax == "choice":  # thousands of texts would be too many for a regex
         return compile_cached(arguments_schema(enum=json.loads(grammar.definition)), "tool")
     return _compile(grammar.definition, grammar.syntax)
