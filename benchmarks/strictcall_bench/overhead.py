@@ -20,7 +20,7 @@ import xgrammar
 from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
 from strictcall.backends.step_costs import Prices
-from strictcall.backends.vllm.drafting import RequestDrafts, draft_step
+from strictcall.backends.vllm.drafting import Planner, RequestDrafts
 from strictcall.backends.vllm.grammar import RequestGrammar
 from strictcall.collector import Collector
 from strictcall.config import DEFAULT_DRAFT_TOKENS
@@ -102,6 +102,7 @@ class _Request:
         wanted = self.reply[done : done + len(draft) + 1]
         right = next((n for n, t in enumerate(wanted) if draft[n : n + 1] != [t]), len(wanted))
         self.output_token_ids += wanted[: right + 1]
+        self.spec_token_ids = []
         return wanted[: right + 1]
 
 
@@ -120,6 +121,7 @@ class _Clock:
 
 def _generate(batch: list[_Request], bitmask: Any, prices: Prices, clock: _Clock) -> None:
     """The calls that vLLM's scheduler makes in each step: masks, tokens, and then drafts."""
+    planner = Planner(DEFAULT_DRAFT_TOKENS)
     while batch:
         with clock.running():
             row = 0
@@ -143,7 +145,7 @@ def _generate(batch: list[_Request], bitmask: Any, prices: Prices, clock: _Clock
         with clock.running():
             taken = [grammar.accept_tokens("", tokens) for grammar, tokens in sampled]
             if drafting:
-                draft_step(drafting, DEFAULT_DRAFT_TOKENS, prices)
+                planner.plan(drafting, len(drafting), prices).follow()
         if not all(taken):
             raise BenchError("a grammar refused a token that it had taken before")
 

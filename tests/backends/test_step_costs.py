@@ -50,3 +50,15 @@ def test_a_cost_that_stopped_all_drafts_is_tried_again():
     for _ in range(3000):
         costs.record(Step(4, 0, 0, 4, 0.01))
     assert costs.prices(4).pays(drafted=4, expected=3)
+
+
+def test_a_lost_overlap_and_a_lost_graph_are_priced_apart():
+    costs, draw = StepCosts(), random.Random(0)
+    for _ in range(600):
+        drafted = draw.choice([0, 0, 16, draw.randint(1, 15)])
+        is_ragged, is_alone = 0 < drafted < 16, drafted > 0 or draw.random() < 0.3
+        seconds = 0.005 + 0.001 * is_alone + 0.003 * is_ragged
+        costs.record(Step(1, drafted, 0, 1, seconds, is_ragged, is_alone))
+    prices = costs.prices(1)
+    assert prices.ragged == pytest.approx(3 * prices.step, rel=0.25)
+    assert prices.step == pytest.approx(0.001 / 0.0064, rel=0.25)

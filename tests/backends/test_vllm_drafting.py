@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from strictcall.backends.step_costs import Prices
-from strictcall.backends.vllm.drafting import RequestDrafts, draft_step
+from strictcall.backends.vllm.drafting import Planner, RequestDrafts
 from strictcall.backends.vllm.grammar import RequestGrammar
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.drafts.question import Question
@@ -20,6 +20,12 @@ from tests.support.replies import constraint_of, spec_of
 from tests.support.tools import WEATHER
 
 TEXT = "Quartz lanterns drift past nine amber harbours, where seven tired ferrymen mend their nets."
+
+
+def draft_step(running, most, prices, **options):
+    plan = Planner(most, **options).plan(running, len(running), prices)
+    plan.follow()
+    return plan
 
 
 @pytest.fixture
@@ -35,7 +41,10 @@ def start(qwen):
             assert grammar.accept_tokens("", tokens)
             masked = SimpleNamespace(grammar=grammar)
         request = SimpleNamespace(
-            output_token_ids=tokens, max_tokens=max_tokens, structured_output_request=masked
+            output_token_ids=tokens,
+            spec_token_ids=[],
+            max_tokens=max_tokens,
+            structured_output_request=masked,
         )
         with ThreadPoolExecutor(1) as indexer:
             busy = SimpleNamespace(submit=lambda build: Future())
@@ -49,7 +58,7 @@ def start(qwen):
 
 def test_plain_chat_is_drafted_within_its_limit_of_tokens(qwen, start):
     running = [start(), start(max_tokens=12)]
-    assert draft_step(running, 6, Prices(0.02)) == 16
+    draft_step(running, 6, Prices(0.02))
     prompt = qwen.vocabulary.encode(TEXT)
     assert [request.spec_token_ids for request, _ in running] == [prompt[8:14], prompt[8:11]]
 
@@ -78,10 +87,42 @@ def test_another_requests_text_can_at_most_leave_a_step_without_drafts(start):
 
 def test_only_a_seeded_request_does_not_wait_for_its_index(start):
     running = [start(is_queued=True), start(is_queued=True, is_seeded=True)]
-    assert draft_step(running, 4, Prices(0.02)) == 16
+    draft_step(running, 4, Prices(0.02))
     assert [bool(request.spec_token_ids) for request, _ in running] == [False, True]
-    running[0][0].output_token_ids.append(5)
-    assert draft_step(running, 4, Prices(0.02)) == 1
+
+
+def test_drafts_keep_a_step_within_the_largest_graph(start):
+    running = [start(), start()]
+    draft_step(running, 8, Prices(0.02), graph_tokens=9)
+    assert [len(request.spec_token_ids) for request, _ in running] == [3, 3]
+
+
+@pytest.mark.parametrize(("ragged", "lengths"), [(0, [8, 3]), (1, [8, 8])])
+def test_drafts_are_filled_up_where_a_full_graph_is_worth_the_fillers(start, ragged, lengths):
+    running = [start(), start(max_tokens=12)]
+    draft_step(running, 8, Prices(0.02, ragged=ragged), graph_tokens=512, can_fill=True)
+    assert [len(request.spec_token_ids) for request, _ in running] == lengths
+
+
+def test_a_first_draft_is_waited_for_only_while_first_drafts_pay(start):
+    planner, prices = Planner(8), Prices(0.02, step=1)
+    assert planner.plan([start(written=0)], 1, prices).pays
+    for _ in range(12):
+        planner.plan([start(max_tokens=9)], 1, prices)
+    assert not planner.plan([start(written=0)], 1, prices).pays
+
+
+def test_ours_replace_a_speculators_draft_only_until_it_has_done_better(qwen, start):
+    prompt, chosen = qwen.vocabulary.encode(TEXT), []
+    for accepted in (0, 3):
+        request, drafts = start(written=1)
+        for _ in range(4):
+            request.spec_token_ids = [7, 7, 7]
+            plan = Planner(2).plan([(request, drafts)], 1, Prices(0.02))
+            request.output_token_ids = prompt[: len(request.output_token_ids) + accepted + 1]
+        plan.follow()
+        chosen.append(request.spec_token_ids)
+    assert chosen == [[*prompt[4:6], 7], [7, 7, 7]]
 
 
 def test_a_failed_drafter_costs_only_its_own_drafts(start, monkeypatch, caplog):

@@ -1,10 +1,12 @@
 """An exception from a grammar would kill vLLM's engine, and every other request with it."""
 
 import pytest
+import torch
 import xgrammar
 
 from strictcall.backends.vllm.grammar import RequestGrammar
 from strictcall_bench.speed.stock_grammar import structural_tag
+from strictcall_grammars.schema.errors import DeadEndError
 from tests.support.logs import logged_errors
 from tests.support.replies import constraint_of, spec_of, spell
 from tests.support.tools import VARIED, WEATHER
@@ -25,6 +27,18 @@ def test_a_failed_constraint_fails_only_its_own_next_token(qwen, grammar, caplog
     assert grammar.validate_tokens([opener]) == []
     assert not grammar.accept_tokens("request", [opener])
     assert logged_errors("\n".join(caplog.messages))  # as the served tests would find it
+
+
+def test_a_dead_end_that_only_a_draft_reached_does_not_end_the_request(qwen, grammar, monkeypatch):
+    def dead_end():
+        raise DeadEndError("no token fits")
+
+    opener, bitmask = qwen.vocabulary.reserved["<tool_call>"], torch.zeros(1, 8, dtype=torch.int32)
+    with monkeypatch.context() as patch:
+        patch.setattr(grammar.constraint, "mask", dead_end)
+        grammar.fill_bitmask(bitmask, 0)
+        assert not grammar.accept_tokens("request", [opener, opener])
+    assert grammar.accept_tokens("request", [opener])
 
 
 def test_refused_tokens_leave_the_state_as_it_was(qwen, grammar):

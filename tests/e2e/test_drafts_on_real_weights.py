@@ -33,7 +33,7 @@ def greedy_call(folder, backend, draft_tokens, environment=None):
         )
         if backend == "vllm":
             runner = json.loads((folder / "trace.runner").read_text())
-            assert runner == {"v2": environment is not None}
+            assert runner == dict.fromkeys(["v2", "async"], environment is not None)
         return outcome, len(served.passes()) - before
 
 

@@ -29,3 +29,25 @@ def interpret_triton():
 
     del triton.backends.backends["cpu"]
     assert vllm.triton_utils.HAS_TRITON
+    _overlap_steps()
+
+
+def _overlap_steps():
+    """Leaves asynchronous scheduling as a GPU would have it. The CPU platform turns it off."""
+    from vllm.platforms.cpu import CpuPlatform
+
+    update = CpuPlatform.check_and_update_config
+
+    def keep_overlap(config):
+        chosen = config.scheduler_config.async_scheduling
+        update(config)
+        config.scheduler_config.async_scheduling = chosen
+
+    CpuPlatform.check_and_update_config = staticmethod(keep_overlap)
+
+
+if __name__ == "__main__":  # pytest, with the engine in its own process
+    interpret_triton()
+    import pytest
+
+    raise SystemExit(pytest.main())

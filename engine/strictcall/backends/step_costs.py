@@ -9,6 +9,7 @@ import numpy as np
 
 _KEPT = 0.995  # of what is known, at each step
 _STEPS_BETWEEN_FITS = 8
+_CAUSES = 6  # of a step's time, in `_work`
 _LEAST_ODDS, _FIRST_ODDS, _MOST_ODDS = 0.02, 0.25, 0.95
 
 
@@ -20,16 +21,22 @@ class Step(NamedTuple):
     prompt_tokens: int
     generated: int
     seconds: float
+    is_ragged: bool = False  # its drafts' lengths cost it a full CUDA graph
+    is_alone: bool = False  # under asynchronous scheduling, it overlapped no other step
 
 
 class Prices(NamedTuple):
     """Costs, in the tokens that the engine would have generated in the same time."""
 
     token: float  # of one drafted token. It pays if its odds of being accepted are higher.
-    step: float = 0  # of having any draft in a step, which may take slower kernels
+    step: float = 0  # of having any draft in a step: slower kernels, and no overlap
+    ragged: float = 0  # of going without a full CUDA graph
+
+    def of_step(self, drafted: float, is_ragged: bool = False) -> float:
+        return self.step + self.token * drafted + self.ragged * is_ragged
 
     def pays(self, drafted: int, expected: float) -> bool:
-        return expected >= self.step + self.token * drafted
+        return expected >= self.of_step(drafted)
 
 
 class _Fit:
@@ -42,7 +49,7 @@ class _Fit:
 
     def __init__(self) -> None:
         self.prices = Prices(_FIRST_ODDS)
-        self._products = np.zeros((5, 5))
+        self._products = np.zeros((_CAUSES + 1, _CAUSES + 1))
         self._steps = 0
         self._generated = self._decoding_seconds = self._prompt_token_seconds = 0.0
 
@@ -57,18 +64,19 @@ class _Fit:
         self._decoding_seconds = self._decoding_seconds * _KEPT + weight * share * step.seconds
         self._steps += 1
         if self._steps % _STEPS_BETWEEN_FITS == 0:
-            ridge = np.eye(4) / scale**2
-            seconds = np.linalg.solve(self._products[:4, :4] + ridge, self._products[:4, 4])
-            any_draft, token, self._prompt_token_seconds, _ = seconds.clip(0).tolist()
+            ridge = np.eye(_CAUSES) / scale**2
+            seconds = np.linalg.solve(self._products[:-1, :-1] + ridge, self._products[:-1, -1])
+            any_draft, alone, ragged, token, prompt_token, _ = seconds.clip(0).tolist()
+            self._prompt_token_seconds = prompt_token
             if self._decoding_seconds:
                 rate = self._generated / self._decoding_seconds
-                self.prices = Prices(
-                    min(max(_LEAST_ODDS, token * rate), _MOST_ODDS), any_draft * rate
-                )
+                odds = min(max(_LEAST_ODDS, token * rate), _MOST_ODDS)
+                self.prices = Prices(odds, (any_draft + alone) * rate, ragged * rate)
 
 
 def _work(step: Step) -> tuple[float, ...]:
-    return step.drafted > 0, step.drafted, step.prompt_tokens, step.requests, step.seconds
+    shape = step.drafted > 0, step.is_alone, step.is_ragged
+    return *shape, step.drafted, step.prompt_tokens, step.requests, step.seconds
 
 
 class StepCosts:

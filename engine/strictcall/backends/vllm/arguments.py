@@ -2,57 +2,112 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_args
 
 from vllm.config import StructuredOutputsConfig
+from vllm.config.lora import MaxLoRARanks
 from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.usage.usage_lib import UsageContext
+from vllm.utils.import_utils import resolve_obj_by_qualname
 
 from strictcall.backends.hardware import vllm_arguments
+from strictcall.backends.vllm import speculation
+from strictcall.backends.vllm.seam import Seam
 from strictcall.config import Config
-from strictcall.errors import (
-    StartupError,
-)
+from strictcall.errors import StartupError
+from strictcall.model.adapters import adapter_rank
 from strictcall.model.files import Model
 
-KEY = "strictcall"  # of our entry in the engine's `additional_config`
-MASKS_KEY, SOURCES_KEY = "strictcall_masks", "strictcall_sources"  # in a request's `extra_args`
+_WORKER = f"{__package__}.worker.Worker"
+_SPECULATOR = ("speculative_config", "spec_method", "spec_model", "spec_tokens")
 # Arguments that would switch the masks off or cut the seam.
 _OURS = (
     *("model", "tokenizer", "tokenizer_mode", "skip_tokenizer_init"),
-    *("scheduler_cls", "async_scheduling"),
-    *("speculative_config", "structured_outputs_config", "reasoning_parser"),
+    *("scheduler_cls", "structured_outputs_config", "reasoning_parser"),
 )
 
 
-def has_drafts(config: Config) -> bool:
-    # In a pipeline, vLLM asks for drafts before the last token has been sampled.
-    return config.wants_drafts and config.engine_args.get("pipeline_parallel_size", 1) == 1
+def engine_config(arguments: dict[str, Any], is_headless: bool = False) -> Any:
+    """With the batch limits that `vllm serve` has on this device."""
+    engine_args = AsyncEngineArgs(**deepcopy(arguments))  # vLLM fills them in
+    return engine_args.create_engine_config(UsageContext.OPENAI_API_SERVER, is_headless)
 
 
-def engine_arguments(model: Model, config: Config) -> AsyncEngineArgs:
-    known = {field.name for field in fields(AsyncEngineArgs)}
-    for name in config.engine_args:
-        if name in _OURS or name not in known:
-            reason = "is set by strictcall" if name in _OURS else "is unknown to vLLM"
-            raise StartupError(f"the engine argument '{name}' {reason}")
+def engine_arguments(model: Model, config: Config, is_headless: bool = False) -> dict[str, Any]:
+    """Asks vLLM what it would do without us, and keeps all of that."""
+    arguments = stock_arguments(model, config)
+    stock = engine_config(arguments, is_headless)
+    length = speculation.draft_length(stock, config.draft_tokens)
+    arguments["async_scheduling"] = stock.scheduler_config.async_scheduling
+    if length and not stock.speculative_config:
+        drafting = arguments | speculation.verification_arguments(stock, length)
+        is_optional = config.draft_tokens is None and stock.parallel_config.data_parallel_size > 1
+        if is_optional and speculation.loses_plain_graphs(engine_config(drafting, is_headless)):
+            length = 0
+        else:
+            arguments = drafting
+    seam = Seam(
+        stop_ids=sorted(model.vocabulary.stop_ids),
+        draft_tokens=length,
+        has_speculator=stock.speculative_config is not None,
+        adapters={name: str(folder) for name, folder in model.adapters.items()},
+    )
+    if arguments.get("speculative_config"):
+        arguments.setdefault("per_request_spec_decode_metrics", "summary")
+    scheduler = "AsyncScheduler" if arguments["async_scheduling"] else "Scheduler"
+    return arguments | {
+        "scheduler_cls": f"{__package__}.scheduler.{scheduler}",
+        "worker_cls": arguments.get("worker_cls", _WORKER),
+        "additional_config": arguments.get("additional_config", {}) | seam.as_config(),
+    }
+
+
+def stock_arguments(model: Model, config: Config) -> dict[str, Any]:
+    _check(config)
     arguments: dict[str, Any] = vllm_arguments(model.config, config.dtype, config.max_model_len)
     arguments |= {
         "model": str(model.folder),
         "tokenizer_mode": "hf",  # for a Mistral, vLLM would load another kind than ours
         "tensor_parallel_size": config.tensor_parallel_size,
         "enable_prefix_caching": True,
+        "enable_lora": bool(model.adapters),
+        "language_model_only": True,  # we send no images, so a vision tower would only take room
         "trust_remote_code": config.trust_remote_code,
-        "scheduler_cls": f"{__package__}.scheduler.Scheduler",
-        "worker_cls": f"{__package__}.worker.Worker",
-        "async_scheduling": False,
-        "structured_outputs_config": StructuredOutputsConfig(backend="xgrammar"),
+        # vLLM gives some models a reasoning parser, and would then mask only after it.
+        "structured_outputs_config": StructuredOutputsConfig(
+            backend="xgrammar", enable_in_reasoning=True
+        ),
+        **config.engine_args,
     }
-    if has_drafts(config):
-        # The n-gram method only switches verification on: `Scheduler` replaces its proposals.
-        drafts = {"method": "ngram", "num_speculative_tokens": config.most_drafts}
-        arguments |= {"speculative_config": drafts, "per_request_spec_decode_metrics": "summary"}
-    arguments |= config.engine_args
-    stop_ids = {KEY: sorted(model.vocabulary.stop_ids)}
-    arguments["additional_config"] = arguments.get("additional_config", {}) | stop_ids
-    return AsyncEngineArgs(**arguments)
+    if model.adapters:
+        rank = max(map(adapter_rank, model.adapters.values()))
+        ranks = get_args(MaxLoRARanks)
+        arguments.setdefault("max_lora_rank", next((one for one in ranks if one >= rank), rank))
+    if any(map(arguments.get, _SPECULATOR)):
+        settings = arguments.get("speculative_config") or {}
+        arguments["speculative_config"] = speculation.checked_speculator(settings)
+    return arguments
+
+
+def _check(config: Config) -> None:
+    known = {field.name for field in fields(AsyncEngineArgs)}
+    for name in config.engine_args:
+        if name in _OURS or name not in known:
+            reason = "is set by strictcall" if name in _OURS else "is unknown to vLLM"
+            raise StartupError(f"the engine argument '{name}' {reason}")
+    if not isinstance(config.engine_args.get("speculative_config") or {}, dict):
+        raise StartupError("the engine argument 'speculative_config' must be a JSON object")
+    if worker := config.engine_args.get("worker_cls"):
+        _check_worker(worker)
+
+
+def _check_worker(name: str) -> None:
+    """Another worker would verify other drafts than the masks were made for."""
+    try:
+        is_ours = issubclass(resolve_obj_by_qualname(name), resolve_obj_by_qualname(_WORKER))
+    except (ImportError, AttributeError, TypeError, ValueError):
+        is_ours = False
+    if not is_ours:
+        raise StartupError(f"the engine argument 'worker_cls' must name a subclass of {_WORKER}")

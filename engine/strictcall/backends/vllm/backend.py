@@ -10,16 +10,19 @@ from contextlib import aclosing
 from dataclasses import asdict
 from typing import Any
 
+from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.exceptions import VLLMError
 from vllm.inputs import tokens_input
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 
 from strictcall.backends.base import Job, Output
 from strictcall.backends.hardware import check_room, choose_dtype, dtype_name
-from strictcall.backends.vllm.arguments import MASKS_KEY, SOURCES_KEY, engine_arguments, has_drafts
+from strictcall.backends.vllm.arguments import engine_arguments
+from strictcall.backends.vllm.seam import MASKS_KEY, SOURCES_KEY, Seam
 from strictcall.config import Config
 from strictcall.errors import (
     EngineStoppedError,
@@ -36,33 +39,62 @@ _CHANGES_ROOM = ("quantization", "offload", "parallel", "dtype")
 def run_headless(model: Model, config: Config) -> None:
     from vllm.entrypoints.cli import serve
 
-    arguments = vars(engine_arguments(model, config))
+    front_end = {"api_server_count": 0, "headless_client_handshake_address": None}
     try:
-        serve.run_headless(Namespace(**arguments, api_server_count=0))
+        arguments = AsyncEngineArgs(**engine_arguments(model, config, is_headless=True))
+        serve.run_headless(Namespace(**vars(arguments) | front_end))
     except (ValueError, RuntimeError, VLLMError) as error:
         raise StartupError(f"vLLM did not start: {error}") from error
     raise EngineStoppedError("the engine died. Its log, above, may have the cause.")
+
+
+class _SamplingParams(SamplingParams):  # type: ignore[misc]
+    def _validate_spec_decode(self, speculative_config: Any) -> None:
+        """0.32 refuses `min_p` and `logit_bias` beside drafts. Its V2 runner applies both, and
+        on V1 our scheduler leaves such a request without drafts."""
+
+
+def sampling_params(job: Job, seam: Seam) -> SamplingParams:
+    chosen = {name: value for name, value in asdict(job.sampling).items() if value is not None}
+    extra = {}
+    if job.needs_masks:
+        # A placeholder makes vLLM ask for masks, and keeps its checks away from our schemas.
+        chosen["structured_outputs"] = StructuredOutputsParams(regex="!")
+        extra[MASKS_KEY] = pickle.dumps((job.spec, job.start))
+    if job.sources and seam.draft_tokens:
+        extra[SOURCES_KEY] = pickle.dumps(job.sources)
+    return _SamplingParams(
+        **chosen,
+        extra_args=extra or None,
+        max_tokens=job.max_tokens,
+        logprobs=job.top_logprobs,
+        stop_token_ids=[] if job.sampling.ignore_eos else list(seam.stop_ids),
+        detokenize=False,
+        output_kind=RequestOutputKind.DELTA,
+    )
 
 
 class VllmBackend:
     """A `Backend` over vLLM's `AsyncLLM`, which starts the engine core in another process."""
 
     def __init__(self, model: Model, config: Config) -> None:
-        self._stop_ids = sorted(model.vocabulary.stop_ids)
-        self._has_drafts = has_drafts(config)
         if not any(part in name for name in config.engine_args for part in _CHANGES_ROOM):
             dtype = choose_dtype(config.dtype)
             check_room(model, dtype, config.tensor_parallel_size)
         try:
-            self._llm = AsyncLLM.from_engine_args(engine_arguments(model, config))
+            self._llm = AsyncLLM.from_engine_args(
+                AsyncEngineArgs(**engine_arguments(model, config)),
+                usage_context=UsageContext.OPENAI_API_SERVER,  # for `vllm serve`'s batch limits
+            )
         except (ValueError, RuntimeError, VLLMError) as error:
             advice = "If it lacked memory, lower --max-model-len or free the GPU."
             raise StartupError(f"vLLM did not start: {error} {advice}") from error
-        loaded = self._llm.model_config
+        self._seam, loaded = Seam.of(self._llm.vllm_config), self._llm.model_config
+        self._adapters = self._seam.lora_requests()
         self.context_length: int = loaded.max_model_len
         is_limited = loaded.max_logprobs >= 0
         self.max_logprobs: int = loaded.max_logprobs if is_limited else model.vocabulary.size
-        self.description = f"vllm ({current_platform.device_type}, {dtype_name(loaded.dtype)})"
+        self.description = _description(self._llm.vllm_config)
 
     @property
     def is_alive(self) -> bool:
@@ -74,39 +106,23 @@ class VllmBackend:
         self._llm.shutdown = lambda: None
 
     def check(self, job: Job) -> None:
-        for name in ("min_p", "logit_bias"):
-            if self._has_drafts and getattr(job.sampling, name):
-                reason = "vLLM can't apply it beside drafts, which --draft-tokens 0 turns off"
-                raise RequestError(f"'{name}' is not supported on this server: {reason}", name)
+        if (adapter := job.conversation.adapter) and adapter not in self._adapters:
+            raise RequestError(f"no adapter is named {adapter[:200]!r}", "model")
         if (most := self.max_logprobs) < (job.top_logprobs or 0):
             raise RequestError(f"'top_logprobs' is at most {most} on this server", "top_logprobs")
         try:
-            self._parameters(job)
+            sampling_params(job, self._seam)
         except (ValueError, VLLMError) as error:
             raise RequestError(str(error)) from error
 
-    def _parameters(self, job: Job) -> SamplingParams:
-        chosen = {name: value for name, value in asdict(job.sampling).items() if value is not None}
-        extra = {}
-        if job.needs_masks:
-            # A placeholder makes vLLM ask for masks, and keeps its checks away from our schemas.
-            chosen["structured_outputs"] = StructuredOutputsParams(regex="!")
-            extra[MASKS_KEY] = pickle.dumps((job.spec, job.start))
-        if job.sources and self._has_drafts:
-            extra[SOURCES_KEY] = pickle.dumps(job.sources)
-        return SamplingParams(
-            **chosen,
-            extra_args=extra or None,
-            max_tokens=job.max_tokens,
-            logprobs=job.top_logprobs,
-            stop_token_ids=list(self._stop_ids),
-            detokenize=False,
-            output_kind=RequestOutputKind.DELTA,
-        )
-
     async def generate(self, job: Job) -> AsyncGenerator[Output]:
         prompt = tokens_input(job.ids, cache_salt=job.cache_salt)
-        results = self._llm.generate(prompt, self._parameters(job), secrets.token_hex(8))
+        results = self._llm.generate(
+            prompt,
+            sampling_params(job, self._seam),
+            secrets.token_hex(8),
+            lora_request=self._adapters.get(job.conversation.adapter or ""),
+        )
         try:
             async with aclosing(results):
                 async for result in results:
@@ -115,6 +131,16 @@ class VllmBackend:
             raise GenerationError("vLLM failed; the server's log has the cause") from error
         except VLLMError as error:
             raise GenerationError(f"vLLM refused the request: {error}") from error
+
+
+def _description(vllm_config: Any) -> str:
+    cache, dtype = vllm_config.cache_config, dtype_name(vllm_config.model_config.dtype)
+    return (
+        f"vllm ({current_platform.device_type}, {dtype}; "
+        f"up to {vllm_config.scheduler_config.max_num_seqs:,} requests at a time; "
+        f"a cache of {cache.kv_cache_size_tokens or 0:,} tokens, "
+        f"which fits {cache.kv_cache_max_concurrency or 0:.1f} requests of full length)"
+    )
 
 
 def _output(result: Any) -> Output:

@@ -10,6 +10,7 @@ from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from strictcall.errors import without_text
 from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.schema.errors import DeadEndError
 from strictcall_grammars.vocabulary import Mask
 
 logger = logging.getLogger(__name__)
@@ -30,19 +31,22 @@ class RequestGrammar(StructuredOutputGrammar):  # type: ignore[misc]
         self._given, self._is_broken = len(constraint.tokens), False
 
     def _break(self, error: Exception) -> None:
+        # Only a draft may have led there. If the reply follows it, its next token is refused.
+        if isinstance(error, DeadEndError):
+            return
         if not self._is_broken:
             logger.error("The constraint failed: %s", without_text(error))
         self._is_broken = True
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        before = len(self.constraint.tokens)
         try:
-            for count, token in enumerate(tokens):
-                if self._is_broken or not self.constraint.accept(token):
-                    self.constraint.rollback(count)
-                    return False
+            if not self._is_broken and all(map(self.constraint.accept, tokens)):
+                return True
         except Exception as error:
             self._break(error)
-        return not self._is_broken
+        self.rollback(len(self.constraint.tokens) - before)
+        return False
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         try:

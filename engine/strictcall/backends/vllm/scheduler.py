@@ -1,4 +1,4 @@
-"""Gives each request our grammar, and replaces vLLM's drafts with ours. Runs in the engine core."""
+"""Gives each request our grammar and our drafts. Runs in the engine core."""
 
 from __future__ import annotations
 
@@ -7,21 +7,27 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import time
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from itertools import takewhile
 from threading import Thread
 from typing import Any
 
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler as StockAsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler as StockScheduler
 from vllm.v1.outputs import DraftTokenIds
-from vllm.v1.request import RequestStatus
+from vllm.v1.structured_output import StructuredOutputManager
 
-from strictcall.backends.step_costs import Step, StepCosts
-from strictcall.backends.vllm.arguments import KEY, MASKS_KEY, SOURCES_KEY
-from strictcall.backends.vllm.drafting import RequestDrafts, draft_step
+from strictcall.backends.vllm.drafting import Plan, Planner, RequestDrafts
 from strictcall.backends.vllm.grammar import RequestGrammar
+from strictcall.backends.vllm.mask_rows import drop_unused_rows
+from strictcall.backends.vllm.seam import MASKS_KEY, SOURCES_KEY, Seam, uses_v2_runner
+from strictcall.backends.vllm.speculation import graph_tokens, has_full_graphs
+from strictcall.backends.vllm.step_timer import StepTimer
+from strictcall.backends.vllm.steps import take_turns
 from strictcall.collector import Collector
 from strictcall_grammars.drafts.index import Index, warm_up
 from strictcall_grammars.drafts.sources import Sources
@@ -33,84 +39,168 @@ from strictcall_grammars.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_COLLECTIONS = 1
+# With one GPU, the model's kernels are launched from this process. Python's default lets a thread
+# that compiles a grammar hold up each launch for 5 ms.
+_SECONDS_BETWEEN_THREADS = 0.0005
 
 
-class Scheduler(StockScheduler):  # type: ignore[misc]
+class _Hooks(StockScheduler):  # type: ignore[misc]
     """vLLM's own scheduling, with hooks where a request comes and goes, and around each step."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        config, manager = self.vllm_config, self.structured_output_manager
+        self.seam = seam = Seam.of(config)
         self._vocabulary = Vocabulary.from_tokenizer(
-            self.structured_output_manager.tokenizer,
-            self.vllm_config.model_config.get_vocab_size(),
-            self.vllm_config.additional_config[KEY],
+            manager.tokenizer, config.model_config.get_vocab_size(), seam.stop_ids
         )
         masks_of(self._vocabulary)
-        if self.num_spec_tokens:
+        if seam.draft_tokens:
             warm_up(self._vocabulary)
         Thread(target=_end_with_server, daemon=True).start()
-        # On a failure these would log tokens, which spell users' text.
-        logging.getLogger("vllm.logging_utils.dump_input").disabled = True
-        logging.getLogger(StockScheduler.__module__).addFilter(_without_tokens)
+        _keep_tokens_out_of_logs()
+        sys.setswitchinterval(_SECONDS_BETWEEN_THREADS)
+        manager.fill_bitmask_parallel_threshold = sys.maxsize  # threads would only share the GIL
         # Compiling here is several times faster than serialising a grammar to send it.
         self._compiler = ThreadPoolExecutor(2, "strictcall-grammar")
         self._indexer = ThreadPoolExecutor(1, "strictcall-index")  # never behind a slow grammar
-        self._drafts: dict[str, RequestDrafts] = {}
-        self._costs = StepCosts()
         self._collector, self._next_collection = Collector(), 0.0
-        self._step, self._step_began = Step(0, 0, 0, 0, 0), 0.0
+
+        self._drafts: dict[str, RequestDrafts] = {}
+        self._undrafted: dict[str, Any] = {}  # requests whose settings no draft would respect
+        self._is_v2, self._overlaps = uses_v2_runner(config), self.scheduler_config.async_scheduling
+        can_fill = seam.drafts_alone and has_full_graphs(config)
+        self._planner = Planner(seam.draft_tokens, graph_tokens(config), can_fill)
+        self._timer = StepTimer(seam.draft_tokens if can_fill else None, self._overlaps)
+        if self.num_spec_tokens and not (self._is_v2 or self.dynamic_sd_lookup):
+            # With a table of lengths, vLLM gives a new request no drafts of its own accord.
+            self.dynamic_sd_lookup = [self.num_spec_tokens] * (self.max_num_running_reqs + 1)
 
     def add_request(self, request: Any) -> None:
         # Popped, so that they are not sent on to the workers.
-        extra = request.sampling_params.extra_args or {}
+        sampling = request.sampling_params
+        extra = sampling.extra_args or {}
         if masks := extra.pop(MASKS_KEY, None):
             grammar = self._compiler.submit(self._grammar, masks)
             grammar.add_done_callback(_log_failure)
             weakref.finalize(request, grammar.cancel)  # if it is aborted while it waits
             request.structured_output_request.grammar = grammar
-        if pickled := extra.pop(SOURCES_KEY, None):
-            sources: Sources = pickle.loads(pickled)  # from our own server process
-            prompt, is_seeded = request.prompt_token_ids, request.sampling_params.seed is not None
-            build = partial(Index, self._vocabulary, prompt, sources.texts)
-            drafts = RequestDrafts(build, self._indexer, sources.question, is_seeded)
-            self._drafts[request.request_id] = drafts
+        sources = extra.pop(SOURCES_KEY, None)
+        is_seeded = sampling.seed is not None
+        if not self._is_v2 and (sampling.min_p or sampling.logit_bias):
+            self._undrafted[request.request_id] = request
+        # To draft whatever the load, a seeded request would cost all the others their overlap.
+        elif sources and not (self._overlaps and is_seeded and sampling.temperature):
+            self._start_drafts(request, sources, is_seeded and not self._overlaps)
         super().add_request(request)
 
     def _grammar(self, masks: bytes) -> RequestGrammar:
         spec, start = pickle.loads(masks)  # from our own server process
         return RequestGrammar(Constraint(grammar_of(spec, self._vocabulary), start))
 
+    def _start_drafts(self, request: Any, pickled: bytes, is_seeded: bool) -> None:
+        sources: Sources = pickle.loads(pickled)  # from our own server process
+        build = partial(Index, self._vocabulary, request.prompt_token_ids, sources.texts)
+        drafts = RequestDrafts(build, self._indexer, sources.question, is_seeded)
+        self._drafts[request.request_id] = drafts
+
     def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        self._undrafted.pop(request.request_id, None)
         if drafts := self._drafts.pop(request.request_id, None):
             drafts.cancel()
         return super()._free_request(request, *args, **kwargs)
+
+    def plan(self) -> Plan:
+        """From the tokens that have come back so far."""
+        running = [
+            (request, drafts)
+            for request in self.running
+            if (drafts := self._drafts.get(request.request_id)) and not request.is_prefill_chunk
+        ]
+        requests = len(self.running)
+        return self._planner.plan(running, requests, self._timer.costs.prices(requests))
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         if (now := time.perf_counter()) > self._next_collection:
             self._collector.collect_if_due(len(self.running))
             self._next_collection = now + _SECONDS_BETWEEN_COLLECTIONS
-        self._step_began = time.perf_counter()
+        for request in self._undrafted.values():
+            request.spec_token_ids = []
         output = super().schedule(*args, **kwargs)
-        requests = len(output.num_scheduled_tokens)
-        drafted = sum(map(len, output.scheduled_spec_decode_tokens.values()))
-        prompt_tokens = output.total_num_scheduled_tokens - requests - drafted
-        self._step = Step(requests, drafted, prompt_tokens, 0, 0)
+        if self.seam.draft_tokens:
+            self._timer.begin(output)
         return output
 
+    def get_grammar_bitmask(self, scheduler_output: Any) -> Any:
+        masks = super().get_grammar_bitmask(scheduler_output)
+        if masks and self.seam.drafts_alone:
+            drop_unused_rows(masks, scheduler_output.scheduled_spec_decode_tokens)
+        return masks
+
+    def update_from_output(self, scheduler_output: Any, model_runner_output: Any) -> Any:
+        generated = sum(map(len, model_runner_output.sampled_token_ids or ()))
+        outputs = super().update_from_output(scheduler_output, model_runner_output)
+        if self.seam.draft_tokens:
+            self._timer.end(scheduler_output, generated, is_idle=not self.running)
+        return outputs
+
+
+class Scheduler(_Hooks):
+    """Each step begins when the one before it has ended."""
+
+    def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        if self._drafts:
+            self.plan().follow()
+        return super().schedule(*args, **kwargs)
+
     def update_draft_token_ids(self, draft_token_ids: DraftTokenIds) -> None:
-        """Ends a step. Our drafts need no validation, since the constraint has accepted them."""
-        running = [
-            (request, drafts)
-            for id_ in draft_token_ids.req_ids
-            if (drafts := self._drafts.get(id_))
-            and not (request := self.requests[id_]).is_prefill_chunk
-            and request.status is RequestStatus.RUNNING
-        ]
-        step = self._step
-        generated = draft_step(running, self.num_spec_tokens, self._costs.prices(step.requests))
-        generated += step.requests - len(running)
-        seconds = time.perf_counter() - self._step_began
-        self._costs.record(step._replace(generated=generated, seconds=seconds))
+        if self.seam.has_speculator:
+            super().update_draft_token_ids(draft_token_ids)
+
+
+class AsyncScheduler(_Hooks, StockAsyncScheduler):  # type: ignore[misc]
+    """Steps overlap, but for those that have our drafts: see `steps`.
+
+    The masks of a step must be made for the very tokens that it verifies. A request's draft is
+    either wholly known here, and then the worker takes it from us, or wholly -1, and then vLLM
+    fetches it from the worker.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.is_held = False  # the core should finish the step in flight, and begin no other
+        if self.seam.draft_tokens:
+            take_turns()
+
+    def has_requests(self) -> bool:
+        return not self.is_held and super().has_requests()
+
+    def _update_after_schedule(self, scheduler_output: Any) -> None:
+        if self.seam.drafts_alone:
+            scheduler_output.num_spec_tokens_to_schedule = 0  # no slots for vLLM's proposer
+        super()._update_after_schedule(scheduler_output)
+
+    def take_proposals(self, proposals: DraftTokenIds | None) -> None:
+        """The speculator's, for a step that overlaps no other, where vLLM might not fetch them."""
+        found = _by_request(proposals) if proposals else {}
+        for request in self.running:
+            if request.use_structured_output and -1 in (slots := request.spec_token_ids):
+                proposal = found.get(request.request_id, ())[: len(slots)]
+                request.spec_token_ids = list(takewhile(lambda token: token >= 0, proposal))
+
+    def update_draft_token_ids_in_output(
+        self, draft_token_ids: DraftTokenIds, scheduler_output: Any
+    ) -> None:
+        """Where we gave the worker a draft, the speculator's copy is not what it verifies."""
+        scheduled = scheduler_output.scheduled_spec_decode_tokens
+        pairs = _by_request(draft_token_ids).items()
+        unknown = {id_: tokens for id_, tokens in pairs if -1 in scheduled.get(id_, ())}
+        proposals = DraftTokenIds(list(unknown), list(unknown.values()))
+        super().update_draft_token_ids_in_output(proposals, scheduler_output)
+
+
+def _by_request(drafts: DraftTokenIds) -> dict[str, list[int]]:
+    return dict(zip(drafts.req_ids, drafts.draft_token_ids, strict=True))
 
 
 def _end_with_server() -> None:
@@ -120,10 +210,17 @@ def _end_with_server() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
+def _keep_tokens_out_of_logs() -> None:
+    """They spell users' text."""
+    logging.getLogger("vllm.logging_utils.dump_input").disabled = True
+    for source in (StockScheduler, StructuredOutputManager):
+        logging.getLogger(source.__module__).addFilter(_without_tokens)
+
+
 def _without_tokens(record: logging.LogRecord) -> bool:
     if "rejected tokens" in str(record.msg):
         record.msg, record.args = "A request ended, because its grammar rejected a token.", ()
-    return True
+    return "rejected draft" not in str(record.msg)  # a filler, which its mask then rejects
 
 
 def _log_failure(grammar: Future[RequestGrammar]) -> None:

@@ -7,8 +7,12 @@ from typing import Any
 import torch
 from vllm.distributed import get_pp_group
 from vllm.platforms import current_platform
+from vllm.utils.torch_utils import async_tensor_h2d
 
+from strictcall.backends.vllm import runners
 from strictcall.backends.vllm.cpu_fixes import allocate_pipeline_buffers, repair_cpu_build
+from strictcall.backends.vllm.mask_rows import expect_rows
+from strictcall.backends.vllm.seam import Seam, uses_v2_runner
 
 if current_platform.is_cpu():
     from vllm.v1.worker.cpu_worker import CPUWorker as StockWorker
@@ -17,16 +21,16 @@ else:
 
 
 class Worker(StockWorker):  # type: ignore[misc]
-    """vLLM has two model runners. GPUs use V2, and the CPU build uses V1."""
-
-    @property
-    def is_v2(self) -> bool:
-        """Later releases have no other runner."""
-        return getattr(self, "use_v2_model_runner", True)
+    """vLLM's own worker, for either of its model runners."""
 
     def init_device(self) -> None:
-        if not self.is_v2:
-            _silence_ngrams()
+        self.seam, self.is_v2 = Seam.of(self.vllm_config), uses_v2_runner(self.vllm_config)
+        if self.seam.drafts_alone and self.is_v2:
+            runners.silence_v2_proposer()
+        elif self.seam.drafts_alone:
+            runners.silence_v1_proposer()
+        if self.vllm_config.speculative_config and not self.is_v2:
+            runners.keep_v1_sampling_settings()
         super().init_device()
         if current_platform.is_cpu() and not self.is_v2:
             repair_cpu_build()
@@ -36,30 +40,34 @@ class Worker(StockWorker):  # type: ignore[misc]
         if current_platform.is_cpu() and not self.is_v2 and not get_pp_group().is_first_rank:
             allocate_pipeline_buffers(self.model_runner)
 
+    def compile_or_warm_up_model(self) -> Any:
+        times = super().compile_or_warm_up_model()
+        # An adapter that failed to load in a step would end the engine, and so it fails here.
+        for adapter in self.seam.lora_requests().values():
+            self.add_lora(adapter)
+        return times
+
     def execute_model(self, scheduler_output: Any) -> Any:
-        if self.is_v2 and scheduler_output.scheduled_spec_decode_tokens:
+        if self.is_v2 and self.seam.draft_tokens:
             self._load_drafts(scheduler_output.scheduled_spec_decode_tokens)
         return super().execute_model(scheduler_output)
 
-    @torch.inference_mode()
+    def sample_tokens(self, grammar_output: Any) -> Any:
+        if grammar_output and self.seam.drafts_alone:
+            expect_rows(self.model_runner, grammar_output)
+        return super().sample_tokens(grammar_output)
+
     def _load_drafts(self, drafts: dict[str, list[int]]) -> None:
-        """The V2 runner takes only the number of drafts from the scheduler, not their tokens."""
+        """The V2 runner takes only the number of drafts from the scheduler, not their tokens.
+        A draft of -1 stands for the speculator's, which the runner has."""
         states = self.model_runner.req_states
         width = states.draft_tokens.shape[1]
-        rows = {
-            states.req_id_to_index[id_]: tokens + [0] * (width - len(tokens))
+        rows = [
+            [states.req_id_to_index[id_], *tokens, *[0] * (width - len(tokens))]
             for id_, tokens in drafts.items()
-            if id_ in states.req_id_to_index and -1 not in tokens  # -1 pads a new request
-        }
+            if id_ in states.req_id_to_index and -1 not in tokens
+        ]
         if rows:
-            states.draft_tokens[list(rows)] = states.draft_tokens.new_tensor(list(rows.values()))
-
-
-def _silence_ngrams() -> None:
-    """Its proposals would be replaced anyway, and it scans every context at every step."""
-    from vllm.v1.spec_decode.ngram_proposer import NgramProposer
-
-    def propose(_: Any, most: int, sampled: list[Any], *more: Any, **named: Any) -> list[list[int]]:
-        return [[] for _ in sampled]
-
-    NgramProposer.propose = propose
+            with torch.inference_mode():
+                sent = async_tensor_h2d(rows, self.device, states.draft_tokens.dtype)
+                states.draft_tokens[sent[:, 0]] = sent[:, 1:]

@@ -1,0 +1,104 @@
+"""Chooses the length of our drafts, and checks the operator's own speculator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from vllm.platforms import current_platform
+
+from strictcall.backends.vllm.seam import uses_v2_runner
+from strictcall.config import DEFAULT_DRAFT_TOKENS
+from strictcall.errors import StartupError
+
+# Each drafted token reserves one more recurrent state for every request, drafted or not.
+_RECURRENT_DRAFT_TOKENS = 3
+_UNVERIFIED = ("synthetic", "fly")
+
+
+def checked_speculator(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The operator's `speculative_config`, with our defaults."""
+    if (method := settings.get("rejection_sample_method")) in _UNVERIFIED:
+        reason = "accepts tokens that the model did not choose, and that a mask may forbid"
+        raise StartupError(f"speculative_config: rejection_sample_method '{method}' {reason}")
+    # Suffix decoding would otherwise draft from other keys' replies, which its timing gives away.
+    has_corpus = "suffix_decoding_corpus_tokens" in settings
+    private = {} if has_corpus else {"suffix_decoding_max_cached_requests": 0}
+    return {**private, **settings}
+
+
+def draft_length(stock: Any, asked: int | None) -> int:
+    """`stock` is the configuration that `vllm serve` would make of the operator's arguments."""
+    if asked == 0:
+        return 0
+    if obstacle := _obstacle(stock):
+        if asked:
+            raise StartupError(f"--draft-tokens can't be used with {obstacle}. Leave it out.")
+        return 0
+    if speculator := stock.speculative_config:
+        return min(asked or DEFAULT_DRAFT_TOKENS, int(speculator.num_speculative_tokens))
+    length = asked or _default_length(stock)
+    if length and has_full_graphs(stock):
+        # On 0.32, a graph of another width shadows those of one token that lie just below it.
+        width = 1 << ((length + 1).bit_length() - 1)
+        return width - 1
+    return length
+
+
+def _default_length(stock: Any) -> int:
+    if has_full_graphs(stock) and not uses_v2_runner(stock):
+        return 0  # V1 keeps full graphs for only one length of draft
+    length = _RECURRENT_DRAFT_TOKENS if _is_recurrent(stock) else DEFAULT_DRAFT_TOKENS
+    if stock.lora_config:  # vLLM then wants room for every request's longest draft
+        limits = stock.scheduler_config
+        return min(length, int(limits.max_num_batched_tokens // limits.max_num_seqs) - 1)
+    return length
+
+
+def _is_recurrent(stock: Any) -> bool:
+    return bool(stock.model_config.is_hybrid or stock.model_config.is_attention_free)
+
+
+def _obstacle(stock: Any) -> str | None:
+    if stock.parallel_config.pipeline_parallel_size > 1:
+        return "pipeline parallelism"  # a request's last token is not back when its draft is due
+    if current_platform.is_cpu() and _is_recurrent(stock):
+        return "recurrent layers on a CPU"  # whose kernel spoils their state after a short draft
+    if not (speculator := stock.speculative_config):
+        return None
+    # These two weigh a draft by the speculator's own probabilities, which ours would not have.
+    if speculator.draft_sample_method == "probabilistic":
+        return "draft_sample_method 'probabilistic'"
+    if speculator.enable_adaptive_verification:
+        return "enable_adaptive_verification"
+    if stock.scheduler_config.async_scheduling and not uses_v2_runner(stock):
+        return "a speculator on the V1 runner under asynchronous scheduling"
+    return None
+
+
+def has_full_graphs(vllm_config: Any) -> bool:
+    return bool(vllm_config.compilation_config.cudagraph_mode.has_full_cudagraphs())
+
+
+def graph_tokens(vllm_config: Any) -> int | None:
+    """The most tokens in a step that has a CUDA graph. None where no step has one."""
+    return vllm_config.compilation_config.max_cudagraph_capture_size or None
+
+
+def verification_arguments(stock: Any, length: int) -> dict[str, Any]:
+    """Switch verification on, for our drafts alone. The worker silences the n-gram proposer."""
+    settings: dict[str, Any] = {"method": "ngram", "num_speculative_tokens": length}
+    if not uses_v2_runner(stock):
+        return {"speculative_config": settings, "async_scheduling": False}
+    # vLLM captures full graphs for each tier's length. The scheduler picks the lengths itself.
+    requests = stock.scheduler_config.max_num_seqs
+    widest = max(1, min((graph_tokens(stock) or 0) // (length + 1), requests - 1))
+    tiers = [(1, widest, length), (widest + 1, max(requests, widest + 1), 0)]
+    settings |= {"method": "ngram_gpu", "num_speculative_tokens_per_batch_size": tiers}
+    return {"speculative_config": settings}
+
+
+def loses_plain_graphs(ours: Any) -> bool:
+    """vLLM drops the tiers where data-parallel ranks have to agree on a step's shape."""
+    tiers = ours.speculative_config.num_speculative_tokens_per_batch_size
+    return has_full_graphs(ours) and not tiers

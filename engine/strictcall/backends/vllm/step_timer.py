@@ -1,0 +1,38 @@
+"""Times the engine's steps, which may overlap, for `StepCosts`. Runs in the engine core."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from typing import Any
+
+from strictcall.backends.step_costs import Step, StepCosts
+
+
+class StepTimer:
+    """A step's time runs from the end of the one before it, unless the engine was idle."""
+
+    def __init__(self, graph_width: int | None, overlaps: bool) -> None:
+        """A step with drafts has a full graph if all are `graph_width` long."""
+        self.costs = StepCosts()
+        self._graph_width, self._overlaps = graph_width, overlaps
+        self._in_flight: deque[Step] = deque()
+        self._began: float | None = None
+
+    def begin(self, output: Any) -> None:
+        if not (requests := len(output.num_scheduled_tokens)):
+            return
+        drafted = sum(map(len, output.scheduled_spec_decode_tokens.values()))
+        prompt_tokens = output.total_num_scheduled_tokens - requests - drafted
+        width = self._graph_width
+        is_ragged = bool(width and not prompt_tokens and 0 < drafted < width * requests)
+        is_alone = self._overlaps and not self._in_flight
+        self._in_flight.append(Step(requests, drafted, prompt_tokens, 0, 0, is_ragged, is_alone))
+        self._began = self._began or time.perf_counter()
+
+    def end(self, output: Any, generated: int, is_idle: bool) -> None:
+        now = time.perf_counter()
+        if output.num_scheduled_tokens:
+            step, seconds = self._in_flight.popleft(), now - (self._began or now)
+            self.costs.record(step._replace(generated=generated, seconds=seconds))
+        self._began = None if is_idle else now
