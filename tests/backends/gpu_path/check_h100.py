@@ -163,22 +163,16 @@ def test_an_moe_over_data_parallel_ranks_keeps_its_graphs_and_has_no_drafts(ours
 
 
 def test_a_hybrids_states_take_at_most_four_times_stocks(ours, folders):
-    from vllm.model_executor.layers.mamba.abstract import MambaBase
+    from vllm.model_executor.layers.mamba import abstract
 
-    def state_bytes(config):
-        layer = MagicMock(spec=MambaBase)
-        layer.get_state_shape.return_value = ((32, 128, 128),)
-        layer.get_state_dtype.return_value = (torch.float32,)
-        config.cache_config.mamba_block_size = config.cache_config.mamba_block_size or 512
-        return MambaBase.get_kv_cache_spec(layer, config).max_memory_usage_bytes(config)
+    def states(config):
+        """That one request holds in each recurrent layer. All have the same size."""
+        if hasattr(abstract, "get_mamba_num_speculative_blocks"):  # after 0.32
+            return 1 + abstract.get_mamba_num_speculative_blocks(config)
+        return 1 + abstract.MambaBase.get_kv_cache_spec(MagicMock(), config).num_speculative_blocks
 
-    peer = state_bytes(stock(folders["hybrid"], enable_prefix_caching=True))
-    assert (
-        peer
-        < state_bytes(ours("hybrid"))
-        <= 4 * peer
-        < state_bytes(ours("hybrid", draft_tokens=16))
-    )
+    peer = states(stock(folders["hybrid"]))
+    assert peer < states(ours("hybrid")) <= 4 * peer < states(ours("hybrid", draft_tokens=7))
 
 
 def test_adapters_start_at_stocks_limits(ours, folders, tmp_path):

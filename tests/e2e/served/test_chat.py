@@ -218,14 +218,19 @@ def test_penalties_discourage_a_repeat(served, penalty):
     assert texts == [decode([first, first]), decode([first, second])]
 
 
-def test_logit_bias_and_min_p_work_or_are_refused_by_name(served):
+def test_logit_bias_and_min_p_work_beside_drafts(served):
     messages, settings = fork(served, 3, 1, 0), {"max_tokens": 1, "temperature": 1, "n": 20}
     for name, value, letter in [("logit_bias", {served.ids("c")[0]: 50}, "c"), ("min_p", 0.5, "a")]:
         response = served.post(messages=messages, **settings, **{name: value})
-        if served.backend == "vllm":
-            assert (response.status_code, response.json()["error"]["param"]) == (400, name)
-        else:
-            assert {c["message"]["content"] for c in response.json()["choices"]} == {letter}
+        assert {c["message"]["content"] for c in response.json()["choices"]} == {letter}
+
+
+def test_logit_bias_holds_where_a_draft_would_have_copied(served):
+    la, a, b = (served.ids(text)[0] for text in ("la", "a", "b"))
+    script = script_message([*[la] * 8, [[la, 0], [b, -1]], a])
+    messages = [{"role": "user", "content": script}]
+    outcome = served.outcome(messages, max_tokens=10, logit_bias={b: 5})
+    assert outcome.content == "la" * 8 + "ba"
 
 
 def test_max_completion_tokens_is_a_limit_too(served):

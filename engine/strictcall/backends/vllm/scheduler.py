@@ -47,6 +47,8 @@ _SECONDS_BETWEEN_THREADS = 0.0005
 class _Hooks(StockScheduler):  # type: ignore[misc]
     """vLLM's own scheduling, with hooks where a request comes and goes, and around each step."""
 
+    dynamic_sd_lookup: list[int] | None  # vLLM's draft length for each size of batch
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         config, manager = self.vllm_config, self.structured_output_manager
