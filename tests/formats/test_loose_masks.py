@@ -9,6 +9,7 @@ from strictcall.conversation import InputGrammar
 from strictcall.events import ArgumentsDelta, TextDelta
 from tests.formats.test_conflicts import assert_declined, events, report, text_of
 from tests.support.families import model_of
+from tests.support.judge import assert_valid
 from tests.support.tools import SAVE, STRING, schema_of, tool
 from tests.support.wishes import calls_of, events_of, reply_of
 
@@ -105,7 +106,23 @@ def test_an_answer_leaves_only_once_it_is_valid(qwen, eager):
     assert reply(qwen, bad, asides=[good], asked="Hm.", **fields).message.content == good
 
 
-def test_so_does_plain_text_under_a_loose_rule(qwen):
+def test_none_of_an_answer_leaves_if_it_is_cut(qwen):
+    wish = json.dumps({"pattern": "(total", "note": "word " * 50})
+    schema = ANSWER | {"minProperties": 2}  # so that its keys may come in this order
+    got = reply(qwen, wish, tools=[], answer_schema=schema, max_tokens=20)
+    assert (got.message.content, got.finish_reason) == ("", "length")
+
+
+def test_a_model_with_no_wish_gets_no_invalid_call_through(qwen):
+    for seed in range(2):
+        fields = {"tool_choice": ToolChoice("required", parallel=False), "thinking": False}
+        got = reply_of(qwen, [], [WAKE], sampling=Sampling(temperature=1, seed=seed), **fields)
+        assert got.finish_reason in ("tool_calls", "refusal", "length")
+        for call in got.message.tool_calls:
+            assert_valid(schema_of([WAKE], "wake"), call.arguments)
+
+
+def test_plain_text_under_a_loose_rule_is_validated_too(qwen):
     fields = {"answer_grammar": InputGrammar("regex", r"(\w+) \1"), "thinking": False}
     assert reply_of(qwen, ["so so"], **fields).message.content == "so so"
     got = Reply.from_events(events_of(qwen, ["so what"], **fields))

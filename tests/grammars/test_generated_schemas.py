@@ -3,7 +3,9 @@
 import json
 import os
 import random
+import re
 from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,10 +13,12 @@ import regress
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from strictcall_grammars import SchemaError, compile_schema
+from strictcall_grammars import CompiledSchema, UnsatisfiableSchemaError, compile_schema
+from strictcall_grammars import schema as compiling
 from strictcall_grammars.guard import respell_integers
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.schema import load_schema
+from strictcall_grammars.schema.errors import TooCostlyError
 from strictcall_grammars.standalone import value_grammar
 from strictcall_grammars.strings.patterns import automaton_of
 from strictcall_grammars.strings.syntax import parse
@@ -94,13 +98,11 @@ def _schemas(inner):
 schemas = _schemas(st.recursive(st.booleans(), _schemas, max_leaves=6))
 
 
-def loaded(schema, extra_keys=True):
-    """None for a schema that is refused, which must be for a reason that it can have."""
+def loaded(schema, extra_keys=True, keeps_order=False):
+    """None for a schema that nothing satisfies, which is the one reason that a refusal can have."""
     try:
-        return load_schema(schema, extra_keys=extra_keys)
-    except SchemaError as error:
-        reasons = ("can't be satisfied", "can't be negated", "too many")
-        assert any(reason in error.reason for reason in reasons), error
+        return load_schema(schema, extra_keys=extra_keys, keeps_order=keeps_order)
+    except UnsatisfiableSchemaError:
         return None
 
 
@@ -110,14 +112,31 @@ def test_exactly_the_valid_values_are_accepted(schema, instances, escaped, inden
     instances = [*instances, *schema.get("enum", [])]
     try:
         compiled = compile_schema(schema, extra_keys=True)
-    except SchemaError as error:
-        if "can't be satisfied" in error.reason:
-            assert not any(is_valid(schema, instance) for instance in instances)
-        else:
-            assert "can't be negated" in error.reason or "too many" in error.reason
+    except UnsatisfiableSchemaError:
+        assert not any(is_valid(schema, instance) for instance in instances)
         return
     texts = [json.dumps(instance, ensure_ascii=escaped, indent=indent) for instance in instances]
     assert [compiled.accepts(text) for text in texts] == [is_valid(schema, i) for i in instances]
+
+
+@settings(max_examples=100 * SCALE)
+@given(schemas, st.lists(values, min_size=8, max_size=8), st.integers(0, 3))
+def test_so_they_are_however_loose_the_masks(schema, instances, failures):
+    normalize, attempts = compiling.normalize, []
+
+    def too_costly_at_first(document, options):
+        attempts.append(options)
+        keywords = {key for part in document.parts for key in part if key[0] != "$"}
+        if len(attempts) <= failures and keywords - {"type"}:  # else it is the last attempt
+            raise TooCostlyError("", "oneOf", "has too many combinations")
+        return normalize(document, options)
+
+    backreference = json.dumps(r"^(a|b)\1?$")
+    schema = json.loads(re.sub(r'"\^a"|"b\$"', lambda _: backreference, json.dumps(schema)))
+    with patch.object(compiling, "normalize", too_costly_at_first):
+        compiled = loaded(schema)
+    accepts = CompiledSchema(compiled).accepts if compiled else lambda text: False
+    assert [accepts(json.dumps(i)) for i in instances] == [is_valid(schema, i) for i in instances]
 
 
 def depth(value):
@@ -152,13 +171,14 @@ def walks(compiled, vocabulary, count):
             WALKS["endless"] += 1
             continue
         WALKS["ended"] += 1
-        yield constraint, respell_integers(compiled.value, text)
+        if not (compiled.is_loose and compiled.validator.fault(text)):  # else it is taken back
+            yield constraint, respell_integers(compiled.value, text)
 
 
 @settings(max_examples=300 * SCALE)
-@given(schemas, st.booleans())
-def test_every_walk_is_valid_and_meets_no_dead_end(schema, extra_keys):
-    if compiled := loaded(schema, extra_keys):
+@given(schemas, st.booleans(), st.booleans())
+def test_every_walk_is_valid_and_meets_no_dead_end(schema, extra_keys, keeps_order):
+    if compiled := loaded(schema, extra_keys, keeps_order):
         for _, text in walks(compiled, byte_vocabulary(), 3):
             assert_valid_unless_deep(schema, text)
             assert compiled.validator.fault(text) is None

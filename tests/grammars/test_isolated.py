@@ -58,6 +58,14 @@ def test_a_schema_that_runs_out_of_time_is_refused_and_the_next_compiles():
     assert CompiledSchema(compiler.compile(json.dumps(large), "tool")).accepts('{"k1": "a"}')
 
 
+def test_a_schema_that_only_its_masks_make_slow_is_left_to_the_validator():
+    slow = {"properties": {f"k{n}": {"pattern": f"{n}a.{{20}}$"} for n in range(50)}}
+    schema = SchemaCompiler(seconds=1).compile(json.dumps(slow), "tool")
+    accepts = CompiledSchema(schema).accepts
+    assert schema.is_loose
+    assert [accepts(json.dumps({"k1": "1a" + "b" * n})) for n in (20, 19)] == [True, False]
+
+
 def test_a_process_that_is_killed_at_work_costs_no_request():
     compiler = SchemaCompiler()
     compiler.compile(text(1), "tool")

@@ -218,7 +218,6 @@ class ReplyWriter:
         if held.call:
             self._outbox.change(held.call.id, None)
         else:
-            self._answer = None
             self._text.logprobs.clear()
 
     def _add_call(self, name: str, arguments: str, conflicts: Sequence[Conflict]) -> Outcome | None:
@@ -288,7 +287,9 @@ class ReplyWriter:
             return
         if self._is_looping(MAX_COPIES[0] if outcome.is_cut else self._most_copies):
             self._outbox.drop_copies()
-        if self._answer and outcome.is_cut:
+        schema = self._job.spec.answer or self._job.spec.text
+        # Only a whole answer can be validated, so none of a loose one leaves if it is cut.
+        if self._answer and outcome.is_cut and not (schema and schema.is_loose):
             self._text.add(self._answer.held)
         self._text.flush()
         reason = "length" if outcome.is_cut else self._natural_reason()

@@ -23,7 +23,7 @@ from strictcall_grammars.strings.matching import Backtracker, Deadline, PythonRe
 from strictcall_grammars.strings.terms import Characters, Group, PatternError, sequence, spell
 
 _REGEX_BYTES = 64 << 20
-_SECONDS, _SECONDS_PER_CHARACTER = 1.0, 5e-5  # for all the text rules of one value
+_SECONDS, _SECONDS_PER_CHARACTER = 1.0, 1e-4  # for all the text rules of one value
 _KEY_RULE = re.compile(r"\^\$rule(\d+)")  # no spelled pattern starts so
 
 

@@ -10,9 +10,19 @@ from typing import Any, Protocol
 
 import regex
 
-from strictcall_grammars.strings.terms import Group, Look, PatternError, Repeat, Term, spell
+from strictcall_grammars.strings.terms import (
+    Characters,
+    Group,
+    Look,
+    PatternError,
+    Repeat,
+    Term,
+    spell,
+)
 
-_MAX_UNROLLED = 1_000_000  # the engine writes out each repeat up to its least count
+# The engine writes out each repeat up to its least count, at about 300 bytes a step. So a short
+# pattern may take 100 MB, and one that grows so is compiled anew for each use.
+_MAX_UNROLLED, _MOST_KEPT_PER_CHARACTER = 400_000, 4
 _LONGEST_REGEX = 10_000
 
 
@@ -40,25 +50,34 @@ class Backtracker:
     a timeout, and no need of the GIL."""
 
     source: str
+    is_kept: bool
 
     @classmethod
     def of(cls, pattern: Group) -> Backtracker:
         """Raises `PatternError`."""
-        if _unrolled(pattern) > _MAX_UNROLLED:
+        if (steps := _unrolled(pattern)) > _MAX_UNROLLED:
             raise PatternError(f"repeats past the limit of {_MAX_UNROLLED} steps")
-        backtracker = cls(spell(pattern, backtracks=True))
+        source = spell(pattern, backtracks=True)
+        backtracker = cls(source, is_kept=steps <= _MOST_KEPT_PER_CHARACTER * len(source))
         try:
-            _ = backtracker._compiled
+            backtracker._compile()
         except regex.error as error:
             raise PatternError(f"is not a regular expression: {error.msg}") from None
         return backtracker
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Backtracker, (self.source,)
+        return Backtracker, (self.source, self.is_kept)
+
+    def _compile(self) -> Any:
+        return regex.compile(self.source, cache_pattern=False)
 
     @cached_property
+    def _kept(self) -> Any:
+        return self._compile()
+
+    @property
     def _compiled(self) -> Any:
-        return regex.compile(self.source, cache_pattern=False)
+        return self._kept if self.is_kept else self._compile()
 
     def holds(self, text: str, deadline: Deadline) -> bool:
         return bool(self._compiled.search(text, timeout=deadline.left(), concurrent=True))
@@ -73,6 +92,8 @@ def _unrolled(term: Term) -> int:
         return (term.least + 1) * _unrolled(term.item) if term.least > 1 else _unrolled(term.item)
     if isinstance(term, Group):
         return 1 + sum(_unrolled(item) for option in term.options for item in option)
+    if isinstance(term, Characters):
+        return len(term.ranges) or 1
     return _unrolled(term.item) if isinstance(term, Look) else 1
 
 
