@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from strictcall_grammars import SchemaError, compile_schema
+from strictcall_grammars import SchemaError, UnsatisfiableSchemaError, compile_schema
 from tests.support.judge import assert_valid
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -19,8 +19,10 @@ def enforced(cases, extra_keys=True):
     for case in cases:
         try:
             found.append((case, compile_schema(case["schema"], extra_keys)))
-        except SchemaError:
-            continue
+        except SchemaError as error:
+            is_remote = "nothing is fetched" in error.reason and "fetched: #" not in error.reason
+            is_malformed = "leads back to itself" in error.reason
+            assert is_remote or is_malformed or isinstance(error, UnsatisfiableSchemaError), error
     return found
 
 

@@ -15,7 +15,7 @@ f: NUMBER | CNAME | CNAME "(" e ("," e)* ")" | "(" e ")" | "-" f
 SUM = "round(sqrt(abs((a - b) * (a + max(b, 1)))), 2)"
 
 
-@pytest.mark.parametrize("row", map(json.loads, LINES), ids=lambda row: row["id"])
+@pytest.mark.parametrize("row", list(map(json.loads, LINES)), ids=lambda row: row["id"])
 def test_a_generators_schema_is_enforced(server, row):
     def calls(arguments):
         server.wants(("f", arguments))
