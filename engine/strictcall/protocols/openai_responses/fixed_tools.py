@@ -33,7 +33,8 @@ FIXED_TOOLS = {
     for tool in (
         Tool(
             "shell",
-            "Run shell commands on the user's machine, in order, and get the output of each.",
+            "Run shell commands on the user's machine, and get their output. Each string in "
+            """'commands' is a whole command line, as in ["wc -l notes.txt"].""",
             _object("commands", commands=_TEXTS, timeout_ms=_COUNT, max_output_length=_COUNT),
         ),
         Tool(
@@ -46,15 +47,14 @@ FIXED_TOOLS = {
                 working_directory=_TEXT,
                 timeout_ms=_COUNT,
                 env={"type": "object", "additionalProperties": _TEXT},
-                user=_TEXT,
             ),
         ),
         Tool(
             "apply_patch",
-            "Create, update or delete one file. To create it, 'diff' is its lines, each after a "
-            "'+'. To update it, 'diff' has a line '@@' before each change, and then the lines "
-            "around the change after a space, old lines after a '-', and new lines after a '+'. "
-            "It has no file names and no line numbers. To delete it, give no 'diff'.",
+            "Create, update or delete one file. In 'diff', each line starts with '+' if it is new, "
+            "'-' if it is removed, or a space if it stays. A line '@@' comes before each change to "
+            "an existing file. A diff that creates a file: '+first line\n+second line\n'. A diff "
+            "that updates one: '@@\n same line\n-old line\n+new line\n'. To delete, give no diff.",
             _PATCH | {"anyOf": [{"required": ["diff"]}, _DELETES]},
             shown_parameters=_PATCH,
         ),
