@@ -14,7 +14,7 @@ from strictcall.cli.check.files import Entry
 from strictcall.cli.check.skills import SkillsReport, check_skills
 from strictcall.cli.terminal import plain
 from strictcall.conversation import SKILL_FILE
-from strictcall.engine.spec import MAX_TOOLS, check_name, compile_cached, compiler
+from strictcall.engine.spec import MAX_TOOLS, check_name, compile_cached, compile_grammar
 from strictcall.errors import RequestError
 from strictcall_grammars import CompiledSchema, DeadEndError, SchemaError, UnsatisfiableSchemaError
 
@@ -94,7 +94,7 @@ def _verdict(entry: Entry, earlier: set[str], openai_strict: bool) -> Verdict:
         if entry.is_tool:
             check_name(entry.name, earlier)
         if grammar := entry.grammar:
-            schema = compiler.compile(grammar.definition, grammar.syntax)
+            schema = compile_grammar(grammar)
         else:
             schema = compile_cached(entry.schema, "tool" if entry.is_tool else "answer")
     except RequestError as error:
