@@ -171,9 +171,10 @@ def test_a_schema_under_another_protocols_key_is_enforced(server):
     assert response["tools"][0]["parameters"] == NUMBER
 
 
-def test_a_tool_that_can_never_be_called_is_named(server):
+@pytest.mark.parametrize("is_deferred", [False, True])
+def test_a_tool_that_can_never_be_called_is_named(server, is_deferred):
     never = {"type": "object", "properties": {"a": {"enum": []}}, "required": ["a"]}
-    reply = post(server, tools=[FLAT, PING | {"parameters": never}])
+    reply = post(server, tools=[FLAT, PING | {"parameters": never, "defer_loading": is_deferred}])
     assert reply.headers["x-strictcall-omitted"] == "ping"
 
 

@@ -62,7 +62,9 @@ class Offer:
         if options.servers or builtins:
             # The results of a turn's server-side calls would fall into the middle of an eager one.
             self._tools = [replace(tool, eager=False) for tool in self._tools]
-        tool_schemas(self._tools, conversation.constrain)  # refuses now what a search would load
+        # Refuses or names now what a search would load.
+        usable = tool_schemas(self._tools, conversation.constrain)
+        self.omitted += [tool.name for tool in self._tools if tool.name not in usable]
         self._deferred = {tool.name: tool for tool in self._tools if tool.deferred}
 
         choice, labels = conversation.tool_choice, options.whole_servers
