@@ -2,6 +2,7 @@
 
 import pytest
 
+from strictcall_grammars.drafts.drafter import Drafter
 from tests.backends.gpu_path.driver import DEAR, FORBIDDEN, Driver, save_tiny_model
 from tests.backends.gpu_path.promises import Promises
 
@@ -17,7 +18,12 @@ def driver(tmp_path_factory):
 
 
 class TestBesideASpeculator(Promises):
-    def test_its_proposals_stand_where_we_have_nothing_better(self, driver):
+    def test_its_proposals_stand_where_we_have_nothing_better(self, driver, monkeypatch):
+        def long_odds(drafter, limit, least_odds):
+            drafter.expected_tokens = 0.3
+            return [5]
+
+        monkeypatch.setattr(Drafter, "propose", long_odds)
         reply = driver.ask("Hello", max_tokens=41)
         steps = driver.finish()
         assert len(reply.tokens) == 41
