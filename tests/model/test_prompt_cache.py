@@ -136,9 +136,9 @@ def test_far_too_long_a_prompt_is_refused_after_a_small_part_of_it(qwen, tokenis
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_quick_sandbox_renders_what_transformers_does(name, monkeypatch):
-    def stock(tokenizer, messages, tools, **options):
+    def stock(tokenizer, source, messages, tools, **options):
         return tokenizer.apply_chat_template(
-            messages, tools, add_generation_prompt=True, tokenize=False, **options
+            messages, tools, None, source, add_generation_prompt=True, tokenize=False, **options
         )
 
     messages = [Message("system", "Rules"), Message("user", "Go."), *round_of("A", "B", "C")]
@@ -151,6 +151,5 @@ def test_the_quick_sandbox_renders_what_transformers_does(name, monkeypatch):
 def test_a_template_still_cannot_change_its_input_or_reach_internals():
     tokenizer = qwen_tokenizer()
     for code in ["messages.pop()", "messages[0].clear()", "messages[0].__class__.__name__"] * 2:
-        tokenizer.chat_template = f"{{{{ {code} }}}}"
         with pytest.raises(SecurityError):
-            sandbox.render(tokenizer, [{"role": "user"}], None)
+            sandbox.render(tokenizer, f"{{{{ {code} }}}}", [{"role": "user"}], None)

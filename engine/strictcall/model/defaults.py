@@ -61,7 +61,7 @@ def read_defaults(folder: Path, loading: Loading) -> Defaults:
     is_cap = "max_new_tokens" in operators | overrides
     return Defaults(
         Sampling(**settings.model_dump(exclude={"max_new_tokens"})),
-        [*_stop_ids(own), *_stop_ids(operators)],
+        [*stop_ids_of(own), *stop_ids_of(operators)],
         settings.max_new_tokens,
         settings.max_new_tokens if is_cap else None,
     )
@@ -77,6 +77,6 @@ def _read(file: Path) -> dict[str, Any]:
     return settings
 
 
-def _stop_ids(settings: dict[str, Any]) -> list[int]:
+def stop_ids_of(settings: dict[str, Any]) -> list[int]:
     listed = settings.get("eos_token_id")
     return [one for one in (listed if isinstance(listed, list) else [listed]) if one is not None]

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub.errors import StrictDataclassError
-from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
+from transformers import AutoConfig, PreTrainedConfig
 
 from strictcall.config import Config
 from strictcall.conversation import Sampling
 from strictcall.errors import StartupError
 from strictcall.model.adapters import fetch_adapter
-from strictcall.model.defaults import read_defaults
+from strictcall.model.defaults import read_defaults, stop_ids_of
 from strictcall.model.folder import fetch
 from strictcall.model.format_names import format_named
 from strictcall.model.loading import Loading
-from strictcall.model.template import TEMPLATE_ERRORS, Template
+from strictcall.model.recognition.derivation import markup_of
+from strictcall.model.recognition.markup import may_be_marker
+from strictcall.model.renderer import TEMPLATE_ERRORS
+from strictcall.model.template import Template
+from strictcall.model.tokenizer import fast_tokenizer, read_tokenizer
 from strictcall_grammars.formats import Format
 from strictcall_grammars.vocabulary import Vocabulary
 
@@ -75,14 +79,14 @@ def code_options(loading: Loading) -> dict[str, Any]:
 
 
 def _read_template(
-    name: str, tokenizer: Any, file: Path | None, tool_format: Format | None
+    name: str, tokenizer: Any, file: Path | None, tool_format: Format | None, stops: Collection[str]
 ) -> Template:
     try:
         if file is not None:
             tokenizer.chat_template = Path(file).expanduser().read_text("utf-8-sig")
         if not tokenizer.chat_template:
             raise StartupError(f"'{file or name}' has no chat template. Give one: --chat-template.")
-        template = Template(tokenizer, tool_format)
+        template = Template(tokenizer, tool_format, stops)
     except (OSError, *TEMPLATE_ERRORS) as error:
         raise StartupError(f"the chat template of '{file or name}' is unusable: {error}") from error
     if "Hello" not in template.attempt({"role": "user", "content": "Hello"}):
@@ -102,19 +106,23 @@ def load_model(
     folder = fetch(name, loading, needs_weights)
     defaults = read_defaults(folder, loading)
     try:
-        config = read_config(folder, loading).get_text_config()
-        tokenizer = AutoTokenizer.from_pretrained(
-            folder, mistral_format=False, **code_options(loading)
-        )
+        whole = read_config(folder, loading)
+        tokenizer = read_tokenizer(folder, code_options(loading))
     except (OSError, ValueError, StrictDataclassError) as error:
         if "trust_remote_code" in str(error):
             advice = "If you trust it, give --trust-remote-code."
             raise StartupError(f"'{name}' needs to run its own code. {advice}") from error
         raise StartupError(f"'{name}' is not a chat model that loads: {error}") from error
-    if not hasattr(tokenizer, "backend_tokenizer"):
+    if (fast := fast_tokenizer(tokenizer)) is None:
         raise StartupError(f"'{name}' has no tokenizer.json. Use a copy of it that has one.")
-    template = _read_template(name, tokenizer, chat_template, chosen_format)
-    vocabulary = read_vocabulary(tokenizer, template.format, config.vocab_size, defaults.stop_ids)
+    config, added = whole.get_text_config(), fast.get_added_vocab()
+    # A config's default may be any ordinary token.
+    named = {i for one in (whole, config) for i in stop_ids_of(vars(one))} & {*added.values()}
+    stop_ids = {*defaults.stop_ids, *named}
+    stops = [text for text, token in added.items() if token in stop_ids]
+    template = _read_template(name, tokenizer, chat_template, chosen_format, stops)
+    turn_ends = [*template.turn_ends, *template.without_tools.turn_ends]
+    vocabulary = read_vocabulary(fast, template.format, config.vocab_size, stop_ids, turn_ends)
     limits = defaults.max_tokens, defaults.token_cap
     return Model(folder, config, tokenizer, vocabulary, template, defaults.sampling, *limits)
 
@@ -127,11 +135,16 @@ def load_configured(config: Config) -> Model:
 
 
 def read_vocabulary(
-    tokenizer: Any, tool_format: Format, size: int, stop_ids: Iterable[int | None] = ()
+    tokenizer: Any,
+    tool_format: Format,
+    size: int,
+    stop_ids: Iterable[int | None] = (),
+    turn_ends: Iterable[str] = (),
 ) -> Vocabulary:
-    stops = {
-        tokenizer.eos_token_id,
-        *map(tokenizer.get_added_vocab().get, tool_format.stops),
-        *stop_ids,
-    }
+    """A reply ends at the checkpoint's stop tokens, the format's and the template's, but never at
+    a token that the format has inside a reply."""
+    added, markup = tokenizer.get_added_vocab(), markup_of(tool_format)
+    markers = {text: i for text, i in added.items() if may_be_marker(text) and text in markup}
+    stops = {tokenizer.eos_token_id, *stop_ids, *map(added.get, turn_ends)} - {*markers.values()}
+    stops.update(map(added.get, tool_format.stops))
     return Vocabulary.from_tokenizer(tokenizer, size, [i for i in stops if i is not None])

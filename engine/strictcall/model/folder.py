@@ -16,7 +16,12 @@ _CODE = ["*.py"]
 _CONFIGS = ["config.json", "generation_config.json"]
 _TOKENIZER = [
     *("tokenizer*", "vocab*", "merges.txt", "*.model"),
-    *("special_tokens_map.json", "added_tokens.json", "chat_template*"),
+    *(
+        "special_tokens_map.json",
+        "added_tokens.json",
+        "chat_template*",
+        "additional_chat_templates",
+    ),
 ]
 # By vLLM's `load_format`. The others read the usual safetensors.
 _OTHER_WEIGHTS = {"pt": "*.pt", "npcache": "*.bin", "mistral": "consolidated*.safetensors"}
@@ -24,8 +29,10 @@ _OTHER_WEIGHTS = {"pt": "*.pt", "npcache": "*.bin", "mistral": "consolidated*.sa
 
 def weight_files(folder: Path) -> set[Path]:
     index = folder / "model.safetensors.index.json"
-    if not index.exists():
-        return {folder / "model.safetensors"}
+    if not index.exists():  # quantisers give the file names of their own
+        usual = folder / "model.safetensors"
+        others = {file for file in folder.glob("*.safetensors") if "-of-" not in file.name}
+        return others if others and not usual.exists() else {usual}
     return {folder / shard for shard in json.loads(index.read_bytes())["weight_map"].values()}
 
 

@@ -17,7 +17,7 @@ from huggingface_hub import cached_assets_path, snapshot_download
 
 from strictcall.errors import StartupError
 
-_SUBFOLDERS = "*/*"  # exports for other runtimes
+_TEMPLATES = "*.jinja"  # named ones have a subfolder
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class Hub:
             "cache_dir": self.cache and self.cache.expanduser().resolve(),
             "token": self.token,
             "allow_patterns": list(patterns),
-            "ignore_patterns": [_SUBFOLDERS, *self.ignored],
+            # Subfolders hold exports for other runtimes.
+            "ignore_patterns": [*(f"*/{p}" for p in patterns if p != _TEMPLATES), *self.ignored],
         }
         with suppress(OSError, ValueError):
             folder = Path(snapshot_download(name, local_files_only=True, **selection))

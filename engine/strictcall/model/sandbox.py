@@ -7,6 +7,8 @@ and the name, so here it is asked once.
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +18,21 @@ from transformers import PreTrainedTokenizerBase
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+# A backslash, or a first surrogate that no second one follows.
+_ESCAPE = re.compile(r"\\\\|\\u(d[89ab][0-9a-f]{2})(?!\\ud[c-f])")
+
+
+def with_stand_ins(quoted: str) -> str:
+    """Takes back the escapes that JSON or `repr` has made of the stand-ins in `prompt.hiding`."""
+    return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else escape[0], quoted)
+
+
+def _keeping_stand_ins(tojson: Callable[..., str]) -> Callable[..., str]:
+    def kept(value: Any, ensure_ascii: bool = False, *more: Any, **options: Any) -> str:
+        text = tojson(value, ensure_ascii, *more, **options)
+        return with_stand_ins(text) if ensure_ascii else text
+
+    return kept
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -28,6 +45,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             extensions=list(map(type, stock.extensions.values())),
         )
         self.filters, self.tests, self.globals = stock.filters, stock.tests, stock.globals
+        self.filters = {**self.filters, "tojson": _keeping_stand_ins(stock.filters["tojson"])}
         self._is_safe: dict[tuple[type, str], bool] = {}
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
@@ -48,13 +66,14 @@ def _compiled(source: str) -> Template:
     return _Sandbox(stock.environment).from_string(source)
 
 
-def render(tokenizer: Any, messages: Any, tools: Any, **options: Any) -> str:
+def render(tokenizer: Any, source: str, messages: Any, tools: Any, /, **options: Any) -> str:
     """The text of `apply_chat_template`, which a tokenizer with code of its own still makes."""
-    options |= {"tools": tools, "add_generation_prompt": True}
+    options = {"add_generation_prompt": True, **options, "tools": tools}
     if type(tokenizer).apply_chat_template is not PreTrainedTokenizerBase.apply_chat_template:
-        return str(tokenizer.apply_chat_template(messages, tokenize=False, **options))
+        return str(
+            tokenizer.apply_chat_template(messages, chat_template=source, tokenize=False, **options)
+        )
     if not messages:
         raise ValueError("the conversation is empty")
-    template = _compiled(tokenizer.get_chat_template(tools=tools))
     options = {"documents": None} | options
-    return template.render(tokenizer.special_tokens_map, messages=messages, **options)
+    return _compiled(source).render(tokenizer.special_tokens_map, messages=messages, **options)

@@ -3,82 +3,59 @@ they don't expect, so each fact here is found by rendering a small conversation.
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
-from jinja2 import TemplateError
-
-from strictcall.model import sandbox
-from strictcall_grammars.formats import FORMATS, Format
-from strictcall_grammars.formats.plain import GENERIC
-
-Fields: TypeAlias = dict[str, Any]
-
-# What a template's own code raises on input that it did not foresee.
-TEMPLATE_ERRORS = (TemplateError, TypeError, ValueError, LookupError, AttributeError)
-
-_ARGUMENTS = {"s": "x", "n": 5, "b": True}
-_SCHEMA = {"properties": {"s": {"pattern": "Pattern"}}, "$defs": {"d": {"title": "Title"}}}
-
-
-def _say(role: str, content: str) -> Fields:
-    return {"role": role, "content": content}
-
-
-_USER, _ANSWER = _say("user", "First"), _say("assistant", "Answer")
-_FUNCTION = {"name": "probe", "description": "Description", "parameters": _SCHEMA}
-_TOOLS = [{"type": "function", "function": _FUNCTION}]
+from strictcall.model.recognition import recognise
+from strictcall.model.recognition.turns import Turns
+from strictcall.model.renderer import Renderer
+from strictcall.model.samples import (
+    ANSWER,
+    CALL,
+    OTHER_CALL,
+    SECOND,
+    TOOLS,
+    USER,
+    Arguments,
+    Fields,
+    round_of,
+    say,
+)
+from strictcall_grammars.formats import Format
 
 
-class Template:
-    """Renders messages, and has a property for each thing that templates differ in."""
+class Template(Renderer):
+    """Has a property for each thing that templates differ in."""
 
-    def __init__(self, tokenizer: Any, tool_format: Format | None = None) -> None:
-        """Recognises the format, unless `tool_format` gives it."""
-        self._tokenizer = tokenizer
-        self.source: str = tokenizer.get_chat_template(tools=_TOOLS)
-        self.wants_text_arguments = False
-        self.render([_USER])
-        written = {name: self._find_call(one) for name, one in FORMATS.items()}
-        self.format = tool_format or self._recognise(written)
-        self.wants_text_arguments = written.get(self.format.name) == "text"
-        self.writes_calls = bool(written.get(self.format.name))
+    def __init__(
+        self,
+        tokenizer: Any,
+        tool_format: Format | None = None,
+        stops: Collection[str] = (),
+        source: str | None = None,
+    ) -> None:
+        """Recognises the format, unless `tool_format` gives it. `stops` are the tokens on which
+        the checkpoint says that a reply ends."""
+        super().__init__(tokenizer, source or tokenizer.get_chat_template(tools=TOOLS))
+        turns = Turns(self, tokenizer.get_added_vocab(), {*stops, tokenizer.eos_token})
+        found = recognise(turns, tool_format)
+        self.format, self.origin, self.turn_ends = found.format, found.origin, turns.ends
+        self.arguments = found.shape or Arguments.OBJECT
+        self.writes_calls = found.shape is not None
+        self.shows_tools = "Description" in self.attempt(tools=TOOLS)
+        self.teaches_format = self.shows_tools and found.is_taught
 
-    def render(self, messages: Sequence[Fields], tools: Any = None, **options: Any) -> str:
-        return sandbox.render(self._tokenizer, messages, tools or None, **options)
-
-    def attempt(self, *messages: Fields, tools: Any = None, **options: Any) -> str:
-        """Empty if the template refuses."""
-        try:
-            return self.render([*messages] or [_USER], tools, **options)
-        except TEMPLATE_ERRORS:
-            return ""
-
-    def _recognise(self, written: Mapping[str, str | None]) -> Format:
-        for tool_format in FORMATS.values():
-            if written[tool_format.name] or (
-                tool_format.template_has and tool_format.template_has in self.source
-            ):
-                return tool_format
-        return GENERIC
-
-    def _find_call(self, tool_format: Format) -> str | None:
-        """The kind of arguments from which the template writes a call as `tool_format` does."""
-        text = json.dumps(_ARGUMENTS)
-        expected = tool_format.write([("probe", text)])
-        for kind, arguments in (("object", _ARGUMENTS), ("text", text)):
-            rendered = self.attempt(_USER, *_round(tool_format, arguments), tools=_TOOLS)
-            if tool_format.keys:  # spacing is free in JSON
-                rendered, expected = "".join(rendered.split()), "".join(expected.split())
-            if expected in rendered:
-                return kind
-        return None
+    @cached_property
+    def without_tools(self) -> Template:
+        """A checkpoint with named templates has another one for a request that offers no tools."""
+        named = self._tokenizer.chat_template
+        source = named.get("default", self.source) if isinstance(named, dict) else self.source
+        return self if source == self.source else Template(self._tokenizer, self.format, (), source)
 
     def _round(self, content: str = "", count: int = 1) -> list[Fields]:
-        arguments = json.dumps(_ARGUMENTS) if self.wants_text_arguments else _ARGUMENTS
-        return _round(self.format, arguments, content, count) if self.writes_calls else []
+        calls = [CALL, OTHER_CALL][:count] if self.writes_calls else []
+        return round_of(calls, self.arguments, content, self.format.call_id) if calls else []
 
     def _keeps(self, *messages: Fields) -> bool:
         """Whether every message's text is rendered, in order."""
@@ -87,12 +64,17 @@ class Template:
         return -1 not in places and places == sorted(places)
 
     @cached_property
-    def shows_tools(self) -> bool:
-        return self.writes_calls and "Description" in self.attempt(tools=_TOOLS)
+    def shows_results(self) -> bool:
+        """Many a template prints any role's name, though its model never saw a tool."""
+        if self.writes_calls:
+            return True
+        return self.shows_tools and self._keeps(
+            USER, ANSWER, say("tool", "Result"), ANSWER | {"content": "Then"}
+        )
 
     @cached_property
     def shows_schemas(self) -> bool:
-        text = self.attempt(tools=_TOOLS)
+        text = self.attempt(tools=TOOLS)
         return "Pattern" in text and "Title" in text
 
     @cached_property
@@ -102,52 +84,45 @@ class Template:
 
     @cached_property
     def needs_user(self) -> bool:
-        return "Rules" not in self.attempt(_say("system", "Rules"), tools=_TOOLS)
+        return "Rules" not in self.attempt(say("system", "Rules"), tools=TOOLS)
 
     @cached_property
     def keeps_system(self) -> bool:
-        return self._keeps(_say("system", "Rules"), _USER, *self._round())
+        return self._keeps(say("system", "Rules"), USER, *self._round())
 
     @cached_property
     def keeps_later_system(self) -> bool:
-        later, second = _say("system", "Later"), _say("user", "Second")
-        return self._keeps(_USER, *self._round(), later) and self._keeps(
-            _USER, later, _ANSWER, second
-        )
+        later = say("system", "Later")
+        return self._keeps(USER, *self._round(), later) and self._keeps(USER, later, ANSWER, SECOND)
 
     @cached_property
     def keeps_text_beside_calls(self) -> bool:
-        return self._keeps(_USER, *self._round("Aside"), _ANSWER, _say("user", "Second"))
+        messages = (USER, *self._round("Aside"), ANSWER, SECOND)
+        keeps_calls = not self.writes_calls or CALL[0] in self.attempt(*messages)
+        return keeps_calls and self._keeps(*messages)
 
     @cached_property
     def keeps_parallel_calls(self) -> bool:
-        return "other" in self.attempt(_USER, *self._round(count=2)).partition("Result0")[0]
+        if not self.writes_calls:
+            return True  # they are in the message's text
+        return (
+            OTHER_CALL[0]
+            in self.attempt(USER, *self._round(count=2))
+            .partition("Result0")[0]
+            .partition("First")[2]
+        )
 
     @cached_property
     def keeps_greeting(self) -> bool:
         """Whether the assistant may speak first."""
-        rest = (_USER, _ANSWER, _say("user", "Second"))
-        texts = [self.attempt(_say(r, "Hello"), *rest, tools=_TOOLS) for r in ("assistant", "user")]
+        rest = (USER, ANSWER, SECOND)
+        texts = [self.attempt(say(r, "Hello"), *rest, tools=TOOLS) for r in ("assistant", "user")]
         return "Hello" in texts[0] and texts[0] != texts[1]
 
     @cached_property
     def takes_empty_answer(self) -> bool:
-        return self._keeps(_USER, _say("assistant", ""), _say("user", "Second"))
+        return self._keeps(USER, say("assistant", ""), SECOND)
 
     @cached_property
     def needs_alternation(self) -> bool:
-        return not self._keeps(_USER, _say("user", "Second"))
-
-
-def _round(
-    tool_format: Format, arguments: object, content: str = "", count: int = 1
-) -> list[Fields]:
-    """An assistant's calls, and their results."""
-    names = ["probe", "other"][:count]
-    ids = [tool_format.call_id.format(index=index, name=name) for index, name in enumerate(names)]
-    calls = [
-        {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-        for call_id, name in zip(ids, names, strict=True)
-    ]
-    results = [_say("tool", f"Result{n}") | {"tool_call_id": i} for n, i in enumerate(ids)]
-    return [_say("assistant", content) | {"tool_calls": calls}, *results]
+        return not self._keeps(USER, SECOND)

@@ -16,8 +16,10 @@ from strictcall.model.prompt.cache import TextCache
 from strictcall.model.prompt.hiding import Hider, well_formed
 from strictcall.model.prompt.history import fitted
 from strictcall.model.prompt.thinking import Thinking
-from strictcall.model.prompt.tools import definition
-from strictcall.model.template import TEMPLATE_ERRORS, Fields
+from strictcall.model.prompt.tools import definition, takeable
+from strictcall.model.renderer import TEMPLATE_ERRORS
+from strictcall.model.samples import Fields
+from strictcall.model.template import Template
 from strictcall_grammars.spec import Reasoning
 
 CACHE_BYTES = 64 << 20  # a token takes four
@@ -27,6 +29,8 @@ _SAMPLING_MARGIN = 1.5
 _PIECE = 1 << 17
 _SEAM_TOKENS = 8  # that a cut through a word or a marker could add
 _SHOWN_RULE = 4000  # characters. A longer grammar could crowd the conversation out.
+# Beside a template's own list of tools, where that asks for no syntax or for another.
+_CALL_PROMPT = "To call a tool, write exactly this, with its name and arguments:\n{example}"
 _EXAMPLE = ("tool_name", '{"parameter": "value"}')
 
 
@@ -64,19 +68,20 @@ class Prompter:
             raise RequestError("a tool, a call or a template option nests too deeply") from None
 
     def _render(self, conversation: Conversation) -> str:
-        template, hide = self._template, self._hider.hide
+        hide = self._hider.hide
         if taken := self._reserved_options.intersection(conversation.template_options):
             raise RequestError(f"'{min(taken)}' is not a template option", "chat_template_kwargs")
         # A model that is shown tools it may not call writes their JSON as text.
         offered = () if conversation.tool_choice.mode == "none" else conversation.tools
         shown = [tool for tool in offered if not tool.is_hidden]
+        template = self._template if shown else self._template.without_tools
         options = hide(self._thinking.options(conversation))
         try:
             tools = [self._hider.hide_tool(definition(tool, template)) for tool in shown]
             system = self._instructions(conversation, tools, options.get("documents"))
             history = list(map(self._thinking.apart, conversation.messages))
             messages = fitted(history, system, template, hide)
-            return template.render(messages, tools if template.shows_tools else None, **options)
+            return _rendered(template, messages, tools if template.shows_tools else [], options)
         except TEMPLATE_ERRORS as error:
             reason = well_formed(self._hider.restore(str(error)))
             raise RequestError(
@@ -98,10 +103,9 @@ class Prompter:
         if conversation.answer_schema is not None and conversation.shows_answer_schema:
             schema = _json(self._hider.hide(conversation.answer_schema))
             parts.append(f"{when} with JSON alone, following this schema: {schema}")
-        if tools and not self._template.shows_tools:
-            wording = tool_format.tool_prompt.system.replace(
-                "{example}", tool_format.write([_EXAMPLE])
-            )
+        if tools and not self._template.teaches_format:
+            wording = _CALL_PROMPT if self._template.shows_tools else tool_format.tool_prompt.system
+            wording = wording.replace("{example}", tool_format.write([_EXAMPLE]))
             parts.append(wording.replace("{tools}", _json(tools)))
         return "\n\n".join(parts)
 
@@ -151,6 +155,16 @@ class Prompter:
     def _tokenise(self, texts: Sequence[str]) -> Iterator[bytes]:
         batch = self._vocabulary.encode_batch(list(map(self._hider.restore, texts)))
         return (array("I", ids).tobytes() for ids in batch)
+
+
+def _rendered(
+    template: Template, messages: list[Fields], tools: list[Fields], options: Fields
+) -> str:
+    try:
+        return template.render(messages, tools, **options)
+    except (*TEMPLATE_ERRORS, RecursionError):
+        # Templates that spell out each type fail on schemas that they did not foresee.
+        return template.render(messages, [takeable(tool, template) for tool in tools], **options)
 
 
 def _json(value: object) -> str:

@@ -10,10 +10,21 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-Hide = Callable[[Any], Any]
+from strictcall.model.sandbox import with_stand_ins
+
+Hide = Callable[..., Any]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BREAK = "\udbff"  # stands for nothing
+
+
+class _Hidden(str):
+    """Some templates, such as SmolLM3's, print a tool as Python does."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return with_stand_ins(super().__repr__())
 
 
 def well_formed(text: str) -> str:
@@ -29,25 +40,25 @@ class Hider:
         self._stand_ins = {start: chr(0xD800 + index) for index, start in enumerate(starts)}
         self._tags = {s[1:-1].removeprefix("/") for s in reserved if s[0] + s[-1] == "<>"}
 
-    def hide(self, value: Any, in_schema: bool = False) -> Any:
+    def hide(self, value: Any, may_be_tags: bool = False) -> Any:
         if isinstance(value, str):
-            value = well_formed(value)
+            text = hidden = well_formed(value)
             for start, stand_in in self._stand_ins.items():
-                value = value.replace(start, stand_in)
-            return value
+                hidden = hidden.replace(start, stand_in)
+            return text if hidden == text else _Hidden(hidden)
         if isinstance(value, dict | Mapping):  # the first is far quicker to test
-            return {self._key(key, in_schema): self.hide(v, in_schema) for key, v in value.items()}
+            return {self._key(k, may_be_tags): self.hide(v, may_be_tags) for k, v in value.items()}
         is_list = isinstance(value, list | tuple)
-        return [self.hide(item, in_schema) for item in value] if is_list else value
+        return [self.hide(item, may_be_tags) for item in value] if is_list else value
 
     def hide_tool(self, tool: Mapping[str, Any]) -> dict[str, Any]:
         function = {key: self.hide(value, True) for key, value in tool["function"].items()}
         return {**tool, "function": function}
 
-    def _key(self, key: Any, in_schema: bool) -> Any:
-        """Qwen3-Coder's template writes a schema's unknown keyword between angle brackets."""
-        is_tag = in_schema and str(key).partition(">")[0].removeprefix("/") in self._tags
-        return _BREAK + self.hide(key) if is_tag else self.hide(key)
+    def _key(self, key: Any, may_be_tag: bool) -> Any:
+        """Templates write a schema's unknown keyword, or an argument's key, between brackets."""
+        is_tag = may_be_tag and str(key).partition(">")[0].removeprefix("/") in self._tags
+        return _Hidden(_BREAK + self.hide(key)) if is_tag else self.hide(key)
 
     def restore(self, text: str) -> str:
         for start, stand_in in self._stand_ins.items():

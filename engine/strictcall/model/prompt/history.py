@@ -11,7 +11,8 @@ from typing import Any
 from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.model.prompt.hiding import Hide
-from strictcall.model.template import Fields, Template
+from strictcall.model.samples import Fields, as_text
+from strictcall.model.template import Template
 from strictcall_grammars.formats import Format
 
 _NO_RESULT = "The conversation holds no result for this call."
@@ -35,7 +36,7 @@ def fitted(
     first = next((n for n, message in enumerate(history) if message.role != "system"), len(history))
     systems, history = history[:first], history[first:]
     if not template.writes_calls:
-        history = list(_in_plain_roles(history, template.format, hide))
+        history = list(_with_calls_as_text(history, template, hide))
     if not template.keeps_later_system:
         systems = [Message("system", _joined(m.content for m in systems))] if systems else []
         history = _without_system(history)
@@ -95,12 +96,14 @@ def _paired(
     return (entry for _, entry in sorted(placed, key=lambda pair: pair[0]))
 
 
-def _in_plain_roles(messages: list[Message], tool_format: Format, hide: Hide) -> Iterator[Message]:
-    """Writes calls and results into the text of assistant and user messages."""
+def _with_calls_as_text(
+    messages: list[Message], template: Template, hide: Hide
+) -> Iterator[Message]:
+    """Writes calls into the assistant's text, and results into a user's if they have no role."""
     names: dict[str | None, str] = {}
-    wording = tool_format.tool_prompt
+    tool_format, wording = template.format, template.format.tool_prompt
     for is_result, group in groupby(messages, lambda message: message.role == "tool"):
-        if is_result:
+        if is_result and not template.shows_results:
             results = (
                 wording.result.format(name=names[m.tool_call_id], content=m.content) for m in group
             )
@@ -109,7 +112,7 @@ def _in_plain_roles(messages: list[Message], tool_format: Format, hide: Hide) ->
         for message in group:
             names |= {call.id: hide(call.name) for call in message.tool_calls}
             calls = [
-                (names[c.id], _as_text(hide(_arguments(c, tool_format))))
+                (names[c.id], as_text(hide(_arguments(c, tool_format), True)))
                 for c in message.tool_calls
             ]
             written = tool_format.write(calls) if calls else ""
@@ -189,10 +192,6 @@ def _arguments(call: ToolCall, tool_format: Format) -> Any:
     return arguments if fits else {"arguments": call.arguments}
 
 
-def _as_text(arguments: object) -> str:
-    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-
-
 def _fields(message: Message, template: Template, hide: Hide) -> Fields:
     fields: Fields = {"role": message.role, "content": message.content}
     if message.reasoning:
@@ -200,11 +199,8 @@ def _fields(message: Message, template: Template, hide: Hide) -> Fields:
     if message.tool_call_id:
         fields["tool_call_id"] = hide(message.tool_call_id)
     for call in message.tool_calls:
-        arguments = hide(_arguments(call, template.format))
-        function = {
-            "name": hide(call.name),
-            "arguments": _as_text(arguments) if template.wants_text_arguments else arguments,
-        }
+        arguments = hide(_arguments(call, template.format), True)
+        function = {"name": hide(call.name), "arguments": template.arguments.shaped(arguments)}
         entry = {"id": hide(call.id), "type": "function", "function": function}
         fields.setdefault("tool_calls", []).append(entry)
     return fields

@@ -15,6 +15,11 @@ from strictcall_grammars.spec import Reasoning
 
 _LEVELS: tuple[str, ...] = get_args(Effort)
 _SWITCHES = ("enable_thinking", "thinking")
+_EFFORTS = ("reasoning_effort", "thinking_effort")
+
+
+def _quotes(source: str, word: str) -> bool:
+    return re.search(f"['\"]{word}['\"]", source) is not None
 
 
 class Thinking:
@@ -24,18 +29,24 @@ class Thinking:
         """`defaults` are the server's options for the template."""
         self._defaults = defaults
         self._format = tool_format = template.format
+        source = template.source
+        self._effort = next((name for name in _EFFORTS if name in source), _EFFORTS[0])
+        self._has_modes = "thinking_mode" in source and _quotes(source, "disabled")
         self._levels = tool_format.efforts or [
             level
             for level in _LEVELS
-            if "reasoning_effort" in template.source
-            and re.search(f"['\"]{level}['\"]", template.source)
-            and template.attempt(reasoning_effort=level)
+            if self._effort in source
+            and _quotes(source, level)
+            and template.attempt(**{self._effort: level})
         ]
+        switched = [template.attempt(**self._switches(wanted)) for wanted in (True, False)]
+        # Whether only a level turns reasoning on.
+        self._needs_level = "none" in self._levels or self._ending(switched[0]) is Reasoning.OFF
         on, off = (self._ending(template.attempt(**self._options(w, None))) for w in (True, False))
-        self._has_switch = off is Reasoning.OFF or "none" in self._levels
-        is_known_for_it = (
-            tool_format.reasons_unasked and tool_format.reasoning[0] in template.source
-        )
+        is_switched = switched[0] != switched[1]
+        self._has_switch = is_switched or off is Reasoning.OFF or "none" in self._levels
+        has_markers = any(marker.strip() in source for marker in tool_format.reasoning)
+        is_known_for_it = has_markers and (tool_format.reasons_unasked or is_switched)
         self.is_possible = on is Reasoning.OPEN or (
             on is Reasoning.OPTIONAL and (off is Reasoning.OFF or is_known_for_it)
         )
@@ -44,15 +55,21 @@ class Thinking:
             THINKING_MARKERS,
         ]
 
+    def _switches(self, wanted: bool) -> dict[str, Any]:
+        mode = {"thinking_mode": "enabled" if wanted else "disabled"} if self._has_modes else {}
+        return {**dict.fromkeys(_SWITCHES, wanted), **mode}
+
     def _options(self, wanted: bool, effort: str | None) -> dict[str, Any]:
-        options: dict[str, Any] = dict.fromkeys(_SWITCHES, wanted)
+        options = self._switches(wanted)
+        if self._needs_level and not wanted and "none" not in self._levels:
+            return options
         levels = [level for level in self._levels if level != "none" or not wanted]
         if len(self._levels) == 1:  # the only one besides a default that it does not name
             levels = [level for level in levels if level == effort]
-        if levels and (effort or not wanted or "none" in self._levels):
+        if levels and (effort or not wanted or self._needs_level):
             rank = _LEVELS.index(effort or "high") if wanted else 0
             higher = [level for level in levels if _LEVELS.index(level) >= rank]
-            options["reasoning_effort"] = higher[0] if higher else levels[-1]
+            options[self._effort] = higher[0] if higher else levels[-1]
         return options
 
     def _ending(self, prompt: str) -> Reasoning:
@@ -88,7 +105,7 @@ class Thinking:
         effort = conversation.reasoning_effort
         if effort is None and self._defaults.get("reasoning_effort") in _LEVELS[1:]:
             effort = self._defaults["reasoning_effort"]
-        switches = dict.fromkeys(_SWITCHES, wanted) if conversation.prefill else {}
+        switches = self._switches(wanted) if conversation.prefill else {}
         return {**self._defaults, **self._options(wanted, effort), **own, **switches}
 
     def _split(self, text: str) -> tuple[str, str, str, str]:

@@ -6,10 +6,28 @@ import json
 from typing import Any
 
 from strictcall.conversation import Tool
-from strictcall.model.template import Fields, Template
+from strictcall.model.samples import Fields
+from strictcall.model.template import Template
 
 # What every template shows of a property, even one that prints it as a TypeScript type.
 _SHOWN = {"type", "description", "enum", "default", "title"}
+_NOTE = "The arguments follow this JSON Schema:"
+
+
+def takeable(tool: Fields, template: Template) -> Fields:
+    """A definition whose schema the template fails on, with that schema in its description."""
+    if template.attempt(tools=[tool]):
+        return tool
+    function = tool["function"]
+    description, schema = function.get("description", ""), function.get("parameters")
+    if _NOTE not in description:
+        description = _noted(description, schema)
+    parameters = {"type": "object", "properties": {}}
+    return {**tool, "function": function | {"description": description, "parameters": parameters}}
+
+
+def _noted(description: str | None, schema: Any) -> str:
+    return f"{description or ''} {_NOTE} {json.dumps(schema, ensure_ascii=False)}".lstrip()
 
 
 def definition(tool: Tool, template: Template) -> Fields:
@@ -18,8 +36,7 @@ def definition(tool: Tool, template: Template) -> Fields:
         rule = f"All of the input follows this {grammar.syntax} grammar:\n{grammar.definition}"
         description = f"{description or ''}\n{rule}".strip()
     if template.shows_tools and not template.shows_schemas and not _is_simple(schema):
-        note = f"The arguments follow this JSON Schema: {json.dumps(schema, ensure_ascii=False)}"
-        description, schema = f"{description or ''} {note}".lstrip(), _with_plain_defaults(schema)
+        description, schema = _noted(description, schema), _with_plain_defaults(schema)
     if template.shows_tools and template.needs_every_field:
         description, schema = description or "", schema or {"type": "object", "properties": {}}
     function = {"name": tool.name, "description": description, "parameters": schema}

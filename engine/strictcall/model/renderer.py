@@ -1,0 +1,102 @@
+"""Runs one chat template, and hands it messages and tools in the shape that it takes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from typing import Any
+
+from jinja2 import TemplateError
+
+from strictcall.model import sandbox
+from strictcall.model.samples import ANSWER, CALL, SECOND, TOOLS, USER, Arguments, Fields, round_of
+
+# What a template's own code raises on input that it did not foresee.
+TEMPLATE_ERRORS = (TemplateError, TypeError, ValueError, LookupError, AttributeError)
+
+
+class Habit(Enum):
+    """A way in which a template's input differs from the usual."""
+
+    TOOLS_ALWAYS = "an empty list of tools, where there is none"
+    PARTS = "each message's text as a list of parts"
+    REASONING_ALWAYS = "empty reasoning, in each assistant's message that has none"
+    XML_TOOLS = "the tools as `xml_tools`"
+    FUNCTIONS = "the tools as `functions`, in JSON"
+    TOOLS_IN_SYSTEM = "the tools as a field of the system message"
+    NULL_BESIDE_CALLS = "null for the text beside calls"
+    NAMED_RESULTS = "the tool's name with each result"
+
+
+class Renderer:
+    """Finds the template's `habits` by trying each one where the usual input is not shown."""
+
+    def __init__(self, tokenizer: Any, source: str) -> None:
+        self._tokenizer, self.source = tokenizer, source
+        self.habits: list[Habit] = []
+        self._adopt([Habit.TOOLS_ALWAYS, Habit.PARTS], "First", [USER])
+        self.render([USER])
+        self._adopt([Habit.REASONING_ALWAYS], "Answer", [USER, ANSWER, SECOND])
+        channels = [Habit.XML_TOOLS, Habit.FUNCTIONS, Habit.TOOLS_IN_SYSTEM]
+        self._adopt(channels, "Description", [USER], TOOLS)
+        for shape in Arguments.OBJECT, Arguments.TEXT:
+            messages = [USER, *round_of([("called", CALL[1])], shape)]
+            self._adopt([Habit.NULL_BESIDE_CALLS, Habit.NAMED_RESULTS], "called", messages, TOOLS)
+            self._name_results_if_blank(messages)
+
+    def render(self, messages: Sequence[Fields], tools: Any = None, /, **options: Any) -> str:
+        if self.habits:
+            messages = list(self._shaped(messages))
+        if tools and Habit.XML_TOOLS in self.habits:
+            options["xml_tools"] = tools
+        if tools and Habit.FUNCTIONS in self.habits:
+            options["functions"] = json.dumps(tools, ensure_ascii=False, indent=4)
+        if tools and Habit.TOOLS_IN_SYSTEM in self.habits:
+            has_system = messages[0]["role"] == "system"
+            system = messages[0] if has_system else {"role": "system", "content": ""}
+            listed = json.dumps([tool["function"] for tool in tools], ensure_ascii=False)
+            messages = [system | {"tools": listed}, *messages[has_system:]]
+        tools = tools or ([] if Habit.TOOLS_ALWAYS in self.habits else None)
+        return sandbox.render(self._tokenizer, self.source, messages, tools, **options)
+
+    def attempt(self, *messages: Fields, tools: Any = None, **options: Any) -> str:
+        """Empty if the template refuses."""
+        try:
+            return self.render([*messages] or [USER], tools, **options)
+        except (*TEMPLATE_ERRORS, RecursionError):
+            return ""
+
+    def _adopt(
+        self, habits: Sequence[Habit], word: str, messages: Sequence[Fields], tools: Any = None
+    ) -> None:
+        """Takes up the first habit without which the template does not show `word`."""
+        usual = self.habits
+        for tried in ([], *([habit] for habit in habits)):
+            self.habits = [*usual, *tried]
+            if word in self.attempt(*messages, tools=tools):
+                return
+        self.habits = usual
+
+    def _name_results_if_blank(self, messages: Sequence[Fields]) -> None:
+        """Where the template has a place for the name, and nothing to put there without it."""
+        usual, unnamed = self.habits, self.attempt(*messages, tools=TOOLS)
+        self.habits = [*usual, Habit.NAMED_RESULTS]
+        named = self.attempt(*messages, tools=TOOLS)
+        if named == unnamed or named.replace("called", "") != unnamed.replace("called", ""):
+            self.habits = usual
+
+    def _shaped(self, messages: Sequence[Fields]) -> Iterator[Fields]:
+        names: dict[str, str] = {}
+        for message in map(dict, messages):
+            calls = message.get("tool_calls", ())
+            names |= {call["id"]: call["function"]["name"] for call in calls}
+            if Habit.NAMED_RESULTS in self.habits and message.get("tool_call_id") in names:
+                message["name"] = names[message["tool_call_id"]]
+            if Habit.REASONING_ALWAYS in self.habits and message["role"] == "assistant":
+                message.setdefault("reasoning_content", "")
+            if Habit.NULL_BESIDE_CALLS in self.habits and calls and not message["content"]:
+                message["content"] = None
+            elif Habit.PARTS in self.habits:
+                message["content"] = [{"type": "text", "text": message["content"]}]
+            yield message

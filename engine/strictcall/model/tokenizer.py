@@ -1,0 +1,46 @@
+"""A checkpoint's tokenizer and chat template, in the forms in which they are published."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers.convert_slow_tokenizer import TikTokenConverter
+
+
+class _Converter(TikTokenConverter):
+    """Takes the ranks themselves, in place of their file's name."""
+
+    load_tiktoken_bpe = staticmethod(dict)
+
+
+def read_tokenizer(folder: Path, options: dict[str, Any]) -> Any:
+    tokenizer = AutoTokenizer.from_pretrained(folder, mistral_format=False, **options)
+    # A multimodal checkpoint may keep its template where only its processor looks.
+    processors = folder / "chat_template.json"
+    if not tokenizer.chat_template and processors.exists():
+        tokenizer.chat_template = json.loads(processors.read_bytes()).get("chat_template")
+    return tokenizer
+
+
+def fast_tokenizer(tokenizer: Any) -> Any | None:
+    """One that masks can be built from. Kimi's own is Python code around a tiktoken encoding."""
+    if hasattr(tokenizer, "backend_tokenizer"):
+        return tokenizer
+    encodings = (held for held in vars(tokenizer).values() if hasattr(held, "_mergeable_ranks"))
+    if (encoding := next(encodings, None)) is None:
+        return None
+    ranks = encoding._mergeable_ranks
+    backend = _Converter(ranks, encoding._pat_str, extra_special_tokens=[]).converted()
+    names = {token: text for text, token in encoding._special_tokens.items()}
+    plain = {token for token, added in tokenizer.added_tokens_decoder.items() if not added.special}
+    backend.add_tokens(
+        [  # ids are given in order, so a gap between them needs tokens too
+            AddedToken(names.get(i, f"<|unused_{i}|>"), special=i not in plain, normalized=False)
+            for i in range(len(ranks), encoding.n_vocab)
+        ]
+    )
+    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=str(tokenizer.eos_token))
