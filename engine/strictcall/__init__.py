@@ -16,7 +16,7 @@ from strictcall.conversation import (
     ToolChoice,
 )
 from strictcall.errors import GenerationError, RequestError, StartupError
-from strictcall.events import Finish, ReasoningDelta, Reply, TextDelta
+from strictcall.events import Explanation, Finish, ReasoningDelta, Reply, TextDelta
 
 if TYPE_CHECKING:
     from strictcall.engine.engine import Engine
@@ -36,6 +36,7 @@ __all__ = [
     "Conflict",
     "Conversation",
     "Engine",
+    "Explanation",
     "Finish",
     "GenerationError",
     "InputGrammar",

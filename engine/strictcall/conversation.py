@@ -191,6 +191,8 @@ class Conversation:
     prediction: str = ""  # text that much of the reply will repeat, for drafts to copy from
     shows_answer_schema: bool = True  # in the system prompt
     eager_answer: bool = False  # a JSON answer leaves as it is written, and not once it is whole
+    explain: bool = False  # the reply's end has an `Explanation`
+    private_texts: Sequence[str] = ()  # in the system message, which an explanation leaves out
 
 
 @dataclass(frozen=True, kw_only=True)

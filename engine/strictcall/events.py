@@ -49,6 +49,50 @@ class ArgumentsDelta:
     text: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class ExplainedToken:
+    """One token of the raw output."""
+
+    text: str
+    role: Literal["reasoning", "prose", "markup", "key", "value"]
+    probability: float | None  # among the tokens that its mask allowed. None if we put it in.
+    drafted: bool  # and accepted
+    taken_back: bool
+    departed: bool  # the schema forbids it here
+    wanted: str | None  # what the model would have written in its place
+
+
+@dataclass(frozen=True)
+class ExplainedCall:
+    """How sure the model was of a call."""
+
+    id: str
+    name: str
+    confidence: float
+    least_certain: str | None  # a JSON pointer to one of its arguments
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the model was asked about a conflict, and what it answered."""
+
+    prompt: str
+    output: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """Why a reply came out as it did. The tokens' texts, joined, are `output`."""
+
+    prompt: str
+    output: str
+    passes: int
+    tokens: Sequence[ExplainedToken]
+    calls: Sequence[ExplainedCall]
+    questions: Sequence[Question] = ()
+    earlier_rounds: Sequence[Explanation] = ()  # of the tool loop
+
+
 @dataclass(frozen=True)
 class Finish:
     """The last event: why the reply ended, and what it cost."""
@@ -64,6 +108,7 @@ class Finish:
     # has the words. An eager call or answer that had begun then stays unfinished.
     refusal: str | None = None
     withheld: Sequence[ToolCall] = ()  # after a decline: the calls that never left, as wanted
+    explanation: Explanation | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +168,7 @@ class Pause:
 
     usage: Usage
     conflicts: Sequence[Conflict] = ()
+    explanation: Explanation | None = None
 
 
 @dataclass(frozen=True)
@@ -152,6 +198,7 @@ class Reply:
     logprobs: Sequence[TokenLogprob] = ()
     conflicts: Sequence[Conflict] = ()
     refusal: str | None = None
+    explanation: Explanation | None = None
 
     @classmethod
     def from_events(cls, events: Sequence[EngineEvent]) -> Reply:
@@ -171,4 +218,5 @@ class Reply:
             logprobs=tuple(logprob for event in texts for logprob in event.logprobs),
             conflicts=finish.conflicts,
             refusal=finish.refusal,
+            explanation=finish.explanation,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
@@ -64,6 +64,10 @@ class Output:
     accepted_drafts: int = 0
     rejected_drafts: int = 0
     is_late: bool = False  # the engine's own, at a deadline
+    # Only for an explanation: the number of tokens from each pass, where there were several, and
+    # by a token's index the model's favourite, where the backend saw the mask remove it.
+    passes: Sequence[int] = ()
+    masked_out: Mapping[int, int] = field(default_factory=dict)
 
 
 class Backend(Protocol):

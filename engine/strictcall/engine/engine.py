@@ -15,9 +15,11 @@ from typing import Self, TypeVar
 from strictcall.backends import start_backend
 from strictcall.backends.base import Backend, Job
 from strictcall.config import Config
-from strictcall.conversation import Conversation
+from strictcall.conversation import Conversation, ToolCall
 from strictcall.engine.background_loop import BackgroundLoop, outside_any_loop
 from strictcall.engine.draft_sources import DraftSources
+from strictcall.engine.explain.explainer import Explainer
+from strictcall.engine.explain.trace import Trace
 from strictcall.engine.generation import Generation
 from strictcall.engine.meter import Meter
 from strictcall.engine.settings import (
@@ -29,7 +31,7 @@ from strictcall.engine.settings import (
 )
 from strictcall.engine.spec import checked
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
-from strictcall.events import EngineEvent, Event, Reply
+from strictcall.events import EngineEvent, Event, Explanation, Finish, Reply
 from strictcall.model.files import Model, load_configured
 from strictcall.model.prompt import Prompt, Prompter
 from strictcall.model.prompt.cache import TextCache
@@ -40,6 +42,7 @@ from strictcall_grammars.spec import FullMask, Reasoning, ReplySpec, Start
 # With less room than this, a reply that asks for more is refused, so that agents compact.
 LEAST_ROOM = 16
 PASSAGE_CACHE_BYTES = 16 << 20
+LEFT_OUT = "[left out: this text is the operator's]"
 
 T = TypeVar("T")
 
@@ -206,7 +209,35 @@ class Engine:
             on_catch=self._count_catch,
             on_end=partial(self.draft_sources.remember, job.conversation),
         )
-        return generation.events()
+        events = generation.events()
+        return self._explained(events, meter.trace) if meter.trace else events
+
+    async def _explained(
+        self, events: AsyncGenerator[EngineEvent], trace: Trace
+    ) -> AsyncGenerator[EngineEvent]:
+        calls: list[ToolCall] = []
+
+        def explain() -> Explanation:
+            return Explainer(trace, self.model.vocabulary, self._shown_prompt).explanation(calls)
+
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, ToolCall):
+                    calls.append(event)
+                elif isinstance(event, Finish):
+                    event = replace(event, explanation=await self.in_thread(explain))
+                yield event
+
+    def _shown_prompt(self, job: Job) -> list[int]:
+        """Rendered again without the private texts, since a template may have respelled them."""
+        conversation, messages = job.conversation, list(job.conversation.messages)
+        if not conversation.private_texts:
+            return job.prompt.ids
+        content = messages[0].content
+        for text in sorted(conversation.private_texts, key=len, reverse=True):
+            content = content.replace(text, LEFT_OUT)
+        messages[0] = replace(messages[0], content=content)
+        return self._prompt(replace(conversation, messages=messages)).ids
 
     def _count_catch(self) -> None:
         self.validator_catches += 1

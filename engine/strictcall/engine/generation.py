@@ -55,6 +55,7 @@ class Generation:
         self._reader = ReplyReader(job, vocabulary, meter)
         # Not a method: that cycle would keep a finished request until the next full collection.
         self._settler = Settler(job, partial(_ask, meter, vocabulary, prepare, on_catch))
+        self._trace = None if is_question else meter.trace
         self._has_begun = self._has_cut_call = False
         self._resamples = self._times_at_a_loss = 0
         # By the reply that this is a question about, if any.
@@ -87,6 +88,7 @@ class Generation:
 
     async def _attempt(self, rewind: Rewind) -> AsyncGenerator[EngineEvent | Outcome]:
         """Its events, and last its outcome."""
+        counted = self._meter.tokens
         async with aclosing(self._meter.generate(self._reader.resume(rewind))) as outputs:
             async for output in outputs:
                 if not self._has_begun and (output.tokens or output.finish) and not output.is_late:
@@ -98,6 +100,8 @@ class Generation:
                 if outcome:
                     break
         assert outcome
+        if self._trace:
+            self._trace.end_attempt(self._meter.tokens - counted, outcome == Departed())
         yield outcome
 
     async def _follow_departure(self, departed: Departed) -> Outcome:
@@ -114,7 +118,11 @@ class Generation:
         if look.call.progress is Progress.UNFINISHED:
             self._has_cut_call = look.call.name is not None
             return Done(is_cut=True)
-        return await self._deliver([look.call]) or self._go_on_after(look)
+        ending = await self._deliver([look.call])
+        if self._trace and not isinstance(ending, Declined):
+            closing = look.unused if look.ends_reply else 0
+            self._trace.keep(len(look.tokens) - len(departed.slipped) + closing)
+        return ending or self._go_on_after(look)
 
     def _steering(
         self, look: SecondLook, has_slipped: bool

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from strictcall.backends.base import Backend, Job, Output
 from strictcall.conversation import Usage
+from strictcall.engine.explain.trace import Trace
 
 
 class Meter:
@@ -21,6 +22,7 @@ class Meter:
         self._cached: int | None = None
         self._accepted = self._rejected = 0
         self._generations = 0
+        self.trace = Trace(job) if job.conversation.explain else None
 
     @property
     def left(self) -> int:
@@ -46,13 +48,18 @@ class Meter:
         job = replace(job, max_tokens=room).reseeded(self._generations << 20)
         is_first, self._generations = not self._generations, self._generations + 1
         accepted, rejected = self._accepted, self._rejected
+        run, hides_logprobs = self.trace and self.trace.begin(job), False
+        if run and job.top_logprobs is None:
+            job, hides_logprobs = replace(job, top_logprobs=0), True
         if room > 0:
             async with aclosing(self.backend.generate(job)) as outputs:
                 while output := await self._next(outputs):
                     self._cached = output.cached_tokens if is_first else self._cached
                     self._accepted = accepted + output.accepted_drafts
                     self._rejected = rejected + output.rejected_drafts
-                    yield output
+                    if run:
+                        run.add(output)
+                    yield replace(output, logprobs=()) if hides_logprobs else output
                     if output.finish:
                         return
         yield Output((), finish="length", is_late=room > 0)

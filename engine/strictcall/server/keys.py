@@ -34,6 +34,7 @@ class Key:
     tools: Sequence[str] | None = None  # patterns. None allows all.
     mcp_servers: Sequence[str] | None = None
     skills: Sequence[str] | None = None
+    explain: bool = True
 
     def may_call(self, tool: str) -> bool:
         return _matches(tool, self.tools)
@@ -69,9 +70,12 @@ def _from_file(file: Path) -> Iterator[Key]:
         fields = {setting.replace("-", "_"): value for setting, value in fields.items()}
         secret = fields.pop("key", None)
         for setting, value in fields.items():
-            if setting not in _LISTS:
+            if setting == "explain":
+                if not isinstance(value, bool):
+                    raise StartupError(f"{file}: 'explain' of '{name}' must be true or false")
+            elif setting not in _LISTS:
                 raise StartupError(f"{file}: '{setting}' of '{name}' is not a setting")
-            if not isinstance(value, list) or not all(isinstance(one, str) for one in value):
+            elif not isinstance(value, list) or not all(isinstance(one, str) for one in value):
                 raise StartupError(f"{file}: '{setting}' of '{name}' must be a list of names")
         yield _key(name, secret, **fields)
 

@@ -169,6 +169,8 @@ class Service:
         is_limited = self.settings.forbid_unconstrained or key.tools is not None
         if is_limited and not conversation.constrain:
             raise ForbiddenError("'constrain': false is not allowed here", "constrain")
+        if conversation.explain and (self.settings.forbid_explain or not key.explain):
+            raise ForbiddenError("'explain' is not allowed here", "explain")
         if is_limited and parsed.raw_prompts:
             reason = "no rule holds a raw completion, so it is not allowed here"
             raise ForbiddenError(f"{reason}. Use Chat Completions.", "prompt")

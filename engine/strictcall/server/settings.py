@@ -27,6 +27,7 @@ class Settings:
     ssl_keyfile: Path | None = None
     cors_origins: Sequence[str] = ()
     forbid_unconstrained: bool = False
+    forbid_explain: bool = False
     max_body_mib: int = 32
     max_requests: int = 1024
     request_seconds: float = 1800

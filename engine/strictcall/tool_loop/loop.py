@@ -123,6 +123,9 @@ class ToolLoop:
             tool_choice=choice,
             prefill=prefill,
             max_tokens=limit and limit - spent_tokens,
+            private_texts=[
+                text for one in self.offer.listings if (text := one.instructions.strip())
+            ],
         )
         if self.truncates:
             conversation = await truncated(self.engine, conversation)

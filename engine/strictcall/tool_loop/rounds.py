@@ -14,6 +14,7 @@ from strictcall.events import (
     BuiltinResult,
     EngineEvent,
     Event,
+    Explanation,
     Finish,
     McpResult,
     Pause,
@@ -35,12 +36,15 @@ class Rounds:
         self._calls = Calls(loop, recorder, deadline)
         self._messages = list(loop.conversation.messages)
         self._guessed: list[str] = []  # deferred tools that the model named before they were loaded
+        self._explanations: list[Explanation] = []
 
     async def events(self, first: Job, choice_index: int) -> AsyncGenerator[ReplyEvent]:
         labels = [server.label for server in self._options.servers]
         with self._loop.executor.holding(self._loop.owner, labels):
             async with aclosing(self._rounds(first, choice_index)) as events:
                 async for event in events:
+                    if isinstance(event, Finish | Pause) and self._explanations:
+                        event = replace(event, explanation=_of_all(self._explanations))
                     yield event
 
     async def _rounds(self, first: Job, choice_index: int) -> AsyncGenerator[ReplyEvent]:
@@ -91,6 +95,7 @@ class Rounds:
                         yield event
             reply, finish, job = Reply.from_events(heard), heard[-1], None
             assert isinstance(finish, Finish)
+            self._explanations += [finish.explanation] if finish.explanation else []
             usage, calls = added_usage(usage, reply.usage), reply.message.tool_calls
             is_out_of_tokens = self._spent(usage) == loop.conversation.max_tokens
             if len(self._guessed) > known:  # the round is made again, with those tools loaded
@@ -161,6 +166,16 @@ def _as_message(done: McpResult | BuiltinResult) -> Message:
         return Message("tool", result_text(done.result, done.is_error), tool_call_id=done.call.id)
     found = [tool.name for tool in done.found]
     return Message("tool", done.result, tool_call_id=done.call.id, found_tools=found)
+
+
+def _of_all(rounds: Sequence[Explanation]) -> Explanation:
+    """The last round's, with the passes and the calls of all."""
+    return replace(
+        rounds[-1],
+        passes=sum(one.passes for one in rounds),
+        calls=[call for one in rounds for call in one.calls],
+        earlier_rounds=rounds[:-1],
+    )
 
 
 def added_usage(total: Usage, more: Usage) -> Usage:

@@ -164,6 +164,7 @@ class TransformersBackend:
         finish: Literal["stop", "length"] | None = None
         while finish is None:
             start, logprobs, began = len(generated), [], time.perf_counter()
+            masked_out: dict[int, int] = {}
             limit = min(self._draft_tokens, job.max_tokens - start - 1)
             draft = self._draft(drafter, limit) if drafter else []
             rows = self.network.logits([*prompt, *generated, *draft], len(draft) + 1)
@@ -173,6 +174,8 @@ class TransformersBackend:
                 token = sampler.sample(logits, generated)
                 if constraint and not constraint.accept(token):
                     raise DeadEndError("the model's logits left no permitted token")
+                if job.conversation.explain and row.max() > logits.max():
+                    masked_out[len(generated) - start] = int(row.argmax())
                 generated.append(token)
                 if job.top_logprobs is not None:
                     logprobs.append(_logprobs(logits, token, job.top_logprobs))
@@ -188,7 +191,8 @@ class TransformersBackend:
                 finish = "stop"
             elif len(generated) == job.max_tokens:
                 finish = "length"
-            yield Output(generated[start:], logprobs, finish, cached, accepted, drafted - accepted)
+            totals = cached, accepted, drafted - accepted
+            yield Output(generated[start:], logprobs, finish, *totals, masked_out=masked_out)
 
     def _draft(self, drafter: Drafter, limit: int) -> list[int]:
         prices = self.costs.prices(1)

@@ -22,6 +22,7 @@ from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 from strictcall.backends.base import Job, Output
 from strictcall.backends.hardware import check_room, choose_dtype, dtype_name
 from strictcall.backends.vllm.arguments import engine_arguments
+from strictcall.backends.vllm.passes import PassCounter
 from strictcall.backends.vllm.seam import MASKS_KEY, SOURCES_KEY, Seam
 from strictcall.config import Config
 from strictcall.errors import (
@@ -90,6 +91,7 @@ class VllmBackend:
             advice = "If it lacked memory, lower --max-model-len or free the GPU."
             raise StartupError(f"vLLM did not start: {error} {advice}") from error
         self._seam, loaded = Seam.of(self._llm.vllm_config), self._llm.model_config
+        self._passes = PassCounter(self._llm.output_processor)
         self._adapters = self._seam.lora_requests()
         self.context_length: int = loaded.max_model_len
         is_limited = loaded.max_logprobs >= 0
@@ -120,13 +122,16 @@ class VllmBackend:
         results = self._llm.generate(
             prompt,
             sampling_params(job, self._seam),
-            secrets.token_hex(8),
+            request_id := secrets.token_hex(8),
             lora_request=self._adapters.get(job.conversation.adapter or ""),
         )
         try:
-            async with aclosing(results):
-                async for result in results:
-                    yield _output(result)
+            with self._passes.watching(request_id, job.conversation.explain) as passes:
+                async with aclosing(results):
+                    async for result in results:
+                        output = _output(result, tuple(passes))
+                        passes.clear()
+                        yield output
         except (EngineDeadError, EngineGenerateError) as error:
             raise GenerationError("vLLM failed; the server's log has the cause") from error
         except VLLMError as error:
@@ -143,7 +148,7 @@ def _description(vllm_config: Any) -> str:
     )
 
 
-def _output(result: Any) -> Output:
+def _output(result: Any, passes: tuple[int, ...]) -> Output:
     (completion,) = result.outputs
     if completion.finish_reason not in (None, "stop", "length"):
         raise GenerationError("vLLM ended the request; the server's log has the cause")
@@ -156,4 +161,5 @@ def _output(result: Any) -> Output:
         result.num_cached_tokens or 0,
         accepted,
         drafts.num_draft_tokens - accepted if drafts else 0,
+        passes=passes,
     )

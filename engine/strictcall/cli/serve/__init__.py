@@ -137,6 +137,9 @@ def serve(
     forbid_unconstrained: Annotated[
         bool, _option("Access", "Refuse 'constrain': false.", "--forbid-unconstrained")
     ] = False,
+    forbid_explain: Annotated[
+        bool, _option("Access", "Refuse 'explain': true.", "--forbid-explain")
+    ] = False,
     max_body_mib: Annotated[int, _option("Limits", "Of a request.", min=1)] = Settings.max_body_mib,
     max_requests: Annotated[
         int, _option("Limits", "Running or queued. More get a 429.", min=1)
@@ -206,6 +209,7 @@ def serve(
             cors_headers=Settings.cors_headers if allowed_headers is None else allowed_headers,
             cors_credentials=allow_credentials,
             forbid_unconstrained=forbid_unconstrained,
+            forbid_explain=forbid_explain,
             max_body_mib=max_body_mib,
             max_requests=max_requests,
             request_seconds=request_seconds,

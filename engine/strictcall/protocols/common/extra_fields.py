@@ -121,6 +121,7 @@ class ExtraFields(Wire):
     thinking_token_budget: int | None = Field(None, ge=-1)
     chat_template_kwargs: Json = {}
     constrain: bool = True
+    explain: bool = False
     on_conflict: OnConflict | None = None
     cache_salt: str | None = None
 
@@ -183,6 +184,7 @@ class ExtraFields(Wire):
             reasoning_budget=min((n for n in budgets if n is not None and n >= 0), default=None),
             template_options={**conversation.template_options, **self.chat_template_kwargs},
             constrain=self.constrain,
+            explain=self.explain,
             on_conflict=self.on_conflict,
             cache_salt=self.cache_salt,
         )

@@ -14,6 +14,7 @@ from strictcall.conversation import Conversation, Json, RawPrompt, Usage
 from strictcall.errors import RequestError
 from strictcall.events import Finish, ReplyEvent, TextDelta, TokenLogprob
 from strictcall.protocols.base import ParsedRequest
+from strictcall.protocols.common.explanation import explained, explained_choice
 from strictcall.protocols.common.openai import logprob_entry
 from strictcall.protocols.openai_chat.chunks import ChoicesRenderer
 from strictcall.protocols.openai_chat.sampled import SampledRequest
@@ -70,7 +71,7 @@ class CompletionRenderer(ChoicesRenderer):
 
     def __init__(self, request: CompletionRequest, model: str) -> None:
         super().__init__(model, request.stream_options.include_usage)
-        self._request = request
+        self._request, self._choices = request, request.n * len(request.prompt)
         self._deltas: dict[int, list[TextDelta]] = {}
         self._offsets: dict[int, int] = {}  # of each choice's next character
         self._finishes: dict[int, Finish] = {}
@@ -78,7 +79,8 @@ class CompletionRenderer(ChoicesRenderer):
     def feed(self, choice: int, event: ReplyEvent) -> Iterator[Json]:
         if isinstance(event, Finish):
             self._finishes[choice] = event
-            yield from [self._chunk([self._choice(choice, [])])] if self._request.stream else ()
+            if self._request.stream:
+                yield self._chunk([self._choice(choice, [])]) | self._explained()
         elif isinstance(event, TextDelta) and self._request.stream:
             yield self._chunk([self._choice(choice, [event])])
         elif isinstance(event, TextDelta):
@@ -86,7 +88,10 @@ class CompletionRenderer(ChoicesRenderer):
 
     def whole(self) -> Json:
         choices = [self._choice(n, self._deltas.get(n, [])) for n in sorted(self._finishes)]
-        return self._chunk(choices) | {"usage": self._usage()}
+        return self._chunk(choices) | {"usage": self._usage()} | self._explained()
+
+    def _explained(self) -> Json:
+        return explained(*self._finishes.values()) if self._choices == 1 else {}
 
     def _choice(self, index: int, deltas: Sequence[TextDelta]) -> Json:
         request, finish = self._request, self._finishes.get(index)
@@ -101,6 +106,7 @@ class CompletionRenderer(ChoicesRenderer):
             "logprobs": None if request.logprobs is None else _logprobs(entries, offset),
             "finish_reason": finish and ("length" if finish.reason == "length" else "stop"),
             "stop_reason": finish and finish.stop_string,
+            **explained_choice(finish, self._choices),
         }
 
     def _total(self) -> Usage:

@@ -25,6 +25,7 @@ from strictcall.events import (
     TokenLogprob,
 )
 from strictcall.protocols.common.conflicts import report
+from strictcall.protocols.common.explanation import explained, explained_choice
 from strictcall.protocols.common.openai import logprob_entry
 from strictcall.protocols.common.wire import as_text
 from strictcall.protocols.openai_chat.chunks import ChoicesRenderer
@@ -60,6 +61,7 @@ class ChatRenderer(ChoicesRenderer):
                 "logprobs": self._logprobs(reply.logprobs),
                 "finish_reason": self._reason(reply.finish_reason),
                 **report(reply.conflicts),
+                **explained_choice(self._finishes[index], self._request.n),
             }
             for index, reply in enumerate(map(Reply.from_events, self._events))
         ]
@@ -102,11 +104,13 @@ class ChatRenderer(ChoicesRenderer):
             yield self._delta(choice, {"refusal": finish.refusal})
         last = {} if choice in self._has_output else {"content": ""}
         reason = self._reason(finish.reason)
-        chunk = self._delta(choice, last, finish_reason=reason, **report(finish.conflicts))
+        about = report(finish.conflicts) | explained_choice(finish, self._request.n)
+        chunk = self._delta(choice, last, finish_reason=reason, **about)
         yield chunk | (self._report() if len(self._finishes) == self._request.n else {})
 
     def _report(self) -> Json:
-        return report(*(self._finishes[index].conflicts for index in range(self._request.n)))
+        finishes = [self._finishes[index] for index in range(self._request.n)]
+        return report(*(finish.conflicts for finish in finishes)) | explained(*finishes)
 
     def _total(self) -> Usage:
         return reduce(Usage.plus, (finish.usage for finish in self._finishes.values()))

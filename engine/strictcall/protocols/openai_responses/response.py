@@ -27,6 +27,7 @@ from strictcall.events import (
     ToolsListed,
 )
 from strictcall.protocols.common.conflicts import report
+from strictcall.protocols.common.explanation import explained
 from strictcall.protocols.common.openai import error_body, logprob_entry
 from strictcall.protocols.common.partial_json import PartialJson
 from strictcall.protocols.common.wire import encode_reasoning
@@ -236,6 +237,7 @@ class ResponsesRenderer(NamedEventRenderer):
             self._head["completed_at"] = int(time.time())
         # Before the last event, since the client may go on from this response at once.
         self._keep()
+        self._head |= explained(finish)  # which is never stored
         yield self._stream.ending(self._response())
 
 

@@ -1,0 +1,164 @@
+"""What each token of a finished reply is: reasoning, prose, markup, a key or a value."""
+
+from __future__ import annotations
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple, TypeAlias
+
+from strictcall_grammars.parsing.parser import Parser
+from strictcall_grammars.parsing.pieces import Piece
+from strictcall_grammars.reply_graph.threads import Kind, Mark
+from strictcall_grammars.spec import Reasoning, ReplySpec
+from strictcall_grammars.vocabulary import Vocabulary
+
+Role: TypeAlias = Literal["reasoning", "prose", "markup", "key", "value"]
+
+# A token that spans several has the first of these.
+_RANKS: tuple[Role, ...] = ("value", "key", "prose", "reasoning", "markup")
+# As a model may write JSON without masks, and as far as it came.
+_LEXEME = re.compile(
+    rb"""(?P<empty>\[\s*\]|\{\s*\})|(?P<opener>[\[{])|(?P<closer>[\]}])
+    |(?:"(?P<double>(?:[^"\\]++|\\.?)*+)"?|'(?P<single>(?:[^'\\]++|\\.?)*+)'?|[^\s,:\[\]{}"]++)
+    (?P<colon>\s*:)?|(?P<comma>,)""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class Span(NamedTuple):
+    """Some bytes of a reply."""
+
+    start: int
+    end: int
+    role: Role
+    call: int | None = None  # the index of the call that it is in
+    argument: str | None = None  # whose value it is part of. None for the tool's name.
+
+
+class Roles:
+    """Reads `tokens` again, as if no mask had held them, so a forbidden call has roles too."""
+
+    def __init__(
+        self,
+        tokens: Sequence[int],
+        spec: ReplySpec,
+        vocabulary: Vocabulary,
+        reasoning: Reasoning,
+        quoted: bytes,
+    ) -> None:
+        parser = _Stretches(spec, vocabulary, reasoning, True, quoted)
+        self._places = [parser.place(token) for token in tokens]
+        self._spec, self._reply = spec, parser.close()
+        self.names: list[str] = []  # of the calls, as they were written
+        self._spans = [span for span in self._read(parser.ends) if span.end > span.start]
+        self._ends = [span.end for span in self._spans]
+
+    def spans_of(self, index: int) -> list[Span]:
+        """Those that a token has a part in."""
+        start, end = self._places[index]
+        first = last = bisect_right(self._ends, start)
+        while start < end and last < len(self._spans) and self._spans[last].start < end:
+            last += 1
+        return self._spans[first:last]
+
+    def role_of(self, index: int) -> Role:
+        roles: list[Role] = ["markup", *(span.role for span in self.spans_of(index))]
+        return min(roles, key=_RANKS.index)
+
+    def _read(self, ends: dict[tuple[int, Kind], int]) -> Iterator[Span]:
+        key = None
+        for (start, kind), end in ends.items():
+            if kind in (Kind.NAME, Kind.OBJECT):
+                self.names.append(self._text(start, end) if kind is Kind.NAME else "")
+            call = len(self.names) - 1
+            match kind:
+                case Kind.THOUGHT:
+                    yield Span(start, end, "reasoning")
+                case Kind.TEXT if self._spec.answer is not None:
+                    yield from (span for span, _ in self._json(start, end, None))
+                case Kind.TEXT:
+                    yield Span(start, end, "prose")
+                case Kind.NAME:
+                    yield Span(start, end, "value", call)
+                case Kind.OBJECT:
+                    yield from self._object(start, end, call)
+                case Kind.ARGUMENTS:
+                    for span, keys in self._json(start, end, call):
+                        if keys:
+                            yield span._replace(argument=keys[0])
+                case Kind.KEY:
+                    key = self._text(start, end)
+                    yield Span(start, end, "key", call)
+                case Kind.STRING | Kind.JSON | Kind.UNTYPED:
+                    yield Span(start, end, "value", call, key)
+
+    def _object(self, start: int, end: int, call: int) -> Iterator[Span]:
+        """A whole call as JSON. Its own keys are markup."""
+        name_key, arguments_key = self._spec.format.keys or ("", "")
+        for span, keys in self._json(start, end, call):
+            if keys == [name_key] and span.role == "value":
+                self.names[call] = self._text(span.start, span.end)
+                yield span
+            elif len(keys) > 1 and keys[0] == arguments_key:
+                yield span._replace(argument=keys[1])
+
+    def _json(self, start: int, end: int, call: int | None) -> Iterator[tuple[Span, list[str]]]:
+        """Each key and scalar, without its quotes, and the first two keys of its path."""
+        path: list[str] = []
+        for match in _LEXEME.finditer(self._reply, start, end):
+            if match["opener"]:
+                path.append("")
+            elif match["closer"]:
+                del path[-1:]
+            elif not match["comma"]:
+                inner = next((name for name in ("double", "single") if match[name]), 0)
+                if match["colon"] and path:
+                    path[-1] = (
+                        self._text(*match.span(inner))
+                        if inner
+                        else match[0][:-1].decode(errors="replace").strip("\"' ")
+                    )
+                yield Span(*match.span(inner), "key" if match["colon"] else "value", call), path[:2]
+
+    def _text(self, start: int, end: int) -> str:
+        text = self._reply[start:end].decode(errors="replace")
+        with suppress(ValueError):
+            text = json.loads(f'"{text}"')
+        return text.encode(errors="replace").decode()  # an escape may spell half a character
+
+
+class _Stretches(Parser):
+    """A parser that notes where each stretch ends."""
+
+    def __init__(
+        self,
+        spec: ReplySpec,
+        vocabulary: Vocabulary,
+        start: Reasoning,
+        is_loose: bool,
+        quoted: bytes,
+    ) -> None:
+        super().__init__(spec, vocabulary, start, is_loose, quoted)
+        self.ends: dict[tuple[int, Kind], int] = {}  # by each one's start and kind
+
+    def place(self, token: int) -> tuple[int, int]:
+        """Reads a token, and gives its bytes' start and end."""
+        start = len(self._reply)
+        self.feed(token)
+        return start, len(self._reply)
+
+    def close(self) -> bytes:
+        """Of several readings that are still open, the first is taken."""
+        list(self._settle(self._threads[:1]))
+        return bytes(self._reply)
+
+    def _give_up_call(self) -> Iterator[Piece]:
+        list(self._settle(self._threads[:1]))
+        return super()._give_up_call()
+
+    def _stream(self, mark: Mark, end: int, is_whole: bool = False) -> Iterator[Piece]:
+        self.ends[mark.at, mark.kind] = end
+        return super()._stream(mark, end, is_whole)
