@@ -166,10 +166,10 @@ class Service:
         conversation, omitted = parsed.conversation, list(parsed.omitted)
         if barred := [tool.name for tool in conversation.tools if not key.may_call(tool.name)]:
             raise ForbiddenError(f"this key may not use the tool {barred[0][:200]!r}", "tools")
-        is_limited = self.settings.forbid_unconstrained or key.tools is not None
+        is_limited = not self.settings.may_go_unconstrained(key)
         if is_limited and not conversation.constrain:
             raise ForbiddenError("'constrain': false is not allowed here", "constrain")
-        if conversation.explain and (self.settings.forbid_explain or not key.explain):
+        if conversation.explain and not self.settings.may_explain(key):
             raise ForbiddenError("'explain' is not allowed here", "explain")
         if is_limited and parsed.raw_prompts:
             reason = "no rule holds a raw completion, so it is not allowed here"

@@ -51,3 +51,9 @@ class Settings:
     log_level: LogLevel = "info"
     logs_requests: bool = True
     unlogged_paths: Sequence[str] = ()
+
+    def may_explain(self, key: Key) -> bool:
+        return key.explain and not self.forbid_explain
+
+    def may_go_unconstrained(self, key: Key) -> bool:
+        return key.tools is None and not self.forbid_unconstrained
