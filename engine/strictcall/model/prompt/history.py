@@ -188,7 +188,7 @@ def _arguments(call: ToolCall, tool_format: Format) -> Any:
         arguments = json.loads(call.arguments or "{}")
     except (ValueError, RecursionError):
         arguments = call.arguments
-    fits = isinstance(arguments, dict) or not tool_format.parameter
+    fits = isinstance(arguments, dict) or "$arguments" in tool_format.call[0]
     return arguments if fits else {"arguments": call.arguments}
 
 
