@@ -168,6 +168,15 @@ def test_a_tool_that_the_client_runs_has_a_fixed_schema(server, post, kind, name
     assert "<tool_response>\nRESULT" in server.prompt()
 
 
+def test_an_edit_under_the_wrong_command_overwrites_no_file(server, post):
+    name = "str_replace_based_edit_tool"
+    server.wants((name, {"command": "create", "path": "/a", "file_text": "x", "old_str": "foo"}))
+    asked = {"role": "user", "content": "In /a, replace foo."}
+    reply = post(messages=[asked], tools=[{"type": "text_editor_20250728", "name": name}]).json()
+    assert [block["type"] for block in reply["content"]] == ["text"]
+    assert reply["conflicts"][0]["outcome"] == "declined"
+
+
 @pytest.mark.parametrize(("is_disabled", "count"), [(False, 2), (True, 1)])
 def test_a_named_tool_may_be_called_several_times(server, create, is_disabled, count):
     server.wants([OSLO, ("get_weather", {"city": "Lima"})])

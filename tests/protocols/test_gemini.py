@@ -143,6 +143,20 @@ def text_of(reply):
     return reply.json()["candidates"][0]["content"]["parts"][0]["text"]
 
 
+def test_an_answer_keeps_the_order_of_its_properties(server, sdk):
+    texts = ['{"answer": 4, "steps": "x"}', '{"steps": "x", "answer": 4}']
+    server.wants(dict.fromkeys(texts))
+    schema = {
+        "type": "OBJECT",
+        "properties": {"answer": {"type": "INTEGER"}, "steps": {"type": "STRING"}},
+        "required": ["answer", "steps"],
+        "propertyOrdering": ["steps", "answer"],
+    }
+    reply = sdk.ask(response_mime_type="application/json", response_schema=schema)
+    assert reply.text == texts[1]
+    assert server.prompt().index('"steps":') < server.prompt().index('"answer":')
+
+
 @pytest.mark.parametrize("kind", ["application/json", "APPLICATION_JSON"])
 def test_a_response_format_is_enforced(server, post, kind):
     server.wants(dict.fromkeys(["Prose.", "[1]"]))

@@ -16,6 +16,16 @@ def _string(description: str) -> Json:
     return {"type": "string", "description": description}
 
 
+_COMMANDS = {
+    "view": "reads a file or lists a folder",
+    "create": "writes a whole file",
+    "str_replace": "replaces old_str with new_str in a file",
+    "insert": "adds lines to a file",
+    "undo_edit": "takes back a file's last change",
+    "delete": "removes a file or folder",
+    "rename": "moves a file or folder",
+}
+_OPTIONAL = {"view": ["view_range"], "str_replace": ["new_str"]}
 _ARGUMENTS: dict[str, Json] = {
     "path": _string("The absolute path of a file or folder."),
     "view_range": {
@@ -23,19 +33,19 @@ _ARGUMENTS: dict[str, Json] = {
         "items": {"type": "integer"},
         "minItems": 2,
         "maxItems": 2,
-        "description": "The first and last line to view, from 1. The last may be -1, for the end.",
+        "description": "Only for view: the first and last line, from 1. The last may be -1.",
     },
-    "file_text": _string("All the text of the new file."),
-    "old_str": _string("The exact text to replace, which must occur only once in the file."),
+    "file_text": _string("Only for create: all the text of the file."),
+    "old_str": _string("Only for str_replace: the exact text, which must occur just once."),
     "new_str": _string("The new text."),
     "insert_line": {
         "type": "integer",
         "minimum": 0,
-        "description": "The line to insert after, or 0 for the top of the file.",
+        "description": "Only for insert: the line to insert after, or 0 for the top.",
     },
-    "insert_text": _string("The text to insert."),
-    "old_path": _string("The path to rename."),
-    "new_path": _string("Its new path."),
+    "insert_text": _string("Only for insert: the text to add."),
+    "old_path": _string("Only for rename: the present path."),
+    "new_path": _string("Only for rename: the new path."),
 }
 
 
@@ -92,12 +102,21 @@ def _memory() -> Tool:
 
 def _of_commands(name: str, description: str, commands: Mapping[str, Sequence[str]]) -> Tool:
     """`commands` has the arguments that each one needs."""
-    usage = "; ".join(f"{command} needs {', '.join(needs)}" for command, needs in commands.items())
-    used = {"view_range", "new_str"}.union(*commands.values())
-    properties = {"command": _string(f"{usage}.") | {"enum": list(commands)}}
+    usage = " ".join(
+        f"'{command}' {_COMMANDS[command]}, and needs {', '.join(needs)}."
+        for command, needs in commands.items()
+    )
+    taken = {command: [*needs, *_OPTIONAL.get(command, ())] for command, needs in commands.items()}
+    used = {key for keys in taken.values() for key in keys}
+    properties = {"command": _string(usage) | {"enum": list(commands)}}
     properties |= {key: schema for key, schema in _ARGUMENTS.items() if key in used}
+    # A `create` that holds an `old_str` was meant as an edit, and must not overwrite the file.
     cases = [
-        {"properties": {"command": {"const": command}}, "required": list(needs)}
+        {
+            "properties": {"command": {"const": command}} | dict.fromkeys(taken[command], True),
+            "required": list(needs),
+            "additionalProperties": False,
+        }
         for command, needs in commands.items()
     ]
     return _tool(name, description, {"properties": properties, "required": ["command"]}, cases)

@@ -121,7 +121,7 @@ class BlockReader:
 
     def __init__(self) -> None:
         self._history = History()
-        self._system: list[Part] = []
+        self._has_system = False
         self._mcp_changes: list[tuple[str, bool]] = []  # a name or LABEL__*, and whether added
         self.omitted: list[str] = []
         self.defined: dict[str, tuple[Json, str]] = {}  # tools that the history adds, and where
@@ -133,8 +133,9 @@ class BlockReader:
             part.partition("\n")[2] if isinstance(part, str) and part.startswith(_BILLING) else part
             for part in read_content(list(system), "system")
         )
-        self._system = list(filter(None, parts))
-        self._begin()
+        if shown := list(filter(None, parts)):
+            self._history.system(shown)
+            self._has_system = True
         last_user = max((n for n, turn in enumerate(turns) if turn.role == "user"), default=0)
         for index, turn in enumerate(turns):
             at = f"messages[{index}].content"
@@ -154,11 +155,6 @@ class BlockReader:
         """By the last change to an MCP tool or to its whole toolset. None if there was none."""
         names = mcp_tool_name(label, name), mcp_tool_name(label, "*")
         return next((added for one, added in reversed(self._mcp_changes) if one in names), None)
-
-    def _begin(self) -> None:
-        self._history = History()
-        if self._system:
-            self._history.system(self._system)
 
     def _parts(self, block: Json, at: str) -> list[Part]:
         if isinstance(citations := block.get("citations"), dict) and citations.get("enabled"):
@@ -218,7 +214,7 @@ class BlockReader:
         """It stands for all that came before it. One without content is a failed compaction."""
         summary = parsed(Summary, block, at)
         if summary.content:
-            self._begin()
+            self._history.forget(kept=int(self._has_system))
             self._history.user([summary_text(summary.content)])
             self._read_system(summary.tool_changes, f"{at}.tool_changes")
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from strictcall.conversation import Conversation, Message, ToolChoice
 
+# Told only to write a summary, a small model may answer that it has done so.
 _TASK = (
-    "Write a summary of the conversation so far. It will replace the conversation, so keep all "
-    "that is needed to go on: the user's requests and rules, what has been done and found, exact "
-    "names, paths and numbers, and what is left to do. Reply with the summary alone."
+    "Retell this conversation for someone who must go on with it and can't read it. What did the "
+    "user ask for, and with which rules? What has been done and found? What is left to do? Give "
+    "exact names, paths and numbers. Start with the words 'The user'."
 )
 
 

@@ -10,8 +10,6 @@ from strictcall.conversation import Message, ToolCall, media_placeholder, result
 from strictcall.errors import RequestError
 from strictcall.protocols.common.parts import Media, Part, Parts, Thought
 
-__all__ = ["History", "Media", "Parts", "without_prefill"]
-
 
 def _text(parts: Iterable[Part]) -> str:
     return "\n".join(map(_shown, parts))
@@ -102,6 +100,11 @@ class History:
             self._open.add(call, is_made_up=not given.id)
         self._is_after_result = self._is_after_result and not (turn.texts or turn.calls)
 
+    def forget(self, kept: int) -> None:
+        """Of all but the first `kept` entries, which hold no calls."""
+        del self._entries[kept:]
+        self._call_ids, self._open, self._is_after_result = set(), _OpenCalls(), False
+
     def has_call(self, call_id: str) -> bool:
         return call_id in self._call_ids
 
@@ -109,7 +112,7 @@ class History:
         self,
         call_id: str | None,
         parts: Parts,
-        at: str = "",
+        *,
         is_error: bool = False,
         found: Sequence[str] = (),
         name: str | None = None,
