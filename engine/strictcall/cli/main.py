@@ -67,7 +67,8 @@ def check(
 ) -> None:
     """Tell whether tools will be enforced, or skills served. Exits with 1 if any is refused, 2 for
     a bad file."""
-    from strictcall.cli.check import check_path, files
+    from strictcall.checking import files
+    from strictcall.cli.check import check_path
 
     try:
         report = check_path(file, openai_strict)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from strictcall.cli.check.files import Entry
+from strictcall.checking.files import Entry
 from strictcall.engine.spec import compile_cached
 from strictcall_grammars import SchemaError
 from strictcall_grammars.schema import Schema

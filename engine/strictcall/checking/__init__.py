@@ -1,0 +1,1 @@
+"""Whether tools will be enforced: what `strictcall check` and the playground both say."""
