@@ -1,6 +1,7 @@
 """The check tells faults from rounding, survives a server that fails, and runs whole on a CPU."""
 
 import json
+import re
 import sys
 from copy import deepcopy
 from importlib.metadata import entry_points
@@ -31,7 +32,8 @@ def completion(*words, arguments=None, finish="stop", refusal=None):
     calls = [{"function": {"name": "book", "arguments": json.dumps(arguments)}}] * bool(arguments)
     message = {"content": " ".join(words), "tool_calls": calls, "refusal": refusal}
     choice = {"message": message, "finish_reason": finish, "logprobs": {"content": rows}}
-    return {"choices": [choice], "usage": {}}
+    drafts = {"accepted_prediction_tokens": 1, "rejected_draft_tokens": 1}
+    return {"choices": [choice], "usage": {"completion_tokens_details": drafts}}
 
 
 def check(*options):
@@ -125,6 +127,15 @@ def test_what_fails_to_start_is_a_line_of_the_report(tmp_path, monkeypatch):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_it_does_not_run_on_a_cpu_unasked(tmp_path):
     assert "--cpu runs" in check("--out", tmp_path).stderr
+
+
+@pytest.mark.slow
+def test_without_vllm_it_checks_the_embedded_backend(tmp_path, monkeypatch):
+    monkeypatch.setattr("strictcall_bench.gpu_check.run.find_spec", lambda name: None)
+    result = check("--cpu", "--shape=dense", "--rounds=1", "--requests=4", "--out", tmp_path)
+    assert result.exit_code == 0, result.stdout
+    assert "It starts on transformers" in result.stdout
+    assert re.search(r"[1-9]\d* drafted tokens were accepted and [1-9]", result.stdout)
 
 
 @pytest.mark.slow

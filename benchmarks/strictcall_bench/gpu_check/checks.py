@@ -127,10 +127,10 @@ def judge_drafts(plain: Sequence[Json], drafted: Sequence[Json]) -> Finding:
         if gap > _ROUNDING:
             return Finding(False, f"Drafts changed greedy reply {number}, and not by rounding.")
         same, tied = same + (_said(without) == _said(with_drafts)), tied + has_parted
-    details = [one["usage"].get("completion_tokens_details") or {} for one in drafted]
+    details = [one["usage"]["completion_tokens_details"] for one in drafted]
     accepted, rejected = (
-        sum(one.get(f"{kind}_prediction_tokens") or 0 for one in details)
-        for kind in ("accepted", "rejected")
+        sum(one[count] for one in details)
+        for count in ("accepted_prediction_tokens", "rejected_draft_tokens")
     )
     elsewhere = len(plain) - same - tied
     parted = f" {tied} parted at a near tie." if tied else ""
