@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -9,7 +10,12 @@ import numpy as np
 
 _KEPT = 0.995  # of what is known, at each step
 _STEPS_BETWEEN_FITS = 8
-_CAUSES = 6  # of a step's time, in `_work`
+# How firmly each cause of a step's time, as `_work` lists them, is held to cost nothing. A cause
+# that is only on or off changes by less than a count does, so it is held less.
+_RIDGE = np.diag([0.01, 0.01, 0.01, 1, 1, 1])
+# Only a step without drafts shows what they cost. So a long run of steps with drafts is followed by
+# a rest, of which all steps but the first overlap. The runs double in length.
+_FIRST_RUN, _LONGEST_RUN, _REST = 16, 128, 3
 _LEAST_ODDS, _FIRST_ODDS, _MOST_ODDS = 0.02, 0.25, 0.95
 
 
@@ -49,8 +55,9 @@ class _Fit:
 
     def __init__(self) -> None:
         self.prices = Prices(_FIRST_ODDS)
-        self._products = np.zeros((_CAUSES + 1, _CAUSES + 1))
-        self._steps = 0
+        self._products = np.zeros((len(_RIDGE) + 1, len(_RIDGE) + 1))
+        self._steps = self._run = self.resting = 0
+        self._longest_run = _FIRST_RUN
         self._generated = self._decoding_seconds = self._prompt_token_seconds = 0.0
 
     def add(self, before: Step, step: Step) -> None:
@@ -63,8 +70,12 @@ class _Fit:
         self._generated = self._generated * _KEPT + weight * step.generated
         self._decoding_seconds = self._decoding_seconds * _KEPT + weight * share * step.seconds
         self._steps += 1
+        self._run, self.resting = self._run + 1 if step.drafted else 0, max(0, self.resting - 1)
+        if self._run == self._longest_run:
+            self._run, self.resting = 0, _REST
+            self._longest_run = min(2 * self._longest_run, _LONGEST_RUN)
         if self._steps % _STEPS_BETWEEN_FITS == 0:
-            ridge = np.eye(_CAUSES) / scale**2
+            ridge = _RIDGE / scale**2
             seconds = np.linalg.solve(self._products[:-1, :-1] + ridge, self._products[:-1, -1])
             any_draft, alone, ragged, token, prompt_token, _ = seconds.clip(0).tolist()
             self._prompt_token_seconds = prompt_token
@@ -93,4 +104,5 @@ class StepCosts:
         self._last = step
 
     def prices(self, requests: int) -> Prices:
-        return self._fits[requests.bit_length()].prices
+        fit = self._fits[requests.bit_length()]
+        return fit.prices._replace(step=math.inf) if fit.resting else fit.prices

@@ -21,6 +21,11 @@ SHAPES = {
     "dense": transformers.Qwen3Config(architectures=["Qwen3ForCausalLM"], **SMALL),
     "moe": transformers.Qwen3MoeConfig(architectures=["Qwen3MoeForCausalLM"], **SMALL),
     "hybrid": transformers.Qwen3NextConfig(architectures=["Qwen3NextForCausalLM"], **SMALL),
+    "mamba": transformers.GraniteMoeHybridConfig(
+        architectures=["GraniteMoeHybridForCausalLM"],
+        layer_types=["mamba", "attention"] * 2,
+        **SMALL,
+    ),
 }
 
 
@@ -50,7 +55,7 @@ from vllm.usage.usage_lib import UsageContext  # noqa: E402
 from vllm.v1.worker.gpu import cudagraph_utils  # noqa: E402
 
 from strictcall.backends import hardware  # noqa: E402
-from strictcall.backends.vllm import backend  # noqa: E402
+from strictcall.backends.vllm import backend, runners  # noqa: E402
 from strictcall.backends.vllm.seam import Seam  # noqa: E402
 from tests.backends.gpu_path.driver import save_tiny_model  # noqa: E402
 
@@ -128,7 +133,9 @@ def graphs(config):
     return dispatch
 
 
-@pytest.mark.parametrize(("shape", "asked"), [*((shape, None) for shape in SHAPES), ("dense", 5)])
+@pytest.mark.parametrize(
+    ("shape", "asked"), [("dense", None), ("moe", None), ("hybrid", None), ("dense", 5)]
+)
 def test_a_step_with_no_drafts_has_stocks_limits_overlap_and_graph(ours, folders, shape, asked):
     config, peer = ours(shape, draft_tokens=asked), stock(folders[shape])
     assert limits(config) == limits(peer) == (1024, 8192, True)
@@ -158,8 +165,30 @@ def test_a_headless_node_has_the_same_limits_and_drafts(ours):
     assert graphs(first)(8)[0] is CUDAGraphMode.FULL
 
 
-def test_an_moe_over_data_parallel_ranks_keeps_its_graphs_and_has_no_drafts(ours):
+def test_an_moe_over_data_parallel_ranks_has_no_drafts_of_ours(ours):
     assert ours("moe", data_parallel_size=2).speculative_config is None
+    speculator = {"method": "ngram_gpu", "num_speculative_tokens": 3}
+    assert not Seam.of(
+        ours("moe", data_parallel_size=2, speculative_config=speculator)
+    ).draft_tokens
+
+
+def test_mamba_layers_keep_their_graphs_and_have_no_drafts(ours):
+    assert ours("mamba").speculative_config is None
+
+
+def test_an_attention_backend_with_only_one_token_graphs_keeps_them(ours, monkeypatch):
+    from vllm.v1.attention.backend import AttentionCGSupport
+
+    config = ours()
+    kind, name = type(config.compilation_config), "resolve_cudagraph_mode_and_sizes"
+    monkeypatch.setattr(kind, name, getattr(kind, name))
+    runners.keep_plain_graphs(config)
+    support, width = AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE, 16
+    options = {"use_v2_model_runner": True} if hasattr(config, "use_v2_model_runner") else {}
+    getattr(config.compilation_config, name)(support, "narrow", width, **options)
+    graph = graphs(config)
+    assert (graph(8)[0], graph(8, width - 1)[0]) == (CUDAGraphMode.FULL, CUDAGraphMode.PIECEWISE)
 
 
 def test_a_hybrids_states_take_at_most_four_times_stocks(ours, folders):
@@ -200,7 +229,7 @@ def test_an_operators_speculator_keeps_stocks_shapes(ours, folders, settings, le
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"speculative_config": {"rejection_sample_method": "synthetic"}}, "'synthetic' accepts"),
+        ({"speculative_config": {"rejection-sample-method": "synthetic"}}, "'synthetic' accepts"),
         ({"speculative_config": "ngram"}, "must be a JSON object"),
         ({"pipeline_parallel_size": 2, "draft_tokens": 4}, "with pipeline parallelism"),
         ({"worker_cls": "vllm.v1.worker.gpu_worker.Worker"}, "must name a subclass"),

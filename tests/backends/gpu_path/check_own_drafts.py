@@ -1,13 +1,16 @@
 """Our drafts alone, on the V2 runner under asynchronous scheduling."""
 
+from collections import defaultdict
+
 import pytest
 
 from strictcall.backends.step_costs import Prices
+from strictcall.backends.vllm import runners
 from strictcall.backends.vllm.drafting import Planner
 from strictcall_grammars.drafts.drafter import Drafter
 from tests.backends.gpu_path.driver import DEAR, FORBIDDEN, Driver, save_tiny_model
 from tests.backends.gpu_path.promises import Promises
-from tests.support.scripted import script_message
+from tests.support.scripted import Script, script_message
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +55,14 @@ class TestOwnDrafts(Promises):
         assert any(step["drafts"] and step["overlaps"] for step in driver.finish())
         assert [reply.tokens for reply in replies] == [driver.call] * 2
 
-    def test_a_seed_gives_the_same_sample_at_any_price(self, driver):
-        samples = []
+    def test_a_seed_gives_the_same_sample_whether_or_not_a_neighbour_drafts(self, driver):
+        samples, script = [], script_message([[[token, 0] for token in range(40, 60)]] * 8)
         for prices in (driver.prices, DEAR):
             driver.prices = prices
-            samples.append(driver.ask_for_call(is_scripted=False, temperature=1.5, seed=3))
-            driver.finish()
-        driver.assert_valid_call(samples[0])
+            samples.append(driver.ask(script, temperature=1, seed=3, max_tokens=8))
+            driver.ask_for_call(max_tokens=60)
+            assert any(step["drafts"] for step in driver.finish()) == (prices is not DEAR)
+        assert len(set(samples[0].tokens)) > 4
         assert samples[0].tokens == samples[1].tokens
 
     @pytest.mark.parametrize("setting", ["min_p", "logit_bias"])
@@ -76,6 +80,28 @@ class TestOwnDrafts(Promises):
         reply = driver.ask(script, max_tokens=30, temperature=1, **sampling)
         assert len(driver.finish()) < 20
         assert reply.tokens == [b] * 30
+
+    def test_a_gpus_warm_up_goes_through_our_worker_with_a_bounded_batch(self, driver, monkeypatch):
+        from vllm.v1.worker import gpu_worker
+
+        worker, batches = driver.core.model_executor.driver_worker.worker, []
+        monkeypatch.setattr(gpu_worker, "warmup_kernels", gpu_worker.warmup_kernels)
+        monkeypatch.setattr(worker, "_scripts", defaultdict(Script))
+        monkeypatch.setattr("torch.accelerator.synchronize", lambda: None)
+        kernel = "vllm.v1.sample.ops.topk_topp_sampler.apply_top_k_top_p_triton"
+        monkeypatch.setattr(kernel, lambda logits, *_, **__: logits)  # the interpreter can't run it
+
+        def execute(output):
+            batches.append(len(output.num_scheduled_tokens))
+            return worker.execute_model(output)
+
+        runners.bound_warm_up(2)
+        gpu_worker.warmup_kernels(worker.model_runner, execute, worker.sample_tokens)
+        assert max(batches) == 2
+        assert driver.scheduler.reset_prefix_cache()  # it wrote to blocks that were cached
+        reply = driver.ask_for_call()
+        driver.finish()
+        assert reply.tokens == driver.call
 
     def test_vllms_proposer_keeps_no_contexts_and_the_masks_have_no_spare_rows(self, driver):
         runner = driver.core.model_executor.driver_worker.worker.model_runner

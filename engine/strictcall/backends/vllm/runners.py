@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from itertools import chain
 from typing import Any
 
@@ -40,6 +41,43 @@ def silence_v2_proposer() -> None:
     model_runner.init_speculator = Silent
     model_runner.DraftTokensHandler = Unsent
     model_runner.RequestState = OnHost
+
+
+def keep_plain_graphs(config: Any) -> None:
+    """Some attention backends have full graphs for only one token a request, and vLLM would then
+    capture none. It is told that drafts need none."""
+    from vllm.v1.attention.backend import AttentionCGSupport
+
+    kind, speculation = type(config.compilation_config), config.speculative_config
+    resolve = kind.resolve_cudagraph_mode_and_sizes
+
+    def resolving(self: Any, support: Any, name: str, width: int, *more: Any, **named: Any) -> Any:
+        is_narrow = support is AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE
+        if is_narrow and speculation.num_speculative_tokens_per_batch_size:
+            requests, width = config.scheduler_config.max_num_seqs, 1
+            speculation.num_speculative_tokens_per_batch_size = [(1, requests, 0)]
+        return resolve(self, support, name, width, *more, **named)
+
+    kind.resolve_cudagraph_mode_and_sizes = resolving
+
+
+def bound_warm_up(requests: int) -> None:
+    """vLLM warms up with a full draft for every request, which takes gigabytes of logits. The
+    planner gives full drafts to no more than `requests`."""
+    from vllm.v1.worker import gpu_worker
+
+    warm_up = gpu_worker.warmup_kernels
+
+    def bounded(runner: Any, *steps: Any) -> None:
+        limits = runner.scheduler_config
+        runner.scheduler_config = copy(limits)
+        runner.scheduler_config.max_num_seqs = min(requests, limits.max_num_seqs)
+        try:
+            warm_up(runner, *steps)
+        finally:
+            runner.scheduler_config = limits
+
+    gpu_worker.warmup_kernels = bounded
 
 
 def silence_v1_proposer() -> None:

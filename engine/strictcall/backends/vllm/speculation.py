@@ -16,8 +16,9 @@ _RECURRENT_DRAFT_TOKENS = 3
 _UNVERIFIED = ("synthetic", "fly")
 
 
-def checked_speculator(settings: Mapping[str, Any]) -> dict[str, Any]:
+def checked_speculator(given: Mapping[str, Any]) -> dict[str, Any]:
     """The operator's `speculative_config`, with our defaults."""
+    settings = {name.replace("-", "_"): value for name, value in given.items()}  # as vLLM does
     if (method := settings.get("rejection_sample_method")) in _UNVERIFIED:
         reason = "accepts tokens that the model did not choose, and that a mask may forbid"
         raise StartupError(f"speculative_config: rejection_sample_method '{method}' {reason}")
@@ -64,8 +65,12 @@ def _obstacle(stock: Any) -> str | None:
         return "pipeline parallelism"  # a request's last token is not back when its draft is due
     if current_platform.is_cpu() and _is_recurrent(stock):
         return "recurrent layers on a CPU"  # whose kernel spoils their state after a short draft
+    if stock.model_config.is_moe and stock.parallel_config.data_parallel_size > 1:
+        return "a mixture of experts over data-parallel ranks"  # where no rank may skip a pass
     if not (speculator := stock.speculative_config):
-        return None
+        # Only Gated DeltaNet's kernels take drafts of any length, or none.
+        is_delta_net = hasattr(stock.model_config.hf_text_config, "linear_num_value_heads")
+        return "these recurrent layers" if _is_recurrent(stock) and not is_delta_net else None
     # These two weigh a draft by the speculator's own probabilities, which ours would not have.
     if speculator.draft_sample_method == "probabilistic":
         return "draft_sample_method 'probabilistic'"

@@ -13,6 +13,7 @@ from strictcall.backends.vllm import runners
 from strictcall.backends.vllm.cpu_fixes import allocate_pipeline_buffers, repair_cpu_build
 from strictcall.backends.vllm.mask_rows import expect_rows
 from strictcall.backends.vllm.seam import Seam, uses_v2_runner
+from strictcall.backends.vllm.speculation import graph_tokens
 
 if current_platform.is_cpu():
     from vllm.v1.worker.cpu_worker import CPUWorker as StockWorker
@@ -27,6 +28,9 @@ class Worker(StockWorker):  # type: ignore[misc]
         self.seam, self.is_v2 = Seam.of(self.vllm_config), uses_v2_runner(self.vllm_config)
         if self.seam.drafts_alone and self.is_v2:
             runners.silence_v2_proposer()
+            runners.keep_plain_graphs(self.vllm_config)
+            if tokens := graph_tokens(self.vllm_config):
+                runners.bound_warm_up(max(2, tokens // (self.seam.draft_tokens + 1)))
         elif self.seam.drafts_alone:
             runners.silence_v1_proposer()
         if self.vllm_config.speculative_config and not self.is_v2:
