@@ -15,6 +15,7 @@ from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.recent import Recent
 from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.reply_graph.slots import Json
+from strictcall_grammars.reply_graph.spelled import Digits
 from strictcall_grammars.reply_graph.threads import read
 from strictcall_grammars.vocabulary import Vocabulary
 
@@ -92,8 +93,8 @@ class Habits:
     def _digits(self, previous: int | None) -> bytes:
         """The rest of a number of the question. A walk stops before one, so that it can be kept."""
         for place, state, _, _ in self._constraint.threads[:1]:
-            start = number_so_far(state, self._spelling(previous))
-            if start is not None and isinstance(place, Json):
+            start = number_so_far(state, b"" if type(place) is Digits else self._spelling(previous))
+            if start is not None and isinstance(place, Json | Digits):
                 number = self._question.number(start, self._constraint.text(-_RECENT_TOKENS))
                 return (number or start)[len(start) :]
         return b""

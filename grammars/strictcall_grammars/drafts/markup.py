@@ -9,7 +9,8 @@ from strictcall_grammars.guard.states import InNumber, InString, State
 from strictcall_grammars.reply_graph.markup import Byte, Filler, Space, Token, leading_bytes
 from strictcall_grammars.reply_graph.quoting import value_end
 from strictcall_grammars.reply_graph.slots import Json, Name, Raw, Thinking, raw_string
-from strictcall_grammars.reply_graph.threads import Thread, Threads
+from strictcall_grammars.reply_graph.spelled import Digits, EndTag
+from strictcall_grammars.reply_graph.threads import Closing, Thread, Threads
 
 
 def serious(threads: Threads, at: int) -> Threads:
@@ -69,6 +70,11 @@ def next_symbol(thread: Thread, at: int, written: bytes, question: Inquiry) -> b
         else:
             assert isinstance(state, State)
             text = values.next_piece(state, written, question)
+    elif isinstance(place, Digits):
+        may_end = isinstance(state, InNumber)
+    elif isinstance(place, EndTag):
+        assert isinstance(state, Closing)
+        text = state.rest
     elif isinstance(place, Token):
         return place.token
     elif isinstance(place, Byte):
@@ -78,7 +84,7 @@ def next_symbol(thread: Thread, at: int, written: bytes, question: Inquiry) -> b
         text, may_end = b"" if has_begun else place.habit or b"", has_begun or place.habit == b""
     elif isinstance(place, Filler):
         may_end = place.takes.isdigit()
-        text = b"0" if may_end and place.is_first else b""
+        text = place.habit if place.is_first else b""
     elif isinstance(place, Name):
         assert isinstance(state, bytes)
         name = question.favourite(place.names.starting(state)).name

@@ -2,6 +2,7 @@
 
 from strictcall_grammars.formats import (
     deepseek,
+    gemma,
     glm,
     gpt_oss,
     kimi,
@@ -9,14 +10,16 @@ from strictcall_grammars.formats import (
     minimax,
     mistral,
     plain,
+    pythonic,
     qwen,
 )
 from strictcall_grammars.formats.format import Format
 
 # A model gets the first that its chat template matches, so the order counts.
+_MODULES = (qwen, glm, llama, deepseek, kimi, minimax, gpt_oss, mistral, gemma, pythonic, plain)
 FORMATS = {
     tool_format.name: tool_format
-    for module in (qwen, glm, llama, deepseek, kimi, minimax, gpt_oss, mistral, plain)
+    for module in _MODULES
     for tool_format in vars(module).values()
     if isinstance(tool_format, Format)
 }

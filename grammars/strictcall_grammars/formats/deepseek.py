@@ -2,6 +2,17 @@ from strictcall_grammars.formats.format import Format
 
 _STOPS = ("<｜end▁of▁sentence｜>",)
 
+# V3, R1 and R1's distilled models.
+DEEPSEEK_V3 = Format(
+    name="deepseek-v3",
+    block=("<｜tool▁calls▁begin｜>!~$calls~<｜tool▁calls▁end｜>",),
+    call=(
+        "<｜tool▁call▁begin｜>function<｜tool▁sep｜>$name\n```json~\n$arguments~\n```~<｜tool▁call▁end｜>",
+    ),
+    call_separator="~\n",
+    stops=_STOPS,
+)
+
 # V3.1 and V3.2-Exp.
 DEEPSEEK_V3_1 = Format(
     name="deepseek-v3.1",

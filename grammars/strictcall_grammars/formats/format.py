@@ -7,6 +7,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from strictcall_grammars.formats.notations import Notation
 
 # Splits a pattern into text and, at odd places, what is not text.
 SIGNS = re.compile(r"(\$[a-z]+|~\s*|!)")
@@ -39,9 +43,10 @@ class Format:
 
     name: str
     block: tuple[str, ...]  # around `$calls`
-    call: tuple[str, ...]  # `$name`, then `$arguments` as JSON or `$parameters` one by one
+    call: tuple[str, ...]  # `$name`, then JSON `$arguments`, tagged `$parameters` or `$members`
     stops: tuple[str, ...]  # the tokens that end a reply
     parameter: tuple[str, ...] = ()  # `$key`, then a `$value`, or only a `$string` or `$json`
+    notation: Notation | None = None  # of `$members`
     call_separator: str | None = None  # None: a block holds one call
     no_more: tuple[str, ...] = ()  # how the model takes back a separator, with no call after it
     block_separator: str | None = ""  # None: a block is the whole reply, after any reasoning
@@ -50,18 +55,40 @@ class Format:
     keys: tuple[str, str] | None = None  # of the name and arguments, if a call is one JSON object
     reasoning: tuple[str, str] = ("<think>\n", "\n</think>\n\n")
     reasons_unasked: bool = False  # a template that holds the opener is a reasoning model's
+    may_skip_reasoning: bool = False  # by writing only its closer
     efforts: tuple[str, ...] = ()  # levels of reasoning, if the template does not list them
     text: tuple[str, ...] = ("$text",)
     preamble: str | None = None  # `$text` before a call, where `text` would end the reply
+    farewells: tuple[str, ...] = ()  # markup that may come just before the stop token
     call_id: str = "call{index:05}"  # in history. Mistral takes only nine letters and digits.
     tool_prompt: ToolPrompt = PLAIN_PROMPT
     template_has: str | None = None  # recognises a template that can't write calls
 
     @property
+    def has_json_arguments(self) -> bool:
+        return not (self.parameter or self.notation)
+
+    @property
+    def escapes_strings(self) -> bool:
+        """Whether an argument that is a string is written with backslash escapes."""
+        return self.notation.escapes_strings if self.notation else not self.parameter
+
+    @property
+    def has_marker(self) -> bool:
+        """If not, only an offered name tells a call from text."""
+        return self.opener.lstrip()[:1] != "{" and self.opener.strip() != "["
+
+    @cached_property
+    def markup(self) -> tuple[str, ...]:
+        """The patterns and markers that a block may hold."""
+        inner = self.notation.markup if self.notation else self.parameter
+        return (*self.block, *self.call, *inner)
+
+    @property
     def openers(self) -> list[str]:
         """How a block may start, up to its first marker's end or its first slot."""
         starts = (block.replace("$calls", self.call[0]) for block in self.block)
-        return list(dict.fromkeys(_fill(re.split(r"!|\$", start)[0]) for start in starts))
+        return list(dict.fromkeys(fill(re.split(r"!|\$", start)[0]) for start in starts))
 
     @property
     def opener(self) -> str:
@@ -70,7 +97,7 @@ class Format:
     @property
     def text_opener(self) -> str:
         """The markup before an answer's words."""
-        return _fill(self.text[0].partition("$text")[0])
+        return fill(self.text[0].partition("$text")[0])
 
     @cached_property
     def endings(self) -> tuple[bytes, ...]:
@@ -87,17 +114,19 @@ class Format:
         """Names and JSON arguments, as the model would have written them."""
         written = [self._write_call(index, *call) for index, call in enumerate(calls)]
         if self.call_separator is not None:
-            written = [_fill(self.call_separator).join(written)]
-        blocks = (_fill(self.block[0], calls=text) for text in written)
+            written = [fill(self.call_separator).join(written)]
+        blocks = (fill(self.block[0], calls=text) for text in written)
         return (self.block_separator or "").join(blocks)
 
     def _write_call(self, index: int, name: str, arguments: str) -> str:
         members = json.loads(arguments).items() if self.parameter else ()
-        return _fill(
+        return fill(
             self.call[0],
             name=name,
             arguments=arguments,
             parameters="".join(self._write_parameter(*member) for member in members),
+            members=self.notation.write(json.loads(arguments)) if self.notation else "",
+            count=str(index + 1),
             id=self.call_id.format(index=index, name=name),
             index=str(index),
         )
@@ -109,10 +138,11 @@ class Format:
             text, unfit = json.dumps(value, ensure_ascii=False), "$string"
             text = PYTHON_WORDS.get(text, text) if self.python_words else text
         pattern = next(pattern for pattern in self.parameter if unfit not in pattern)
-        return _fill(pattern, key=key, value=text, string=text, json=text)
+        return fill(pattern, key=key, value=text, string=text, json=text)
 
 
-def _fill(pattern: str, **slots: str) -> str:
+def fill(pattern: str, **slots: str) -> str:
+    """In the habitual spelling."""
     return SIGNS.sub(lambda sign: slots[sign[0][1:]] if "$" in sign[0] else sign[0][1:], pattern)
 
 

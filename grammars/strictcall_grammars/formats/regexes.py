@@ -12,11 +12,13 @@ _SIGNS = {
     "$key": r'([^"<>\n]{1,128})',
     "$id": r"\w+",
     "$index": r"\d+",
+    "$count": r"\d+",
+    "$type": r"(\w{1,16})",
 }
 
 
 def regex_of(pattern: str) -> bytes:
-    """`$name` and `$key` become groups."""
+    """`$name`, `$key` and `$type` become groups."""
     parts = enumerate(SIGNS.split(pattern))
     return "".join(_SIGNS.get(p, r"\s*") if n % 2 else re.escape(p) for n, p in parts).encode()
 

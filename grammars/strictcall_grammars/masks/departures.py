@@ -18,9 +18,10 @@ from strictcall_grammars.guard.states import (
     InString,
 )
 from strictcall_grammars.masks.spacing import spacing_mask
-from strictcall_grammars.reply_graph.markup import Byte, stops_after
+from strictcall_grammars.reply_graph.markup import Byte, Space, stops_after
+from strictcall_grammars.reply_graph.patterns import symbols
 from strictcall_grammars.reply_graph.slots import Json, Name, Prose, Role
-from strictcall_grammars.reply_graph.threads import Kind, Thread, Threads, call_start, expanded
+from strictcall_grammars.reply_graph.threads import Kind, Place, Thread, Threads, call_start, expanded
 from strictcall_grammars.schema.nodes import Number, Object
 from strictcall_grammars.spec import ReplySpec
 from strictcall_grammars.vocabulary import Mask, Vocabulary
@@ -51,6 +52,8 @@ class DepartureMasks:
             rb"[-\d]",
             rb'"\w',
             rb"=\w",
+            rb":\w",
+            rb"\[\w",
         ):
             self._starting(regex)  # now, and not between two forward passes
 
@@ -61,12 +64,14 @@ class DepartureMasks:
         """A mask that also holds every token that the schema allows, where there is one.
         `spacing` is the whitespace that has been written, where more of it would not be text."""
         regex = _covering(threads, spec)
-        return None if regex is None else self._spaced(regex, spacing)
+        return None if regex is None else self._spaced(regex, spacing, spec.format.markup)
 
-    def _find_spaced(self, regex: bytes, spacing: bytes | None) -> Mask:
+    def _find_spaced(self, regex: bytes, spacing: bytes | None, markup: tuple[str, ...]) -> Mask:
         vocabulary = self._vocabulary
         if regex is _IN_TAGS:
-            mask = vocabulary.written | vocabulary.stops
+            pieces = (piece for pattern in markup for piece in symbols(pattern, vocabulary))
+            markers = vocabulary.mask_of(piece for piece in pieces if isinstance(piece, int))
+            mask = vocabulary.written | vocabulary.stops | markers
         elif regex is _IN_STRING:
             mask = self._starting(regex) | (vocabulary.written & ~vocabulary.prose)
         else:
@@ -80,10 +85,10 @@ class DepartureMasks:
         for place, state, _, _ in expanded(threads, at):
             if isinstance(place, Name) and not spec.is_name_forced:
                 mask |= self._vocabulary.prose
-            elif isinstance(place, Byte) and place.takes in b'"=' and not spec.is_name_forced:
+            elif isinstance(place, Byte) and place.takes in b'"=:[' and not spec.is_name_forced:
                 # These bytes often share a token with the name that follows.
-                if any(isinstance(stop, Name) for stop in stops_after(place.next)):
-                    mask |= self._starting(place.takes + rb"\w")
+                if _is_name_next(place.next):
+                    mask |= self._starting(re.escape(place.takes) + rb"\w")
             elif isinstance(place, Json) and isinstance(state, InNumber):
                 mask |= self._vocabulary.prose | self._vocabulary.stops
             elif isinstance(place, Json) and isinstance(state, BeforeValue):
@@ -96,7 +101,7 @@ class DepartureMasks:
 
 
 def _covering(threads: Threads, spec: ReplySpec) -> bytes | None:
-    if spec.format.parameter and _is_past_name(threads[0]):
+    if not spec.format.has_json_arguments and _is_past_name(threads[0]):
         return _IN_TAGS if not _has_prose(threads) else None
     place, state, _, _ = threads[0]
     if len(threads) > 1 or not isinstance(place, Json):
@@ -110,6 +115,13 @@ def _covering(threads: Threads, spec: ReplySpec) -> bytes | None:
     if isinstance(state, BeforeValue):
         return _BEFORE_VALUE if state.parent else None
     return {AfterValue: _AFTER_VALUE, BeforeKey: _BEFORE_KEY}.get(type(state))
+
+
+def _is_name_next(place: Place) -> bool:
+    return any(
+        _is_name_next(stop.next) if isinstance(stop, Space) else isinstance(stop, Name)
+        for stop in stops_after(place)
+    )
 
 
 def _has_prose(threads: Threads) -> bool:

@@ -23,21 +23,18 @@ To xgrammar this is any string, so its mask has nearly every token.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import TypeAlias
 
 from strictcall_grammars.guard.states import InString, State, read
 from strictcall_grammars.masks.fixed_tokens import FixedTokens
-from strictcall_grammars.masks.string_tokens import StringTokens, json_rows
+from strictcall_grammars.masks.string_tokens import ESCAPE_ONLY, StringTokens, json_rows
 from strictcall_grammars.masks.token_groups import Group, TokenGroups
 from strictcall_grammars.masks.trie import Trie
 from strictcall_grammars.reply_graph import threads
 from strictcall_grammars.reply_graph.slots import Json, Role
 from strictcall_grammars.reply_graph.threads import Thread
 from strictcall_grammars.vocabulary import Mask, Vocabulary
-
-_ESCAPE_ONLY = re.compile(rb"[0-9a-fA-F\\u]+")
 
 # Where some text leads. Inside the value, the guard's state says all, and is quicker to step than
 # a thread. A token may also run past the value's end into markup, which takes the graph's threads.
@@ -85,7 +82,7 @@ class Narrower:
         }
         written = Trie((text, token) for token, text in enumerate(vocabulary.texts))
         self.fixed = FixedTokens(vocabulary, written)
-        self._escape_only = vocabulary.mask_where(lambda text: bool(_ESCAPE_ONLY.fullmatch(text)))
+        self._escape_only = vocabulary.mask_where(ESCAPE_ONLY.fullmatch)
         self._not_blank = ~vocabulary.blanks
 
     def narrow(self, thread: Thread, place: Json, mask: Mask) -> None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import codecs
-from collections import defaultdict
-from collections.abc import Iterator
-from functools import lru_cache, partial
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
 
 from strictcall_grammars.guard.characters import decode
 from strictcall_grammars.guard.states import InString
@@ -14,7 +15,7 @@ from strictcall_grammars.masks.string_tokens import Row, StringTokens
 from strictcall_grammars.masks.trie import Trie
 from strictcall_grammars.reply_graph.markup import leading_bytes
 from strictcall_grammars.reply_graph.slots import Raw
-from strictcall_grammars.reply_graph.threads import Thread, read
+from strictcall_grammars.reply_graph.threads import Thread, Threads, read
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 
@@ -27,9 +28,9 @@ def _split(raw: bytes) -> tuple[str, bytes] | None:
     return text, raw[length:]
 
 
-def _rows(vocabulary: Vocabulary, terminator: bytes) -> Iterator[Row]:
+def _rows(vocabulary: Vocabulary, texts: Sequence[bytes], terminator: bytes) -> Iterator[Row]:
     """A token may be data, and also end the data with the start of `terminator`."""
-    for token, raw in enumerate(vocabulary.texts):
+    for token, raw in enumerate(texts):
         if raw and (split := _split(raw)):
             rest = decode(split[1]) if split[1] else None
             if not isinstance(rest, int) and rest != ():
@@ -42,34 +43,88 @@ def _rows(vocabulary: Vocabulary, terminator: bytes) -> Iterator[Row]:
             yield token, split[0], raw[index:]
 
 
+def open_tokens(
+    thread: Thread, table: StringTokens, vocabulary: Vocabulary, texts: Sequence[bytes]
+) -> Mask:
+    """Those that leave the string open, on a branch that is no fixed string."""
+    state = thread.state
+    assert isinstance(state, InString)
+    mask, doubtful = vocabulary.mask_of(()), list[int]()
+    for node, position in state.cursors:
+        mask |= table.reading(node, position, state.length).goes_on
+        doubtful += table.leading_to(node.blocked(state.text, state.opening.avoid))
+    return mask & ~vocabulary.mask_of(t for t in doubtful if not read([thread], texts[t], 0))
+
+
+def closing_tokens(
+    thread: Thread, place: Raw, table: StringTokens, texts: Sequence[bytes]
+) -> Iterator[int]:
+    """Those that end the string. They fare alike if they end the same branches in the same way."""
+    state = thread.state
+    assert isinstance(state, InString)
+    readings = [table.reading(node, position, state.length) for node, position in state.cursors]
+    special, parent = state.named_rests(table.bodies), state.opening.parent
+    is_recorded = bool(parent and parent.records)
+    trials: dict[object, _Tails] = {}
+    for body in table.bodies if readings else special:
+        if body not in special and place.bars(state, body.encode()):
+            continue
+        for token in table.bodies[body]:
+            index, _, tail = table.closers[token]
+            head = texts[token][: -len(tail)]
+            ends = tuple([reading.ends[index] for reading in readings])
+            if body in special or any(ends):
+                # A tail that opens the next item could start a repeat of this one.
+                key = head if body in special or (is_recorded and len(tail) > 2) else ends
+                trial = trials.get(key) or trials.setdefault(key, _Tails(thread, head))
+                if trial.after(tail):
+                    yield token
+
+
+class _Tails:
+    """Tries the markup after a string that ends in `head`. A shared start is read only once."""
+
+    def __init__(self, thread: Thread, head: bytes) -> None:
+        inside = [one for one in read([thread], head, 0) if one.place is thread.place]
+        self._reached: dict[bytes, Threads] = {b"": [e for t in inside for e in t.place.exits(t, 0)]}
+
+    def after(self, tail: bytes) -> Threads:
+        if (threads := self._reached.get(tail)) is None:
+            threads = self._reached[tail] = read(self.after(tail[:-1]), tail[-1:], 0)
+        return threads
+
+
 class RawMasks:
     """Does for a `Raw` place what xgrammar and `narrowing` do for a JSON string.
 
     No quote ends a raw string, so its closing tokens are those that run into the markup after it.
     """
 
-    def __init__(self, vocabulary: Vocabulary, trie: Trie) -> None:
-        self._vocabulary, self.fixed = vocabulary, FixedTokens(vocabulary, trie)
+    def __init__(self, vocabulary: Vocabulary, texts: Sequence[bytes], trie: Trie) -> None:
+        """`texts` has what each token adds to the string, and `trie` the ordinary ones of those."""
+        self._vocabulary, self._texts = vocabulary, texts
+        self.fixed = FixedTokens(vocabulary, trie)
         self._table = lru_cache(None)(self._find_table)
         self._without = lru_cache(None)(self._find_without)
-        self._completing = lru_cache(4096)(self._find_completing)
-        texts = enumerate(vocabulary.texts)
-        self._continuations = [(token, raw) for token, raw in texts if b"\x80" <= raw[:1] < b"\xc0"]
+        self.completing = lru_cache(4096)(self._find_completing)
+        self._continuations = [(t, raw) for t, raw in enumerate(texts) if b"\x80" <= raw[:1] < b"\xc0"]
 
     def prepare(self, place: Raw) -> None:
         """Reads the whole vocabulary for `place` now, and not between two forward passes."""
         self.table(place)
         if place.is_key:
-            self._without(frozenset(place.exits_on or ()))
+            self._without(place.key_ends, b"")
+            self._without(place.key_ends, place.barred_first)
 
     def table(self, place: Raw) -> StringTokens:
         return self._table(leading_bytes(place.next))
 
     def _find_table(self, terminator: bytes) -> StringTokens:
-        return StringTokens(self._vocabulary, _rows(self._vocabulary, terminator))
+        return StringTokens(self._vocabulary, _rows(self._vocabulary, self._texts, terminator))
 
-    def _find_without(self, ends: frozenset[int]) -> Mask:
-        return self._vocabulary.mask_where(ends.isdisjoint) & self._vocabulary.prose
+    def _find_without(self, ends: frozenset[int], firsts: bytes) -> Mask:
+        fits = (ends.isdisjoint(t) and bool(t) and t[0] not in firsts for t in self._texts)
+        return self._vocabulary.pack(np.fromiter(fits, bool)) & self._vocabulary.prose
 
     def _find_completing(self, pending: bytes) -> Mask:
         pairs = ((token, _split(pending + raw)) for token, raw in self._continuations)
@@ -78,48 +133,20 @@ class RawMasks:
         )
 
     def of(self, thread: Thread, place: Raw, at: int) -> Mask:
-        vocabulary = self._vocabulary
-        state = thread.state
+        vocabulary, texts, state = self._vocabulary, self._texts, thread.state
         assert isinstance(state, InString)
         is_open = not place.is_key and state.takes_any(vocabulary.longest)
-        fits = partial(self._fits, thread, at)
         if state.pending:
-            mask = self._completing(state.pending)
-            return mask if is_open else vocabulary.mask_of(filter(fits, vocabulary.ids(mask)))
-        table, mask, doubtful = self.table(place), vocabulary.mask_of(()), list[int]()
-        for node, position in state.cursors:
-            mask |= table.reading(node, position, state.length).goes_on
-            doubtful += table.leading_to(node.blocked(state.text, state.opening.avoid))
+            mask = self.completing(state.pending)
+            fitting = (t for t in vocabulary.ids(mask) if read([thread], texts[t], at))
+            return mask if is_open else vocabulary.mask_of(fitting)
+        table = self.table(place)
+        mask = open_tokens(thread, table, vocabulary, texts)
         if is_open:
             return mask
         if place.is_key:
-            mask &= self._without(frozenset(place.exits_on or ()))
-        mask &= ~vocabulary.mask_of(token for token in doubtful if not fits(token))
+            mask &= self._without(place.key_ends, b"" if state.text else place.barred_first)
         if state.fixed and state.text is not None:
             parts = ((known.unquoted, gone) for known, gone in state.fixed.parts)
             mask |= self.fixed.after(parts, state.text.encode())
-        return mask | vocabulary.mask_of(self._closing(thread, place, table, at))
-
-    def _fits(self, thread: Thread, at: int, token: int) -> bool:
-        return bool(read([thread], self._vocabulary.texts[token], at))
-
-    def _closing(self, thread: Thread, place: Raw, table: StringTokens, at: int) -> Iterator[int]:
-        """Those fare alike that end the same branches and have the same tail."""
-        state = thread.state
-        assert isinstance(state, InString)
-        readings = [table.reading(node, position, state.length) for node, position in state.cursors]
-        special = state.named_rests(table.bodies)
-        groups: dict[object, list[int]] = defaultdict(list)
-        for body in table.bodies if readings else special:
-            if body not in special and place.is_key and place.holds_end(body.encode()):
-                continue
-            for token in table.bodies[body]:
-                index, _, tail = table.closers[token]
-                ends = tuple(reading.ends[index] for reading in readings)
-                if body in special or any(ends):
-                    groups[tail, body if body in special else ends].append(token)
-        for tokens in groups.values():
-            _, body, tail = table.closers[tokens[0]]
-            inside = read([thread], body.encode(), at)
-            exits = [e for t in inside if t.place is place for e in t.place.exits(t, at)]
-            yield from tokens if read(exits, tail, at) else ()
+        return mask | vocabulary.mask_of(closing_tokens(thread, place, table, texts))

@@ -20,6 +20,7 @@ from strictcall_grammars.strings.ranges import Ranges
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
 _NOT_PLAIN = re.compile(r'["\\\x00-\x1f\udc80-\udcff]')
+ESCAPE_ONLY = re.compile(rb"[0-9a-fA-F\\u]+")
 BLANKS = re.compile(rb"[ \t\r\n]+")
 
 
@@ -44,7 +45,7 @@ class Reading:
     ends: bytes  # for each closing token, whether the string may end at its quote
 
 
-def _read(raw: bytes) -> tuple[str, Ranges | bytes | None] | None:
+def read_token(raw: bytes) -> tuple[str, Ranges | bytes | None] | None:
     """A token's whole characters, and then an unfinished one's range or the rest from a quote."""
     text = raw.decode(errors="surrogateescape")
     if not _NOT_PLAIN.search(text):
@@ -64,7 +65,7 @@ def _read(raw: bytes) -> tuple[str, Ranges | bytes | None] | None:
 def json_rows(vocabulary: Vocabulary, pending: bytes) -> Iterator[Row]:
     """For a string that ends in `pending`, an unfinished escape."""
     for token, raw in enumerate(vocabulary.texts):
-        if raw and (read := _read(pending + raw)):
+        if raw and (read := read_token(pending + raw)):
             body, rest = read
             if isinstance(rest, bytes) and b'"' not in rest[1:-1]:
                 rest = BLANKS.sub(b" ", rest)  # all runs of spacing fare alike

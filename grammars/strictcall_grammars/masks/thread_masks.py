@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -15,8 +15,10 @@ import xgrammar
 from strictcall_grammars import guard
 from strictcall_grammars.guard.states import WHITESPACE, BeforeValue, InString
 from strictcall_grammars.masks.departures import DepartureMasks
+from strictcall_grammars.masks.fixed_tokens import FixedTokens
 from strictcall_grammars.masks.free_text import FreeText
 from strictcall_grammars.masks.narrowing import Narrower
+from strictcall_grammars.masks.quoted import QuotedMasks
 from strictcall_grammars.masks.raw import RawMasks
 from strictcall_grammars.masks.recent import Recent
 from strictcall_grammars.masks.shapes import Shapes
@@ -24,7 +26,8 @@ from strictcall_grammars.masks.spacing import spacing_mask
 from strictcall_grammars.masks.trie import Trie
 from strictcall_grammars.reply_graph.markup import END, Filler, Space, Token, stems
 from strictcall_grammars.reply_graph.slots import Json, Prose, Raw, Thinking
-from strictcall_grammars.reply_graph.threads import Thread, expanded, read
+from strictcall_grammars.reply_graph.spelled import Quoted
+from strictcall_grammars.reply_graph.threads import Place, Thread, expanded, read
 from strictcall_grammars.schema.nodes import Choice, Object, Value, reachable
 from strictcall_grammars.vocabulary import Mask, Vocabulary
 
@@ -57,7 +60,8 @@ class ThreadMasks:
         ordinary = [(vocabulary.texts[token], token) for token in vocabulary.ids(vocabulary.prose)]
         self._trie = Trie(ordinary)
         self._spaced = Trie((text.lstrip(WHITESPACE), t) for text, t in ordinary if text[0] <= 32)
-        self.raw = RawMasks(vocabulary, self._trie)
+        self.raw = RawMasks(vocabulary, vocabulary.texts, self._trie)
+        self._quoted = QuotedMasks(vocabulary, self.raw)
         self.departures = DepartureMasks(vocabulary)
         self._matching = lru_cache(256)(self._find_matching)
         self.free_text = FreeText(vocabulary)
@@ -66,6 +70,12 @@ class ThreadMasks:
         self._by_content = WeakValueDictionary[int, Mask]()
         spacing_mask(vocabulary, b"")  # its first use reads the whole vocabulary
 
+    @cached_property
+    def _spaced_keys(self) -> RawMasks:
+        """For the tokens that start with spacing and go on into a bare key."""
+        texts = [t.lstrip(WHITESPACE) if t[:1] in WHITESPACE else b"" for t in self._vocabulary.texts]
+        return RawMasks(self._vocabulary, texts, self._spaced)
+
     def shared(self, mask: Mask) -> Mask:
         """One array for equal masks, which most grammars' markup has."""
         known = self._by_content.setdefault(zlib.crc32(mask.data), mask)
@@ -73,16 +83,23 @@ class ThreadMasks:
 
     def prepare(self, roots: Iterable[Value], raw_places: Sequence[Raw]) -> None:
         """Does the work that grows with a schema now, and not between two forward passes."""
+        quoted, unquoted = {self._narrower.fixed}, set[FixedTokens]()
         for place in raw_places:
-            self.raw.prepare(place)
+            if isinstance(place, Quoted):
+                quoted.add(self._quoted.prepare(place))
+                continue
+            for masks in [self.raw, self._spaced_keys] if _may_follow_spacing(place) else [self.raw]:
+                masks.prepare(place)
+                unquoted.add(masks.fixed)
             for stem in filter(None, () if place.is_key else stems(place.next)):
                 self._matching(re.escape(stem))
         for node in {n for root in roots for value in reachable(root) for n in value.options}:
             guard.prepare(node)
             if isinstance(node, Choice | Object):
-                self._narrower.fixed.prepare(node.spellings)
-                if raw_places:
-                    self.raw.fixed.prepare(node.spellings.unquoted)
+                for fixed in quoted:
+                    fixed.prepare(node.spellings)
+                for fixed in unquoted:
+                    fixed.prepare(node.spellings.unquoted)
 
     def of(self, thread: Thread, at: int, matcher: Matcher) -> ThreadMask:
         place, state = thread.place, thread.state
@@ -104,6 +121,8 @@ class ThreadMasks:
             return ThreadMask(token & 0, token) if place.is_lookout else ThreadMask(token)
         if isinstance(place, Filler):
             return ThreadMask(self._matching(b"^[%s]{1,%d}\\Z" % (place.takes, place.most)))
+        if isinstance(place, Quoted):
+            return ThreadMask(self._quoted.of(thread, place, at))
         if isinstance(place, Prose | Raw):
             return ThreadMask(self._free_text(thread, place, at))
         is_start = isinstance(thread.state, BeforeValue) and thread.mark.at == at
@@ -114,13 +133,23 @@ class ThreadMasks:
             self._narrower.narrow(thread, place, mask)
             return ThreadMask(mask)
         if isinstance(place, Space):
-            allowed, decisive = self._spaced.walk(list(expanded(place.exits(thread, at), at)), at)
-            allowed += [] if place.is_lookout else vocabulary.ids(vocabulary.blanks)
-        else:
-            allowed, decisive = self._trie.walk([thread], at)
-        return ThreadMask(
-            vocabulary.mask_of(allowed), vocabulary.mask_of(decisive) if decisive else None
-        )
+            return self._spacing(thread, at)
+        return self._walked(*self._trie.walk([thread], at))
+
+    def _walked(self, allowed: list[int], decisive: list[int]) -> ThreadMask:
+        mask_of = self._vocabulary.mask_of
+        return ThreadMask(mask_of(allowed), mask_of(decisive) if decisive else None)
+
+    def _spacing(self, thread: Thread, at: int) -> ThreadMask:
+        exits = list(expanded(thread.place.exits(thread, at), at))
+        walked = self._spaced.walk([t for t in exits if not _may_follow_spacing(t.place)], at)
+        allowed, decisive = self._walked(*walked)
+        for key in exits:  # any of tens of thousands of words could start one
+            if isinstance(key.place, Raw) and _may_follow_spacing(key.place):
+                allowed |= self._spaced_keys.of(key, key.place, at)
+        if not thread.place.is_lookout:
+            allowed |= self._vocabulary.blanks
+        return ThreadMask(allowed, decisive)
 
     def _free_text(self, thread: Thread, place: Prose | Raw, at: int) -> Mask:
         vocabulary = self._vocabulary
@@ -141,6 +170,10 @@ class ThreadMasks:
     def _find_matching(self, pattern: bytes) -> Mask:
         search = re.compile(pattern).search
         return self._vocabulary.mask_where(search) & self._vocabulary.prose
+
+
+def _may_follow_spacing(place: Place) -> bool:
+    return isinstance(place, Raw) and b" " in place.barred_first
 
 
 masks_of = lru_cache(maxsize=8)(ThreadMasks)

@@ -14,10 +14,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from strictcall_grammars.formats.format import JSON_WORDS
+from strictcall_grammars.formats.notations import Elements
 from strictcall_grammars.parsing.pieces import Call, Text
 from strictcall_grammars.parsing.transcript import Transcript
+from strictcall_grammars.parsing.translation import json_of
 from strictcall_grammars.reply_graph.graph import ReplyGraph
-from strictcall_grammars.reply_graph.loose import is_json
+from strictcall_grammars.reply_graph.loose import is_json, typed
 from strictcall_grammars.reply_graph.threads import Kind, Mark
 
 _BEFORE_ARGUMENTS = re.compile(r'\{\s*"\w+"\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*"\w+"\s*:')
@@ -36,15 +38,17 @@ class CallAssembler:
         marks = [end]
         while marks[-1].kind not in (Kind.NAME, Kind.OBJECT) and marks[-1].before:
             marks.append(marks[-1].before)
-        (kind, head), *parts = (
-            (mark.kind, self._transcript.text(mark.at, following.at))
+        (first, head), *parts = (
+            (mark, self._transcript.text(mark.at, following.at))
             for mark, following in pairwise(reversed(marks))
             if mark.kind is not Kind.MARKUP
         )
         try:
-            if kind is Kind.OBJECT:
+            if first.kind is Kind.OBJECT:
                 return self._object_call(head)
             name = json.loads(f'"{head}"')
+            if self._graph.spec.format.notation:
+                return Call(name, self._translated(name, parts))
             if self._graph.spec.format.parameter:
                 return Call(name, self._members(name, parts))
             if self._is_loose:
@@ -53,11 +57,20 @@ class CallAssembler:
         except (ValueError, RecursionError):
             return Text(self._transcript.text(marks[-1].at, end.at))
 
-    def _members(self, name: str, parts: Sequence[tuple[Kind, str]]) -> str:
+    def _translated(self, name: str, parts: Sequence[tuple[Mark, str]]) -> str:
+        """The JSON that the guard has read."""
+        text, notation = "".join(json_of(*part) for part in parts), self._graph.spec.format.notation
+        if not (self._is_loose and isinstance(notation, Elements)):
+            return text + "}"
+        tool = self._graph.tools.get(name)
+        nodes = tool.options if tool else ()
+        return _json(typed(json.loads(text + "}"), nodes, notation.item, json.loads))
+
+    def _members(self, name: str, parts: Sequence[tuple[Mark, str]]) -> str:
         """The JSON object for keys and values that were written between tags."""
         members = {}  # without masks a key may come again, and its last value stands
-        for (_, key), (kind, text) in zip(parts[::2], parts[1::2], strict=True):
-            value = self.json_words.get(text, text)
+        for (_, key), (mark, text) in zip(parts[::2], parts[1::2], strict=True):
+            kind, value = mark.kind, self.json_words.get(text, text)
             is_string = kind is Kind.STRING
             if self._is_loose and not is_string:
                 tool = self._graph.tools.get(name) if kind is Kind.UNTYPED else None

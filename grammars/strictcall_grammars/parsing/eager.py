@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from strictcall_grammars.formats.tags import LINE_START, LONGEST_SEQUENCE
+from strictcall_grammars.parsing.translation import WRITTEN_KINDS, json_of
 from strictcall_grammars.reply_graph.threads import Kind, Mark
 
 
@@ -63,6 +64,12 @@ class EagerCalls:
             yield Fragment(text)
 
     def _text(self, mark: Mark, reply: bytearray, end: int, is_whole: bool) -> str:
+        if mark.kind is Kind.IMPLIED:
+            return json_of(mark, "") if is_whole else ""
+        if mark.kind in WRITTEN_KINDS:
+            new = reply[max(self._sent, mark.at) : end]
+            in_escape = mark.kind is Kind.ESCAPED and (len(new) - len(new.rstrip(b"\\"))) % 2
+            return json_of(mark, self._new(mark, reply, end - in_escape))
         if mark.kind is Kind.KEY and is_whole:
             self._members += 1
             key = json.dumps(reply[mark.at : end].decode(errors="replace"), ensure_ascii=False)

@@ -199,7 +199,7 @@ class Parser:
         paths = [thread.mark.since(self._depth) for thread in threads]
         shared = [paths[0][0]]
         for marks in list(zip(*paths, strict=False))[1:]:
-            if any((mark.kind, mark.at) != (marks[0].kind, marks[0].at) for mark in marks):
+            if not all(mark.reads_as(marks[0]) for mark in marks):
                 break
             shared.append(marks[0])
         self._depth = shared[-1].depth

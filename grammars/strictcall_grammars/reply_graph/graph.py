@@ -14,6 +14,7 @@ from strictcall_grammars.reply_graph.markup import (
     StateChange,
     Token,
 )
+from strictcall_grammars.reply_graph.notations import members
 from strictcall_grammars.reply_graph.patterns import Patterns, ban, noted, symbols
 from strictcall_grammars.reply_graph.slots import Prose, Role, Thinking
 from strictcall_grammars.reply_graph.threads import (
@@ -47,7 +48,9 @@ class ReplyGraph:
         self._has_prose = not self._required and self.answer is None and self._text is None
         self._is_bare = spec.format.text == ("$text",)
 
-        self._blocks, self._prose_exits, self._after_call = Fork([]), Fork([END]), Fork([])
+        farewells = [self.patterns.chain(spec.format.farewells, Commit(END))]
+        self._end = Fork([END, *farewells]) if spec.format.farewells else END
+        self._blocks, self._prose_exits, self._after_call = Fork([]), Fork([self._end]), Fork([])
         self.prose = noted(Kind.TEXT, Prose, self._prose_exits)
         if spec.knows_tools if is_loose else spec.tools:
             self._blocks.options.append(self._block())
@@ -56,10 +59,13 @@ class ReplyGraph:
         thought = self._thought()
         opener = self._format.reasoning[0].strip()
         thinking = self._spaced(self.patterns.chain([opener], Commit(thought)), b"")
+        starts = [thinking, body]
+        if self._format.may_skip_reasoning:
+            starts.insert(1, self.patterns.chain([self._format.reasoning[1].strip()], Commit(body)))
         self._starts = {
             Reasoning.OFF: body,
             Reasoning.OPEN: thought,
-            Reasoning.OPTIONAL: Fork([thinking, body]),
+            Reasoning.OPTIONAL: Fork(starts),
         }
 
     def start(self, reasoning: Reasoning) -> Threads:
@@ -114,11 +120,11 @@ class ReplyGraph:
                 text = partial(noted, Kind.TEXT, Prose)
                 options.append(chain([tool_format.preamble], Fork([*options]), text=text))
         elif (answer := self.answer) is not None:
-            value = noted(Kind.TEXT, partial(self.patterns.json, Role.ANSWER), Space(END))
+            value = noted(Kind.TEXT, partial(self.patterns.json, Role.ANSWER), Space(self._end))
             start = Space(StateChange(value, lambda _: guard.start(answer)), habit)
             options.append(chain(frames, END, text=lambda _: start))
         elif self._text is not None:
-            matched = self.patterns.matched(self._text, END)
+            matched = self.patterns.matched(self._text, self._end)
             gaps = dict.fromkeys([habit.decode(), ""] if self._is_bare else [""])
             options.append(
                 chain([g + f for g in gaps for f in frames], END, text=lambda _: matched)
@@ -128,7 +134,7 @@ class ReplyGraph:
     def _block(self) -> Place:
         tool_format, chain = self._format, self.patterns.chain
         is_parallel = self.spec.parallel or self._is_loose
-        after = Fork([Space(END)])
+        after = Fork([Space(self._end)])
         if is_parallel and tool_format.block_separator is not None:
             after.options.insert(0, Space(self._blocks, None))
             # With no closing tag, a stray brace could not be told from text.
@@ -139,10 +145,13 @@ class ReplyGraph:
             blocks += [block.replace("[~$calls~]", "$calls") for block in blocks]
             calls = ("$object",)
 
+        notation = tool_format.notation
+        slots = {"members": partial(members, notation, self.patterns)} if notation else {}
+
         def several(after: Place) -> Place:
             more = Fork([after])
             self._after_call.options.append(more)
-            call = Note(chain(calls, Note(more, Kind.CALL_END)), Kind.CALL_START)
+            call = Note(chain(calls, Note(more, Kind.CALL_END), **slots), Kind.CALL_START)
             if is_parallel and tool_format.call_separator is not None:
                 more.options.append(chain([tool_format.call_separator], call))
                 # Without a way out, a stray comma would force the model to invent a call.
@@ -155,7 +164,7 @@ class ReplyGraph:
 
     def _markers(self) -> list[int]:
         """The reserved tokens of a call, but for those that can never be text."""
-        patterns = (*self._format.block, *self._format.call, *self._format.parameter)
+        patterns = self._format.markup
         found = dict.fromkeys(s for pattern in patterns for s in symbols(pattern, self.vocabulary))
         return [s for s in found if isinstance(s, int) and self.vocabulary.texts[s]]
 

@@ -71,6 +71,7 @@ class Filler(Linked):
     takes: bytes = field()
     most: int
     is_first: bool = True
+    habit: bytes = b""
     exits_on = None
 
     def __post_init__(self) -> None:

@@ -132,11 +132,14 @@ class Patterns:
         self.json_places: list[Json] = []
         self.raw_places: list[Raw] = []
         self._format, self._vocabulary = tool_format, vocabulary
-        self._tools, self._is_loose = tools, is_loose
+        self._tools, self.is_loose = tools, is_loose
 
     def chain(self, patterns: Iterable[str], after: Place, **slots: Slot) -> Place:
         """Any one of `patterns`, and then `after`. They share the places of a common start."""
         return self._chain([symbols(p, self._vocabulary) for p in patterns], after, slots)
+
+    def ban(self, marker: str) -> Place:
+        return ban(symbols(marker, self._vocabulary))
 
     def _chain(self, rests: list[list[Symbol]], after: Place, slots: dict[str, Slot]) -> Place:
         groups: dict[Symbol | None, list[list[Symbol]]] = defaultdict(list)
@@ -167,7 +170,7 @@ class Patterns:
             case "$name":
                 return noted(Kind.NAME, self._name, after)
             case "$arguments":
-                slot = Braces if self._is_loose else partial(self.json, Role.ARGUMENTS)
+                slot = Braces if self.is_loose else partial(self.json, Role.ARGUMENTS)
                 return noted(Kind.ARGUMENTS, slot, after)
             case "$object":
                 return noted(Kind.OBJECT, Braces, after)
@@ -180,8 +183,8 @@ class Patterns:
                 return self._value(symbol, after, rest)
             case "$id":
                 return Filler(after, _ID, 16)
-            case "$index":
-                return Filler(after, string.digits.encode(), 6)
+            case "$index" | "$count":
+                return Filler(after, string.digits.encode(), 6, habit=b"1" if symbol == "$count" else b"0")
         return Space(after, symbol[1:].encode()) if symbol[0] == "~" else slots[symbol[1:]](after)
 
     def json(self, role: Role, after: Place) -> Place:
@@ -195,21 +198,22 @@ class Patterns:
         return StateChange(Note(self.raw_places[-1], Kind.TEXT), lambda _: opened)
 
     def _name(self, after: Place) -> Place:
+        ends = NAME_ENDS.union(b"(),]" if "$name(" in self._format.call[0] else b"")
+        any_name = AnyName(after, ends)
         if (names := literals(tuple(self._tools))) is None:
-            return AnyName(after)
-        # Where a reply has no marker, only an offered name tells a call from text.
-        if not self._is_loose or self._format.opener.lstrip()[:1] == "{":
+            return any_name
+        if not (self.is_loose and self._format.has_marker):
             return Name(after, names, self._tools)
-        odd = {name: anything() for name in self._tools if NAME_ENDS.intersection(name.encode())}
+        odd = {name: anything() for name in self._tools if ends.intersection(name.encode())}
         known = literals(tuple(odd))
-        return Fork([Name(after, known, odd), AnyName(after)]) if known else AnyName(after)
+        return Fork([Name(after, known, odd), any_name]) if known else any_name
 
     def _parameters(self, after: Place) -> Place:
         choice = Fork([])
         choice.options += [
             StateChange(
                 self.chain(self._format.parameter, choice),
-                _any_key if self._is_loose else _next_key,
+                _any_key if self.is_loose else _next_key,
             ),
             StateChange(after, _if_complete),
         ]
@@ -220,7 +224,7 @@ class Patterns:
         stem = ban(tag[: 1 if isinstance(tag[0], int) else 2])
         raw = Raw(_closing(after), binding=Raw(Fork([_closing(after), stem])))
         self.raw_places.append(raw)
-        if self._is_loose:
+        if self.is_loose:
             kind = {"$string": Kind.STRING, "$json": Kind.JSON}.get(slot, Kind.UNTYPED)
             return StateChange(Note(raw, kind), _as_string)
         # Text that can be read as another type is of that type, so those come first.

@@ -165,6 +165,18 @@ class Raw(Free):
     is_key: bool = False
     # The same place after a false closing: what starts a closing tag there is never data.
     binding: Raw | None = None
+    # What an undeclared key may not hold, besides the markup that ends it, and not start with.
+    barred: bytes = b""
+    barred_first: bytes = b""
+
+    @cached_property
+    def key_ends(self) -> frozenset[int]:
+        return frozenset([*(self.exits_on or ()), *self.barred])
+
+    def bars(self, state: InString, text: bytes) -> bool:
+        """Whether this is a key, and `text` may follow `state` only in a declared one."""
+        is_first = not (state.text or state.pending) and text and text[0] in self.barred_first
+        return self.is_key and bool(is_first or not self.key_ends.isdisjoint(text))
 
     def holds_end(self, text: bytes) -> bool:
         return self._plain_length(text) < len(text)
@@ -175,7 +187,7 @@ class Raw(Free):
         if not isinstance(state, InString):
             return ()
         # An undeclared key ends where it first can, so that a repeated one can't run on.
-        if self.is_key and not state.fixed and self.holds_end(text):
+        if not state.fixed and self.bars(thread.state, text):
             return ()
         return (Thread(self, state, thread.mark),)
 

@@ -33,6 +33,13 @@ class BraceCount(NamedTuple):
     is_escaped: bool
 
 
+class Closing(NamedTuple):
+    """An element's value is whole, and this `rest` of its closing tag is yet to come."""
+
+    parent: Container
+    rest: bytes
+
+
 # What a thread remembers besides its place. Markup passes it on untouched, so that a tool's name
 # can choose the schema of arguments that start several markers later.
 ThreadState: TypeAlias = (
@@ -42,6 +49,7 @@ ThreadState: TypeAlias = (
     | bytes  # at `Name`, the name so far
     | bool  # at `AnyName`, whether the name has begun
     | BraceCount
+    | Closing
 )
 
 
@@ -59,8 +67,18 @@ class Kind(Enum):
     STRING = auto()
     JSON = auto()
     UNTYPED = auto()  # a value read without masks, which may be of either of those two kinds
+    # These four are for the other notations.
+    IMPLIED = auto()  # markup, whose mark's state is the JSON that it stands for
+    RAW = auto()  # a key's or a string's own characters
+    ESCAPED = auto()  # the same, with Python's escapes
+    DIGITS = auto()
     CALL_END = auto()
     NO_CALL = auto()
+
+
+_OUTSIDE_CALLS = (Kind.CALL_END, Kind.TEXT, Kind.THOUGHT)
+# Where no markup states a value's type, each level of nesting could double the readings.
+_MOST_THREADS = 64
 
 
 class Mark:
@@ -71,7 +89,7 @@ class Mark:
     this one.
     """
 
-    __slots__ = ("at", "before", "depth", "kind", "state")
+    __slots__ = ("at", "before", "call", "depth", "kind", "state")
 
     def __init__(
         self, kind: Kind, at: int, before: Mark | None, state: ThreadState = NO_VALUE
@@ -79,6 +97,11 @@ class Mark:
         self.kind, self.at, self.before = kind, at, before
         self.state = state  # the thread's, when it passed here
         self.depth: int = before.depth + 1 if before else 0
+        self.call: Mark | None = None if kind in _OUTSIDE_CALLS else call_start(before)
+
+    def reads_as(self, other: Mark) -> bool:
+        is_alike = self.kind is other.kind and self.at == other.at
+        return is_alike and (self.kind is not Kind.IMPLIED or self.state == other.state)
 
     def since(self, depth: int) -> list[Mark]:
         """The marks from the one at `depth` to this one."""
@@ -90,9 +113,7 @@ class Mark:
 
 def call_start(mark: Mark | None) -> Mark | None:
     """Of the call that `mark` is in, if it is in one."""
-    while mark and mark.kind not in (Kind.CALL_START, Kind.CALL_END, Kind.TEXT, Kind.THOUGHT):
-        mark = mark.before
-    return mark if mark and mark.kind is Kind.CALL_START else None
+    return mark if mark is None or mark.kind is Kind.CALL_START else mark.call
 
 
 class Thread(NamedTuple):
@@ -175,7 +196,7 @@ def settled(threads: Threads) -> Threads:
     unique: dict[object, Thread] = {}
     for thread in kept:
         unique.setdefault((thread.place, type(thread.state), thread.state), thread)
-    return list(unique.values())
+    return list(unique.values())[:_MOST_THREADS]
 
 
 def alive(threads: Threads) -> Threads:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from strictcall_grammars.formats.format import JSON_WORDS, Format
+from strictcall_grammars.formats.notations import Elements
 from strictcall_grammars.formats.regexes import regex_of, text_of
 from strictcall_grammars.formats.tags import LONGEST_SEQUENCE, RawValue, tags_of
-from strictcall_grammars.reply_graph.loose import is_json
+from strictcall_grammars.reply_graph.loose import is_json, typed
 from strictcall_grammars.reply_graph.quoting import declared_keys
 from strictcall_grammars.schema.nodes import Value
 from strictcall_grammars.wanted.loose_json import LooseValue, Progress, read_json
+from strictcall_grammars.wanted.notations import read_members
 
 _BEFORE_ARGUMENTS = re.compile(rb'[^{}]{0,96}?(?="?\{|\})')
 
+# Of a call with no marker of its own, which must not start in the call or bracket before it.
+_BARE_NAME = rb'([^\s"<>{}\[\](),=][^"<>{\n(),=]{0,511}?)'
 _LONGEST_TAIL = 64  # bytes of a call after its arguments, such as an id
 _BEGUN_TAG = re.compile(rb"(?:</[^<>]{0,32}>\s{0,32})?(?:<[^<>]{0,160})?\Z")
 
@@ -30,14 +35,18 @@ class WantedCall:
     end: int = 0  # in bytes, once it is whole
     json: LooseValue = field(default_factory=LooseValue)
     tagged: tuple[tuple[str, str, str], ...] | None = None  # each key, slot and raw text
+    is_untyped: bool = False  # every scalar of `json` is still the text of an element
 
     def arguments(self, tool: Value | None, tool_format: Format) -> LooseValue:
         """Between tags, a value's type depends on the tool."""
+        if self.is_untyped and isinstance(notation := tool_format.notation, Elements):
+            value = typed(self.json.value, tool.options if tool else (), notation.item, _parsed)
+            return replace(self.json, value=value)
         if self.tagged is None:
             return self.json
         reading = LooseValue({})
         for key, slot, text in self.tagged:
-            value: Any = text
+            value = text
             word = JSON_WORDS.get(text, text) if tool_format.python_words else text
             if slot != "$string" and is_json(word, key, tool if slot == "$value" else None):
                 inner = read_json(word)
@@ -47,10 +56,19 @@ class WantedCall:
         return reading
 
 
+def _parsed(text: str) -> Any:
+    reading = read_json(text)
+    return reading.value if reading.progress is Progress.WHOLE else text
+
+
 def read_answer(text: bytes, is_last: bool) -> WantedCall:
+    return _read_value(read_json, text, is_last)
+
+
+def _read_value(read: Callable[[str, bool], LooseValue], text: bytes, is_last: bool) -> WantedCall:
     # Escaped and not replaced, so that a position in the text gives one in the bytes.
     decoded = text.decode(errors="surrogateescape")
-    reading = read_json(decoded, is_last)
+    reading = read(decoded, is_last)
     end = len(decoded[: reading.end].encode(errors="surrogateescape"))
     return WantedCall(name=None, progress=reading.progress, end=end, json=reading)
 
@@ -68,10 +86,13 @@ class CallReader:
             assert ending
             is_spacing = ending[0].startswith("~")  # which may be empty, and so shows nothing
             lookahead = rb"\s*(?:json)?\s*<" if is_spacing else regex_of(ending[0])
-            self._heads.append(re.compile(b"%s(?=%s)" % (regex_of(f"{before}$name"), lookahead)))
+            head = regex_of(f"{before}$name") if before else _BARE_NAME
+            self._heads.append(re.compile(b"%s(?=%s)" % (head, lookahead)))
             self._tails.append(re.compile(regex_of(after.partition("$arguments")[2])))
-        self._after_name = re.compile(regex_of(after.partition("$parameters")[0]).rstrip(b"!"))
+        self._after_name = re.compile(regex_of(re.split(r"\$parameters|\$members", after)[0]))
+        self._after_members = after.partition("$members")[2]
         closers = "".join(block.partition("$calls")[2] for block in tool_format.block)
+        closers += "".join(tool_format.farewells)
         self._closing_bytes = set(text_of(closers) + b"}] \t\r\n")
         self._markup_bytes = self._closing_bytes | set(text_of(tool_format.block[0]) + b",;")
 
@@ -117,6 +138,13 @@ class CallReader:
         if self._format.parameter:
             opened = self._after_name.match(text, head.end())
             return self._tagged(name, text, opened.end() if opened else head.end(), is_last)
+        if notation := self._format.notation:
+            if (opened := self._after_name.match(text, head.end())) is None:
+                return WantedCall(name=name, progress=_stalled(text, head.end(), is_last))
+            read = partial(read_members, notation, self._after_members)
+            call = _read_value(read, text[opened.end() :], is_last)
+            is_untyped = isinstance(notation, Elements)
+            return replace(call, name=name, end=opened.end() + call.end, is_untyped=is_untyped)
         if (gap := _BEFORE_ARGUMENTS.match(text, head.end())) is None:
             return WantedCall(name=name, progress=_stalled(text, head.end(), is_last))
         if text.startswith(b"}", gap.end()):

@@ -5,6 +5,8 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -50,19 +52,24 @@ class _StopError(Exception):
 
 def read_json(text: str, is_last: bool = True) -> LooseValue:
     """The value that `text` starts with. With `is_last`, no more text will come."""
-    reader = _Reader(text, is_last)
-    root: list[Any] = []
-    try:
-        reader.value((), root.append, _BARE_MEMBER)
-    except _StopError as stop:
-        reader.reading.progress = stop.args[0]
-    reader.reading.value = root[0] if root else MISSING
-    return reader.reading
+    reader = LooseReader(text, is_last)
+    return reader.read(lambda keep: reader.value((), keep, _BARE_MEMBER))
 
 
-class _Reader:
+class LooseReader:
+    """Reads one text. Each method that reads a value hands it to `keep` as soon as it begins."""
+
     def __init__(self, text: str, is_last: bool) -> None:
         self._text, self._is_last, self.reading = text, is_last, LooseValue()
+
+    def read(self, read_root: Callable[[Any], None]) -> LooseValue:
+        root: list[Any] = []
+        try:
+            read_root(root.append)
+        except _StopError as stop:
+            self.reading.progress = stop.args[0]
+        self.reading.value = root[0] if root else MISSING
+        return self.reading
 
     def _stop(self, is_at_end: bool) -> _StopError:
         may_go_on = is_at_end and not self._is_last
@@ -83,6 +90,12 @@ class _Reader:
         is_next = self._peek() == character
         self.reading.end += is_next
         return is_next
+
+    def _is_string_next(self) -> bool:
+        return self._peek() in "\"'"
+
+    def _key(self) -> str:
+        return self._string()
 
     def _string(self, keep_start: Any = None) -> str:
         is_opened = self._peek() in "\"'"
@@ -111,7 +124,7 @@ class _Reader:
         elif self._takes("{"):
             keep(members := dict[str, Any]())
             self._each("}", lambda: self._member(members, path))
-        elif self._peek() in "\"'":
+        elif self._is_string_next():
             keep(self._string(keep))
         else:
             word = self._match(bare).strip()
@@ -128,11 +141,21 @@ class _Reader:
                 raise self._stop(is_at_end=False)
 
     def _member(self, members: dict[str, Any], path: Path) -> None:
-        key, found = self._string(), list[Any]()
-        if not self._takes(":"):
+        self._keyed(members, path, self._key(), ":", _BARE_MEMBER)
+
+    def _keyed(
+        self, members: dict[str, Any], path: Path, key: str, sign: str, bare: re.Pattern[str]
+    ) -> None:
+        if not self._takes(sign):
             raise self._stop(is_at_end=False)
+        with self._adding(members, path, key) as keep:
+            self.value((*path, key), keep, bare)
+
+    @contextmanager
+    def _adding(self, members: dict[str, Any], path: Path, key: str) -> Iterator[Any]:
+        found = list[Any]()
         try:
-            self.value((*path, key), found.append, _BARE_MEMBER)
+            yield found.append
         finally:
             if found:
                 self.reading.add(members, path, key, found[0])

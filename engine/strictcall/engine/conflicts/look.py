@@ -113,7 +113,7 @@ def _has_second_choice(output: Output, reader: ReplyReader) -> bool:
 
 def _unless_firm(output: Output, reader: ReplyReader, vocabulary: Vocabulary) -> NoWish | None:
     """None if the logprobs of the look's first token show a firm wish for what is forbidden."""
-    parser, has_tags = reader.parser, bool(reader.job.spec.format.parameter)
+    parser, has_tags = reader.parser, not reader.job.spec.format.has_json_arguments
     odds = {
         token: math.exp(logprob) for row in output.logprobs[:1] for token, logprob in row.items()
     }
