@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.families import FAMILIES, model_of
+from tests.support.families import EACH_FAMILY, model_of
 
 
-@pytest.fixture(params=FAMILIES, scope="module")
+@pytest.fixture(params=EACH_FAMILY, scope="module")
 def model(request):
     return model_of(request.param)

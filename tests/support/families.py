@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import distribution
 from tempfile import NamedTemporaryFile
 
+import pytest
 from tokenizers import AddedToken
 from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -25,6 +26,7 @@ _THINK = "<think> </think>"
 _GLM_TAGS = "tool_call tool_response arg_key arg_value"
 _DEEPSEEK_TOOLS = "calls▁begin calls▁end call▁begin call▁end sep output▁begin output▁end"
 _KIMI_CALLS = "calls_section_begin calls_section_end call_begin call_argument_begin call_end"
+_GEMMA_PAIRS = "turn channel tool tool_call tool_response"
 _MISTRAL_PAIRS = "INST AVAILABLE_TOOLS TOOL_RESULTS SYSTEM_PROMPT MODEL_SETTINGS THINK"
 
 
@@ -40,7 +42,7 @@ MARKERS = {
     ),
     "llama": (
         _each("<|{}|>", "begin_of_text eot_id end_of_text start_header_id end_header_id")
-        + " <|eom_id|> <|python_tag|>",
+        + " <|eom_id|> <|python_tag|> <|python_start|> <|python_end|>",
         "",
     ),
     "deepseek": (
@@ -60,6 +62,17 @@ MARKERS = {
         "",
     ),
     "gemma": ("<bos> <eos> <start_of_turn> <end_of_turn>", ""),
+    "gemma-4": (f'<bos> <eos> <|"|> <|think|> {_each("<|{0}> <{0}|>", _GEMMA_PAIRS)}', ""),
+    "lfm": (
+        _each("<|{}|>", "startoftext im_end im_start endoftext"),
+        f"{_THINK} {_each('<|tool_{0}_start|> <|tool_{0}_end|>', 'call list response')}",
+    ),
+    "olmo": (
+        "<|endoftext|> <|im_end|> <|im_start|>",
+        _each("<{0}> </{0}>", "functions function_calls"),
+    ),
+    "kimi-k3": ("[BOS] [EOS] " + _each("<|{}|>", "end_of_msg open close sep"), ""),
+    "minimax-m3": ("]~!b[ [e~[ ]~b]", "]<]minimax[>[ " + _each("<{0}> </{0}>", "mm:think tool_call")),
 }
 
 
@@ -68,6 +81,8 @@ class Family:
     format: str
     tokens: str
     template: str
+    is_slow: bool = False  # it is much like another, so only the slow tests take it
+    is_forced: bool = False  # no template at hand writes it
 
 
 FAMILIES = {
@@ -89,10 +104,22 @@ FAMILIES = {
         Family("mistral", "mistral", "mistral_medium_3_5"),
         Family("mistral-small-3.2", "mistral", "Mistral-Small-3.2-24B-Instruct-2506"),
         Family("mistral-nemo", "mistral", "mistral_nemo"),
+        Family("deepseek-v3", "deepseek", "deepseekv3", is_slow=True),
+        Family("kimi-k3", "kimi-k3", "Kimi-K3"),
+        Family("minimax-m3", "minimax-m3", "MiniMax-M3"),
+        Family("gemma-4", "gemma-4", "google-gemma-4-31B-it"),
+        Family("lfm2", "lfm", "lfm2", is_slow=True),
+        Family("lfm2.5", "lfm", "lfm2_2_5_v4"),
+        Family("olmo-3", "olmo", "olmo3_instruct", is_slow=True),
+        Family("llama-pythonic", "llama", "llama3", is_slow=True, is_forced=True),
         Family("smollm2", "smollm2", "smollm2"),
         Family("generic", "gemma", "gemma3"),
     ]
 }
+EACH_FAMILY = [
+    pytest.param(name, marks=[pytest.mark.slow] * family.is_slow)
+    for name, family in FAMILIES.items()
+]
 TAGGED = [name for name, family in FORMATS.items() if family.parameter]
 # For long matrices: tags with framing, that are tokens, that state a type, and plain ones.
 KINDS_OF_TAGS = ["qwen-xml", "glm-4.7", "deepseek-v3.2", "minimax-m2"]
@@ -136,7 +163,7 @@ def model_of(name, template=None):
     """All of a model but its weights."""
     family = replace(FAMILIES[name], template=template or FAMILIES[name].template)
     tokenizer = tokenizer_of(family)
-    found = Template(tokenizer)
+    found = Template(tokenizer, FORMATS[name] if family.is_forced else None)
     if family.tokens not in _vocabularies:
         _vocabularies[family.tokens] = read_vocabulary(tokenizer, found.format, len(tokenizer))
     return Model(None, None, tokenizer, _vocabularies[family.tokens], found, Sampling())
