@@ -61,8 +61,11 @@ class Vocabulary:
         self.longest = max(map(len, spellings))
 
     @classmethod
-    def from_tokenizer(cls, tokenizer: Any, size: int, stop_ids: Collection[int]) -> Vocabulary:
-        """From a Hugging Face tokenizer. `size` is the model's, which is often padded."""
+    def from_tokenizer(
+        cls, tokenizer: Any, size: int, stop_ids: Collection[int], markers: Collection[str] = ()
+    ) -> Vocabulary:
+        """From a Hugging Face tokenizer. `size` is the model's, which is often padded.
+        Added tokens among `markers` are reserved, however they look."""
         decoded = xgrammar.TokenizerInfo.from_huggingface(
             tokenizer, vocab_size=size, stop_token_ids=list(stop_ids)
         ).decoded_vocab
@@ -73,7 +76,11 @@ class Vocabulary:
         special = {token["id"] for token in state["added_tokens"] if token["special"]}
         reserved = set()
         for token in state["added_tokens"]:
-            if token["special"] or _MARKUP.fullmatch(token["content"]):
+            if (
+                token["special"]
+                or token["content"] in markers
+                or _MARKUP.fullmatch(token["content"])
+            ):
                 token["special"] = True
                 if token["id"] < size:
                     reserved.add(token["id"])

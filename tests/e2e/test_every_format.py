@@ -17,7 +17,11 @@ from tests.support.tools import NOW, SAVE, VARIED, schema_of, tool
 # By chance, a raw string would never end. These have bounds.
 TOOLS = [NOW, *VARIED[3:8], tool("note", {"text": {"type": "string", "maxLength": 20}})]
 # The served tests of the contract run Qwen's JSON and SmolLM2 on both backends.
-NAMES = [name for name in FAMILIES if name not in ("qwen", "smollm2")]
+NAMES = [
+    pytest.param(name, marks=[pytest.mark.slow] * (family.is_slow or name in ("lfm2.5", "kimi-k3")))
+    for name, family in FAMILIES.items()
+    if name not in ("qwen", "smollm2") and not family.is_forced
+]
 SHORT, LONG = 6, 100
 ON_VLLM = {SHORT: ["qwen-coder"], LONG: ["qwen-coder", "glm-4.7", "llama-3"]}
 
@@ -30,7 +34,7 @@ def one_request(served, seed):
     choose = random.Random(seed)
     tools, is_auto = choose.sample(TOOLS, 2), seed % 3 == 0
     start = served.model.format.write([(tools[0]["function"]["name"], "{}")]).partition("{}")[0]
-    if served.model.format.parameter:
+    if not served.model.format.has_json_arguments:
         start = served.model.format.opener
     outcome = served.outcome(
         served.wants(start) if is_auto else [{"role": "user", "content": f"Request {seed}."}],

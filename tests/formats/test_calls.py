@@ -17,7 +17,8 @@ from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.formats import FORMATS
-from strictcall_grammars.formats.format import VALUE_SLOT
+from strictcall_grammars.formats.format import SIGNS, VALUE_SLOT
+from strictcall_grammars.formats.notations import Elements
 from strictcall_grammars.guard import respell_integers
 from strictcall_grammars.parsing.parser import Call, FalseClosing, Parser, Text
 from strictcall_grammars.spec import Reasoning
@@ -135,6 +136,15 @@ def holds_a_near_ending(model, values):
     return any(ending.search(v) for v in values.values() if isinstance(v, str))
 
 
+def spellable(model, values):
+    """Without what a template can't write: odd keys where none has quotes, and MiniMax's null."""
+    notation = model.format.notation
+    has_elements = isinstance(notation, Elements)
+    if values.get("at") and (has_elements or (notation and notation.has_bare_keys)):
+        values = values | {"at": {k: v for k, v in values["at"].items() if k.isalnum()}}
+    return {k: v for k, v in values.items() if v is not None or not has_elements}
+
+
 def test_every_format_is_tested_and_recognised():
     assert {name: model_of(name).format.name for name in FAMILIES} == {n: n for n in FORMATS}
 
@@ -144,7 +154,7 @@ def test_every_format_is_tested_and_recognised():
 def test_what_the_template_writes_is_accepted_and_read_back(model, members, choose):
     assume(not any(holds_a_near_ending(model, values) for values in members))
     is_parallel = not model.template.writes_calls or model.template.keeps_parallel_calls
-    calls = [("a-b.c", values) for values in members[: 2 if is_parallel else 1]]
+    calls = [("a-b.c", spellable(model, values)) for values in members[: 2 if is_parallel else 1]]
     text = rendered(model, calls)
     for required in (False, True):
         spec = spec_of(model, [WEATHER, EVERY_TYPE], required=required)
@@ -199,7 +209,7 @@ def test_each_stop_token_ends_a_reply(model):
     assert all(mask_of(constraint)[stop] for stop in stops if stop is not None)
 
 
-PLAIN_TRIGGERS = ("qwen-coder", "qwen-xml", "llama-3", "smollm2", "generic")
+PLAIN_TRIGGERS = ("qwen-coder", "qwen-xml", "llama-3", "llama-pythonic", "smollm2", "generic")
 
 
 @pytest.mark.parametrize("name", [name for name in FAMILIES if name not in PLAIN_TRIGGERS])
@@ -221,6 +231,8 @@ def walk(constraint, choose, steps):
     closers += [closers[0] + p.partition("$key")[0] for p in family.parameter[:1]]
     heads = [p.partition("$key")[2].partition("!")[0].replace("~", "") for p in family.parameter]
     markup = [family.opener, family.reasoning[1], *closers, *heads, '"', "}", "]", "<|message|>"]
+    for pattern in family.notation.markup if family.notation else ():
+        markup += [*SIGNS.sub("\0", pattern.replace("!", "")).split("\0"), ")"]
     planned = []
     while len(constraint.tokens) < steps and not constraint.is_stopped:
         mask = mask_of(constraint)

@@ -136,7 +136,7 @@ def test_nearest_leaves_a_value_to_the_mask_and_reports_it(model):
 )
 def test_a_tools_name(model, name, outcome, fields):
     # Llama's call has no marker, so one with an unknown name can be told only where one must come.
-    is_required = model.format.name == "llama-3"
+    is_required = not model.format.has_marker
     choice = ToolChoice("required" if is_required else "auto")
     got = reply(model, pay(name), pay(), tool_choice=choice, **fields)
     if outcome == "declined":

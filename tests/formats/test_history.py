@@ -7,9 +7,10 @@ import pytest
 
 from strictcall import Conversation, Message, Tool, ToolCall
 from strictcall.model.prompt import Prompter
-from tests.support.families import FAMILIES, model_of
+from tests.support.families import EACH_FAMILY, model_of
 from tests.support.replies import spell
 
+OWN_TEMPLATES = [pytest.param((*one.values, None), marks=one.marks) for one in EACH_FAMILY]
 OTHER_TEMPLATES = [
     *(("qwen", "qwen2_5"), ("qwen", "qwen3_vl"), ("qwen-coder", "qwen3_5_think")),
     *(("qwen-coder", "qwen3_coder_v2"), ("qwen-xml", "qwen3_coder_next"), ("qwen-xml", "qwen3_8")),
@@ -29,7 +30,7 @@ SCHEMA = {
 TOOLS = [Tool("dig", "Digs if a < b & c. 北京", SCHEMA), Tool("ls")]
 
 
-@pytest.fixture(params=[*((name, None) for name in FAMILIES), *OTHER_TEMPLATES], ids=str)
+@pytest.fixture(params=[*OWN_TEMPLATES, *OTHER_TEMPLATES], ids=str)
 def model(request):
     model = model_of(*request.param)
     assert model.format.name == request.param[0]

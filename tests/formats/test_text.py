@@ -104,7 +104,7 @@ def test_without_masks_a_block_is_a_call_if_it_parses_and_else_text(block, piece
 
 
 def test_without_masks_an_invalid_call_is_read_as_it_stands(model):
-    name = "save" if model.format.name == "llama-3" else "unknown"
+    name = "unknown" if model.format.has_marker else "save"
     for call in [("get_weather", {"town": "Paris", "unit": "k"}), (name, {"n": [1]})]:
         tokens = model.vocabulary.encode_marked(spell(model, call))
         assert parse(model, spec_of(model, TOOLS), tokens, is_loose=True) == [call]

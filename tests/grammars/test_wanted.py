@@ -59,7 +59,7 @@ def as_number(text):
 def call_in(tool_format):
     """From the call's start, which is past its block's opener."""
     text = tool_format.write([("f", json.dumps(ARGUMENTS, ensure_ascii=False))])
-    return text[text.index(tool_format.call[0].split("$")[0].split("~")[0].split("!")[0]) :]
+    return text[text.index(tool_format.call[0].split("$")[0].split("~")[0].split("!")[0] or "f(") :]
 
 
 @pytest.mark.parametrize("name", FORMATS)

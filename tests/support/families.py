@@ -72,7 +72,10 @@ MARKERS = {
         _each("<{0}> </{0}>", "functions function_calls"),
     ),
     "kimi-k3": ("[BOS] [EOS] " + _each("<|{}|>", "end_of_msg open close sep"), ""),
-    "minimax-m3": ("]~!b[ [e~[ ]~b]", "]<]minimax[>[ " + _each("<{0}> </{0}>", "mm:think tool_call")),
+    "minimax-m3": (
+        "]~!b[ [e~[ ]~b]",
+        "]<]minimax[>[ " + _each("<{0}> </{0}>", "mm:think tool_call"),
+    ),
 }
 
 

@@ -9,7 +9,7 @@ GEMMA_4 = Format(
         argument="$key:~$value",
         separator=",~",
         quotes=('<|"|>',),
-        not_in_keys='{}"',
+        not_in_keys="{}",
         has_bare_keys=True,
         gap="",
     ),

@@ -80,7 +80,9 @@ class Brackets:
         return PYTHON_WORDS.get(text, text) if self.python_words else text
 
     def _key(self, key: str) -> str:
-        is_plain = key and key == key.strip() and set(key).isdisjoint(f":{self.not_in_keys}")
+        is_plain = (
+            key and key == key.strip().lstrip(',"') and set(key).isdisjoint(f":{self.not_in_keys}")
+        )
         return key if self.has_bare_keys and is_plain else self._string(key)
 
     def _string(self, text: str) -> str:

@@ -9,27 +9,24 @@ _KEYWORDS = Brackets(
     argument="$key=~$value",
     separator=",~ ",
     quotes=('"', "'"),
-    not_in_keys="()[]{},:'\" \t\r\n",
+    not_in_keys="()[]{},:'\"\n",
     python_words=True,
 )
 
-# LFM2, and LFM2.5-VL.
-LFM2 = Format(
-    name="lfm2",
+LFM2_5 = Format(
+    name="lfm2.5",
     block=("<|tool_call_start|>!~[~$calls~]~<|tool_call_end|>",),
     call=("$name(!$members)",),
-    notation=_KEYWORDS,
+    notation=replace(_KEYWORDS, quotes=("'", '"')),
     call_separator="~,~ ",
     no_more=("~,",),
     no_call="<|tool_call_start|>!~[~]~<|tool_call_end|>",
     reasoning=("<think>", "</think>"),
     stops=("<|im_end|>", "<|endoftext|>"),
-    template_has="List of tools: ",
 )
 
-LFM2_5 = replace(
-    LFM2, name="lfm2.5", notation=replace(_KEYWORDS, quotes=("'", '"')), template_has=None
-)
+# LFM2 and LFM2.5-VL favour double quotes, and the older templates write no calls.
+LFM2 = replace(LFM2_5, name="lfm2", notation=_KEYWORDS, template_has="List of tools: ")
 
 OLMO_3 = Format(
     name="olmo-3",

@@ -21,7 +21,14 @@ from strictcall_grammars.masks.spacing import spacing_mask
 from strictcall_grammars.reply_graph.markup import Byte, Space, stops_after
 from strictcall_grammars.reply_graph.patterns import symbols
 from strictcall_grammars.reply_graph.slots import Json, Name, Prose, Role
-from strictcall_grammars.reply_graph.threads import Kind, Place, Thread, Threads, call_start, expanded
+from strictcall_grammars.reply_graph.threads import (
+    Kind,
+    Place,
+    Thread,
+    Threads,
+    call_start,
+    expanded,
+)
 from strictcall_grammars.schema.nodes import Number, Object
 from strictcall_grammars.spec import ReplySpec
 from strictcall_grammars.vocabulary import Mask, Vocabulary

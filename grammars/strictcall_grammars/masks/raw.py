@@ -74,8 +74,10 @@ def closing_tokens(
             head = texts[token][: -len(tail)]
             ends = tuple([reading.ends[index] for reading in readings])
             if body in special or any(ends):
-                # A tail that opens the next item could start a repeat of this one.
-                key = head if body in special or (is_recorded and len(tail) > 2) else ends
+                # A tail that opens the next item could start a repeat of this one, and a
+                # bare key may not end in spacing.
+                is_own = body in special or (is_recorded and len(tail) > 2)
+                key = head if is_own or (place.is_key and not body[-1:].strip()) else ends
                 trial = trials.get(key) or trials.setdefault(key, _Tails(thread, head))
                 if trial.after(tail):
                     yield token
@@ -86,7 +88,9 @@ class _Tails:
 
     def __init__(self, thread: Thread, head: bytes) -> None:
         inside = [one for one in read([thread], head, 0) if one.place is thread.place]
-        self._reached: dict[bytes, Threads] = {b"": [e for t in inside for e in t.place.exits(t, 0)]}
+        self._reached: dict[bytes, Threads] = {
+            b"": [e for t in inside for e in t.place.exits(t, 0)]
+        }
 
     def after(self, tail: bytes) -> Threads:
         if (threads := self._reached.get(tail)) is None:
@@ -107,7 +111,9 @@ class RawMasks:
         self._table = lru_cache(None)(self._find_table)
         self._without = lru_cache(None)(self._find_without)
         self.completing = lru_cache(4096)(self._find_completing)
-        self._continuations = [(t, raw) for t, raw in enumerate(texts) if b"\x80" <= raw[:1] < b"\xc0"]
+        self._continuations = [
+            (t, raw) for t, raw in enumerate(texts) if b"\x80" <= raw[:1] < b"\xc0"
+        ]
 
     def prepare(self, place: Raw) -> None:
         """Reads the whole vocabulary for `place` now, and not between two forward passes."""

@@ -73,7 +73,9 @@ class ThreadMasks:
     @cached_property
     def _spaced_keys(self) -> RawMasks:
         """For the tokens that start with spacing and go on into a bare key."""
-        texts = [t.lstrip(WHITESPACE) if t[:1] in WHITESPACE else b"" for t in self._vocabulary.texts]
+        texts = [
+            t.lstrip(WHITESPACE) if t[:1] in WHITESPACE else b"" for t in self._vocabulary.texts
+        ]
         return RawMasks(self._vocabulary, texts, self._spaced)
 
     def shared(self, mask: Mask) -> Mask:
@@ -88,7 +90,9 @@ class ThreadMasks:
             if isinstance(place, Quoted):
                 quoted.add(self._quoted.prepare(place))
                 continue
-            for masks in [self.raw, self._spaced_keys] if _may_follow_spacing(place) else [self.raw]:
+            for masks in (
+                [self.raw, self._spaced_keys] if _may_follow_spacing(place) else [self.raw]
+            ):
                 masks.prepare(place)
                 unquoted.add(masks.fixed)
             for stem in filter(None, () if place.is_key else stems(place.next)):

@@ -14,7 +14,7 @@ from strictcall_grammars import guard
 from strictcall_grammars.formats.format import PYTHON_WORDS
 from strictcall_grammars.formats.notations import Brackets, Elements, Notation
 from strictcall_grammars.guard.containers import OpenArray, OpenObject
-from strictcall_grammars.guard.states import WHITESPACE, AfterValue
+from strictcall_grammars.guard.states import WHITESPACE, AfterValue, InString
 from strictcall_grammars.reply_graph.loose import anything
 from strictcall_grammars.reply_graph.markup import Fork, Note, Space, StateChange
 from strictcall_grammars.reply_graph.patterns import Patterns
@@ -54,6 +54,12 @@ def _inside(kind: type | None, place: Place) -> Place:
     return StateChange(place, test)
 
 
+def _unless_padded(key: ThreadState) -> ThreadState | None:
+    """In `a = 1` the space is no part of the key."""
+    assert isinstance(key, InString) and key.text is not None
+    return key if key.fixed or key.text == key.text.rstrip(" \t\r\n") else None
+
+
 class _Places:
     def __init__(self, patterns: Patterns) -> None:
         self._patterns = patterns
@@ -69,8 +75,7 @@ class _Places:
         """Where the schema can't end the string, its `marker` is a departure, and not more text."""
         return self._noted(Delimited(Fork([closing, self._patterns.ban(marker)])))
 
-    def _bare_key(self, after: Place, barred: bytes, barred_first: bytes) -> Place:
-        closing = Implied(after, _KEY_END)
+    def _bare_key(self, closing: Place, barred: bytes = b"", barred_first: bytes = b"") -> Place:
         return self._noted(Raw(closing, is_key=True, barred=barred, barred_first=barred_first))
 
 
@@ -125,7 +130,9 @@ class _BracketPlaces(_Places):
         ]
         for word, python in PYTHON_WORDS.items():
             spelled = [python, word] if self._notation.python_words else [word, python]
-            place = typed("null" if word == "null" else "boolean", self._patterns.chain(spelled, after))
+            place = typed(
+                "null" if word == "null" else "boolean", self._patterns.chain(spelled, after)
+            )
             options.append(Implied(place, word.encode()))
         return options
 
@@ -142,9 +149,10 @@ class _BracketPlaces(_Places):
         return Fork(options)
 
     def _bare(self, after: Place) -> Place:
-        is_framed = not self._notation.argument.startswith("$key")
-        barred = self._notation.not_in_keys.encode()
-        return self._bare_key(after, barred, b"" if is_framed else WHITESPACE + b",")
+        if not self._notation.argument.startswith("$key"):  # it stands in a tag's own quotes
+            return self._bare_key(Implied(after, _KEY_END))
+        closing = StateChange(Implied(after, _KEY_END), _unless_padded)
+        return self._bare_key(closing, self._notation.not_in_keys.encode(), WHITESPACE + b',"')
 
     def _key(self, after: Place, is_bare: bool) -> Place:
         """`after` starts at the colon."""
@@ -164,7 +172,8 @@ class _ElementPlaces(_Places):
         value, following = Fork([]), Fork([])
         end_tag = self._then(f"{marker}!</", EndTag(Space(following)))
         ending = partial(ImpliedEnd, item=name)
-        member = self._then(f"{marker}!<", self._bare_key(self._then(">", value), b"", b"/"))
+        key = self._bare_key(Implied(self._then(">", value), _KEY_END), barred_first=b"/")
+        member = self._then(f"{marker}!<", key)
         item = self._then(f"{marker}!<{name}>", value)
         list_end, object_end = ending(end_tag, b"]"), ending(end_tag, b"}")
         # Text that can be read as another type is of that type, so those come first. Without masks

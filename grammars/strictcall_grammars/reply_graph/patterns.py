@@ -184,7 +184,9 @@ class Patterns:
             case "$id":
                 return Filler(after, _ID, 16)
             case "$index" | "$count":
-                return Filler(after, string.digits.encode(), 6, habit=b"1" if symbol == "$count" else b"0")
+                return Filler(
+                    after, string.digits.encode(), 6, habit=b"1" if symbol == "$count" else b"0"
+                )
         return Space(after, symbol[1:].encode()) if symbol[0] == "~" else slots[symbol[1:]](after)
 
     def json(self, role: Role, after: Place) -> Place:
