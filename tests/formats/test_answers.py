@@ -32,7 +32,7 @@ def test_a_name_may_have_any_script_and_spaces(model):
 
 
 def test_a_second_look_reads_such_a_name(model):
-    wish = spell(model, (NAME, {"n": "+1" if model.format.parameter else "1"}))
+    wish = spell(model, (NAME, {"n": "1" if model.format.has_json_arguments else "+1"}))
     reply = reply_of(model, [wish], TOOLS, thinking=False)
     assert {conflict.tool for conflict in reply.conflicts} == {NAME}
 

@@ -72,10 +72,10 @@ def test_a_slip_in_the_spelling_loses_no_value(name, members, values):
     assert calls_of(reply) == [("f", values)]
 
 
-def test_an_argument_with_no_key_is_given_none():
-    reply = reply_of(model_of("lfm2.5"), [framed("lfm2.5", "'Paris'")], [tool("f", {"a": STRING})])
-    assert not reply.message.tool_calls
-    assert [conflict.outcome for conflict in reply.conflicts] == ["declined"]
+def test_an_argument_with_no_key_is_led_to_one():
+    wishes = [framed("lfm2.5", members) for members in ("'Paris'", "a='Paris'")]
+    reply = reply_of(model_of("lfm2.5"), wishes, [tool("f", {"a": STRING})], thinking=False)
+    assert calls_of(reply) == [("f", {"a": "Paris"})]
 
 
 @pytest.mark.parametrize("name", NOTATIONS)

@@ -44,7 +44,7 @@ def members(notation: Notation, patterns: Patterns, after: Place) -> Place:
 
 
 def _inside(kind: type | None, place: Place) -> Place:
-    """Only after a value in a container of this `kind`. None stands for the arguments themselves."""
+    """Only after a value in this `kind` of container, or with None after an argument."""
 
     def test(state: ThreadState) -> ThreadState | None:
         assert isinstance(state, AfterValue)
