@@ -26,6 +26,7 @@ REASONERS = [
     *(("qwen", None), ("qwen-xml", None), ("glm-4.5", None), ("glm-4.7", None)),
     *(("deepseek-v3.1", None), ("deepseek-v3.2", None), ("kimi-k2", "Kimi-K2-Thinking")),
     *(("minimax-m2", None), ("gpt-oss", None), ("mistral", None), ("generic", "olmo3_think")),
+    *(("gemma-4", None), ("kimi-k3", None), ("minimax-m3", None), ("lfm2.5", "lfm2_2_5_v3")),
 ]
 
 
@@ -68,6 +69,13 @@ def thinking(model, thought):
         ("gpt-oss", "gptoss", OPTIONAL, True),
         ("mistral", "mistral_medium_3_5", OPTIONAL, True),
         ("mistral-nemo", "mistral_nemo", OFF, False),
+        ("deepseek-v3", "deepseekv3_v2", OFF, False),
+        ("deepseek-v3", "deepseek_r1_distill", OPEN, True),
+        ("gemma-4", "google-gemma-4-31B-it", OFF, True),
+        ("gemma-4", "gemma4", OPTIONAL, True),
+        ("lfm2.5", "lfm2_2_5_v3", OPEN, True),
+        ("kimi-k3", "Kimi-K3", OPEN, True),
+        ("minimax-m3", "MiniMax-M3", OPTIONAL, True),
     ],
 )
 def test_thinking_is_switched_alike_in_every_template(name, template, default, can_reason):

@@ -10,6 +10,7 @@ DEEPSEEK_V3 = Format(
         "<｜tool▁call▁begin｜>function<｜tool▁sep｜>$name\n```json~\n$arguments~\n```~<｜tool▁call▁end｜>",
     ),
     call_separator="~\n",
+    reasons_unasked=True,
     stops=_STOPS,
 )
 

@@ -22,6 +22,7 @@ LFM2_5 = Format(
     no_more=("~,",),
     no_call="<|tool_call_start|>!~[~]~<|tool_call_end|>",
     reasoning=("<think>", "</think>"),
+    reasons_unasked=True,
     stops=("<|im_end|>", "<|endoftext|>"),
 )
 
