@@ -133,7 +133,7 @@ def holds_a_near_ending(model, values):
         return False
     tag = VALUE_SLOT.split(model.format.parameter[0])[1].strip("~\n")
     ending = re.compile(rf"(?s).{tag}\s*\Z|(\A|\n[ \t]*|(</[^<]*|{tag})\s*)</tool_call>")
-    return any(ending.search(v) for v in values.values() if isinstance(v, str))
+    return any(ending.search(v if isinstance(v, str) else json.dumps(v)) for v in values.values())
 
 
 def spellable(model, values):

@@ -54,7 +54,11 @@ def test_other_json_and_code_is_an_answer(text):
 # The other families' call markers are special tokens, which can't stand in reasoning.
 @pytest.fixture(
     params=[
-        *(pair for pair in REASONERS if pair[0] not in ("gpt-oss", "mistral", "gemma-4", "kimi-k3")),
+        *(
+            pair
+            for pair in REASONERS
+            if pair[0] not in ("gpt-oss", "mistral", "gemma-4", "kimi-k3")
+        ),
         *(("qwen-coder", "qwen3_5_nothink"), ("deepseek-v4", None), ("deepseek-v4.1", None)),
     ],
     ids=lambda pair: pair[0],

@@ -11,6 +11,7 @@ from strictcall.conversation import InputGrammar
 from strictcall.model.prompt import Prompter
 from strictcall_grammars.parsing.eager import Fragment
 from strictcall_grammars.parsing.parser import Parser, Text, Thought
+from strictcall_grammars.parsing.roles import Roles
 from strictcall_grammars.spec import Reasoning
 from tests.formats.test_calls import split
 from tests.support.families import model_of
@@ -126,6 +127,20 @@ def test_masks_are_exact_at_every_byte_of_keys_escapes_and_unique_items(name):
                 vocabulary.spellings[other],
             )
         assert constraint.accept(token)
+
+
+@pytest.mark.parametrize("name", NOTATIONS)
+def test_each_value_is_explained_as_a_part_of_its_argument(name):
+    model = model_of(name)
+    text = spell(model, ("f", {"v": {"k": [7, True]}, "w": "x"}))
+    tokens = split(model, text, min)
+    roles = Roles(tokens, spec_of(model, [ANY]), model.vocabulary, Reasoning.OFF, b"")
+    spans = dict.fromkeys(span for n in range(len(tokens)) for span in roles.spans_of(n))
+    found = [(text[span.start : span.end].lower(), span.role, span.argument) for span in spans]
+    assert found == [
+        *(("f", "value", None), ("v", "key", None), ("k", "key", "v"), ("7", "value", "v")),
+        *(("true", "value", "v"), ("w", "key", None), ("x", "value", "w")),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -147,4 +147,4 @@ def read_vocabulary(
     markers = {text: i for text, i in added.items() if may_be_marker(text) and text in markup}
     stops = {tokenizer.eos_token_id, *stop_ids, *map(added.get, turn_ends)} - {*markers.values()}
     stops.update(map(added.get, tool_format.stops))
-    return Vocabulary.from_tokenizer(tokenizer, size, [i for i in stops if i is not None])
+    return Vocabulary.from_tokenizer(tokenizer, size, [i for i in stops if i is not None], markers)

@@ -15,12 +15,18 @@ PARSER_FORMATS = {
     "qwen3_xml": "qwen-xml",
     "glm45": "glm-4.5",
     "glm47": "glm-4.7",
+    "deepseek_v3": "deepseek-v3",
     "deepseek_v31": "deepseek-v3.1",
     "deepseek_v32": "deepseek-v3.2",
     "deepseek_v4": "deepseek-v4",
     "deepseek_v41": "deepseek-v4.1",
     "kimi_k2": "kimi-k2",
+    "kimi_k3": "kimi-k3",
     "minimax_m2": "minimax-m2",
+    "minimax_m3": "minimax-m3",
+    "gemma4": "gemma-4",
+    "olmo3": "olmo-3",
+    **dict.fromkeys(["pythonic", "llama4_pythonic"], "llama-pythonic"),
     "openai": "gpt-oss",
 }
 

@@ -12,6 +12,7 @@ DEEPSEEK_V3 = Format(
     call_separator="~\n",
     reasons_unasked=True,
     stops=_STOPS,
+    template_has="['type'] + '<｜tool▁sep｜>'",  # some of R1's never close a block of one call
 )
 
 # V3.1 and V3.2-Exp.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -18,18 +17,6 @@ TYPE_NAMES: dict[type, str] = {
     bool: "boolean",
     type(None): "null",
 }
-_UNLIKE_JSON = re.compile(rb'\\.|["\x00-\x1f]', re.DOTALL)
-
-
-def as_json_text(written: bytes) -> bytes:
-    """What stands between Python's quotes, of either kind, as it would between JSON's."""
-    return _UNLIKE_JSON.sub(_as_json, written)
-
-
-def _as_json(match: re.Match[bytes]) -> bytes:
-    if len(match[0]) == 1:
-        return json.dumps(match[0].decode())[1:-1].encode()
-    return b"'" if match[0] == b"\\'" else match[0]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from strictcall_grammars.strings.ranges import EVERYTHING, LAST, Ranges
 
 _SHORT_ESCAPES = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 _ESCAPE_START = re.compile(rb"\\(?:[^u]|u[0-9a-fA-F]{0,4}(?:(?<=\w{5})\\(?:u[0-9a-fA-F]{0,4})?)?)?")
+_UNLIKE_JSON = re.compile(rb'\\.|["\x00-\x1f]', re.DOTALL)
 _UTF8 = {2: (0x80, 0x7FF), 3: (0x800, 0xFFFF), 4: (0x10000, LAST)}
 
 
@@ -28,6 +30,17 @@ def decode(raw: bytes) -> int | Ranges:
     missing, (least, most) = 6 * (size - len(raw)), _UTF8[size]
     found = _clip(code << missing, (code + 1 << missing) - 1, least, most)
     return code if found and not missing else found
+
+
+def as_json_text(written: bytes) -> bytes:
+    """What stands between Python's quotes, of either kind, as it would between JSON's."""
+    return _UNLIKE_JSON.sub(_as_json, written)
+
+
+def _as_json(match: re.Match[bytes]) -> bytes:
+    if len(match[0]) == 1:
+        return json.dumps(match[0].decode())[1:-1].encode()
+    return b"'" if match[0] == b"\\'" else match[0]
 
 
 def same_shape(pending: bytes) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from strictcall_grammars.formats.notations import as_json_text
+from strictcall_grammars.guard.characters import as_json_text
 from strictcall_grammars.guard.states import InString
 from strictcall_grammars.masks.fixed_tokens import FixedTokens
 from strictcall_grammars.masks.raw import RawMasks, closing_tokens, open_tokens

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -26,6 +26,7 @@ _LEXEME = re.compile(
     (?P<colon>\s*:)?|(?P<comma>,)""",
     re.VERBOSE | re.DOTALL,
 )
+_WORD = re.compile(rb"[Tt]rue|[Ff]alse|null|None")
 
 
 class Span(NamedTuple):
@@ -53,7 +54,9 @@ class Roles:
         self._places = [parser.place(token) for token in tokens]
         self._spec, self._reply = spec, parser.close()
         self.names: list[str] = []  # of the calls, as they were written
-        self._spans = [span for span in self._read(parser.ends) if span.end > span.start]
+        self._spans = [
+            span for span in self._read(parser.stretches.values()) if span.end > span.start
+        ]
         self._ends = [span.end for span in self._spans]
 
     def spans_of(self, index: int) -> list[Span]:
@@ -68,11 +71,13 @@ class Roles:
         roles: list[Role] = ["markup", *(span.role for span in self.spans_of(index))]
         return min(roles, key=_RANKS.index)
 
-    def _read(self, ends: dict[tuple[int, Kind], int]) -> Iterator[Span]:
-        key = None
-        for (start, kind), end in ends.items():
+    def _read(self, stretches: Iterable[tuple[Mark, int]]) -> Iterator[Span]:
+        key, notation = None, _Notation()
+        for mark, end in stretches:
+            start, kind = mark.at, mark.kind
             if kind in (Kind.NAME, Kind.OBJECT):
                 self.names.append(self._text(start, end) if kind is Kind.NAME else "")
+                notation = _Notation()
             call = len(self.names) - 1
             match kind:
                 case Kind.THOUGHT:
@@ -93,6 +98,14 @@ class Roles:
                     key = self._text(start, end)
                     yield Span(start, end, "key", call)
                 case Kind.STRING | Kind.JSON | Kind.UNTYPED:
+                    yield Span(start, end, "value", call, key)
+                case Kind.IMPLIED:
+                    if notation.is_word(mark) and (word := _WORD.search(self._reply, start, end)):
+                        yield Span(*word.span(), "value", call, key)
+                case Kind.RAW | Kind.ESCAPED | Kind.DIGITS if notation.in_key:
+                    key = self._text(start, end) if notation.depth == 1 else key
+                    yield Span(start, end, "key", call, None if notation.depth == 1 else key)
+                case Kind.RAW | Kind.ESCAPED | Kind.DIGITS:
                     yield Span(start, end, "value", call, key)
 
     def _object(self, start: int, end: int, call: int) -> Iterator[Span]:
@@ -130,6 +143,21 @@ class Roles:
         return text.encode(errors="replace").decode()  # an escape may spell half a character
 
 
+class _Notation:
+    """Follows the JSON that a call's markup implies, where it is written in another notation."""
+
+    def __init__(self) -> None:
+        self.depth, self.in_key, self._last = 0, False, b""
+
+    def is_word(self, implied: Mark) -> bool:
+        """Takes the next mark, and says whether it stands for `true`, `false` or `null`."""
+        text = implied.state
+        assert isinstance(text, bytes)
+        self.depth += (text in (b"{", b"[")) - (text in (b"}", b"]"))
+        self.in_key, self._last = text == b', "' or self._last + text == b'{"', text
+        return text.isalpha()
+
+
 class _Stretches(Parser):
     """A parser that notes where each stretch ends."""
 
@@ -142,7 +170,7 @@ class _Stretches(Parser):
         quoted: bytes,
     ) -> None:
         super().__init__(spec, vocabulary, start, is_loose, quoted)
-        self.ends: dict[tuple[int, Kind], int] = {}  # by each one's start and kind
+        self.stretches: dict[object, tuple[Mark, int]] = {}  # each one's mark and end
 
     def place(self, token: int) -> tuple[int, int]:
         """Reads a token, and gives its bytes' start and end."""
@@ -160,5 +188,5 @@ class _Stretches(Parser):
         return super()._give_up_call()
 
     def _stream(self, mark: Mark, end: int, is_whole: bool = False) -> Iterator[Piece]:
-        self.ends[mark.at, mark.kind] = end
+        self.stretches[mark.at, mark.kind, mark.kind is Kind.IMPLIED and mark.depth] = mark, end
         return super()._stream(mark, end, is_whole)

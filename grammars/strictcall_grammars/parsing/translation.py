@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from strictcall_grammars.formats.notations import as_json_text
+from strictcall_grammars.guard.characters import as_json_text
 from strictcall_grammars.reply_graph.threads import Kind, Mark
 
 WRITTEN_KINDS = (Kind.RAW, Kind.ESCAPED, Kind.DIGITS)

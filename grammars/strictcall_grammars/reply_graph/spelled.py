@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-from strictcall_grammars.formats.notations import as_json_text
+from strictcall_grammars.guard.characters import as_json_text
 from strictcall_grammars.guard.containers import OpenObject
 from strictcall_grammars.guard.states import (
     BACKSLASH,
