@@ -1,5 +1,7 @@
 """What is text and what is a call, in the formats that have a rule of their own."""
 
+from dataclasses import replace
+
 import pytest
 
 from strictcall_grammars.parsing.parser import NoCall, Text, Thought
@@ -64,6 +66,24 @@ def test_a_json_answer_from_llama_is_not_a_call(text):
     spec = spec_of(model, TOOLS)
     assert unbent(model, spec, text) == [Text(text)]
     assert parse(model, spec, model.vocabulary.encode(text), is_loose=True) == [Text(text)]
+
+
+def test_a_header_may_name_the_tool_and_text_before_it_may_open_as_an_answer_does():
+    model, more = model_of("gpt-oss"), "<|end|><|start|>assistant"
+    headed = replace(
+        model.format,
+        call=(" to=$recipient<|message|>call $name<|constrain|>$arguments",),
+        reasoning=(" to=self<|message|>", more),
+        text=(" to=user<|message|>$text",),
+        preamble=f" to=user<|message|>$text{more}",
+    )
+    spec = replace(spec_of(model, TOOLS), format=headed)
+    reply = f" to=self<|message|>Hm.{more} to=user<|message|>On it.{more}"
+    reply += headed.write([("now", "{}")])
+    pieces = unbent(model, spec, reply, Reasoning.OPTIONAL)
+    assert pieces == [Thought("Hm."), Text("On it."), NOW_CALL]
+    start = model.vocabulary.encode_marked(" to=user<|message|>On it.")
+    assert parse(model, spec, start, is_cut=True) == [Text("On it.")]
 
 
 def test_text_around_calls_is_kept(model):

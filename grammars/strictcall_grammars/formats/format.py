@@ -123,6 +123,7 @@ class Format:
         return fill(
             self.call[0],
             name=name,
+            recipient=name,
             arguments=arguments,
             parameters="".join(self._write_parameter(*member) for member in members),
             members=self.notation.write(json.loads(arguments)) if self.notation else "",

@@ -9,6 +9,7 @@ from strictcall_grammars.formats.format import SIGNS
 _SIGNS = {
     "!": "",
     "$name": r'([^"<>{\n]{1,512}?)',
+    "$recipient": r'[^"<>{\n]{1,512}?',
     "$key": r'([^"<>\n]{1,128})',
     "$id": r"\w+",
     "$index": r"\d+",

@@ -47,6 +47,9 @@ class ReplyGraph:
         self._text = spec.text.value if spec.text and not (spec.required or is_loose) else None
         self._has_prose = not self._required and self.answer is None and self._text is None
         self._is_bare = spec.format.text == ("$text",)
+        # A preamble that opens as an answer does is the same prose, which so need not be held back.
+        start, _, self._preamble_end = (spec.format.preamble or "").partition("$text")
+        self._has_own_preamble = f"{start}$text" not in spec.format.text
 
         farewells = [self.patterns.chain(spec.format.farewells, Commit(END))]
         self._end = Fork([END, *farewells]) if spec.format.farewells else END
@@ -57,7 +60,8 @@ class ReplyGraph:
         self._add_prose_exits()
         body = self._body(b"")
         thought = self._thought()
-        opener = self._format.reasoning[0].strip()
+        opener = self._format.reasoning[0].rstrip()
+        opener = opener.lstrip() if self._is_bare else opener
         thinking = self._spaced(self.patterns.chain([opener], Commit(thought)), b"")
         starts = [thinking, body]
         if self._format.may_skip_reasoning:
@@ -116,7 +120,7 @@ class ReplyGraph:
             firsts = (symbols(text, self.vocabulary)[:1] for text in self.spec.banned_openings)
             opening = Fork([self.prose, *(Space(ban(first), is_lookout=True) for first in firsts)])
             options.append(chain(frames, END, text=lambda _: opening))
-            if tool_format.preamble and not self.spec.is_continued:
+            if tool_format.preamble and self._has_own_preamble and not self.spec.is_continued:
                 text = partial(noted, Kind.TEXT, Prose)
                 options.append(chain([tool_format.preamble], Fork([*options]), text=text))
         elif (answer := self.answer) is not None:
@@ -174,6 +178,8 @@ class ReplyGraph:
             exits += [Note(Token(self.prose, token), Kind.TEXT) for token in self._markers()]
         ends = (self.spec.text_ends & self.vocabulary.reserved_ids) - self.vocabulary.stop_ids
         exits += [Token(END, token) for token in sorted(ends)]
+        if tool_format.preamble and not self._has_own_preamble and self._blocks.options:
+            exits.append(self.patterns.chain([self._preamble_end], self._blocks))
         if tool_format.block_separator is None:
             return
         exits.append(self._blocks)

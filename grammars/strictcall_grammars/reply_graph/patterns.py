@@ -169,6 +169,8 @@ class Patterns:
                 return Commit(after)
             case "$name":
                 return noted(Kind.NAME, self._name, after)
+            case "$recipient":  # the name again, in a header. Only `$name` counts.
+                return self._name(after)
             case "$arguments":
                 slot = Braces if self.is_loose else partial(self.json, Role.ARGUMENTS)
                 return noted(Kind.ARGUMENTS, slot, after)
