@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+MAX_STEPS = 20  # replies with calls in one turn of a conversation, as in BFCL
+
 
 class Mode(StrEnum):
     STRICT = "strict"

@@ -15,7 +15,7 @@ import typer
 
 from strictcall.config import DEFAULT_DRAFT_TOKENS, Config, parse_pairs
 from strictcall.errors import StrictcallError
-from strictcall_bench.choices import Mode
+from strictcall_bench.choices import MAX_STEPS, Mode
 from strictcall_bench.errors import BenchError
 from strictcall_bench.gpu_check.command import gpu_check
 from strictcall_bench.speed.command import speed
@@ -46,8 +46,8 @@ def accuracy(
     cases: Annotated[
         list[str] | None,
         typer.Option(
-            help="bfcl, constraints, conflicts, conflicts-tuning or a JSONL file. Repeatable. "
-            "By default, the first three."
+            help="bfcl, constraints, conflicts, conflicts-tuning, bfcl-multi-turn or a JSONL file. "
+            "Repeatable. By default, the first three."
         ),
     ] = None,
     bfcl: Annotated[
@@ -56,8 +56,14 @@ def accuracy(
     mode: Annotated[list[Mode] | None, typer.Option(help="Repeatable. By default, all.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="A sample of each source.")] = None,
     seed: Annotated[int, typer.Option(help="Of the sample.")] = 0,
+    max_tools: Annotated[
+        int | None, typer.Option(min=1, help="Leave out the cases that have more tools.")
+    ] = None,
     concurrency: Annotated[int, typer.Option(min=1, help="Requests at a time.")] = 8,
     max_tokens: Annotated[int, typer.Option(min=1, help="For each reply.")] = 2048,
+    max_steps: Annotated[
+        int, typer.Option(min=1, help="Replies with calls in one turn of a conversation.")
+    ] = MAX_STEPS,
     field: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="A field for every request. Repeatable."),
@@ -77,7 +83,9 @@ def accuracy(
     with _plain_errors():
         if not (model or url):
             raise BenchError("give a model to start, or --url")
-        chosen = benchmark.gather(cases or benchmark.default_sources(), bfcl, limit, seed)
+        chosen = benchmark.gather(
+            cases or benchmark.default_sources(), bfcl, limit, seed, max_tools
+        )
         listed = list_models(url, api_key) if url else []
         names = [entry["id"] for entry in listed]
         if not model and len(names) != 1:
@@ -95,12 +103,13 @@ def accuracy(
             url=url and str(httpx.URL(url).copy_with(userinfo=b"", query=None)).rstrip("/"),
             modes=[one for one in offered if one in (mode or offered)],
             max_tokens=max_tokens,
+            max_steps=max_steps,
             request_fields=parse_pairs(field or ()),
             serve_args=shlex.split(serve_args),
             is_strictcall=is_strictcall,
         )
         header = Header(settings=settings, cases=chosen)
-        benchmark.run(header, out, url, api_key, concurrency)
+        benchmark.run(header, out, url, api_key, concurrency, bfcl)
     report(out)
 
 

@@ -29,16 +29,26 @@ def default_sources() -> list[str]:
 
 
 def gather(
-    sources: Sequence[str], bfcl_path: Path | None, limit: int | None, seed: int
+    sources: Sequence[str],
+    bfcl_path: Path | None,
+    limit: int | None,
+    seed: int,
+    max_tools: int | None = None,
 ) -> list[Case]:
     def load(source: str) -> list[Case]:
-        if source == "bfcl":
-            return bfcl.load(bfcl_path or bfcl.fetch())
+        if source in ("bfcl", "bfcl-multi-turn"):
+            return bfcl.load(bfcl_path or bfcl.fetch(), multi_turn=source != "bfcl")
         if source == "constraints":
             return suite.CASES
         return read_cases(_shipped().get(source, Path(source)))
 
-    cases = [case for one in dict.fromkeys(sources) for case in sample(load(one), limit, seed)]
+    def chosen(source: str) -> list[Case]:
+        small = [c for c in load(source) if max_tools is None or len(c.all_tools) <= max_tools]
+        if not small:
+            raise BenchError(f"every case of {source} has more than {max_tools} tools")
+        return sample(small, limit, seed)
+
+    cases = [case for source in dict.fromkeys(sources) for case in chosen(source)]
     ((commonest, count),) = Counter(case.id for case in cases).most_common(1)
     if count > 1:
         raise BenchError(f"two sources have a case with the id '{commonest}'")
@@ -51,7 +61,10 @@ def run(
     url: str | None,
     key: str | None,
     concurrency: int,
+    bfcl_path: Path | None = None,
 ) -> None:
+    is_simulated = any(case.scenario for case in header.cases)
+    package = bfcl.package_of(bfcl_path or bfcl.fetch()) if is_simulated else None
     with resumed(file, header) as (results, add):
         modes = header.settings.modes
         done = [results.is_done(case, mode) for case in header.cases for mode in modes]
@@ -60,13 +73,13 @@ def run(
         if all(done):
             return
         if url:
-            asyncio.run(ask_all(url, key, results, add, concurrency))
+            asyncio.run(ask_all(url, key, results, add, concurrency, package))
             return
         print(f"Starting {header.settings.model} ...", file=sys.stderr)
         with started(
             strictcall_command(header.settings.model, *header.settings.serve_args)
         ) as server:
-            asyncio.run(ask_all(f"{server.url}/v1", key, results, add, concurrency))
+            asyncio.run(ask_all(f"{server.url}/v1", key, results, add, concurrency, package))
 
 
 def report(file: Path) -> tuple[Summary, Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import os
 import shutil
@@ -10,11 +11,21 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from functools import cache
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
-from strictcall_bench.accuracy.cases import ANY_OF, OPTIONAL, Case, Expected, Function, Json
+from strictcall_bench.accuracy.cases import (
+    ANY_OF,
+    OPTIONAL,
+    Case,
+    Expected,
+    Function,
+    Json,
+    Scenario,
+    Turn,
+)
 from strictcall_bench.errors import BenchError
 
 RELEASE = "2026.3.23"
@@ -23,18 +34,21 @@ CATEGORIES = (
     *("live_simple", "live_multiple", "live_parallel", "live_parallel_multiple"),
     *("irrelevance", "live_irrelevance"),
 )
+MULTI_TURN = tuple(
+    f"multi_turn_{name}" for name in ("base", "miss_func", "miss_param", "long_context")
+)
 _TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
 
 def fetch() -> Path:
-    """The wheel, which is only ever read as data. pip knows the site's package index."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "strictcall")
-    wheel = cache / f"bfcl_eval-{RELEASE}-py3-none-any.whl"
+    """The wheel, which is not installed. pip knows the site's package index."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "strictcall")
+    wheel = folder / f"bfcl_eval-{RELEASE}-py3-none-any.whl"
     if not wheel.exists():
-        print(f"Fetching bfcl-eval {RELEASE} into {cache} ...", file=sys.stderr)
+        print(f"Fetching bfcl-eval {RELEASE} into {folder} ...", file=sys.stderr)
         arguments = ["download", "--no-deps", "--only-binary=:all:", f"bfcl-eval=={RELEASE}"]
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
             command = [sys.executable, "-m", "pip", *arguments, "--dest", scratch]
             if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
                 advice = f"Run 'pip {' '.join(arguments)}' elsewhere, and give --bfcl the wheel."
@@ -49,6 +63,25 @@ def _data_folder(source: Path) -> Traversable:
         if (folder / "BFCL_v4_multiple.json").is_file():
             return folder
     raise BenchError(f"{source} is neither the bfcl-eval wheel nor a folder with its v4 data")
+
+
+def package_of(source: Path) -> Path:
+    """The wheel or folder from which `bfcl_eval` can be imported."""
+    if zipfile.is_zipfile(source):
+        return source
+    package = Path(str(_data_folder(source))).resolve().parent
+    if package.name != "bfcl_eval" or not (package / "eval_checker").is_dir():
+        raise BenchError(f"{source} lacks BFCL's simulated tools. Give --bfcl the whole wheel.")
+    return package.parent
+
+
+def _constant(source: Path, module: str, name: str) -> Any:
+    """Reads it without running the module."""
+    root = package_of(source)
+    package: Traversable = zipfile.Path(root) if root.is_file() else root
+    text = (package / "bfcl_eval" / "constants" / f"{module}.py").read_text("utf-8")
+    assignments = (node for node in ast.parse(text).body if isinstance(node, ast.Assign))
+    return ast.literal_eval({ast.unparse(a.targets[0]): a.value for a in assignments}[name])
 
 
 def _rows(file: Traversable) -> list[Json]:
@@ -72,6 +105,13 @@ def _name(name: str) -> str:
     return name.replace(".", "_")
 
 
+def _function(entry: Json) -> Function:
+    parameters = _standard(entry["parameters"])
+    return Function(
+        name=_name(entry["name"]), description=entry["description"], parameters=parameters
+    )
+
+
 def _expected(name: str, arguments: dict[str, list[Any]]) -> Expected:
     """Among a key's right values, "" means that it may be left out."""
     choices = {key: {OPTIONAL if "" in v else ANY_OF: v} for key, v in arguments.items()}
@@ -90,22 +130,62 @@ def _category(folder: Traversable, category: str) -> Iterator[Case]:
             id=row["id"],
             category=category,
             messages=row["question"][0],
-            tools=[
-                Function(
-                    name=_name(function["name"]),
-                    description=function["description"],
-                    parameters=_standard(function["parameters"]),
-                )
-                for function in row["function"]
-            ],
+            tools=[_function(entry) for entry in row["function"]],
             expected=[_expected(*pair) for call in calls for pair in call.items()],
             is_bfcl=True,
         )
 
 
-def load(source: Path) -> list[Case]:
+def _conversation(row: Json, gold: list[list[str]], tools: list[Function], nudge: str) -> Case:
+    """A turn with no message is one that brings the tools that were held back."""
+    held = {int(turn): names for turn, names in row.get("missed_function", {}).items()}
+    category = row["id"].rpartition("_")[0]
+    return Case(
+        id=row["id"],
+        category=category,
+        messages=[],
+        tools=[tool for tool in tools if not any(tool.name in names for names in held.values())],
+        expected=[],
+        is_bfcl=True,
+        turns=[
+            Turn(
+                messages=messages or [{"role": "user", "content": nudge}],
+                tools=[tool for name in held.get(index, ()) for tool in tools if tool.name == name],
+                expected=[],
+            )
+            for index, messages in enumerate(row["question"])
+        ],
+        scenario=Scenario(
+            states={name: row["initial_config"].get(name, {}) for name in row["involved_classes"]},
+            is_long=category.endswith("long_context"),
+            gold=gold,
+        ),
+    )
+
+
+def _conversations(source: Path) -> Iterator[Case]:
+    folder = _data_folder(source)
+    documents = _constant(source, "executable_backend_config", "MULTI_TURN_FUNC_DOC_FILE_MAPPING")
+    nudge = _constant(source, "default_prompts", "DEFAULT_USER_PROMPT_FOR_ADDITIONAL_FUNCTION_FC")
+
+    @cache
+    def tools_of(name: str) -> list[Function]:
+        return [*map(_function, _rows(folder / "multi_turn_func_doc" / documents[name]))]
+
+    for file in (f"BFCL_v4_{category}.json" for category in MULTI_TURN):
+        answers = _rows(folder / "possible_answer" / file)
+        for row, answer in zip(_rows(folder / file), answers, strict=True):
+            tools = [tool for name in row["involved_classes"] for tool in tools_of(name)]
+            yield _conversation(row, answer["ground_truth"], tools, nudge)
+
+
+def _single_turns(source: Path) -> Iterator[Case]:
+    folder = _data_folder(source)
+    return (case for category in CATEGORIES for case in _category(folder, category))
+
+
+def load(source: Path, multi_turn: bool = False) -> list[Case]:
     try:
-        folder = _data_folder(source)
-        return [case for category in CATEGORIES for case in _category(folder, category)]
+        return list(_conversations(source) if multi_turn else _single_turns(source))
     except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
         raise BenchError(f"can't read BFCL's data in {source}: {error!r}") from None

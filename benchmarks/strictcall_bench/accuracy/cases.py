@@ -26,7 +26,7 @@ TOOL_NAME = "name"  # the keyword of a conflict over a tool that is not offered
 _SHOWN_FAULTS = 20
 _ARGUMENTS = ("arguments", "args", "input", "parameters")
 # Fields of a request, which would be lost. Any other is the user's own note.
-_NOT_SENT = ("system", "tool_choice", "response_format", "functions", "is_bfcl")
+_NOT_SENT = ("system", "tool_choice", "response_format", "functions", "is_bfcl", "scenario")
 
 
 def _unwrapped(entry: Any) -> Any:
@@ -54,15 +54,19 @@ class Function(BaseModel):
 class Expected(BaseModel):
     name: str
     arguments: Json = {}
+    # In a conversation: what the tool answers, and whether the call may be left out.
+    result: Any = "OK"
+    optional: bool = False
 
     @model_validator(mode="before")
     @classmethod
     def _from_a_reply(cls, entry: Any) -> Any:
-        if not isinstance(entry := _unwrapped(entry), dict):
-            return entry
-        if unknown := entry.keys() - {"name", "id", "type", "call_id", *_ARGUMENTS}:
+        if not isinstance(call := _unwrapped(entry), dict):
+            return call
+        if unknown := call.keys() - {*cls.model_fields, "id", "type", "call_id", *_ARGUMENTS}:
             raise ValueError(f"'{min(unknown)}' is not a field of a call")
-        return _renamed(entry, *_ARGUMENTS)
+        beside = {name: entry[name] for name in ("result", "optional") if name in entry}
+        return _renamed(call, *_ARGUMENTS) | beside
 
     @field_validator("arguments", mode="before")
     @classmethod
@@ -77,15 +81,49 @@ class Forbidden(BaseModel, extra="forbid"):
     keyword: str = Field(min_length=1)
 
 
+class Turn(BaseModel, extra="forbid"):
+    """What the user says, and the calls that should follow before the model answers."""
+
+    messages: list[Json] = Field(min_length=1)
+    tools: list[Function] = []  # offered from this turn on
+    expected: list[Expected]
+
+
+class Scenario(BaseModel):
+    """BFCL's simulated tools, which judge a conversation in place of `expected`."""
+
+    states: dict[str, Json]  # what each class starts from
+    is_long: bool
+    gold: list[list[str]]  # each turn's right calls, in Python's syntax
+
+
 class Case(BaseModel, coerce_numbers_to_str=True):
     id: str
     category: str
-    messages: list[Json] = Field(min_length=1)
+    messages: list[Json]  # in a conversation, those before its first turn
     tools: list[Function]
     expected: list[Expected]  # empty where no tool should be called
     forbidden: Forbidden | None = None
     spelling: bool = False  # the user's value only needs the schema's spelling
     is_bfcl: bool = False
+    turns: list[Turn] = []  # of a conversation
+    scenario: Scenario | None = None
+
+    @property
+    def all_tools(self) -> list[Function]:
+        return self.turn(len(self.turns)).tools if self.turns else self.tools
+
+    def turn(self, number: int) -> Case:
+        """A turn, counted from 1, as a case of its own. It lacks the model's earlier replies."""
+        so_far = self.turns[:number]
+        fields = {
+            "messages": self.messages + [message for turn in so_far for message in turn.messages],
+            "tools": self.tools + [tool for turn in so_far for tool in turn.tools],
+            # Of two that one call could be, it counts as the first.
+            "expected": sorted(so_far[-1].expected, key=lambda call: call.optional),
+            "turns": [],
+        }
+        return self.model_copy(update=fields)
 
     def schema_of(self, name: str) -> Json | None:
         return next((tool.parameters for tool in self.tools if tool.name == name), None)
@@ -145,7 +183,26 @@ def _parsed(line: str, defaults: Json) -> Case:
     if lost := [name for name in _NOT_SENT if fields.get(name) not in (None, "auto")]:
         raise ValueError(f"'{lost[0]}' is not a field of a case")
     json.dumps(fields, allow_nan=False, ensure_ascii=False).encode()  # as a request will be
+    if fields.get("turns"):
+        if lost := [name for name in ("expected", "forbidden", "spelling") if fields.get(name)]:
+            raise ValueError(f"'{lost[0]}' is not a field of a case that has 'turns'")
+        defaults = defaults | {"messages": [], "expected": []}
     case = Case.model_validate(defaults | {k: v for k, v in fields.items() if v is not None})
+    if any(call.model_fields_set & {"result", "optional"} for call in case.expected):
+        raise ValueError("'result' and 'optional' belong to calls in 'turns'")
+    if not case.turns:
+        _check(case)
+    for number in range(1, len(case.turns) + 1):
+        try:
+            _check(case.turn(number))
+        except (ValueError, RequestError) as error:
+            raise ValueError(f"turn {number}: {_cause(error)}") from None
+    return case
+
+
+def _check(case: Case) -> None:
+    if not case.messages:
+        raise ValueError("it has no messages")
     to_messages([ChatMessage.model_validate(message) for message in case.messages])
     if len({tool.name for tool in case.tools}) < len(case.tools):
         raise ValueError("two tools have one name")
@@ -165,7 +222,6 @@ def _parsed(line: str, defaults: Json) -> Case:
         if fault := type_fault(call.arguments, schema, options_of):
             raise ValueError(f"no valid call to '{call.name}' could be right: {fault}")
     _check_conflict(case)
-    return case
 
 
 def _cause(error: Exception) -> str:

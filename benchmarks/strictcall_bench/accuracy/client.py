@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import asyncio
+import json
+import re
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import httpx
 
 from strictcall_bench.accuracy.cases import Case, Json
+from strictcall_bench.accuracy.conversations import Conversation
 from strictcall_bench.accuracy.modes import request_for
 from strictcall_bench.accuracy.outcomes import outcome_of
 from strictcall_bench.accuracy.replies import read_reply
 from strictcall_bench.accuracy.results import Outcome, Reply, Results
 from strictcall_bench.accuracy.retry import feedback, joined
+from strictcall_bench.accuracy.scoring import Failure
+from strictcall_bench.accuracy.worlds import WentWrong, world_of
 from strictcall_bench.choices import Mode
 from strictcall_bench.errors import BenchError
 from strictcall_bench.tables import Progress
 
 PAUSES = (1.0, 4.0)  # before each further attempt, in seconds
 _TIMEOUT = httpx.Timeout(900, connect=10)
+_CONTEXT_FULL = re.compile(
+    r"context[ _](?:length|window|size)|maximum model length|prompt is too long", re.I
+)
 
 
 def _options(url: str, key: str | None) -> dict[str, Any]:
@@ -71,9 +81,14 @@ class _RefusedError(Exception):
 class _Asker:
     """Puts one case to the server, in one mode after the other."""
 
-    def __init__(self, client: httpx.AsyncClient, results: Results, case: Case) -> None:
+    def __init__(
+        self, client: httpx.AsyncClient, results: Results, case: Case, bfcl_package: Path | None
+    ) -> None:
         self._client, self._results, self._case = client, results, case
+        self._bfcl_package = bfcl_package
         self._cached: list[object] = []
+        # By their request, so that `retry` starts from the very replies of `unconstrained`.
+        self._replies: dict[str, Reply] = {}
 
     async def outcome(self, mode: Mode) -> Outcome:
         try:
@@ -85,24 +100,42 @@ class _Asker:
         return Outcome(case=self._case.id, mode=mode, error=cause)
 
     async def _scored(self, mode: Mode) -> Outcome:
-        case = self._case
-        reply: Reply
+        case, settings = self._case, self._results.header.settings
+        if case.turns:
+            async with world_of(case, self._bfcl_package) as world:
+                ask = partial(self._answer, mode)
+                return await Conversation(case, mode, world, ask, settings.max_steps).outcome()
+        earlier = None
         if mode is Mode.RETRY and self._results.is_done(case, Mode.UNCONSTRAINED):
-            reply = self._results.outcomes[case.id, Mode.UNCONSTRAINED]  # the very same request
-        else:
-            reply = await self._ask(mode, [])
-        if mode is Mode.RETRY and (messages := feedback(case, reply)):
-            second = await self._ask(mode, messages)
-            return outcome_of(case, mode, joined(case, reply, second), first=reply)
-        return outcome_of(case, mode, reply)
+            earlier = self._results.outcomes[case.id, Mode.UNCONSTRAINED]  # the very same request
+        return outcome_of(case, mode, *await self._answer(mode, case, earlier))
 
-    async def _ask(self, mode: Mode, further: list[Json]) -> Reply:
-        request = request_for(self._case, mode, self._results.header.settings)
+    async def _answer(
+        self, mode: Mode, case: Case, earlier: Reply | None = None
+    ) -> tuple[Reply, Reply | None]:
+        reply = earlier or await self._ask(mode, case, [])
+        if mode is Mode.RETRY and (messages := feedback(case, reply)):
+            return joined(case, reply, await self._ask(mode, case, messages)), reply
+        return reply, None
+
+    async def _ask(self, mode: Mode, case: Case, further: list[Json]) -> Reply:
+        request = request_for(case, mode, self._results.header.settings)
+        whole = request | {"messages": request["messages"] + further}
+        key = json.dumps(whole)
+        if mode is Mode.RETRY and key in self._replies:
+            return self._replies[key]
         await self._warm(request)
-        response = await _post(self._client, request | {"messages": request["messages"] + further})
+        response = await _post(self._client, whole)
         if not response.is_success:
-            raise _RefusedError(f"HTTP {response.status_code}: {response.text[:500]}")
-        return read_reply(response.json(), mode, response.elapsed.total_seconds())
+            cause = f"HTTP {response.status_code}: {response.text[:500]}"
+            # What a conversation has piled up is the model's doing, and would pile up again.
+            if self._case.turns and response.is_client_error and _CONTEXT_FULL.search(cause):
+                raise WentWrong(Failure.CONTEXT_FULL, cause)
+            raise _RefusedError(cause)
+        reply = read_reply(response.json(), mode, response.elapsed.total_seconds())
+        if mode is Mode.UNCONSTRAINED:
+            self._replies[key] = reply
+        return reply
 
     async def _warm(self, request: Json) -> None:
         """An untimed request for one token, so that no mode alone pays for reading the prompt."""
@@ -117,7 +150,12 @@ class _Asker:
 
 
 async def ask_all(
-    url: str, key: str | None, results: Results, add: Callable[[Outcome], None], concurrency: int
+    url: str,
+    key: str | None,
+    results: Results,
+    add: Callable[[Outcome], None],
+    concurrency: int,
+    bfcl_package: Path | None,
 ) -> None:
     settings, cases = results.header.settings, results.header.cases
     left = sum(not results.is_done(case, mode) for case in cases for mode in settings.modes)
@@ -125,7 +163,7 @@ async def ask_all(
 
     async def work() -> None:
         for case in queue:
-            asker = _Asker(client, results, case)
+            asker = _Asker(client, results, case, bfcl_package)
             for mode in settings.modes:
                 if not results.is_done(case, mode):
                     add(await asker.outcome(mode))

@@ -45,6 +45,13 @@ def _text_of(message: Json) -> str:
     return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
 
 
+def prose_of(text: str) -> str:
+    """What comes before any call in a reply's text, so that no call is in the history twice."""
+    text = text.rpartition("</think>")[2]
+    marks = (pattern.search(text) for pattern in (_MARKUP, _JSON_CALL, _TRIED_ACTION))
+    return text[: min((mark.start() for mark in marks if mark), default=None)]
+
+
 def calls_in(message: Json, mode: Mode) -> tuple[list[Call], bool]:
     """A reply's calls, and whether its text holds one that could not be read."""
     text = _text_of(message).rpartition("</think>")[2]  # some servers leave reasoning in it

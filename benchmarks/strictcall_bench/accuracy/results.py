@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,10 +16,11 @@ from pydantic import BaseModel, Field
 
 from strictcall_bench.accuracy.cases import Case, Json
 from strictcall_bench.accuracy.scoring import Call, Failure, is_valid_but_wrong
-from strictcall_bench.choices import Mode
+from strictcall_bench.choices import MAX_STEPS, Mode
 from strictcall_bench.errors import BenchError
 
-VERSION = 2
+VERSION = 3
+_OLDEST_RESUMED = 2  # the replies of earlier files were read by other rules
 
 
 class Settings(BaseModel):
@@ -27,6 +28,7 @@ class Settings(BaseModel):
     url: str | None  # None for a model that the benchmark starts
     modes: list[Mode]
     max_tokens: int
+    max_steps: int = MAX_STEPS
     request_fields: dict[str, Any] = {}
     serve_args: list[str] = []
     is_strictcall: bool = True  # else no request says "constrain": false
@@ -60,6 +62,30 @@ class Reply(BaseModel):
         return not self.calls and bool(self.refusal or self.declines)
 
 
+def total_cost(replies: Sequence[Reply]) -> dict[str, float | None]:
+    def total(costs: list[float | None]) -> float | None:
+        return None if None in costs else round(sum(filter(None, costs)), 4)
+
+    names = ("seconds", "prompt_tokens", "completion_tokens")
+    return {name: total([getattr(reply, name) for reply in replies]) for name in names}
+
+
+class Step(Reply):
+    """One reply in a conversation."""
+
+    turn: int  # from 1
+    results: list[str] = []  # of its calls, as far as they were run
+    valid: bool | None = None
+    first: Reply | None = None  # the reply that was sent back for a retry
+
+
+class Misstep(BaseModel):
+    """Where a conversation first went wrong."""
+
+    turn: int
+    detail: str
+
+
 class Outcome(Reply):
     case: str
     mode: Mode
@@ -68,6 +94,12 @@ class Outcome(Reply):
     failure: Failure | None = None
     valid_but_wrong: bool = False
     first: Reply | None = None  # the reply that was sent back for a retry
+    steps: list[Step] = []  # a conversation's replies
+    misstep: Misstep | None = None
+
+    @property
+    def replies(self) -> Sequence[Step | Outcome]:
+        return self.steps or [self]
 
 
 @dataclass
@@ -95,7 +127,7 @@ def read_results(file: Path) -> Results:
         head = None
     if not isinstance(head, dict) or head.get("format") != "strictcall-accuracy":
         raise BenchError(f"{file} exists, and is not a results file of this benchmark")
-    if head.get("version") not in (1, VERSION):
+    if head.get("version") not in range(1, VERSION + 1):
         raise BenchError(f"{file} is of version {head.get('version')}, from a later strictcall")
     number = 1
     try:
@@ -138,7 +170,7 @@ def resumed(file: Path, header: Header) -> Iterator[tuple[Results, Callable[[Out
         except BlockingIOError:
             raise BenchError(f"another run is writing {file}") from None
         results = read_results(file)
-        if results.header.version != VERSION:  # new lines would be scored by other rules
+        if results.header.version < _OLDEST_RESUMED:
             raise BenchError(
                 f"{file} is of version {results.header.version}, which 'strictcall bench report' "
                 "opens but no run can add to. Give another --out."

@@ -28,6 +28,12 @@ class Failure(StrEnum):
     INVENTED_ARGUMENT = "invented argument"
     WRONG_TYPE = "wrong type"
     WRONG_VALUE = "wrong value"
+    # Only conversations end in these.
+    WRONG_STATE = "wrong state"
+    MISSING_RESULT = "missing result"
+    ENDLESS = "endless turn"
+    TOOL_TIMEOUT = "tool timeout"
+    CONTEXT_FULL = "context full"
 
 
 _RANKS = {failure: rank for rank, failure in enumerate(Failure)}
@@ -85,7 +91,26 @@ def runnable(case: Case, calls: Sequence[Call]) -> list[Call]:
 def is_valid_but_wrong(case: Case, calls: Sequence[Call]) -> bool:
     """Whether a call passes validation that no expected one accounts for."""
     run = runnable(case, calls)
-    return len(_matched(case, _differences(case, run))) < len(run)
+    return len(pair_off(case, run)) < len(run)
+
+
+def pair_off(case: Case, calls: Sequence[Call]) -> dict[int, int]:
+    """For each call that is right, the expected one that it is."""
+    return _matched(case, _differences(case, calls))
+
+
+def stray_failure(case: Case, calls: Sequence[Call]) -> Failure:
+    """What is wrong with the last of a turn's calls, where those before it are right."""
+    *before, call = calls
+    if case.schema_of(call.name) is None:
+        return Failure.UNKNOWN_TOOL
+    met = pair_off(case, before).values()
+    found = [
+        _difference(case, call, wanted) or Failure.WRONG_VALUE
+        for number, wanted in enumerate(case.expected)
+        if number not in met
+    ]
+    return max(found, key=_RANKS.__getitem__, default=Failure.FALSE_TRIGGER)
 
 
 def _differences(case: Case, calls: Sequence[Call]) -> list[list[Failure | None]]:
@@ -93,7 +118,6 @@ def _differences(case: Case, calls: Sequence[Call]) -> list[list[Failure | None]
 
 
 def _matched(case: Case, table: list[list[Failure | None]]) -> dict[int, int]:
-    """For each call that is right, the expected one that it is."""
     owners: dict[int, int] = {}
 
     def claim(row: int, tried: set[int]) -> bool:
