@@ -125,6 +125,30 @@ def report(results: Annotated[Path, typer.Argument(help="A results file of accur
     raise typer.Exit(1 if summary.errors else 0)
 
 
+@app.command()
+def compare(
+    a: Annotated[Path, typer.Argument(help="A results file of accuracy.")],
+    b: Annotated[Path, typer.Argument(help="Another, of the same cases.")],
+    mode: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A mode of both, or A's and B's as in strict:retry. Repeatable. "
+            "By default, all that they share."
+        ),
+    ] = None,
+    out: Annotated[Path, typer.Option(dir_okay=False, help="The HTML report.")] = Path(
+        "comparison.html"
+    ),
+) -> None:
+    """Compare two runs of accuracy case by case, to choose between models or servers."""
+    from strictcall_bench import accuracy as benchmark
+    from strictcall_bench.accuracy.report import comparison_as_text
+
+    with _plain_errors():
+        comparison = benchmark.compare(a, b, mode or (), out)
+    typer.echo(f"{comparison_as_text(comparison)}\n\nThe report is {out}")
+
+
 app.command()(_plain_errors()(speed))
 
 

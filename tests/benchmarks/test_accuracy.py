@@ -43,6 +43,7 @@ class Handler(BaseHTTPRequestHandler):
         city = request["messages"][-1]["content"]
         if request["max_tokens"] == 1:  # a server may refuse the warm-up
             return self.answer({}, 400)
+        self.server.last = request
         if request["messages"][-1]["content"].startswith("Error"):
             city = request["messages"][0]["content"]
         self.server.cities.append(city)
@@ -50,6 +51,10 @@ class Handler(BaseHTTPRequestHandler):
             return self.server.reached.set() or self.server.freed.wait()
         if city == self.server.fails_on:
             return self.answer({}, 503)
+        if city == "Too long.":
+            return self.answer({"error": {"code": "context_length_exceeded"}}, 400)
+        if city.endswith("Sunny"):
+            return self.answer({"choices": [{"message": {"content": "It is sunny."}}]})
         arguments = json.dumps({"city": city})
         message = {"tool_calls": [{"function": {"name": "get_weather", "arguments": arguments}}]}
         if "tools" not in request:
@@ -183,11 +188,83 @@ def test_bfcl_is_read_from_its_wheel(tmp_path):
     assert (len(cases), len({case.category for case in cases})) == (3475, 10)
 
 
+def conversation(*cities, **fields):
+    turns = [json.loads(line(city, tools=[])) for city in cities]
+    for turn in turns:
+        turn["expected"][0]["result"] = "Sunny"
+    return json.dumps({"tools": [WEATHER], "turns": turns} | fields)
+
+
+def test_conversations_run_in_every_mode_beside_single_turns(command, server):
+    lines = [
+        line("1"),
+        conversation("2", "0", "3"),
+        conversation("4", "Too long."),
+        conversation("5", "6"),
+    ]
+    Path("mine.jsonl").write_text("\n".join(lines))
+    result = run(*command)
+    assert result.exit_code == 0, result.output
+    assert "Against unconstrained, strict fixed 1 and broke 0" in result.stdout
+    assert "mine:3  context full in turn 2" in result.stdout
+    assert server.cities.count("6") == 3  # `retry` starts from the replies of `unconstrained`
+    _, asked, said, observed, *_ = (message["content"] for message in server.last["messages"])
+    assert said == f'Action: get_weather\nAction Input: {{"city": "{asked}"}}'
+    assert observed == "Observation: Sunny"
+    page = Path("accuracy.html").read_text()
+    assert "unparsable in turn 2" in page
+    assert "It first went wrong here.</b> It did not call get_weather" in page
+    assert "<script>" not in page
+
+
+def test_bfcls_conversations_are_run_and_resumed(command, server):
+    command += ["--mode=strict", "--max-steps=1", "--max-tools=18", "--limit=2", f"--bfcl={FOLDER}"]
+    command[command.index("mine.jsonl")] = "bfcl-multi-turn"
+    result = run(*command)
+    assert "multi_turn_base_" in result.stdout
+    assert "valid but wrong" not in result.stdout
+    assert len(server.last["tools"]) <= 18
+    server.cities.clear()
+    assert (run(*command).stdout, server.cities) == (result.stdout, [])
+    assert "has more than 3 tools" in run(*command, "--max-tools=3").stderr
+
+
+def test_two_runs_are_compared_on_the_cases_that_both_answered(command, server):
+    run(*command, "--mode=strict", "--out=a.jsonl")
+    Path("mine.jsonl").write_text("\n".join(line(city) for city in "0123x"))
+    server.fails_on = "2"
+    run(*command, "--mode=unconstrained", "--max-tokens=9", "--out=b.jsonl")
+    compare = ["bench", "compare", "a.jsonl", "b.jsonl"]
+    assert "as in --mode strict:unconstrained" in run(*compare).stderr
+    assert "b.jsonl has no mode 'strict'" in run(*compare, "--mode=strict").stderr
+    assert "must end in .html" in run(*compare, "--out=a.jsonl").stderr
+    printed = run(*compare, "--mode=strict:unconstrained").stdout
+    assert "3 cases are alike in both and answered in both, of 6 and 5" in printed
+    assert "differ in max_tokens: 2048 against 9" in printed
+    assert "Against B unconstrained, A strict fixed 1 and broke 0" in printed
+    assert "mine:1  A strict: correct; B unconstrained: unparsable" in printed
+    assert "&lt;script&gt;" in Path("comparison.html").read_text()
+    assert "no case in common" in run(*compare[:3], str(pinned(2, "."))).stderr
+
+
+def test_version_2_is_resumed(command, server):
+    run(*command, "--mode=strict")
+    header, *lines = map(json.loads, Path("accuracy.jsonl").read_text().splitlines())
+    del header["settings"]["max_steps"]
+    for case in header["cases"]:
+        del case["turns"], case["scenario"]
+    kept = [header | {"version": 2}, *lines[:-1]]
+    Path("accuracy.jsonl").write_text("\n".join(map(json.dumps, kept)))
+    server.cities.clear()
+    assert "6 of 6 cases are scored" in run(*command, "--mode=strict").stdout
+    assert len(server.cities) == 1
+
+
 def pinned(version, folder):
     return Path(shutil.copy(Path(__file__).with_name(f"accuracy-v{version}.jsonl"), folder))
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_pinned_results_open_with_every_field(version, tmp_path):
     file = pinned(version, tmp_path)
     header, *lines = map(json.loads, file.read_text().splitlines())
@@ -202,6 +279,8 @@ def test_pinned_results_open_with_every_field(version, tmp_path):
     ]
     assert "Against unconstrained, strict fixed" in run("bench", "report", str(file)).stdout
     assert "Against unconstrained" in file.with_suffix(".html").read_text()
+    compared = run("bench", "compare", str(file), str(file), f"--out={tmp_path}/both.html")
+    assert "Against B strict, A strict fixed 0 and broke 0" in compared.stdout
 
 
 def test_version_1_is_judged_for_wrong_calls_and_has_no_costs(tmp_path):
@@ -218,7 +297,7 @@ def test_version_1_is_not_resumed_and_a_later_one_not_opened(command, server, tm
     kept = file.read_text()
     assert "no run can add to" in run(*command, f"--out={file}").stderr
     assert (file.read_text(), server.cities) == (kept, [])
-    file.write_text(kept.replace('"version": 1', '"version": 3'))
+    file.write_text(kept.replace('"version": 1', '"version": 4'))
     assert "from a later strictcall" in run("bench", "report", str(file)).stderr
 
 

@@ -1,5 +1,6 @@
 """The Berkeley Function Calling Leaderboard, from its makers' installed wheel."""
 
+import json
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -8,6 +9,11 @@ from strictcall_bench.accuracy import bfcl
 from strictcall_bench.accuracy.cases import options_of
 
 FOLDER = Path(distribution("bfcl_eval").locate_file("bfcl_eval"))
+
+
+@cache
+def rows(file):
+    return [json.loads(line) for line in (FOLDER / "data" / file).read_text().splitlines()]
 
 
 @cache

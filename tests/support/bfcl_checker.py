@@ -9,7 +9,8 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from strictcall_bench.accuracy.results import read_results
-from tests.support.bfcl import FOLDER
+from tests.support import bfcl_conversations
+from tests.support.bfcl import rows
 
 
 @cache
@@ -23,14 +24,9 @@ def _checker():
 
 
 @cache
-def _rows(file):
-    return [json.loads(line) for line in (FOLDER / "data" / file).read_text().splitlines()]
-
-
-@cache
 def _originals(category):
     file = f"BFCL_v4_{category}.json"
-    pairs = zip(_rows(file), _rows(f"possible_answer/{file}"), strict=True)
+    pairs = zip(rows(file), rows(f"possible_answer/{file}"), strict=True)
     return {case["id"]: (case["function"], gold["ground_truth"]) for case, gold in pairs}
 
 
@@ -47,16 +43,17 @@ def passes(case, calls):
         return False
 
 
+def _agrees(case, outcome):
+    if case.turns:
+        return bfcl_conversations.agrees(case, outcome)
+    # What does not parse reaches its checker as no call.
+    return passes(case, outcome.calls) == (not outcome.failure)
+
+
 if __name__ == "__main__":
     results = read_results(Path(sys.argv[1]))
     by_id = {case.id: case for case in results.header.cases if case.is_bfcl}
     replies = [o for o in results.outcomes.values() if o.case in by_id and not o.error]
-    differing = [
-        (o.case, o.mode.value)
-        for o in replies
-        # What does not parse reaches its checker as no call.
-        if passes(by_id[o.case], [] if o.valid is False and not o.calls else o.calls)
-        != (not o.failure)
-    ]
+    differing = [(o.case, o.mode.value) for o in replies if not _agrees(by_id[o.case], o)]
     print(f"The checkers agree on {len(replies) - len(differing)} of {len(replies)}.", *differing)
     sys.exit(bool(differing))

@@ -11,7 +11,8 @@ from pathlib import Path
 from strictcall_bench.accuracy import bfcl, suite
 from strictcall_bench.accuracy.cases import Case, read_cases, sample
 from strictcall_bench.accuracy.client import ask_all
-from strictcall_bench.accuracy.report import write_report
+from strictcall_bench.accuracy.comparison import Comparison, Run
+from strictcall_bench.accuracy.report import write_comparison, write_report
 from strictcall_bench.accuracy.results import Header, read_results, resumed
 from strictcall_bench.accuracy.summary import Summary
 from strictcall_bench.errors import BenchError
@@ -87,3 +88,12 @@ def report(file: Path) -> tuple[Summary, Path]:
     page = file.with_name(f"{file.name.removesuffix('.jsonl')}.html")
     write_report(summary, page)
     return summary, page
+
+
+def compare(a: Path, b: Path, modes: Sequence[str], page: Path) -> Comparison:
+    if page.suffix not in (".html", ".htm"):  # so that no results are overwritten
+        raise BenchError("--out is a page, and must end in .html")
+    runs = Run("A", str(a), read_results(a)), Run("B", str(b), read_results(b))
+    comparison = Comparison(*runs, modes)
+    write_comparison(comparison, page)
+    return comparison

@@ -138,19 +138,23 @@ def _category(folder: Traversable, category: str) -> Iterator[Case]:
 
 def _conversation(row: Json, gold: list[list[str]], tools: list[Function], nudge: str) -> Case:
     """A turn with no message is one that brings the tools that were held back."""
-    held = {int(turn): names for turn, names in row.get("missed_function", {}).items()}
+    due = {name: int(at) for at, names in row.get("missed_function", {}).items() for name in names}
+    for index, calls in enumerate(gold):  # one conversation needs a tool before it gets it
+        for name in due.keys() & {call.partition("(")[0] for call in calls}:
+            due[name] = min(due[name], index)
+    held = [tool for name in due for tool in tools if tool.name == name]
     category = row["id"].rpartition("_")[0]
     return Case(
         id=row["id"],
         category=category,
         messages=[],
-        tools=[tool for tool in tools if not any(tool.name in names for names in held.values())],
+        tools=[tool for tool in tools if tool.name not in due],
         expected=[],
         is_bfcl=True,
         turns=[
             Turn(
                 messages=messages or [{"role": "user", "content": nudge}],
-                tools=[tool for name in held.get(index, ()) for tool in tools if tool.name == name],
+                tools=[tool for tool in held if due[tool.name] == index],
                 expected=[],
             )
             for index, messages in enumerate(row["question"])

@@ -188,8 +188,8 @@ def _parsed(line: str, defaults: Json) -> Case:
             raise ValueError(f"'{lost[0]}' is not a field of a case that has 'turns'")
         defaults = defaults | {"messages": [], "expected": []}
     case = Case.model_validate(defaults | {k: v for k, v in fields.items() if v is not None})
-    if any(call.model_fields_set & {"result", "optional"} for call in case.expected):
-        raise ValueError("'result' and 'optional' belong to calls in 'turns'")
+    if any(call.optional for call in case.expected):
+        raise ValueError("only a call in 'turns' can be 'optional'")
     if not case.turns:
         _check(case)
     for number in range(1, len(case.turns) + 1):

@@ -1,42 +1,83 @@
-"""A run's report: as text, and as one HTML file with no script and nothing to fetch."""
+"""Reports: as text, and as one HTML file with no script and nothing to fetch."""
 
 from __future__ import annotations
 
 import json
-from importlib.resources import files
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jinja2
 
+from strictcall_bench.accuracy.cases import Case
+from strictcall_bench.accuracy.comparison import Comparison
 from strictcall_bench.accuracy.rates import Rate
 from strictcall_bench.accuracy.scores import tables
-from strictcall_bench.accuracy.summary import Summary, label
+from strictcall_bench.accuracy.summary import Grid, Summary, label
 from strictcall_bench.accuracy.verdict import verdict
 from strictcall_bench.choices import Mode
 from strictcall_bench.tables import table
 
 _PRINTED_CASES = 30
+_PRINTED_LETTERS = 200  # of each
+
+
+def _printable(line: str) -> str:
+    """A model's text must not reach a terminal as control codes."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:_PRINTED_LETTERS])
+    return shown + "..." * (len(line) > _PRINTED_LETTERS)
+
+
+def _listing(title: str, entries: Sequence[str]) -> str:
+    lines = [f"{title}: {len(entries)}", *(f"  {_printable(e)}" for e in entries[:_PRINTED_CASES])]
+    if len(entries) > _PRINTED_CASES:
+        lines.append(f"  The HTML report has {len(entries) - _PRINTED_CASES} more.")
+    return "\n".join(lines)
+
+
+def _entry(grid: Grid, case: Case, *columns: str) -> str:
+    sides = (f"{column}: {label(grid.outcome(case, column))}" for column in columns)
+    return f"{case.id}  {'; '.join(sides)}"
 
 
 def _worse(summary: Summary) -> str:
-    if not (worse := summary.made_worse()):
-        return "Strict made no case worse."
-    lines = [f"Cases that strict made worse: {len(worse)}"]
-    for case, better in worse[:_PRINTED_CASES]:
-        sides = (f"{mode}: {label(summary.outcome(case, mode))}" for mode in [Mode.STRICT, *better])
-        lines.append(f"  {case.id}  {'; '.join(sides)}")
-    if len(worse) > _PRINTED_CASES:
-        lines.append(f"  The HTML report has {len(worse) - _PRINTED_CASES} more.")
-    return "\n".join(lines)
+    entries = [_entry(summary, case, Mode.STRICT, *better) for case, better in summary.made_worse()]
+    return (
+        _listing("Cases that strict made worse", entries)
+        if entries
+        else "Strict made no case worse."
+    )
+
+
+def _missteps(summary: Summary) -> Iterator[str]:
+    mode = summary.modes[0]
+    outcomes = (summary.outcome(case, mode) for case in summary.conversations)
+    if entries := [f"{o.case}  {label(o)}. {o.misstep.detail}" for o in outcomes if o.misstep]:
+        yield _listing(f"Conversations that went wrong in {mode} mode", entries)
+
+
+def _tables(grid: Grid) -> Iterator[str]:
+    for title, rows in tables(grid):
+        shown = ([name, *("-" if c is None else c for c in cells)] for name, cells in rows)
+        yield table([title, *grid.columns], shown)
+
+
+def comparison_as_text(comparison: Comparison) -> str:
+    wins = (
+        _listing(
+            f"Cases in which {winner} did better than {loser}",
+            [_entry(comparison, case, winner, loser) for case in cases],
+        )
+        for winner, loser, cases in comparison.wins()
+    )
+    paragraphs = map("\n".join, (comparison.notes(), comparison.verdict()))
+    return "\n\n".join([*paragraphs, *_tables(comparison), *wins])
 
 
 def as_text(summary: Summary) -> str:
     sections = ["\n".join(verdict(summary))]
     if summary.rivals and summary.cases:
         sections.append(_worse(summary))
-    for title, rows in tables(summary):
-        shown = ([name, *("-" if c is None else c for c in cells)] for name, cells in rows)
-        sections.append(table([title, *summary.modes], shown))
+    sections += [*_tables(summary), *_missteps(summary)]
     lines = []
     if not summary.header.settings.is_strictcall:
         lines.append("The server is not strictcall, so only the flag 'strict' parts its modes.")
@@ -49,14 +90,25 @@ def as_text(summary: Summary) -> str:
     return "\n\n".join([*sections, "\n".join(lines)])
 
 
-def write_report(summary: Summary, file: Path) -> None:
+def _write_page(template: str, grid: Grid, paragraphs: list[str], file: Path) -> None:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader(__package__, "pages"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
     environment.tests["rate"] = lambda cell: isinstance(cell, Rate)
-    template = environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
-    page = template.render(
-        summary=summary, verdict=verdict(summary), tables=tables(summary), label=label
+    page = environment.get_template(template).render(
+        summary=grid, verdict=paragraphs, tables=tables(grid), label=label
     )
     file.write_text(page, "utf-8", "backslashreplace")
+
+
+def write_report(summary: Summary, file: Path) -> None:
+    _write_page("run.html", summary, verdict(summary), file)
+
+
+def write_comparison(comparison: Comparison, file: Path) -> None:
+    _write_page("comparison.html", comparison, comparison.verdict(), file)

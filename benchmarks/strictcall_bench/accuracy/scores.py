@@ -10,9 +10,9 @@ from typing import NamedTuple
 from strictcall_bench.accuracy import faithful
 from strictcall_bench.accuracy.cases import Case
 from strictcall_bench.accuracy.rates import Rate
-from strictcall_bench.accuracy.results import Outcome
+from strictcall_bench.accuracy.results import Outcome, Step
 from strictcall_bench.accuracy.scoring import Failure
-from strictcall_bench.accuracy.summary import Summary
+from strictcall_bench.accuracy.summary import Grid
 
 Cell = Rate | int | str | None
 Column = Sequence[tuple[Case, Outcome]]  # one mode's outcomes
@@ -58,11 +58,30 @@ def _fails_as(kind: Failure, case: Case, outcome: Outcome) -> bool:
 
 
 def _has_conflict(kind: str, case: Case, outcome: Outcome) -> bool:
-    return any(entry.get("outcome") == kind for entry in outcome.conflicts)
+    return any(e.get("outcome") == kind for reply in outcome.replies for e in reply.conflicts)
+
+
+def _wrong(column: Column) -> Rate:
+    verdicts = [outcome.valid_but_wrong for case, outcome in column if not case.scenario]
+    return Rate(sum(verdicts), len(verdicts))
+
+
+def _turns_passed(column: Column) -> str | None:
+    """No rate with an interval, since the turns of a conversation depend on each other."""
+    passed = sum(o.misstep.turn - 1 if o.misstep else len(case.turns) for case, o in column)
+    return f"{passed}/{sum(len(case.turns) for case, _ in column)}" if column else None
+
+
+def _fails_in(turn: int, case: Case, outcome: Outcome) -> bool:
+    return outcome.misstep is not None and outcome.misstep.turn == turn
+
+
+def _steps(test: Callable[[Step], object]) -> Measure:
+    return lambda column: sum(bool(test(step)) for _, outcome in column for step in outcome.steps)
 
 
 _CORRECT = _rate(lambda outcome: not outcome.failure)
-_WRONG = _rate(lambda outcome: outcome.valid_but_wrong)
+_WRONG: Measure = _wrong
 _DECLINED = _count(lambda _, outcome: outcome.is_declined)
 _OVERALL = {
     "valid but wrong": _WRONG,
@@ -83,6 +102,15 @@ _FORBIDDEN = {
     "value and rule named in words": _of_declines(faithful.words_name_it),
 }
 _SPELLING = {"correct": _CORRECT, "valid but wrong": _WRONG, "declined": _DECLINED}
+_CONVERSATIONS = {
+    "correct": _CORRECT,
+    "turns before the first wrong one": _turns_passed,
+    "replies": _steps(lambda _: True),
+    "replies with an invalid call": _steps(lambda step: step.valid is False),
+    "replies asked for again": _steps(lambda step: step.first),
+    "replies that declined": _steps(lambda step: step.is_declined),
+    "ended by a decline": _count(partial(_fails_as, Failure.DECLINED)),
+}
 _COSTS = {
     "seconds, median": _cost("seconds", median, 2),
     "seconds, mean": _cost("seconds", mean, 2),
@@ -98,9 +126,9 @@ def _is_empty(cell: Cell) -> bool:
     return not (cell.total if isinstance(cell, Rate) else cell)
 
 
-def _tables(summary: Summary) -> Iterator[Table]:
+def _tables(summary: Grid) -> Iterator[Table]:
     def cells(measure: Measure, cases: Sequence[Case]) -> list[Cell]:
-        return [measure([(c, summary.outcome(c, mode)) for c in cases]) for mode in summary.modes]
+        return [measure([(c, summary.outcome(c, one)) for c in cases]) for one in summary.columns]
 
     def table(title: str, cases: Sequence[Case], measures: dict[str, Measure]) -> Table:
         return Table(title, [(name, cells(measure, cases)) for name, measure in measures.items()])
@@ -119,8 +147,8 @@ def _tables(summary: Summary) -> Iterator[Table]:
         escapes: lambda column: Rate(sum(has_forced_escape(*pair) for pair in column), len(column))
     }
     replies = {
-        "asked a second time": _count(lambda _, outcome: outcome.first),
-        "cut at the token limit": _count(lambda _, outcome: outcome.finish == "length"),
+        "asked a second time": _count(lambda _, o: any(reply.first for reply in o.replies)),
+        "cut at the token limit": _count(lambda _, o: any(r.finish == "length" for r in o.replies)),
         escapes: _count(has_forced_escape),
         **{
             f"with a conflict: {kind}": _count(partial(_has_conflict, kind))
@@ -128,6 +156,11 @@ def _tables(summary: Summary) -> Iterator[Table]:
         },
     }
     yield table(f"All cases: {len(summary.cases)}", summary.cases, _OVERALL)
+    conversations = summary.conversations
+    yield table(f"Conversations: {len(conversations)}", conversations, _CONVERSATIONS)
+    turns = range(1, max((len(case.turns) for case in conversations), default=0) + 1)
+    by_turn = {f"turn {turn}": _count(partial(_fails_in, turn)) for turn in turns}
+    yield table("First went wrong in", conversations, by_turn)
     yield table(f"Forbidden values: {len(forbidden)}", forbidden, _FORBIDDEN)
     yield table(f"Of those, copied by the model: {len(copied)}", copied, _FORBIDDEN)
     measures = _SPELLING | (forced if knows_wishes else {})
@@ -145,7 +178,7 @@ def _tables(summary: Summary) -> Iterator[Table]:
         yield Table("Schema-valid, by category", rows)
 
 
-def tables(summary: Summary) -> list[Table]:
+def tables(summary: Grid) -> list[Table]:
     """Without the rows, and the tables, that have nothing to say."""
     filled = (
         Table(title, [row for row in rows if not all(map(_is_empty, row[1]))])

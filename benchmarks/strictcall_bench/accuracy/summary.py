@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from strictcall_bench.accuracy.cases import Case
@@ -11,12 +11,13 @@ from strictcall_bench.accuracy.results import Outcome, Reply, Results
 from strictcall_bench.choices import Mode
 
 
-class Comparison(NamedTuple):
-    """Of strict with another mode."""
+class Contrast(NamedTuple):
+    """Of one column with another."""
 
-    other: Mode
+    column: str
+    other: str
     correct: Change
-    safe: Change  # from a valid but wrong call
+    safe: Change | None  # from a valid but wrong call, where the cases can tell one
 
 
 def _merit(outcome: Outcome) -> int:
@@ -25,6 +26,11 @@ def _merit(outcome: Outcome) -> int:
 
 
 def label(outcome: Outcome) -> str:
+    if outcome.misstep:
+        kind = (
+            f"valid but wrong ({outcome.failure})" if outcome.valid_but_wrong else outcome.failure
+        )
+        return f"{kind} in turn {outcome.misstep.turn}"
     if outcome.is_declined:
         return "declined" if outcome.failure else "declined rightly"
     if outcome.valid_but_wrong:
@@ -33,46 +39,63 @@ def label(outcome: Outcome) -> str:
     return ", ".join([outcome.failure or "correct", *notes])
 
 
-class Summary:
-    """Scores only the cases that every mode answered, so that the modes face the same ones."""
+class Grid:
+    """Outcomes by case and column. It keeps only the cases that every column has answered."""
 
-    def __init__(self, results: Results) -> None:
-        self.header, self._outcomes = results.header, results.outcomes
-        self.modes = results.header.settings.modes
+    def __init__(self, columns: Mapping[str, tuple[Results, Mode]], cases: Sequence[Case]) -> None:
+        self._sources, self.columns = columns, list(columns)
         self.cases = [
             case
-            for case in results.header.cases
-            if all(results.is_done(case, mode) for mode in self.modes)
+            for case in cases
+            if all(results.is_done(case, mode) for results, mode in columns.values())
         ]
-        self.errors = [outcome for outcome in results.outcomes.values() if outcome.error]
+        # A simulation allows any way to the right state, so no single call in it is wrong.
+        self.labelled = [case for case in self.cases if not case.scenario]
+        self.conversations = [case for case in self.cases if case.turns]
         self.categories: dict[str, list[Case]] = {}
         for case in self.cases:
             self.categories.setdefault(case.category, []).append(case)
 
-    def outcome(self, case: Case, mode: Mode) -> Outcome:
-        return self._outcomes[case.id, mode]
+    def outcome(self, case: Case, column: str) -> Outcome:
+        results, mode = self._sources[column]
+        return results.outcomes[case.id, mode]
 
     def unaided(self, case: Case) -> Reply | None:
-        """What the model wrote with no mask and no help, if the run has that."""
+        """What the model wrote with no mask and no help, if all columns share that."""
+        return None
+
+    def contrast(self, column: str, other: str) -> Contrast:
+        def change(is_good: Callable[[Outcome], bool]) -> Change:
+            steps = [
+                is_good(self.outcome(case, column)) - is_good(self.outcome(case, other))
+                for case in self.cases
+            ]
+            return Change(steps.count(1), steps.count(-1))
+
+        safe = change(lambda outcome: not outcome.valid_but_wrong) if self.labelled else None
+        return Contrast(column, other, change(lambda outcome: not outcome.failure), safe)
+
+    def lead(self, case: Case, column: str, other: str) -> int:
+        return _merit(self.outcome(case, column)) - _merit(self.outcome(case, other))
+
+
+class Summary(Grid):
+    """One run, with a column for each mode."""
+
+    def __init__(self, results: Results) -> None:
+        self.header, self.modes = results.header, results.header.settings.modes
+        super().__init__({mode: (results, mode) for mode in self.modes}, self.header.cases)
+        self.errors = [outcome for outcome in results.outcomes.values() if outcome.error]
+
+    def unaided(self, case: Case) -> Reply | None:
         for mode in (Mode.UNCONSTRAINED, Mode.RETRY):
             if mode in self.modes:
                 return self.outcome(case, mode).first or self.outcome(case, mode)
         return None
 
-    def comparisons(self) -> list[Comparison]:
-        def change(other: Mode, is_good: Callable[[Outcome], bool]) -> Change:
-            steps = [
-                is_good(self.outcome(case, Mode.STRICT)) - is_good(self.outcome(case, other))
-                for case in self.cases
-            ]
-            return Change(steps.count(1), steps.count(-1))
-
+    def contrasts(self) -> list[Contrast]:
         return [
-            Comparison(
-                other,
-                correct=change(other, lambda outcome: not outcome.failure),
-                safe=change(other, lambda outcome: not outcome.valid_but_wrong),
-            )
+            self.contrast(Mode.STRICT, other)
             for other in self.modes
             if Mode.STRICT in self.modes and other is not Mode.STRICT
         ]
@@ -85,7 +108,7 @@ class Summary:
         return [mode for mode in self.modes if mode not in (Mode.STRICT, Mode.REACT)]
 
     def _lead(self, case: Case, other: Mode) -> int:
-        return _merit(self.outcome(case, Mode.STRICT)) - _merit(self.outcome(case, other))
+        return self.lead(case, Mode.STRICT, other)
 
     def made_worse(self) -> list[tuple[Case, list[Mode]]]:
         """Each with the modes that did better. Wrong actions come first."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from strictcall_bench.accuracy.summary import Comparison, Summary
+from strictcall_bench.accuracy.summary import Contrast, Summary
 
 # Bad news first.
 _WORSE, _MIXED, _SAME, _BETTER = _JUDGEMENTS = (
@@ -13,11 +13,25 @@ _WORSE, _MIXED, _SAME, _BETTER = _JUDGEMENTS = (
 )
 
 
-def _judgement(one: Comparison) -> str:
-    directions = {one.correct.direction, one.safe.direction} - {0}
+def judgement(one: Contrast) -> str:
+    directions = {change.direction for change in (one.correct, one.safe) if change} - {0}
     if len(directions) != 1:
         return _MIXED if directions else _SAME
     return _BETTER if directions == {1} else _WORSE
+
+
+def tally(one: Contrast, subject: str) -> str:
+    _, other, correct, safe = one
+    text = (
+        f"Against {other}, {subject} fixed {correct.gained} and broke {correct.lost} "
+        f"(p = {correct.p_value:.3g})."
+    )
+    if safe is None:
+        return text
+    return (
+        f"{text} Of valid but wrong calls it prevented {safe.gained} and "
+        f"caused {safe.lost} (p = {safe.p_value:.3g})."
+    )
 
 
 def _listed(names: list[str]) -> str:
@@ -28,22 +42,18 @@ def verdict(summary: Summary) -> list[str]:
     """Paragraphs, of which the first is the verdict itself."""
     if not summary.cases:
         return ["No case was answered in every mode, so there is no verdict."]
-    comparisons, mode = summary.comparisons(), summary.modes[0]
+    contrasts, mode = summary.contrasts(), summary.modes[0]
     sentences = [
-        f"Strict did {judgement} {_listed(names)}."
-        for judgement in _JUDGEMENTS
-        if (names := [str(one.other) for one in comparisons if _judgement(one) == judgement])
+        f"Strict did {words} {_listed(names)}."
+        for words in _JUDGEMENTS
+        if (names := [str(one.other) for one in contrasts if judgement(one) == words])
     ]
     outcomes = [summary.outcome(case, mode) for case in summary.cases]
     right = sum(not outcome.failure for outcome in outcomes)
     wrong = sum(outcome.valid_but_wrong for outcome in outcomes)
+    harm = f", and in {wrong} the application would have run a valid but wrong call"
     sentences.append(
-        f"In {mode} mode, {right} of {len(outcomes)} cases came out right, and in {wrong} the "
-        "application would have run a valid but wrong call."
+        f"In {mode} mode, {right} of {len(outcomes)} cases came out right"
+        f"{harm if summary.labelled else ''}."
     )
-    return [" ".join(sentences)] + [
-        f"Against {other}, strict fixed {correct.gained} and broke {correct.lost} "
-        f"(p = {correct.p_value:.3g}). Of valid but wrong calls it prevented {safe.gained} and "
-        f"caused {safe.lost} (p = {safe.p_value:.3g})."
-        for other, correct, safe in comparisons
-    ]
+    return [" ".join(sentences), *(tally(one, "strict") for one in contrasts)]
