@@ -16,6 +16,7 @@ from strictcall_bench.choices import MAX_STEPS, Mode
 from strictcall_bench.errors import BenchError
 from tests.support import bfcl_conversations
 from tests.support.bfcl import FOLDER
+from tests.support.docs import snippets
 from tests.support.tools import INTEGER, STRING, tool
 
 FIND, PAY = tool("find", {"who": STRING}), tool("pay", {"account": INTEGER})
@@ -125,6 +126,13 @@ async def test_retry_runs_no_invalid_call_and_a_turn_has_an_end(tmp_path):
 def test_a_bad_conversation_is_reported_with_its_turn(tmp_path, fields, cause):
     with pytest.raises(BenchError, match=cause):
         case_of(tmp_path, **fields)
+
+
+async def test_the_conversation_in_the_docs_can_be_played(tmp_path):
+    (file := tmp_path / "cases.json").write_text(*snippets("accuracy.md", "jsonc"))
+    replies = one_by_one([[ANN], [("pay", {"account": 7, "amount": 20})]])
+    outcome = await play(read_cases(file)[0], replies)
+    assert (outcome.failure, outcome.steps[-2].results) == (None, ["Paid."])
 
 
 def spoiled(turns, draw):

@@ -9,6 +9,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from jsonschema import Draft4Validator, Draft202012Validator
+from jsonschema.validators import validator_for
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
 from strictcall.errors import RequestError
@@ -200,6 +202,21 @@ def _parsed(line: str, defaults: Json) -> Case:
     return case
 
 
+def _schema_fault(schema: Json) -> str | None:
+    """The server forgives much, but replies are judged by `jsonschema`, which does not."""
+    try:
+        document = read(schema)
+    except SchemaError as error:
+        return str(error)
+    if document.dangling:
+        return str(document.dangling[0])
+    kind = validator_for(schema, Draft4Validator if document.draft4 else Draft202012Validator)
+    for found in kind(kind.META_SCHEMA).iter_errors(schema):
+        if found.path and found.path[-1] in kind.VALIDATORS:  # an odd annotation does no harm
+            return f"at '#/{'/'.join(map(str, found.path))}', {found.message[:200]}"
+    return None
+
+
 def _check(case: Case) -> None:
     if not case.messages:
         raise ValueError("it has no messages")
@@ -207,12 +224,8 @@ def _check(case: Case) -> None:
     if len({tool.name for tool in case.tools}) < len(case.tools):
         raise ValueError("two tools have one name")
     for tool in case.tools:
-        try:
-            read(tool.parameters)
-        except SchemaError as error:
-            # What strictcall only can't enforce may still be put to another server.
-            if "can't be enforced" not in error.reason:
-                raise ValueError(f"the schema of '{tool.name}' is bad: {error}") from None
+        if fault := _schema_fault(tool.parameters):
+            raise ValueError(f"the schema of '{tool.name}' is bad: {fault}")
     for call in case.expected:
         if (schema := case.schema_of(call.name)) is None:
             raise ValueError(f"it expects a call to '{call.name}', which is not in its tools")
