@@ -217,6 +217,12 @@ def test_conversations_run_in_every_mode_beside_single_turns(command, server):
     assert "<script>" not in page
 
 
+def test_a_first_request_that_is_too_long_is_not_the_models_doing(command):
+    Path("mine.jsonl").write_text(conversation("Too long."))
+    result = run(*command, "--mode=strict")
+    assert (result.exit_code, "0 of 1 cases are scored" in result.stdout) == (1, True)
+
+
 def test_bfcls_conversations_are_run_and_resumed(command, server):
     command += ["--mode=strict", "--max-steps=1", "--max-tools=18", "--limit=2", f"--bfcl={FOLDER}"]
     command[command.index("mine.jsonl")] = "bfcl-multi-turn"

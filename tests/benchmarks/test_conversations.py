@@ -62,7 +62,11 @@ async def play(case, replies, mode=Mode.STRICT, package=FOLDER.parent, asked=Non
 
 
 def one_by_one(turns):
-    return [reply for calls in turns for reply in [*map(calling, calls), DONE]]
+    """But all at once where a turn has more calls than it may have replies."""
+    steps = (
+        [calling(*calls)] if len(calls) > MAX_STEPS else map(calling, calls) for calls in turns
+    )
+    return [reply for replies in steps for reply in [*replies, DONE]]
 
 
 async def test_the_model_sees_its_own_calls_their_results_and_the_new_tools(tmp_path):

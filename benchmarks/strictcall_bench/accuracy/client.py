@@ -129,7 +129,8 @@ class _Asker:
         if not response.is_success:
             cause = f"HTTP {response.status_code}: {response.text[:500]}"
             # What a conversation has piled up is the model's doing, and would pile up again.
-            if self._case.turns and response.is_client_error and _CONTEXT_FULL.search(cause):
+            has_grown = self._case.turns and case.messages != self._case.turn(1).messages
+            if has_grown and response.is_client_error and _CONTEXT_FULL.search(cause):
                 raise WentWrong(Failure.CONTEXT_FULL, cause)
             raise _RefusedError(cause)
         reply = read_reply(response.json(), mode, response.elapsed.total_seconds())
