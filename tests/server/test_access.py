@@ -24,7 +24,7 @@ def keyless(smollm2):
         yield server
 
 
-def test_no_route_but_health_is_open_without_a_key(keyed):
+def test_no_route_but_health_and_the_playgrounds_page_is_open_without_a_key(keyed):
     routes = [(m, re.sub(r"\{.*?\}", "x", r.path)) for r in keyed.app.routes for m in r.methods]
     assert len(routes) > 30
     with httpx.Client(base_url=keyed.url) as client:
@@ -32,7 +32,8 @@ def test_no_route_but_health_is_open_without_a_key(keyed):
             statuses = {
                 route: client.request(*route, headers=headers).status_code for route in routes
             }
-            assert {path for (_, path), status in statuses.items() if status != 401} == {"/health"}
+            unguarded = {path for (_, path), status in statuses.items() if status != 401}
+            assert unguarded == {"/health", "/playground"}
         for path in ("/health/", "/health/../metrics", "//health", "/docs"):
             assert client.get(path).status_code == 401
 

@@ -19,6 +19,7 @@ from strictcall.server.audit import AuditLog
 from strictcall.server.endpoints import add_protocols
 from strictcall.server.middleware import Middleware
 from strictcall.server.openapi import describe
+from strictcall.server.playground import playground_routes
 from strictcall.server.service import OMITTED_HEADER, Service
 from strictcall.server.settings import Settings
 from strictcall.server.skills import skill_routes
@@ -105,6 +106,7 @@ def create_app(
 
     app.include_router(skill_routes(settings.builtins.skills))
     app.include_router(token_routes(service))
+    app.include_router(playground_routes(service))
     add_protocols(app, protocols, service)
     app.add_middleware(Middleware, settings=settings, metrics=service.metrics, protocols=protocols)
     if settings.cors_origins:

@@ -23,6 +23,7 @@ from strictcall.errors import (
     UnknownKeyError,
     without_text,
 )
+from strictcall.playground import PAGE_PATH
 from strictcall.protocols.base import ApiProtocol
 from strictcall.server.keys import ANONYMOUS, Key, digest
 from strictcall.server.log import Summary, log_request
@@ -93,6 +94,7 @@ class Middleware:
         scope["path"] = "/health" if is_probe else f"/{asked.strip('/')}"
         request, status = Request(scope), 0
         state, path = request.state, scope["path"]
+        is_page = path == PAGE_PATH and scope["method"] in ("GET", "HEAD")  # it asks for the key
         protocol = next(one for one in self._protocols if one.recognises(path, request.headers))
         state.id, state.protocol, state.headers = f"req_{secrets.token_hex(12)}", protocol, {}
         state.summary = Summary()
@@ -106,7 +108,7 @@ class Middleware:
             await send(message)
 
         try:
-            if not is_probe:
+            if not (is_probe or is_page):
                 state.key = self._authenticate(request)
             async with asyncio.timeout(self._settings.request_seconds + _READING_SECONDS):
                 await self._app(scope, receive, send_marked)
@@ -119,7 +121,7 @@ class Middleware:
             if not status:
                 await response(scope, receive, send_marked)
         finally:
-            if scope["method"] == "POST" and not is_probe:
+            if scope["method"] == "POST" and not (is_probe or path.startswith(PAGE_PATH)):
                 self._metrics.requests.labels(protocol.name, str(status)).inc()
             if self._settings.logs_requests and asked not in self._settings.unlogged_paths:
                 log_request(request, status)

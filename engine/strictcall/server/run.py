@@ -13,6 +13,8 @@ from strictcall.config import Config
 from strictcall.engine.engine import Engine
 from strictcall.errors import EngineStoppedError, StartupError
 from strictcall.model.files import load_configured
+from strictcall.model.recognition import Origin
+from strictcall.playground import PAGE_PATH
 from strictcall.server.app import create_app
 from strictcall.server.audit import AuditLog
 from strictcall.server.http import HttpServer
@@ -23,12 +25,13 @@ from strictcall.server.settings import Settings
 from strictcall.server.storage import Storage
 from strictcall.tool_loop.mcp.config import read_config
 from strictcall.tool_loop.mcp.executor import Executor
-from strictcall_grammars.formats.plain import GENERIC
 
-_GENERIC_CAVEAT = (
-    "\nThe chat template shows no tool training in a known format, so this model gets a generic "
-    "tool prompt and format. Its calls will be valid, but may be poorly chosen.\n"
-)
+_CAVEATS = {
+    Origin.NONE: "\nThe chat template shows no call syntax that could be learnt, so this model "
+    "gets a generic tool prompt and format. Its calls will be valid, but may be poorly chosen.\n",
+    Origin.DERIVED: "\nThe tool format was derived from the chat template. "
+    "`strictcall check --model` shows it.\n",
+}
 _WEATHER = {
     "name": "get_weather",
     "parameters": {
@@ -43,7 +46,8 @@ def ready_message(engine: Engine, settings: Settings, port: int) -> str:
     name, scheme = settings.names[0], "https" if settings.ssl_certfile else "http"
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     address = "localhost" if settings.uds else f"{f'[{host}]' if ':' in host else host}:{port}"
-    url = f"{scheme}://{address}{settings.root_path}/v1"
+    root = f"{scheme}://{address}{settings.root_path}"
+    url = f"{root}/v1"
     through = f" --unix-socket {shlex.quote(str(settings.uds))}" if settings.uds else ""
     adapters = f"Adapters: {', '.join(settings.adapters)}. " if settings.adapters else ""
     request = {
@@ -52,13 +56,14 @@ def ready_message(engine: Engine, settings: Settings, port: int) -> str:
         "tools": [{"type": "function", "function": _WEATHER}],
     }
     key = ' -H "Authorization: Bearer $API_KEY"' if settings.keys else ""
-    caveat = _GENERIC_CAVEAT if engine.model.format is GENERIC else ""
+    caveat = _CAVEATS.get(engine.model.template.origin, "")
     return (
         f"{caveat}\nstrictcall is ready at {url}{f' on {settings.uds}' if settings.uds else ''}\n"
         f"{name} on {engine.backend.description}, {engine.model.format.name} format, "
         f"{engine.backend.context_length} tokens of context. {adapters}Try:\n\n"
         f"curl{through} {url}/chat/completions -H 'Content-Type: application/json'{key} "
-        f"-d {shlex.quote(json.dumps(request))}\n"
+        f"-d {shlex.quote(json.dumps(request))}\n\n"
+        f"Or open the playground at {root}{PAGE_PATH}\n"
     )
 
 
