@@ -6,13 +6,16 @@ import json
 import logging
 from importlib.metadata import entry_points, version
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from strictcall.cli.chat import chat
 from strictcall.cli.serve import serve
 from strictcall.cli.serve.command import ServeCommand
+
+if TYPE_CHECKING:
+    from strictcall.cli.check.model import ModelReport
 
 # vLLM's processes import this module again, and vLLM warns on import, before it reads its level.
 logging.getLogger("vllm").setLevel(logging.ERROR)
@@ -51,31 +54,51 @@ def main(
 @app.command()
 def check(
     file: Annotated[
-        Path,
+        Path | None,
         typer.Argument(
             help="A schema, tools or a request, as JSON or YAML, or a folder of skills. "
             "- is standard input.",
             exists=True,
             allow_dash=True,
         ),
-    ],
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     openai_strict: Annotated[
         bool,
         typer.Option("--openai-strict", help="Also tell what OpenAI's strict mode would reject."),
     ] = False,
+    model: Annotated[
+        str | None, typer.Option(help="Check this model or folder instead. It needs no weights.")
+    ] = None,
+    tool_format: Annotated[str | None, typer.Option(help="As for serve.")] = None,
+    chat_template: Annotated[Path | None, typer.Option(help="A Jinja file, as for serve.")] = None,
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="As for serve.")
+    ] = False,
 ) -> None:
-    """Tell whether tools will be enforced, or skills served. Exits with 1 if any is refused, 2 for
-    a bad file."""
+    """Tell whether tools will be enforced, skills served, or a model served in its own format.
+    Exits with 1 if not, and with 2 for a bad file or model."""
     from strictcall.checking import files
-    from strictcall.cli.check import check_path
+    from strictcall.cli.check import ToolsReport, check_path
+    from strictcall.cli.check.skills import SkillsReport
+    from strictcall.errors import RequestError, StartupError
 
+    report: ToolsReport | SkillsReport | ModelReport
+    if model is None and (tool_format or chat_template or trust_remote_code):
+        raise typer.BadParameter("a model's option needs --model")
     try:
-        report = check_path(file, openai_strict)
-    except files.FileError as error:
+        if file is not None and model is None:
+            report = check_path(file, openai_strict)
+        elif file is None and model is not None:
+            from strictcall.cli.check.model import check_model  # it imports transformers
+
+            report = check_model(model, tool_format, chat_template, trust_remote_code)
+        else:
+            raise typer.BadParameter("give either a file or --model")
+    except (files.FileError, StartupError, RequestError) as error:
         if as_json:
             typer.echo(json.dumps({"ok": False, "error": str(error)}))
-        typer.echo(f"error: can't check {file}: {error}", err=True)
+        typer.echo(f"error: can't check {file or model}: {error}", err=True)
         raise typer.Exit(2) from None
     typer.echo(report.as_json() if as_json else report.as_text())
     raise typer.Exit(0 if report.ok else 1)

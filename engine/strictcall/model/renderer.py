@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
 from enum import Enum
 from typing import Any
 
@@ -16,6 +17,17 @@ from strictcall.model.samples import ANSWER, CALL, SECOND, TOOLS, USER, Argument
 TEMPLATE_ERRORS = (TemplateError, TypeError, ValueError, LookupError, AttributeError)
 
 
+_NAME = "sample_tool"
+
+
+def _fills_in_names(named: str, unnamed: str) -> bool:
+    return named.replace(_NAME, "") == unnamed.replace(_NAME, "")
+
+
+def _drops_empty_message(with_null: str, with_empty_text: str) -> bool:
+    return with_null.count("<") < with_empty_text.count("<")
+
+
 class Habit(Enum):
     """A way in which a template's input differs from the usual."""
 
@@ -23,7 +35,7 @@ class Habit(Enum):
     PARTS = "each message's text as a list of parts"
     REASONING_ALWAYS = "empty reasoning, in each assistant's message that has none"
     XML_TOOLS = "the tools as `xml_tools`"
-    FUNCTIONS = "the tools as `functions`, in JSON"
+    FUNCTIONS = "the tools as `functions`, and the day as `datetime`"
     TOOLS_IN_SYSTEM = "the tools as a field of the system message"
     NULL_BESIDE_CALLS = "null for the text beside calls"
     NAMED_RESULTS = "the tool's name with each result"
@@ -35,23 +47,25 @@ class Renderer:
     def __init__(self, tokenizer: Any, source: str) -> None:
         self._tokenizer, self.source = tokenizer, source
         self.habits: list[Habit] = []
-        self._adopt([Habit.TOOLS_ALWAYS, Habit.PARTS], "First", [USER])
+        self._adopt([Habit.TOOLS_ALWAYS, Habit.PARTS, Habit.FUNCTIONS], "First", [USER])
         self.render([USER])
         self._adopt([Habit.REASONING_ALWAYS], "Answer", [USER, ANSWER, SECOND])
         channels = [Habit.XML_TOOLS, Habit.FUNCTIONS, Habit.TOOLS_IN_SYSTEM]
         self._adopt(channels, "Description", [USER], TOOLS)
         for shape in Arguments.OBJECT, Arguments.TEXT:
-            messages = [USER, *round_of([("called", CALL[1])], shape)]
-            self._adopt([Habit.NULL_BESIDE_CALLS, Habit.NAMED_RESULTS], "called", messages, TOOLS)
-            self._name_results_if_blank(messages)
+            messages = [USER, *round_of([(_NAME, CALL[1])], shape)]
+            self._adopt([Habit.NULL_BESIDE_CALLS, Habit.NAMED_RESULTS], _NAME, messages, TOOLS)
+            self._prefer(Habit.NAMED_RESULTS, messages, _fills_in_names)
+            self._prefer(Habit.NULL_BESIDE_CALLS, messages, _drops_empty_message)
 
     def render(self, messages: Sequence[Fields], tools: Any = None, /, **options: Any) -> str:
         if self.habits:
             messages = list(self._shaped(messages))
         if tools and Habit.XML_TOOLS in self.habits:
             options["xml_tools"] = tools
-        if tools and Habit.FUNCTIONS in self.habits:
-            options["functions"] = json.dumps(tools, ensure_ascii=False, indent=4)
+        if Habit.FUNCTIONS in self.habits:
+            listed = json.dumps([tool["function"] for tool in tools or ()], ensure_ascii=False)
+            options = {"datetime": f"{date.today():%b %d %Y}", **options, "functions": listed}
         if tools and Habit.TOOLS_IN_SYSTEM in self.habits:
             has_system = messages[0]["role"] == "system"
             system = messages[0] if has_system else {"role": "system", "content": ""}
@@ -78,12 +92,13 @@ class Renderer:
                 return
         self.habits = usual
 
-    def _name_results_if_blank(self, messages: Sequence[Fields]) -> None:
-        """Where the template has a place for the name, and nothing to put there without it."""
-        usual, unnamed = self.habits, self.attempt(*messages, tools=TOOLS)
-        self.habits = [*usual, Habit.NAMED_RESULTS]
-        named = self.attempt(*messages, tools=TOOLS)
-        if named == unnamed or named.replace("called", "") != unnamed.replace("called", ""):
+    def _prefer(
+        self, habit: Habit, messages: Sequence[Fields], is_better: Callable[[str, str], bool]
+    ) -> None:
+        usual, without = self.habits, self.attempt(*messages, tools=TOOLS)
+        self.habits = [*usual, habit]
+        rendered = self.attempt(*messages, tools=TOOLS)
+        if _NAME not in rendered or rendered == without or not is_better(rendered, without):
             self.habits = usual
 
     def _shaped(self, messages: Sequence[Fields]) -> Iterator[Fields]:

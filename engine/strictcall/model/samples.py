@@ -18,11 +18,13 @@ class Arguments(Enum):
 
     OBJECT = auto()
     TEXT = auto()
-    TEXT_VALUES = auto()  # for a template that would print a list or a null as Python does
+    TEXT_VALUES = auto()  # for a template that would print a nested value as Python does
 
     def shaped(self, arguments: Any) -> Any:
         if self is Arguments.TEXT_VALUES and isinstance(arguments, dict):
-            return {key: as_text(value) for key, value in arguments.items()}
+            return {
+                k: as_text(v) if isinstance(v, dict | list) else v for k, v in arguments.items()
+            }
         return as_text(arguments) if self is Arguments.TEXT else arguments
 
 

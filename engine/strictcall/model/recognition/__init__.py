@@ -80,5 +80,7 @@ def _shape_for(tool_format: Format, turns: Turns) -> Arguments | None:
         if spelled(_sample(tool_format)) in spelled(
             turns.round([CALL], shape, tool_format.call_id)
         ):
-            return shape
+            return (
+                Arguments.TEXT_VALUES if tool_format.parameter and turns.prints_as_python else shape
+            )
     return None

@@ -14,8 +14,6 @@ from strictcall.model.recognition.turns import Turns
 from strictcall.model.samples import CALL, Arguments
 from strictcall_grammars.formats import Format
 
-_LIST = ["x", None]
-
 
 def derived(turns: Turns) -> Iterator[tuple[Format, Arguments]]:
     """With the kind of arguments from which the template writes it."""
@@ -24,21 +22,24 @@ def derived(turns: Turns) -> Iterator[tuple[Format, Arguments]]:
             continue
         write = partial(turns.calls, shape=shape)
         with suppress(UnfitError):
-            draft = Drafting(write, turns.markup).format()
+            draft = Drafting(write, turns.markup, bool(turns.frame.text_opener)).format()
             draft = replace(draft, python_words=bool(draft.parameter) and "True" in write([CALL]))
             draft = _with_preamble(framed(draft, turns, ending.stop), turns, shape)
-            if reads_back(draft, write):
+            # A marker that ends an answer can't also open a call.
+            if turns.markup.leading(draft.opener) not in turns.ends and reads_back(draft, write):
                 yield draft, shape
         # Text passes through any template. It shows the model's spelling only where the template
-        # has none of its own for an object, and prints that as Python does.
-        if shape is Arguments.OBJECT and repr(_LIST) not in write([("probe", {"s": _LIST})]):
+        # has none of its own for an object.
+        if shape is Arguments.OBJECT and not turns.prints_as_python:
             return
 
 
 def framed(draft: Format, turns: Turns, stop: str = "") -> Format:
     """With the template's markup for reasoning and text, and the tokens that end its turns."""
     head, reasoning, text_opener = turns.frame
-    draft = replace(draft, text=(f"{text_opener}$text",))
+    draft = replace(
+        draft, text=(f"{text_opener}$text",), farewells=tuple(filter(None, [turns.farewell]))
+    )
     if reasoning:
         # Some prompts show whether the model is to reason. Without that sign, it always may.
         opener, closer = map(str.strip, reasoning)
@@ -52,7 +53,7 @@ def framed(draft: Format, turns: Turns, stop: str = "") -> Format:
 
 def markup_of(tool_format: Format) -> str:
     """All that a model writes in this format before its turn is over."""
-    patterns = (*tool_format.block, *tool_format.call, *tool_format.parameter, *tool_format.text)
+    patterns = (*tool_format.markup, *tool_format.text, *tool_format.farewells)
     others = (tool_format.call_separator, tool_format.preamble, *tool_format.reasoning)
     return "\n".join(filter(None, (*patterns, *others)))
 
@@ -63,7 +64,10 @@ def _with_preamble(draft: Format, turns: Turns, shape: Arguments) -> Format:
     opener, is_kept, rest = turns.calls([CALL], shape, content="Aside").partition("Aside")
     if not (is_kept and rest.endswith(calls) and squeezed(rest) != squeezed(calls)):
         return draft
-    preamble = f"{opener}$text{rest.removesuffix(calls)}"
+    closer = rest.removesuffix(calls)
+    if turns.farewell:  # which commits, and would otherwise rule the call out
+        closer = closer.replace(turns.farewell, f"{turns.farewell}!", 1)
+    preamble = f"{opener}$text{closer}"
     return replace(
         draft, preamble=preamble, stops=tuple(s for s in draft.stops if s not in preamble)
     )

@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from strictcall.model.recognition.markup import Markup
@@ -38,15 +39,18 @@ class Repetition(NamedTuple):
     opening: str
     head: str
     tail: str
-    separator: str
+    separator: str | None  # None if the template takes only one item
     closing: str
 
 
 class Drafting:
-    """Drafts the patterns of a format. `write` gives the text of sample calls, or nothing."""
+    """Drafts the patterns of a format. `write` gives the text of sample calls, or nothing.
+    `is_framed` says that a text answer has markup too, so that a call never stands inside one."""
 
-    def __init__(self, write: Callable[[Sequence[SampleCall]], str], markup: Markup) -> None:
-        self._write, self._markup = write, markup
+    def __init__(
+        self, write: Callable[[Sequence[SampleCall]], str], markup: Markup, is_framed: bool = False
+    ) -> None:
+        self._write, self._markup, self._is_framed = write, markup, is_framed
 
     def format(self) -> Format:
         """Raises `UnfitError`."""
@@ -54,41 +58,61 @@ class Drafting:
         two = self._slotted([("probe", _STRINGS), ("other", _STRINGS)])
         parameter: tuple[str, ...] = ()
         if "$arguments" not in one:
-            one, two, parameter = self._with_parameters(one, two)
-        slots = list(_SLOT.finditer(one))
+            written, parameter = self._parameters(one)
+            one, two = (text.replace(written, "$parameters") for text in (one, two))
         if not re.search(r"\$name.*\$(arguments|parameters)", one, re.DOTALL):
             raise UnfitError
+        slots = list(_SLOT.finditer(one))
+        start, end = slots[0].start(), slots[-1].end()
         whole = _OBJECT.search(one)
-        start, end = whole.span() if whole else (slots[0].start(), slots[-1].end())
-        body, parts = one[start:end], two.split(one[start:end])
+        keys = (whole[1], whole[2]) if whole and whole.start() < start else None
+        if whole and keys:
+            start, end = whole.span()
+        before, body, after = one[:start], one[start:end], one[end:]
+        parts = two.split(body)
         between = parts[1] if len(parts) == 3 else None
-        listed = self._repetition(one[:start], between, one[end:], is_item_whole=bool(whole))
-        return self._assembled(listed, body, between is not None, parameter, whole)
+        if keys:
+            listed = Repetition(before, "", "", between, after)
+        else:
+            listed = self._unwrapped(self._repetition(before, between, after))
+        draft = Format(NAME, block=(), call=(), stops=(), parameter=parameter, keys=keys)
+        return self._with_separators(self._with_markup(draft, listed, body), listed)
 
     def _slotted(self, calls: Sequence[SampleCall]) -> str:
         text = _with_json_slot(self._write(calls), calls[0][1])
-        text = re.sub("|".join(name for name, _ in calls), "$name", text)
+        for name, _ in calls:  # a header may name the tool before the call itself does
+            text = text.replace(name, "$recipient", max(0, text.count(name) - 1))
+            text = text.replace(name, "$name")
         return _INDEX.sub("$index", _ID.sub("$id", text))
 
-    def _repetition(
-        self, before: str, between: str | None, after: str, is_item_whole: bool = False
-    ) -> Repetition:
-        if is_item_whole:
-            return Repetition(before, "", "", between or "", after)
+    def _repetition(self, before: str, between: str | None, after: str) -> Repetition:
+        """From the text before the first item's slots, between two items', and after the last's."""
         if between is None:
-            return Repetition("", before, after, "", "")
-        head = self._markup.common_end(before, between).lstrip()
+            return Repetition("", before, after, None, "")
+        head = self._markup.common_end(before, between)
+        head = head if head == before else head.lstrip()
         tail = self._markup.common_start(after, between.removesuffix(head)).rstrip()
         separator = between[len(tail) : len(between) - len(head)]
         return Repetition(before.removesuffix(head), head, tail, separator, after[len(tail) :])
 
-    def _with_parameters(self, one: str, two: str) -> tuple[str, str, tuple[str, ...]]:
-        """Both texts with `$parameters` for their arguments, and the patterns of one of them."""
+    def _unwrapped(self, listed: Repetition) -> Repetition:
+        """A pair of tags around each call's own pair is a block, which a slip may then end."""
+        outer = re.fullmatch(r"(<([^<>]+)>\s*)(<.*)", listed.head, re.DOTALL)
+        inner = outer and re.fullmatch(
+            rf"(.*>)(\s*</{re.escape(outer[2])}>)", listed.tail, re.DOTALL
+        )
+        if not (outer and inner) or listed.opening or listed.closing:
+            return listed
+        gap = listed.separator
+        separator = None if gap is None else inner[2] + gap + outer[1]
+        return Repetition(outer[1], outer[3], inner[1], separator, inner[2])
+
+    def _parameters(self, one: str) -> tuple[str, tuple[str, ...]]:
+        """The text of the arguments in the call `one`, and the patterns of an argument."""
         written, string = self._parameter(one, _STRINGS)
         _, other = self._parameter(self._slotted([("probe", _NUMBERS)]), _NUMBERS)
         typed = (string.replace("$value", "$string"), other.replace("$value", "$json"))
-        one, two = (text.replace(written, "$parameters") for text in (one, two))
-        return one, two, (string,) if string == other else typed
+        return written, (string,) if string == other else typed
 
     def _parameter(self, text: str, members: Mapping[str, object]) -> tuple[str, str]:
         """The text of both `members`, and the pattern of one."""
@@ -97,65 +121,48 @@ class Drafting:
         if not found or found[2] != found[4]:
             raise UnfitError
         before, middle, between, _, after = found.groups()
-        listed = self._repetition(before, between, after)
-        if listed.separator.strip() or not (listed.head and listed.tail):
+        _, head, tail, gap, closing = self._repetition(before.lstrip(), between, after)
+        # Only a closing tag can show where a raw value ends.
+        if gap is None or gap.strip() or not (head and tail.lstrip().startswith("<")):
             raise UnfitError
-        spacing = listed.separator if listed.closing.startswith(listed.separator) else ""
-        written = text[found.end(1) - len(listed.head) : found.start(5) + len(listed.tail)]
+        written = text[found.end(1) - len(head) : found.start(5) + len(tail)]
+        written += gap if closing.startswith(gap) else ""
         # Spacing beside a raw value is exact, since any more of it is data.
         middle = re.sub(r"(?<=>)\s*(?=<)", r"~\g<0>", middle)
-        return (
-            written + spacing,
-            f"{listed.head}$key{middle}!$value{listed.tail}~{listed.separator}",
-        )
+        return written, f"{head}$key{middle}!$value{tail}~{gap}"
 
-    def _assembled(
-        self,
-        listed: Repetition,
-        body: str,
-        is_parallel: bool,
-        parameter: tuple[str, ...],
-        whole: re.Match[str] | None,
-    ) -> Format:
-        opening, closing, separator = listed.opening, listed.closing.rstrip(), listed.separator
-        gap = separator.removeprefix(closing).removesuffix(opening)
-        repeats_block = len(closing + gap + opening) == len(separator) and not gap.strip()
-        call = self._spaced(listed.head + body + listed.tail.rstrip()) + "!" * bool(parameter)
-        block = "$calls"
-        if opening or closing:
-            block = self._spaced(f"{opening}$calls{closing}")
-        if whole:
-            call = _spaced_json(body).replace(f'"{whole[2]}"', f'"{whole[2]}"!')
+    def _with_markup(self, draft: Format, listed: Repetition, body: str) -> Format:
+        block = _spaced(f"{listed.opening}$calls{listed.closing}")
+        is_marked = bool(self._markup.leading(listed.opening))
+        block = self._committed(block) if is_marked else block
+        if draft.keys:
+            call = _spaced_json(body).replace(f'"{draft.keys[1]}"', f'"{draft.keys[1]}"!')
+        else:
+            # Closing tags are looked for as one text, so the spacing between them is exact.
+            exact = re.sub(r"^\s+", r"~\g<0>", listed.tail)
+            tail = f"{exact}!" if draft.parameter else _spaced(listed.tail)
+            gap = "~" if not draft.parameter and tail[:1] not in ("", "~") else ""
+            call = _spaced(listed.head + body) + gap + tail
+            call = call if is_marked else self._committed(call)
         # The model may leave out an id that it has no use for.
         calls = dict.fromkeys([call, re.sub(r',~\s*"id"~:~\s*"\$id"~\s*', "", call)])
-        is_marked = bool(self._markup.leading(opening + listed.head))
-        if opening and is_marked:
-            block = self._committed(block)
-        if not whole and not (opening and is_marked):
-            calls = dict.fromkeys(map(self._committed, calls))
-        is_listed = is_parallel and not repeats_block
-        stands_alone = not is_parallel or not (opening + listed.head).strip('[{"` \n')
-        return Format(
-            name=NAME,
-            block=(block,),
-            call=tuple(calls),
-            stops=(),
-            parameter=parameter,
-            call_separator=self._separator(separator) if is_listed else None,
-            no_more=("~,",) if is_listed and separator.strip() == "," else (),
-            block_separator=None if stands_alone else "" if is_listed else gap,
-            keys=(whole[1], whole[2]) if whole else None,
+        return replace(draft, block=(block,), call=tuple(calls))
+
+    def _with_separators(self, draft: Format, listed: Repetition) -> Format:
+        if (separator := listed.separator) is None:
+            return replace(draft, block_separator=None)
+        stands_alone = self._is_framed or not (listed.opening + listed.head).strip('[{"` \n')
+        gap = separator.removeprefix(listed.closing).removesuffix(listed.opening)
+        if listed.closing + gap + listed.opening == separator and not (gap.strip() or stands_alone):
+            return replace(draft, block_separator=gap)
+        return replace(
+            draft,
+            call_separator="~"
+            + _loosened(separator).removeprefix("~")
+            + "~" * separator.endswith(","),
+            no_more=("~,",) if separator.strip() == "," else (),
+            block_separator=None if stands_alone else "",
         )
-
-    def _separator(self, text: str) -> str:
-        return f"~{text}" if not text.strip() else f"~{_loosened(text)}" + "~" * text.endswith(",")
-
-    def _spaced(self, pattern: str) -> str:
-        """Spacing is free around JSON and between tags, but not where it ends a name."""
-        pattern = re.sub(r"(\$name\s+(?=\$arguments))|\s+", lambda m: m[1] or f"~{m[0]}", pattern)
-        pattern = re.sub(r"~ (?=\w+=)|~ (?=[^<>]*>)", " ", pattern)  # inside a tag
-        pattern = re.sub(r"(?<=[^\s~])(?=\$(?:arguments|calls|parameters))", "~", pattern)
-        return re.sub(r"(\$(?:arguments|calls))(?=[^~])|(?<=>)(?=\[)|\](?=<)", r"\g<0>~", pattern)
 
     def _committed(self, pattern: str) -> str:
         """Text turns into a call at its first marker, or else once it has named a tool."""
@@ -165,7 +172,15 @@ class Drafting:
 
 
 def _loosened(text: str) -> str:
-    return re.sub(r"\s+", r"~\g<0>", text).removeprefix("~")
+    return re.sub(r"\s+", r"~\g<0>", text)
+
+
+def _spaced(pattern: str) -> str:
+    """Spacing is free around JSON and between tags, but not in a tag or where it ends a name."""
+    exact = r"\$name\s+(?=\$arguments)| (?=\w+=|[^<>]*>)"
+    pattern = re.sub(rf"({exact})|\s+", lambda found: found[1] or f"~{found[0]}", pattern)
+    pattern = re.sub(r"(?<=[^\s~])(?=\$(?:arguments|calls|parameters))", "~", pattern)
+    return re.sub(r"\$calls(?=[^~])|(?<=>)(?=\[)|\](?=<)", r"\g<0>~", pattern)
 
 
 def _spaced_json(text: str) -> str:

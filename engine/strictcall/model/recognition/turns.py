@@ -50,26 +50,47 @@ class Turns:
 
     def __init__(self, renderer: Renderer, added: Collection[str], stops: Collection[str]) -> None:
         self.renderer, self.markup, self._stops = renderer, Markup(added), stops
+        self._tools = TOOLS if renderer.attempt(tools=TOOLS) else None
         self._prompt = self._after_user()
         self._answer_head, _, rest = self._after_user(ANSWER, SECOND).partition("Answer")
         self._answer_tail = rest.partition("Second")[0]
+        self._last_tail = self._as_last(ANSWER).partition("Answer")[2]
         self.ending = cache(self._ending)
 
     def _after_user(self, *messages: Fields, **options: bool) -> str:
-        text = self.renderer.attempt(USER, *messages, tools=TOOLS, **options)
+        text = self.renderer.attempt(USER, *messages, tools=self._tools, **options)
         return text.rpartition("First")[2]
 
     def _as_last(self, message: Fields, **options: bool) -> str:
         return self._after_user(message, add_generation_prompt=False, **options)
 
-    def round(self, calls: Sequence[SampleCall], shape: Arguments, call_id: str) -> str:
+    def round(
+        self, calls: Sequence[SampleCall], shape: Arguments, call_id: str = Format.call_id
+    ) -> str:
         return self._after_user(*round_of(calls, shape, call_id=call_id))
 
     @cached_property
+    def prints_as_python(self) -> bool:
+        """Whether a nested value comes out as its `repr`, as the template does not spell it."""
+        nested = ["x", None]
+        return repr(nested) in self.round([("probe", {"s": nested})], Arguments.OBJECT)
+
+    @cached_property
+    def farewell(self) -> str:
+        """A marker after the last answer that can't end the turn, since it ends reasoning too."""
+        marker = self.markup.leading(self._last_tail)
+        return marker if marker in self._reasoning_closer else ""
+
+    @cached_property
     def ends(self) -> list[str]:
-        """The markers that follow an answer, in the history and as the last message."""
-        tails = self._answer_tail, self._as_last(ANSWER).partition("Answer")[2]
-        return list(dict.fromkeys(filter(None, map(self.markup.leading, tails))))
+        """The markers that end a turn of text, in the history and as the last message."""
+        tails = self._answer_tail, self._last_tail.lstrip().removeprefix(self.farewell)
+        markers = dict.fromkeys(map(self.markup.leading, tails))
+        return [marker for marker in markers if marker not in self._reasoning_closer]
+
+    @property
+    def _reasoning_closer(self) -> str:
+        return self.frame.reasoning[1] if self.frame.reasoning else ""
 
     @cached_property
     def frame(self) -> Frame:
@@ -81,9 +102,13 @@ class Turns:
                 return self._frame_around_thought(before, after.partition("Answer")[0])
         head = self.markup.common_start(self._prompt, self._answer_head)
         reasoning = self._reasoning_in_source()
+        # The prompt may hold a further message before the turn starts.
+        if (last := self.markup.trailing(self._prompt)) and last in self._answer_head[len(head) :]:
+            head = "".join(self._answer_head.rpartition(last)[:2])
         if reasoning and reasoning[0] in head:  # every turn has a block, if only an empty one
             head = head.rpartition(reasoning[0])[0]
-        return Frame(head, reasoning, _without(self._answer_head[len(head) :], reasoning))
+        text_opener = _without(self._answer_head[len(head) :], reasoning)
+        return Frame(head, reasoning, text_opener if text_opener.strip() else "")
 
     def _frame_around_thought(self, before: str, between: str) -> Frame:
         head = self.markup.common_start(self._prompt, self._answer_head, before)
@@ -99,7 +124,7 @@ class Turns:
             head = head.rpartition(marker)[0]
             opener = before[len(head) :]
         reasoning = (opener, closer) if opener.strip() and closer.strip() else None
-        return Frame(head, reasoning, text_opener.lstrip())
+        return Frame(head, reasoning, text_opener if text_opener.strip() else "")
 
     def _reasoning_in_source(self) -> tuple[str, str] | None:
         """For a template that never shows reasoning again: a pair of markers that is named so."""
@@ -124,7 +149,9 @@ class Turns:
         marker = self.markup.leading(ending.rest)
         rest = ending.rest
         turn = turn.rsplit(marker, rest.count(marker))[0] if marker else turn.removesuffix(rest)
-        return _without(turn[len(self.frame.head) :], self.frame.reasoning).rstrip()
+        turn = _without(turn[len(self.frame.head) :], self.frame.reasoning)
+        # Where text has markup of its own, the spacing before a call is markup too.
+        return turn.rstrip() if self.frame.text_opener else turn.strip()
 
     def _ending(self, shape: Arguments) -> Ending | None:
         """Tells the calls' closing markup from what ends their turn and leads to a result."""
@@ -138,6 +165,8 @@ class Turns:
             own = tail  # a last message is written in another way, and so shows nothing
         enders = {*self.ends, *self._stops, self.markup.leading(self._prompt)}
         for marker in self.markup.marker.finditer(own):
+            if marker[0] in self._reasoning_closer:
+                continue
             if marker[0] in enders:
                 return Ending(tail[marker.start() :], marker[0])
             if marker[0] in self._answer_tail:
@@ -161,5 +190,5 @@ def _without(text: str, reasoning: tuple[str, str] | None) -> str:
     """Without the empty reasoning that it starts with."""
     for marker in reasoning or ():
         if text.lstrip().startswith(marker.strip()):
-            text = text.lstrip().removeprefix(marker.strip())
-    return text.lstrip()
+            text = text.lstrip().removeprefix(marker.strip()).lstrip()
+    return text

@@ -1,0 +1,38 @@
+"""The family suite's tests of replies, once for each format that only the sweep has.
+
+A template reaches the masks and the parser through nothing but its format.
+"""
+
+import pytest
+
+from tests.formats import (
+    test_answers,
+    test_calls,
+    test_conflicts,
+    test_drafts,
+    test_eager,
+    test_misplaced_calls,
+    test_steering,
+    test_text,
+)
+from tests.support.templates import model_named, one_template_each, shared_tests
+
+pytestmark = pytest.mark.slow
+globals().update(shared_tests(test_answers, test_calls, test_conflicts, test_drafts))
+globals().update(shared_tests(test_eager, test_misplaced_calls, test_steering, test_text))
+
+
+parallel = test_conflicts.parallel
+
+
+def derived_format(model):
+    return model.format if model.format.name == "derived" else None
+
+
+def pytest_generate_tests(metafunc):
+    one_template_each(metafunc, derived_format)
+
+
+@pytest.fixture(scope="module")
+def model(request):
+    return model_named(request.param)
