@@ -110,6 +110,15 @@ def test_a_fault_deep_in_a_value_is_found_and_respelled(name):
 
 
 @pytest.mark.parametrize("name", NOTATIONS)
+def test_a_second_look_reads_keys_that_hold_markup_or_digits(name):
+    values = {"dc:title": "a", "page[size] (n)": 1, "years": {"2026": 10, "2027": 12}}
+    rules = {key: {} for key in values} | {"unit": {"enum": ["kg"]}}
+    wish = spell(model := model_of(name), ("f", values | {"unit": "KG"}))
+    reply = reply_of(model, [wish], [tool("f", rules)], thinking=False)
+    assert calls_of(reply) == [("f", values | {"unit": "kg"})]
+
+
+@pytest.mark.parametrize("name", NOTATIONS)
 def test_masks_are_exact_at_every_byte_of_keys_escapes_and_unique_items(name):
     model, choose = model_of(name), random.Random(0)
     vocabulary = model.vocabulary

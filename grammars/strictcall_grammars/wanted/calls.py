@@ -141,7 +141,8 @@ class CallReader:
         if notation := self._format.notation:
             if (opened := self._after_name.match(text, head.end())) is None:
                 return WantedCall(name=name, progress=_stalled(text, head.end(), is_last))
-            read = partial(read_members, notation, self._after_members)
+            declared = declared_keys(self._tools.get(name))
+            read = partial(read_members, notation, self._after_members, declared)
             call = _read_value(read, text[opened.end() :], is_last)
             is_untyped = isinstance(notation, Elements)
             return replace(call, name=name, end=opened.end() + call.end, is_untyped=is_untyped)

@@ -94,9 +94,6 @@ class LooseReader:
     def _is_string_next(self) -> bool:
         return self._peek() in "\"'"
 
-    def _key(self) -> str:
-        return self._string()
-
     def _string(self, keep_start: Any = None) -> str:
         is_opened = self._peek() in "\"'"
         if written := self._match(_STRING):
@@ -141,7 +138,7 @@ class LooseReader:
                 raise self._stop(is_at_end=False)
 
     def _member(self, members: dict[str, Any], path: Path) -> None:
-        self._keyed(members, path, self._key(), ":", _BARE_MEMBER)
+        self._keyed(members, path, self._string(), ":", _BARE_MEMBER)
 
     def _keyed(
         self, members: dict[str, Any], path: Path, key: str, sign: str, bare: re.Pattern[str]

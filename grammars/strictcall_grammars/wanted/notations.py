@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from strictcall_grammars.formats.format import SIGNS
@@ -15,15 +16,19 @@ from strictcall_grammars.wanted.values import Path
 
 _TRIPLE_QUOTED = re.compile(r"""("{3}|'{3})((?:[^\\]|\\.)*?)\1""", re.DOTALL)
 _PYTHON_ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|U000[0-9a-fA-F]{5}|.)", re.DOTALL)
-_BARE_ARGUMENT = re.compile(r'[^,()\[\]{}"<\n]+(?:(?<=\d),\d[^,()\[\]{}"<\n]*)*')
 _BARE_ITEM = re.compile(r'[^,()\[\]{}"<\n]+')
-_KEY = r'[^"<>=:(){}\n]{1,256}'
+# Such as 1,000, unless what follows the comma is the next key.
+_BARE_MEMBER = re.compile(rf'{_BARE_ITEM.pattern}(?:(?<=\d),\d[^,:()\[\]{{}}"<\n]*+(?!:))*')
+_BARE_KEYS = {"=": re.compile(r"[^=(){}\n]{1,256}(?==)"), ":": re.compile(r"[^:{}]{1,256}(?=:)")}
 
 
-def read_members(notation: Notation, closer: str, text: str, is_last: bool) -> LooseValue:
-    """Through the call's end, whose pattern is `closer`. In `Elements` every scalar is a string."""
+def read_members(
+    notation: Notation, closer: str, declared: Collection[str], text: str, is_last: bool
+) -> LooseValue:
+    """Through the call's end, whose pattern is `closer`. In `Elements` every scalar is a string.
+    The tool's `declared` keys may hold anything."""
     reader: _MemberReader = (
-        _BracketReader(notation, closer, text, is_last)
+        _BracketReader(notation, closer, declared, text, is_last)
         if isinstance(notation, Brackets)
         else _ElementReader(notation, closer, text, is_last)
     )
@@ -79,18 +84,21 @@ class _MemberReader(LooseReader):
 
 
 class _BracketReader(_MemberReader):
-    def __init__(self, notation: Brackets, closer: str, text: str, is_last: bool) -> None:
+    def __init__(
+        self, notation: Brackets, closer: str, declared: Collection[str], text: str, is_last: bool
+    ) -> None:
         super().__init__(closer, text, is_last)
         self._notation = notation
         head, _, tail = notation.argument.partition("$value")
         self._head, self._tail = _regex(head), _regex(tail)
         self._string_end = tail.partition("!")[0]
         self._sign = head.partition("$key")[2][0]
+        self._odd_keys = sorted((key for key in declared if not key.isidentifier()), reverse=True)
         self._marker = next((quote for quote in notation.quotes if len(quote) > 1), None)
 
     def _argument(self, members: dict[str, Any]) -> None:
         if not self._notation.states_types:
-            self._keyed(members, (), self._key(), self._sign, _BARE_ARGUMENT)
+            self._keyed(members, (), self._arguments_key(), self._sign, _BARE_MEMBER)
             if not self._takes(",") and self._peek() != self._closer_text[0]:
                 raise self._stop(is_at_end=False)
             return
@@ -100,14 +108,24 @@ class _BracketReader(_MemberReader):
             if kind == "string":
                 keep(self._up_to(self._string_end, keep))
             else:
-                self.value((key,), keep, _BARE_ARGUMENT)
+                self.value((key,), keep, _BARE_MEMBER)
                 self._peek()
         self._markup(self._tail)
 
-    def _key(self) -> str:
+    def _arguments_key(self) -> str:
+        for key in self._odd_keys:
+            if self._text.startswith(key + self._sign, self.reading.end):
+                self.reading.end += len(key)
+                return key
+        return self._key(self._sign)
+
+    def _member(self, members: dict[str, Any], path: Path) -> None:
+        self._keyed(members, path, self._key(":"), ":", _BARE_MEMBER)
+
+    def _key(self, sign: str) -> str:
         if self._is_string_next():
             return self._string()
-        return self._unicode(self._markup(re.compile(f"{_KEY}(?=[=:])"))[0].strip())
+        return self._unicode(self._markup(_BARE_KEYS[sign])[0].strip())
 
     def _is_string_next(self) -> bool:
         if super()._is_string_next() or self._marker is None:
