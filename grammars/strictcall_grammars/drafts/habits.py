@@ -14,6 +14,7 @@ from strictcall_grammars.guard.states import InNumber
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.recent import Recent
 from strictcall_grammars.masks.thread_masks import masks_of
+from strictcall_grammars.reply_graph.markup import Space
 from strictcall_grammars.reply_graph.slots import Json
 from strictcall_grammars.reply_graph.spelled import Digits
 from strictcall_grammars.reply_graph.threads import read
@@ -93,8 +94,9 @@ class Habits:
     def _digits(self, previous: int | None) -> bytes:
         """The rest of a number of the question. A walk stops before one, so that it can be kept."""
         for place, state, _, _ in self._constraint.threads[:1]:
-            start = number_so_far(state, b"" if type(place) is Digits else self._spelling(previous))
-            if start is not None and isinstance(place, Json | Digits):
+            is_spelled = type(place) is Digits or (type(place) is Space and place.habit == b"")
+            start = number_so_far(state, b"" if is_spelled else self._spelling(previous))
+            if start is not None and (is_spelled or isinstance(place, Json)):
                 number = self._question.number(start, self._constraint.text(-_RECENT_TOKENS))
                 return (number or start)[len(start) :]
         return b""

@@ -36,15 +36,27 @@ def likeliest_thread(threads: Threads, at: int, question: Inquiry) -> Thread | N
     if raw and raw.mark.at == at:
         return raw
     # Markup that has begun is likelier than the free text that it could still be.
-    for thread in sorted(threads, key=lambda t: t.place.is_free and not isinstance(t.place, Json)):
+    for thread in sorted(threads, key=lambda t: _is_in_text(t, at)):
         state = thread.state
-        if isinstance(state, InString) and state.opening.is_key and not thread.place.is_free:
+        if isinstance(state, InString) and state.opening.is_key and _is_before_key(thread, at):
             # It is in the tag that opens another parameter, and the call could end instead.
             assert isinstance(state.opening.parent, OpenObject)
             if not values.has_more(state.opening.parent, question):
                 continue
         return thread
     return None
+
+
+def _is_before_key(thread: Thread, at: int) -> bool:
+    """In the markup that opens a key, or at the start of a bare one that has none."""
+    place = thread.place
+    return not place.is_free or (
+        isinstance(place, Raw) and place.is_bare_key and thread.mark.at == at
+    )
+
+
+def _is_in_text(thread: Thread, at: int) -> bool:
+    return not (isinstance(thread.place, Json) or _is_before_key(thread, at))
 
 
 def string_end(thread: Thread, at: int, written: bytes, question: Inquiry) -> bytes | int:

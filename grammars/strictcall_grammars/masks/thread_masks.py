@@ -177,7 +177,7 @@ class ThreadMasks:
 
 
 def _may_follow_spacing(place: Place) -> bool:
-    return isinstance(place, Raw) and b" " in place.barred_first
+    return isinstance(place, Raw) and place.is_bare_key
 
 
 masks_of = lru_cache(maxsize=8)(ThreadMasks)

@@ -169,6 +169,11 @@ class Raw(Free):
     barred: bytes = b""
     barred_first: bytes = b""
 
+    @property
+    def is_bare_key(self) -> bool:
+        """No markup opens it, so it may follow spacing."""
+        return b" " in self.barred_first
+
     @cached_property
     def key_ends(self) -> frozenset[int]:
         return frozenset([*(self.exits_on or ()), *self.barred])
