@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import StrictInt
 
 from strictcall.conversation import Conversation, RawPrompt
+from strictcall.errors import ForbiddenError
 from strictcall.protocols.base import ParsedRequest
 from strictcall.protocols.common.wire import Wire, parsed
 from strictcall.protocols.openai_chat.request import ChatRequest
@@ -48,6 +49,9 @@ def token_routes(service: Service) -> APIRouter:
         with service.slots(1):
             given, asked = await parse_in_thread(_to_tokenize, await service.body(request))
             request.state.protocol.server.model_name(given.model)
+            if asked.conversation.messages and not service.settings.may_explain(request.state.key):
+                reason = "their tokens would show the chat template's text, which is private here"
+                raise ForbiddenError(f"'messages' are not allowed: {reason}", "messages")
             tokens = await engine.tokenize(await service.shown(asked, request))
             names = engine.model.tokenizer.convert_ids_to_tokens
             return json_response(
