@@ -25,6 +25,7 @@ from strictcall.events import (
 from strictcall.protocols.anthropic.request import MessagesRequest, NoThreadsError
 from strictcall.protocols.anthropic.skills import EDITOR_RESULT, as_view
 from strictcall.protocols.common.conflicts import report
+from strictcall.protocols.common.explanation import explained
 from strictcall.protocols.common.wire import encode_reasoning
 from strictcall.protocols.renderer import NamedEventRenderer
 
@@ -180,7 +181,8 @@ class MessagesRenderer(NamedEventRenderer):
                 "category": None,
                 "explanation": end.refusal,
             }
-        yield from self._stop(delta, {"usage": _usage(end.usage)} | report(end.conflicts))
+        totals = {"usage": _usage(end.usage)} | report(end.conflicts) | explained(end)
+        yield from self._stop(delta, totals)
 
     def _stop(self, delta: Json, totals: Json) -> Iterator[Json]:
         self._head |= delta | totals
@@ -194,7 +196,8 @@ class WarmUpRenderer(MessagesRenderer):
     def _chunks(self, event: ReplyEvent) -> Iterator[Json]:
         if isinstance(event, Finish | Pause):
             delta = {"stop_reason": "max_tokens", "stop_sequence": None}
-            yield from self._stop(delta, {"usage": _usage(event.usage) | {"output_tokens": 0}})
+            usage = _usage(event.usage) | {"output_tokens": 0}
+            yield from self._stop(delta, {"usage": usage} | explained(event))
 
 
 class SummaryRenderer(MessagesRenderer):
@@ -212,7 +215,7 @@ class SummaryRenderer(MessagesRenderer):
             self._open = {"type": "compaction", "content": summary}
             yield from self._close()
             delta = {"stop_reason": "compaction" if summary else reason, "stop_sequence": None}
-            yield from self._stop(delta, {"usage": _usage(event.usage)})
+            yield from self._stop(delta, {"usage": _usage(event.usage)} | explained(event))
 
 
 def renderer_for(request: MessagesRequest, model: str) -> MessagesRenderer:

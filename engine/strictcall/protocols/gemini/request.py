@@ -83,6 +83,7 @@ class GenerateRequest(Proto):
     skills: Repeated[str] = []
     chat_template_kwargs: Json = {}
     constrain: bool = True
+    explain: bool = False
     on_conflict: OnConflict | None = None
     cache_salt: str | None = None
 
@@ -116,6 +117,7 @@ class GenerateRequest(Proto):
             top_logprobs=config.top_logprobs,
             template_options=self.chat_template_kwargs,
             constrain=self.constrain,
+            explain=self.explain,
             thinking=None if budget is None else budget != 0,
             reasoning_effort=config.thinking_config.thinking_level,
             reasoning_budget=budget if budget and budget > 0 else None,

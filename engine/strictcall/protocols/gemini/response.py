@@ -23,6 +23,7 @@ from strictcall.events import (
     TokenLogprob,
 )
 from strictcall.protocols.common.conflicts import report
+from strictcall.protocols.common.explanation import explained, explained_choice
 from strictcall.protocols.common.openai import logprob_entry
 from strictcall.protocols.common.partial_json import PartialJson, PartialValue
 from strictcall.protocols.common.skills import path_of_read
@@ -156,6 +157,7 @@ class GenerateRenderer(Renderer):
         if finish := self._candidates[index].finish:
             candidate["finishReason"] = _FINISH_REASONS.get(finish.reason, "STOP")
             candidate |= {"finishMessage": finish.refusal} if finish.refusal else {}
+            candidate |= explained_choice(finish, len(self._candidates))
         return candidate | _logprobs(logprobs) if logprobs else candidate
 
     def _body(self, candidates: Iterable[Json]) -> Json:
@@ -163,7 +165,7 @@ class GenerateRenderer(Renderer):
         if not (finishes := [one.finish for one in self._candidates if one.finish]):
             return body
         if len(finishes) == len(self._candidates):
-            body |= report(*(finish.conflicts for finish in finishes))
+            body |= report(*(finish.conflicts for finish in finishes)) | explained(*finishes)
         usage = reduce(Usage.plus, (finish.usage for finish in finishes))
         counts = {
             "promptTokenCount": usage.prompt_tokens,
