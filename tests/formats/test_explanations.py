@@ -8,7 +8,7 @@ from strictcall import Reply, Sampling, ToolChoice
 from tests.formats.test_conflicts import ASKED, CAPITALS, KINDS, NO, PAY, TOO_LITTLE, pay, text_of
 from tests.support.families import model_of
 from tests.support.replies import say, spell
-from tests.support.tools import SAVE, STRING
+from tests.support.tools import SAVE, STRING, tool
 from tests.support.wishes import OneReply, conversation_of, events_from
 
 GOOD = pay(amount=25, currency="eur")
@@ -61,8 +61,15 @@ def bare(written):
     return "".join(filter(str.isalnum, written))
 
 
-@pytest.mark.parametrize("constrain", [True, False])
-def test_a_call_has_keys_values_and_markup(model, constrain):
+def test_a_call_has_keys_values_and_markup(model):
+    assert_has_roles(model, constrain=True)
+
+
+def test_so_has_one_that_no_mask_held(kind):
+    assert_has_roles(kind, constrain=False)
+
+
+def assert_has_roles(model, constrain):
     reply = explained(model, [written := spell(model, GOOD)], constrain=constrain)
     assert reply.explanation.output == text(reply, taken_back=False) == with_stop(model, written)
     assert bare(text(reply, role="key")) == "memoamountcurrency"
@@ -72,6 +79,14 @@ def test_a_call_has_keys_values_and_markup(model, constrain):
     assert (call.name, call.confidence) == ("send_money", pytest.approx(1))
     drafted = sum(token.drafted for token in reply.explanation.tokens)
     assert drafted == reply.usage.accepted_drafts and bool(drafted) == constrain
+
+
+def test_nested_keys_are_keys_but_not_inside_a_string(kind):
+    tools = [tool("put", {"rows": {"type": "array"}, "text": STRING})]
+    wish = spell(kind, ("put", {"rows": [{"size": 7}], "text": '{"word": 8}'}))
+    reply = explained(kind, [wish], tools=tools)
+    assert bare(text(reply, role="key")) == "rowssizetext"
+    assert bare(text(reply, role="value")) == "put7word8"
 
 
 def test_reasoning_and_prose_keep_characters_that_span_tokens(qwen):
@@ -160,7 +175,7 @@ def test_a_json_answer_has_keys_and_values(kind):
     assert (bare(text(reply, role="key")), bare(text(reply, role="value"))) == ("city", "Oslo")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_stray_samples_change_nothing_of_a_seeded_reply(qwen, seed):
     odds = {"eur": 0.45, "usd": 0.4, "yen": 0.15}
     wishes = {

@@ -43,7 +43,7 @@ class DraftSources:
         }
 
     def gather(self, conversation: Conversation, spec: ReplySpec, question: str) -> Sources:
-        in_json = bool(spec.answer or (spec.tools and not spec.format.parameter))
+        in_json = bool(spec.answer or (spec.tools and spec.format.escapes_strings))
         asked = [
             m.content[-_QUESTION_CHARACTERS:] for m in conversation.messages if m.role == "user"
         ]

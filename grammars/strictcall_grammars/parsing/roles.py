@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from strictcall_grammars.parsing.parser import Parser
 from strictcall_grammars.parsing.pieces import Piece
+from strictcall_grammars.reply_graph.loose import is_json
 from strictcall_grammars.reply_graph.threads import Kind, Mark
 from strictcall_grammars.spec import Reasoning, ReplySpec
 from strictcall_grammars.vocabulary import Vocabulary
@@ -22,8 +23,8 @@ _RANKS: tuple[Role, ...] = ("value", "key", "prose", "reasoning", "markup")
 # As a model may write JSON without masks, and as far as it came.
 _LEXEME = re.compile(
     rb"""(?P<empty>\[\s*\]|\{\s*\})|(?P<opener>[\[{])|(?P<closer>[\]}])
-    |(?:"(?P<double>(?:[^"\\]++|\\.?)*+)"?|'(?P<single>(?:[^'\\]++|\\.?)*+)'?|[^\s,:\[\]{}"]++)
-    (?P<colon>\s*:)?|(?P<comma>,)""",
+    |(?:"(?P<double>(?:[^"\\]++|\\.?)*+)"?|'(?P<single>(?:[^'\\]++|\\.?)*+)'?
+    |(?P<bare>[^\s,:\[\]{}"]++))(?P<colon>\s*:)?""",
     re.VERBOSE | re.DOTALL,
 )
 _WORD = re.compile(rb"[Tt]rue|[Ff]alse|null|None")
@@ -50,9 +51,10 @@ class Roles:
         reasoning: Reasoning,
         quoted: bytes,
     ) -> None:
-        parser = _Stretches(spec, vocabulary, reasoning, True, quoted)
+        parser = _Stretches(spec, vocabulary, reasoning, quoted)
         self._places = [parser.place(token) for token in tokens]
         self._spec, self._reply = spec, parser.close()
+        self._tools = dict(spec.tools)
         self.names: list[str] = []  # of the calls, as they were written
         self._spans = [
             span for span in self._read(parser.stretches.values()) if span.end > span.start
@@ -97,6 +99,10 @@ class Roles:
                 case Kind.KEY:
                     key = self._text(start, end)
                     yield Span(start, end, "key", call)
+                case Kind.JSON | Kind.UNTYPED if key and self._is_nested(
+                    start, end, key, kind is Kind.UNTYPED
+                ):
+                    yield from (s._replace(argument=key) for s, _ in self._json(start, end, call))
                 case Kind.STRING | Kind.JSON | Kind.UNTYPED:
                     yield Span(start, end, "value", call, key)
                 case Kind.IMPLIED:
@@ -117,6 +123,15 @@ class Roles:
                 yield span
             elif len(keys) > 1 and keys[0] == arguments_key:
                 yield span._replace(argument=keys[1])
+            elif keys == [arguments_key] and span.role == "value":
+                is_one_string = self._reply[span.start - 1] == ord('"')
+                yield from [span] * is_one_string
+
+    def _is_nested(self, start: int, end: int, key: str, is_untyped: bool) -> bool:
+        """Whether a value between tags is a JSON list or object, and no string that spells one."""
+        text = self._reply[start:end].decode(errors="replace")
+        schema = self._tools.get(self.names[-1]) if is_untyped else None
+        return text.startswith(("[", "{")) and is_json(text, key, schema.value if schema else None)
 
     def _json(self, start: int, end: int, call: int | None) -> Iterator[tuple[Span, list[str]]]:
         """Each key and scalar, without its quotes, and the first two keys of its path."""
@@ -126,15 +141,11 @@ class Roles:
                 path.append("")
             elif match["closer"]:
                 del path[-1:]
-            elif not match["comma"]:
-                inner = next((name for name in ("double", "single") if match[name]), 0)
+            else:
+                group = next((name for name in ("double", "single", "bare") if match[name]), 0)
                 if match["colon"] and path:
-                    path[-1] = (
-                        self._text(*match.span(inner))
-                        if inner
-                        else match[0][:-1].decode(errors="replace").strip("\"' ")
-                    )
-                yield Span(*match.span(inner), "key" if match["colon"] else "value", call), path[:2]
+                    path[-1] = self._text(*match.span(group)) if group else ""
+                yield Span(*match.span(group), "key" if match["colon"] else "value", call), path[:2]
 
     def _text(self, start: int, end: int) -> str:
         text = self._reply[start:end].decode(errors="replace")
@@ -162,14 +173,9 @@ class _Stretches(Parser):
     """A parser that notes where each stretch ends."""
 
     def __init__(
-        self,
-        spec: ReplySpec,
-        vocabulary: Vocabulary,
-        start: Reasoning,
-        is_loose: bool,
-        quoted: bytes,
+        self, spec: ReplySpec, vocabulary: Vocabulary, reasoning: Reasoning, quoted: bytes
     ) -> None:
-        super().__init__(spec, vocabulary, start, is_loose, quoted)
+        super().__init__(spec, vocabulary, reasoning, is_loose=True, quoted=quoted)
         self.stretches: dict[object, tuple[Mark, int]] = {}  # each one's mark and end
 
     def place(self, token: int) -> tuple[int, int]:

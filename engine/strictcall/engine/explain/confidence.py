@@ -19,9 +19,8 @@ def explained_calls(
     """`roles` and `probabilities` are of the tokens that stand."""
     parts: list[dict[str, float]] = [{} for _ in roles.names]
     for index, probability in enumerate(probabilities):
-        values = [s for s in roles.spans_of(index) if s.role == "value" and s.call is not None]
-        for span in values[:1] if probability is not None else ():
-            assert span.call is not None and probability is not None
+        span = next((one for one in roles.spans_of(index) if one.role == "value"), None)
+        if span and span.call is not None and probability is not None:
             part = _NAME if span.argument is None else pointer((span.argument,))
             parts[span.call][part] = parts[span.call].get(part, 1) * probability
     written = iter(zip(roles.names, parts, strict=True))
