@@ -26,6 +26,10 @@ def check_settings(conversation: Conversation, model: Model) -> None:
     check_ids(sampling.logit_bias or (), model, "logit_bias")
     check_ids(sampling.allowed_token_ids or (), model, "allowed_token_ids")
     check_ids(conversation.stop_token_ids, model, "stop_token_ids")
+    allowed = sampling.allowed_token_ids
+    if allowed and sampling.min_tokens and set(allowed) <= set(model.vocabulary.stop_ids):
+        reason = "'allowed_token_ids' has only tokens that end a reply, which 'min_tokens' forbids"
+        raise RequestError(reason, "allowed_token_ids")
     if raw and not isinstance(raw.content, str):
         check_ids(raw.content, model, "prompt")
 

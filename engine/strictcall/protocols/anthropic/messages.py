@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from strictcall.conversation import (
     TOOL_SEARCH,
@@ -20,7 +20,8 @@ from strictcall.conversation import (
 from strictcall.protocols.anthropic.skills import from_view
 from strictcall.protocols.common.compaction import summary_text
 from strictcall.protocols.common.history import History
-from strictcall.protocols.common.parts import Part, read_content, read_part
+from strictcall.protocols.common.misplaced import refuse_foreign_calls
+from strictcall.protocols.common.parts import Part, read_content, read_part, read_result
 from strictcall.protocols.common.wire import Wire, as_text, parsed
 
 # Claude Code's first system block differs in every request, and would defeat the prefix cache.
@@ -57,7 +58,7 @@ class InputMessage(Wire):
 class Use(Wire):
     id: str = ""
     name: str
-    input: Any = {}
+    input: Any = Field({}, validation_alias=AliasChoices("input", "arguments", "args"))
     server_name: str | None = None
 
 
@@ -139,6 +140,7 @@ class BlockReader:
         last_user = max((n for n, turn in enumerate(turns) if turn.role == "user"), default=0)
         for index, turn in enumerate(turns):
             at = f"messages[{index}].content"
+            refuse_foreign_calls(turn.unknown(), f"messages[{index}]", "'tool_use' blocks")
             self.omitted += [f"messages.{name}" for name in turn.unknown()]
             self.effort = turn.output_config.effort or self.effort
             if turn.role == "system":
@@ -157,9 +159,12 @@ class BlockReader:
         return next((added for one, added in reversed(self._mcp_changes) if one in names), None)
 
     def _parts(self, block: Json, at: str) -> list[Part]:
+        self._note_citations(block)
+        return read_part(block, at)
+
+    def _note_citations(self, block: Json) -> None:
         if isinstance(citations := block.get("citations"), dict) and citations.get("enabled"):
             self.omitted.append("citations")
-        return read_part(block, at)
 
     def _read_system(self, blocks: Sequence[Json], at: str, is_cleared: bool = False) -> None:
         parts, added = list[Part](), []
@@ -198,15 +203,13 @@ class BlockReader:
     def _read_result(self, block: Json, at: str) -> None:
         result = parsed(Result, block, at)
         parts, found = list[Part]([_RUNNING] if result.status == "running" else []), []
-        content = [] if result.content is None else _as_blocks(result.content)
-        for index, one in enumerate(content):
-            place = f"{at}.content[{index}]"
-            if not isinstance(one, dict) or "type" not in one:
-                parts.append(as_text(one))  # the tool's own JSON
-                continue
-            parts += self._parts(one, place)
-            if one["type"] == "tool_reference":
-                found.append(parsed(Reference, one, place).tool_name)
+        if result.content is not None:
+            parts += read_result(result.content, f"{at}.content")
+        for index, one in enumerate(_as_blocks(result.content)):
+            if isinstance(one, dict):
+                self._note_citations(one)
+                if one.get("type") == "tool_reference":
+                    found.append(parsed(Reference, one, f"{at}.content[{index}]").tool_name)
         is_error = result.is_error or result.status == "failed"
         self._history.result(result.tool_use_id, parts, is_error=is_error, found=found)
 

@@ -54,6 +54,8 @@ class Choice(Wire):
     @model_validator(mode="before")
     @classmethod
     def _from_word(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value.get("name"):
+            return {"type": "tool"} | value
         return {"type": value} if isinstance(value, str) else value
 
 
@@ -146,7 +148,7 @@ class MessagesRequest(extra_fields.ExtraFields):
 
     def _unused(self, is_count: bool) -> list[str]:
         """The fields to name in the header. Raises `RequestError` for one that must not be lost."""
-        refuse_misplaced(self.unknown(), _PLACES)
+        refuse_misplaced([*self.unknown(), *self.output_config.unknown()], _PLACES)
         names = self.unused(_HARMLESS)
         if "thread" in names:
             reason = "'thread' is not supported: this server keeps no threads. Send all messages."
@@ -160,7 +162,7 @@ class MessagesRequest(extra_fields.ExtraFields):
         names += ["context_management"] if edits else []
         names += self.output_config.unknown()
         names += [name for server in self.mcp_servers for name in server.unknown(["type"])]
-        names += [f"tool_choice.{name}" for name in self.tool_choice.unknown()]
+        names += [f"tool_choice.{name}" for name in self.tool_choice.unknown((), ["function"])]
         return names + [f"thinking.{name}" for name in (self.thinking or Wire()).unknown()]
 
     def _answer_schema(self) -> Any:

@@ -100,7 +100,7 @@ class Toolbox:
         description = tool.description if function.description is None else function.description
         if examples := [f"Example input: {as_text(one)}" for one in function.input_examples]:
             description = "\n".join(filter(None, [description, *examples]))
-        self.omitted += [f"tools.{field}" for field in function.unknown(_HARMLESS)]
+        self.omitted += [f"tools.{field}" for field in function.unknown(_HARMLESS, ["format"])]
         self.tools.append(
             replace(
                 tool,

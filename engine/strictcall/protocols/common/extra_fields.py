@@ -74,6 +74,8 @@ _REFUSED = {
 }
 # Objects whose members belong in the body: an SDK's, left unmerged, and Ollama's and NVIDIA's.
 _WRAPPERS = ("extra_body", "options", "nvext")
+# Forms leave these empty, and PHP and Lua have one value for the empty list and the empty map.
+_MAY_BE_BLANK = ("tools", "tool_choice", "response_format", "logit_bias", "stream_options")
 _OFF = ("disabled", "off", "none", "false")
 
 
@@ -133,16 +135,21 @@ class ExtraFields(Wire):
         body = _given(body)
         for name in _WRAPPERS:
             if isinstance(body.get(name), dict):
-                body = _given(body.pop(name)) | body
+                body = _merged(_given(body.pop(name)), body)
+        body = {k: v for k, v in body.items() if k not in _MAY_BE_BLANK or v not in ("", [], {})}
         for theirs in [name for name in body if name not in cls.model_fields]:
             plain = to_snake(theirs) if len(theirs) < _LONGEST_NAME else theirs
             ours = cls.synonyms.get(plain, plain)
             is_known = ours in cls.model_fields or ours in _GUIDES or ours in _REFUSED
             if is_known and body.get(ours, body[theirs]) == body[theirs]:
                 body[ours] = body.pop(theirs)
-        guides = {_GUIDES[name]: body.pop(name) for name in _GUIDES if body.get(name, "") != ""}
+        guides = [name for name in _GUIDES if body.get(name, "") != ""]
         if guides and isinstance(given := body.get("structured_outputs", {}), dict):
-            body["structured_outputs"] = guides | _given(given)
+            body["structured_outputs"] = outputs = _given(given)
+            for name in guides:
+                rule = body.pop(name)
+                if outputs.setdefault(_GUIDES[name], rule) != rule:
+                    raise RequestError(f"'{name}' is a second rule for the answer. Give one.", name)
         return body
 
     @field_validator("stop", mode="before")
@@ -194,3 +201,10 @@ class ExtraFields(Wire):
 
 def _given(body: Json) -> Json:
     return {name: value for name, value in body.items() if value is not None}
+
+
+def _merged(inner: Json, body: Json) -> Json:
+    """The body's own field wins, but the template gets the options of both."""
+    name = "chat_template_kwargs"
+    has_two = isinstance(inner.get(name), dict) and isinstance(body.get(name), dict)
+    return inner | body | ({name: inner[name] | body[name]} if has_two else {})

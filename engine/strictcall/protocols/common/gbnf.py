@@ -10,7 +10,7 @@ _PIECE = re.compile(
       | (?P<text>"(?:\\.|[^"\\])*+"?)
       | (?P<set>\[(?:\\.|[^\]\\])*+\]?|\.)
       | (?P<name>\w[\w-]*)(?P<defines>\s*::=)?
-      | \{\s*(?P<least>\d+)\s*(?P<comma>,)?\s*(?P<most>\d*)\s*\}
+      | \{\s*+(?P<least>\d++)\s*+(?P<comma>,)?\s*+(?P<most>\d*+)\s*+\}
       | (?P<other>.)""",
     re.VERBOSE | re.DOTALL,
 )

@@ -42,6 +42,12 @@ _CHARSET = re.compile(
     r"|shift_jis|euc-(?:jp|kr)|gbk|gb2312|gb18030|big5|koi8-[ru])\b"
 )
 _MAX_NESTING = 8
+# The AI SDK's, LangChain's and Responses' calls and results, left among a message's parts.
+_CALL_OR_RESULT = re.compile(r"(tool|function)[-_](call|result|call_output)")
+# A tool's own JSON may have a `type` too. Only a part has one of these, and the next with a body.
+_ONLY_PARTS = re.compile(r"(input|output)_\w+|\w+_screenshot|tool_reference")
+_PARTS = re.compile("text|refusal|image|audio|video|file|document|resource|search_result|json")
+_BODIES = ("text", "source", "data", "uri", "base64", "file_data", "file_id")
 
 
 def read_content(content: Any, at: str, depth: int = 0) -> list[Part]:
@@ -52,6 +58,30 @@ def read_content(content: Any, at: str, depth: int = 0) -> list[Part]:
         placed = ((part, f"{at}[{index}]") for index, part in enumerate(content))
         return [one for part, place in placed for one in read_part(part, place, depth)]
     return [] if content is None else read_part(content, at, depth)
+
+
+def read_result(content: Any, at: str) -> list[Part]:
+    """A tool's result: a text, parts, or whatever JSON value the tool returned."""
+    if not isinstance(content, list):
+        return read_content(content, at) if _is_part(content) else [as_text(content)]
+    if not any(map(_is_part, content)):
+        return [as_text(content)] if content else []
+    return [
+        one
+        for index, member in enumerate(content)
+        for one in (read_part(member, f"{at}[{index}]") if _is_part(member) else [as_text(member)])
+    ]
+
+
+def _is_part(member: Any) -> bool:
+    if not isinstance(member, dict):
+        return False
+    if not isinstance(kind := member.get("type"), str):
+        return list(member) == ["text"] and isinstance(member["text"], str)
+    # An entry of a folder's listing has these two as well.
+    bodies = [kind, *_BODIES, *(() if kind == "file" else ("content", "url"))]
+    has_body = not member.keys().isdisjoint(bodies)
+    return bool(_ONLY_PARTS.fullmatch(kind) or (has_body and _PARTS.search(kind)))
 
 
 def read_part(part: Any, at: str, depth: int = 0) -> list[Part]:
@@ -71,6 +101,8 @@ def read_part(part: Any, at: str, depth: int = 0) -> list[Part]:
     if kind in ("json", "resource_link"):
         return [as_text(part.get("json", part))]
     if isinstance(kind, str):
+        if _CALL_OR_RESULT.fullmatch(kind):
+            return [as_text(part)]
         for name in ("text", "refusal"):
             if isinstance(part.get(name), str):
                 return [part[name]]

@@ -15,13 +15,15 @@ from strictcall.protocols.common.wire import Wire, as_text
 
 TAG_ADVICE = "declare the functions in 'tools', whose calls always keep to their schemas"
 _FIELD = "structured_outputs"
+# vLLM's settings for its own masks. Any other member that stands alone is a misspelt rule.
+_OPTIONS = ("disable_", "whitespace_", "backend", "_backend")
 
 
 class StructuredOutputs(Wire):
     schema_: Any = Field(None, alias="json")
     json_object: bool = False
     regex: str | None = None
-    choice: list[str | int | float] | None = Field(None, min_length=1)
+    choice: list[str | bool | int | float] | None = Field(None, min_length=1)
     grammar: str | None = None
     structural_tag: Any = None
 
@@ -30,6 +32,10 @@ class StructuredOutputs(Wire):
             field = f"{_FIELD}.structural_tag"
             raise RequestError(f"'{field}' is not supported: {TAG_ADVICE}", field)
         schema, grammars = self._schema(), self._grammars()
+        unread = [name for name in self.unknown() if not name.startswith(_OPTIONS)]
+        if unread and schema is None and not grammars:
+            rules = "'json', 'json_object', 'regex', 'choice' or 'grammar'"
+            raise RequestError(f"'{_FIELD}' takes {rules}, and not {unread[0][:100]!r}", _FIELD)
         # Any JSON object is no second rule beside a schema.
         has_own = conversation.answer_schema not in (None, schema, schema and {"type": "object"})
         has_own = has_own or conversation.answer_grammar is not None
@@ -50,5 +56,5 @@ class StructuredOutputs(Wire):
     def _grammars(self) -> list[InputGrammar]:
         found = [] if self.regex is None else [InputGrammar("regex", self.regex)]
         if self.choice:
-            found.append(InputGrammar("choice", as_text(list(map(str, self.choice)))))
+            found.append(InputGrammar("choice", as_text(list(map(as_text, self.choice)))))
         return [*found, InputGrammar("lark", as_lark(self.grammar))] if self.grammar else found

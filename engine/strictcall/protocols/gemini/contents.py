@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import model_validator
+from pydantic import AliasChoices, Field, model_validator
 
 from strictcall.conversation import Json, Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
+from strictcall.protocols.common.misplaced import refuse_foreign_calls
 from strictcall.protocols.common.parts import Media, read_file
 from strictcall.protocols.common.skills import read_of_path
 from strictcall.protocols.common.wire import as_text, decode_reasoning
@@ -30,14 +31,16 @@ class Blob(Proto):
 class FunctionCall(Proto):
     id: str = ""
     name: str = ""
-    args: Any = {}
+    args: Any = Field({}, validation_alias=AliasChoices("args", "arguments", "input"))
     will_continue: bool = False
 
 
 class FunctionResponse(Proto):
     id: str = ""
     name: str = ""
-    response: Any = {}
+    response: Any = Field(
+        {}, validation_alias=AliasChoices("response", "content", "output", "result")
+    )
     parts: Repeated[Part] = []
 
 
@@ -105,7 +108,8 @@ class Content(Proto):
         if isinstance(value, dict) and "parts" not in value:
             # A lone part, or a message as other protocols have it.
             rest = {key: one for key, one in value.items() if key != "role"}
-            return {"role": value.get("role") or "user", "parts": rest.get("content", rest) or []}
+            parts, others = (rest.pop("content"), rest) if "content" in rest else (rest, {})
+            return others | {"role": value.get("role") or "user", "parts": parts or []}
         return {"parts": [value]} if isinstance(value, str) else value
 
 
@@ -135,6 +139,7 @@ class ContentReader:
             self._history.system(_content(system.parts, "systemInstruction"))
         for index, content in enumerate(contents):
             at = f"contents[{index}]"
+            refuse_foreign_calls(content.unknown(), at, "'functionCall' parts")
             # Only the model makes calls, whatever the role says. A role may be left out.
             has_calls = any(part.function_call or part.tool_call for part in content.parts)
             if has_calls or content.role in ("model", "assistant"):

@@ -73,6 +73,12 @@ class Calling(Proto):
 class ToolConfig(Proto):
     function_calling_config: Calling = Calling()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_calling(cls, value: Any) -> Any:
+        is_bare = isinstance(value, dict) and "mode" in value
+        return {"function_calling_config": value} if is_bare else value
+
 
 class GenerateRequest(Proto):
     contents: Repeated[Content] = Field(min_length=1)

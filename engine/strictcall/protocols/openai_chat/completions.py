@@ -20,6 +20,8 @@ from strictcall.protocols.openai_chat.chunks import ChoicesRenderer
 from strictcall.protocols.openai_chat.sampled import SampledRequest
 
 _DEFAULT_TOKENS = 16  # OpenAI's and vLLM's
+# This protocol has no refusals, and "stop" would pass an empty text off as a valid answer.
+_REASONS = {"length": "length", "refusal": "content_filter"}
 
 
 class CompletionRequest(SampledRequest):
@@ -104,8 +106,9 @@ class CompletionRenderer(ChoicesRenderer):
             "index": index,
             "text": text,
             "logprobs": None if request.logprobs is None else _logprobs(entries, offset),
-            "finish_reason": finish and ("length" if finish.reason == "length" else "stop"),
+            "finish_reason": finish and _REASONS.get(finish.reason, "stop"),
             "stop_reason": finish and finish.stop_string,
+            **({"refusal": finish.refusal} if finish and finish.refusal else {}),
             **explained_choice(finish, self._choices),
         }
 

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, model_validator
+from pydantic import AliasChoices, BaseModel, Field, model_validator
 from pydantic_core import from_json
 
 from strictcall.conversation import Json, Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
-from strictcall.protocols.common.parts import Media, Part, read_content, read_part
+from strictcall.protocols.common.parts import Media, Part, read_content, read_part, read_result
 from strictcall.protocols.common.wire import as_text, parsed
 from strictcall_grammars.schema.text_input import INPUT
-
-_PART_TYPE = re.compile("text|image|audio|video|file|document|resource|search_result|json")
 
 
 class FunctionCall(BaseModel):
@@ -58,17 +55,21 @@ class SkillReadEntry(FunctionCall):
 
 class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: Any = None
+    content: Any = Field(None, validation_alias=AliasChoices("content", "parts", "text"))
     refusal: str | None = None
     reasoning_content: Any = None
     reasoning: Any = None
     thinking: Any = None  # Ollama's
     thinking_blocks: Any = None  # LiteLLM's
     reasoning_details: Any = None  # OpenRouter's
-    tool_calls: list[ChatToolCall] | None = None
+    tool_calls: list[ChatToolCall] | None = Field(
+        None, validation_alias=AliasChoices("tool_calls", "toolCalls")
+    )
     function_call: FunctionCall | None = None
     skill_reads: list[SkillReadEntry] | None = None
-    tool_call_id: str | int | None = None
+    tool_call_id: str | int | None = Field(
+        None, validation_alias=AliasChoices("tool_call_id", "toolCallId")
+    )
     name: Any = None
     tool_name: Any = None  # Ollama's
     prefix: bool | None = None  # DeepSeek's and Mistral's
@@ -113,24 +114,12 @@ def _parts(message: ChatMessage, at: str, apart: str = "") -> list[Part]:
         parts = [one for n, part in kept for one in read_part(part, f"{at}.content[{n}]")]
     else:
         parts = read_content(None if content == "" else content, f"{at}.content")
-    parts += filter(None, [message.refusal])
+    return [*parts, *filter(None, [message.refusal]), *_media(message, at)]
+
+
+def _media(message: ChatMessage, at: str) -> list[Media]:
     media = {"audio": message.audio, "images": message.images}
-    return [*parts, *(Media(kind, f"{at}.{kind}") for kind, given in media.items() if given)]
-
-
-def _is_data(content: Any) -> bool:
-    """Whether a result is the tool's own JSON value, and not a list of parts."""
-    members = content if isinstance(content, list) else [content]
-    return content is not None and not all(
-        isinstance(one, str) or (isinstance(one, dict) and _is_part(one)) for one in members
-    )
-
-
-def _is_part(member: Json) -> bool:
-    if not isinstance(kind := member.get("type"), str):
-        return list(member) == ["text"]
-    has_body = not member.keys().isdisjoint([kind, "text", "source", "data", "content", "uri"])
-    return has_body and _PART_TYPE.search(kind) is not None
+    return [Media(kind, f"{at}.{kind}") for kind, given in media.items() if given]
 
 
 def _is_json(text: str) -> bool:
@@ -162,8 +151,7 @@ def _is_encrypted(part: Part) -> bool:
 
 
 def _add_result(history: History, message: ChatMessage, at: str) -> None:
-    content = message.content
-    parts = [as_text(content)] if _is_data(content) else _parts(message, at)
+    parts = [*read_result(message.content, f"{at}.content"), *_media(message, at)]
     name = as_text(message.tool_name or message.name)
     history.result(as_text(message.tool_call_id), parts, name=name)
 
@@ -172,7 +160,8 @@ def _add_user(history: History, message: ChatMessage, at: str) -> None:
     results = _blocks(message, "tool_result", at)
     for block, place in results:
         call_id, is_error = as_text(block.get("tool_use_id")), bool(block.get("is_error"))
-        history.result(call_id, read_part(block, place), is_error=is_error)
+        result = read_result(block.get("content"), f"{place}.content")
+        history.result(call_id, result, is_error=is_error)
     if (parts := _parts(message, at, "tool_result")) or not results:
         history.user(parts)
 

@@ -44,6 +44,10 @@ class ResponseFormat(NamedSchema):
         if not isinstance(value, dict):
             return value
         value = value | {"type": "json_object"} if value.get("type") == "json" else value
+        if "value" in value:  # TGI's
+            value = {
+                "regex" if value.get("type") == "regex" else "json_schema": value["value"]
+            } | value
         inner = value.get("json_schema")
         is_bare = isinstance(inner, dict) and "schema" not in inner and _SCHEMA_WORDS & inner.keys()
         return value | {"json_schema": {"schema": inner}} if is_bare else value

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from strictcall.conversation import TOOL_SEARCH, Effort, Json, Message, ToolCall, found_tools_text
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
-from strictcall.protocols.common.parts import Media, Parts, Thought, read_content
+from strictcall.protocols.common.misplaced import refuse_foreign_calls
+from strictcall.protocols.common.parts import Media, Parts, Thought, read_content, read_result
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
 from strictcall.protocols.openai_responses import compaction
 from strictcall.protocols.openai_responses.fixed_tools import FIXED_TOOLS, arguments_of, output_of
@@ -35,7 +35,6 @@ _HOSTED_RESULTS = {
     **dict.fromkeys(["web_search_call", "file_search_call"], "results"),
     **{"code_interpreter_call": "outputs", "image_generation_call": "result"},
 }
-_PART = re.compile(r"(input|output)_\w+|text|refusal|(image|audio|video)(_url)?|\w+_screenshot")
 _LABELS = ("type", "id", "call_id", "status", "caller", "created_by", "fingerprint")
 
 
@@ -61,7 +60,7 @@ class Said(Wire):
     """With the fields of Chat Completions' messages, which clients also put in `input`."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Any = None
+    content: Any = Field(None, validation_alias=AliasChoices("content", "parts", "text", "refusal"))
     status: Any = None
     tool_calls: list[Annotated[Call, BeforeValidator(flat)]] = []
     tool_call_id: str | None = None
@@ -70,7 +69,7 @@ class Said(Wire):
 class Output(Ids):
     name: str | None = None
     namespace: str | None = None
-    output: Any = None
+    output: Any = Field(None, validation_alias=AliasChoices("output", "content", "result"))
 
 
 class ToolList(Ids):
@@ -79,14 +78,6 @@ class ToolList(Ids):
     execution: str = "server"
     arguments: Any = None
     tools: list[Any] = []
-
-
-def _output_parts(output: Any, at: str) -> Parts:
-    """Clients also send whatever JSON value a tool returned, and that may have a `type`."""
-    parts = output if isinstance(output, list) else [output]
-    if all(isinstance(part, dict) and _PART.fullmatch(str(part.get("type"))) for part in parts):
-        return read_content(output, at)
-    return [as_text(output)]
 
 
 class ItemReader:
@@ -149,7 +140,7 @@ class ItemReader:
             case "function_call_output" | "custom_tool_call_output":
                 output = parsed(Output, item, at)
                 name = output.name and full_name(output.name, output.namespace)
-                self._add_result(item, at, _output_parts(output.output, f"{at}.output"), name)
+                self._add_result(item, at, read_result(output.output, f"{at}.output"), name)
             case "additional_tools":
                 self._add_tools(parsed(ToolList, item, at).tools, at)
             case "tool_search_call":
@@ -182,7 +173,9 @@ class ItemReader:
                 raise RequestError(f"{at} is of the unknown type {kind[:100]!r}", f"{at}.type")
 
     def _read_message(self, said: Said, at: str) -> None:
-        history, parts = self._history, read_content(said.content, f"{at}.content")
+        refuse_foreign_calls(said.unknown(), at, "'function_call' items")
+        read = read_result if said.role == "tool" else read_content
+        history, parts = self._history, read(said.content, f"{at}.content")
         texts = [part for part in parts if isinstance(part, str)]
         is_text = said.role == "assistant" and not said.tool_calls and len(texts) == len(parts)
         if is_text and (self._begun or said.status in _UNFINISHED):
@@ -238,9 +231,7 @@ class ItemReader:
         self._add_call(item, at, ToolCall(call_id, name, as_text(given)))
         if holder:
             result = item.get(holder) or item.get("status")
-            parts = (
-                [Media("image", at)] if name == "image_generation" else _output_parts(result, at)
-            )
+            parts = [Media("image", at)] if name == "image_generation" else read_result(result, at)
             self._history.result(call_id, parts, name=name)
 
     def _read_other_output(self, item: Json, name: str, at: str) -> None:
@@ -248,7 +239,7 @@ class ItemReader:
         if name in FIXED_TOOLS:
             parts = [output_of(item, name, at)]
         else:
-            parts = _output_parts(item.get("output", item.get("result")), f"{at}.output")
+            parts = read_result(item.get("output", item.get("result")), f"{at}.output")
         self._add_result(item, at, parts, name, is_error=item.get("status") == "failed")
 
     def _add_tools(self, tools: list[Any], at: str) -> list[str]:

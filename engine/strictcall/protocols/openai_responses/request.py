@@ -176,7 +176,7 @@ class ResponsesRequest(ExtraFields):
         for name in self.unknown():
             if name in _REFUSED:
                 raise RequestError(f"'{name}' is not supported: {_REFUSED[name]}", name)
-        refuse_misplaced(self.unknown(), _PLACES)
+        refuse_misplaced([*self.unknown(), *self.text.unknown()], _PLACES)
         names = self.unused([*_HARMLESS, *_REFUSED])
         return [*names, *self.text.unused(), *self.reasoning.unused()]
 

@@ -17,8 +17,15 @@ class Format(NamedSchema):
     strict: bool | None = None
 
 
+def _flat_format(value: Any) -> Any:
+    """A schema under Chat's `json_schema` holds whatever the type says."""
+    if not (isinstance(value, dict) and isinstance(value.get("json_schema"), dict)):
+        return flat(value)
+    return flat(value | {"type": "json_schema"})
+
+
 class Text(Wire):
-    format: Annotated[Format, BeforeValidator(flat)] = Format()
+    format: Annotated[Format, BeforeValidator(_flat_format)] = Format()
     verbosity: Literal["low", "medium", "high"] | None = None
 
     def unused(self) -> list[str]:

@@ -29,6 +29,7 @@ from strictcall.protocols.openai_responses.skills import is_hosted, selected_ski
 from strictcall_grammars.schema.text_input import arguments_schema
 
 _DEFAULT_NAMESPACE = "functions"
+_MAX_SWEEPS = 1000  # changes to all tools or to a namespace, each of which goes through every tool
 
 
 def flat(value: Any) -> Any:
@@ -44,8 +45,10 @@ def flat(value: Any) -> Any:
 def flat_tool(value: Any) -> Any:
     """A tool that has a name and no type is a function, as in Anthropic's protocol."""
     tool = flat(value)
-    is_untyped = isinstance(tool, dict) and not tool.get("type") and "name" in tool
-    return tool | {"type": "function"} if is_untyped else tool
+    if not (isinstance(tool, dict) and "name" in tool):
+        return tool
+    is_anthropics = tool.get("type") == "custom" and tool.get("input_schema") is not None
+    return tool | {"type": "function"} if is_anthropics or not tool.get("type") else tool
 
 
 class Typed(Wire):
@@ -154,6 +157,8 @@ class Toolbox:
         self._tools: list[Tool] = []
         self._places: dict[str, int] = {}  # in that list, by name
         self._withdrawn: set[str] = set()
+        self._sweeps = 0
+        self._server_places: dict[str, int] = {}  # in `servers`, by label
         self.declared: dict[str, Declared] = {}
         self.servers: list[McpServerChoice] = []
         self.skills: list[SkillChoice] = []
@@ -176,7 +181,7 @@ class Toolbox:
         if change.replace is not None:
             if self.servers or self.skills:
                 raise _unsupported_update(f"{at}.replace")
-            self._withdrawn = set(self.declared)
+            self._withdrawn = set(self._swept(f"{at}.replace"))
         for index, entry in enumerate(change.remove):
             self._withdrawn.update(self._referred(entry, f"{at}.remove[{index}]"))
         for field, entries in (("replace", change.replace or []), ("add", change.add)):
@@ -192,10 +197,18 @@ class Toolbox:
         if reference.type == "mcp":
             raise _unsupported_update(at)
         if reference.type == "namespace":
-            return [name for name, one in self.declared.items() if one.namespace == reference.name]
+            return [n for n, one in self._swept(at).items() if one.namespace == reference.name]
         return [full_name(reference.name or reference.type, reference.namespace)]
 
+    def _swept(self, at: str) -> dict[str, Declared]:
+        self._sweeps += 1
+        if self._sweeps > _MAX_SWEEPS:
+            reason = f"a history has at most {_MAX_SWEEPS} changes to all tools or to a namespace"
+            raise RequestError(reason, at)
+        return self.declared
+
     def _add(self, entry: Any, at: str, may_repeat: bool) -> list[str]:
+        known = len(self.servers)
         found = self._read(entry, at, None)
         for tool, declared in found:
             if may_repeat and tool.name in self._places:
@@ -205,8 +218,10 @@ class Toolbox:
                 self._tools.append(tool)
             self.declared[tool.name] = declared
             self._withdrawn.discard(tool.name)
-        if may_repeat and entry.get("type") == "mcp":
-            self.servers = list({server.label: server for server in self.servers}.values())
+        if len(self.servers) == known + 1:
+            place = self._server_places.setdefault(self.servers[known].label, known)
+            if may_repeat and place < known:
+                self.servers[place] = self.servers.pop()
         return [tool.name for tool, _ in found]
 
     def _read(self, entry: Any, at: str, space: str | None) -> list[tuple[Tool, Declared]]:
