@@ -179,14 +179,17 @@ def test_a_script_goes_to_an_mcp_servers_tool_only_with_approval(qwen, tmp_path)
     assert [item.output for item in last.output if item.type == "mcp_call"] == ["print(1)"]
 
 
-def test_fifty_skills_are_small_in_the_prompt_and_too_many_files_are_refused(qwen, tmp_path):
+def test_fifty_skills_are_small_in_the_prompt_and_a_vast_one_is_validated(qwen, tmp_path):
     write_fifty(tmp_path)
     names = [skill.name for skill in tmp_path.iterdir()]
     paths = [f"{'a' * 250}/{'b' * 250}/{'c' * 200}{number}" for number in range(800)]
     write_skill(tmp_path, "vast", files=dict.fromkeys(paths, ""))
     with live(qwen, 8192, builtins=BuiltinSettings(skills=read_library(tmp_path))) as server:
         assert server.chat(skills=names).json()["usage"]["prompt_tokens"] < 6000
-        assert "Select fewer" in server.chat(skills=["*"]).json()["error"]["message"]
+        assert server.chat(skills=["*"]).status_code == 200
+        schema = dict(server.backend.jobs[-1].spec.tools)["read_skill_file"]
+        assert not schema.validator.fault(json.dumps({"name": "vast", "path": paths[-1]}))
+        assert schema.validator.fault(json.dumps({"name": "vast", "path": "../other"}))
 
 
 def test_a_skills_text_holds_no_control_token(server):
