@@ -1,13 +1,17 @@
 """In every family, an explanation spells what the model wrote and tells what became of it."""
 
+import asyncio
+import random
 from dataclasses import replace
 
 import pytest
 
-from strictcall import Reply, Sampling, ToolChoice
+from strictcall import Engine, Explanation, Reply, Sampling, ToolChoice
+from strictcall_grammars.parsing.roles import Roles
+from strictcall_grammars.spec import Reasoning
 from tests.formats.test_conflicts import ASKED, CAPITALS, KINDS, NO, PAY, TOO_LITTLE, pay, text_of
 from tests.support.families import model_of
-from tests.support.replies import say, spell
+from tests.support.replies import say, spec_of, spell
 from tests.support.tools import SAVE, STRING, tool
 from tests.support.wishes import OneReply, conversation_of, events_from
 
@@ -87,6 +91,18 @@ def test_nested_keys_are_keys_but_not_inside_a_string(kind):
     reply = explained(kind, [wish], tools=tools)
     assert bare(text(reply, role="key")) == "rowssizetext"
     assert bare(text(reply, role="value")) == "put7word8"
+
+
+def test_the_python_api_gives_it_whole_and_streamed(qwen):
+    conversation = conversation_of([PAY], thinking=False, explain=True)
+
+    async def both(engine):
+        return await engine.complete(conversation), [e async for e in engine.stream(conversation)]
+
+    with Engine(qwen, OneReply(qwen, [spell(qwen, GOOD)])) as engine:
+        reply, events = asyncio.run(both(engine))
+    assert isinstance(reply.explanation, Explanation)
+    assert events[-1].explanation.tokens == reply.explanation.tokens
 
 
 def test_reasoning_and_prose_keep_characters_that_span_tokens(qwen):
@@ -186,3 +202,25 @@ def test_stray_samples_change_nothing_of_a_seeded_reply(qwen, seed):
     reply = explained(qwen, wishes, sampling=Sampling(temperature=1.5, seed=seed), top_logprobs=2)
     assert text(reply, taken_back=False) in [with_stop(qwen, wish) for wish in wishes]
     assert all(token.taken_back for token in reply.explanation.tokens if token.departed)
+
+
+def test_a_closing_tag_that_was_put_right_stands_in_place_of_the_flawed_one():
+    model = model_of("qwen-coder")
+    written = spell(model, GOOD)
+    flawed = written.replace("rent\n</parameter>", "rent</parameter>")
+    reply = explained(model, [flawed, written])
+    assert [call.name for call in reply.message.tool_calls] == ["send_money"]
+    assert bare(text(reply, taken_back=False)) == bare(with_stop(model, written))
+    assert reply.explanation.calls[0].confidence == pytest.approx(1)
+
+
+def test_any_damaged_reply_has_roles(model):
+    chance, spec = random.Random(0), spec_of(model, [PAY, SAVE])
+    nested = ("save", {"text": ["é\\", {"a": None}]})
+    tokens = model.vocabulary.encode_marked(f"So {spell(model, GOOD)}{spell(model, nested)}")
+    for _ in range(10):
+        damaged = [chance.choice(tokens) if chance.random() < 0.05 else one for one in tokens]
+        damaged = damaged[: chance.randrange(len(tokens))]
+        roles = Roles(damaged, spec, model.vocabulary, Reasoning.OFF, b"")
+        calls = {span.call for index in range(len(damaged)) for span in roles.spans_of(index)}
+        assert calls <= {None, *range(len(roles.names))}
