@@ -10,7 +10,7 @@ DATA ?= ../shared/data
 
 .PHONY: run test test-quick lint soak test-model test-clients test-production test-vllm-next \
 	bench bench-accuracy bench-scaling bench-schemas bench-drafts bench-overhead fit-drafts \
-	gpu-check fuzz
+	gpu-check fuzz test-browser
 
 run: .venv/serving
 	$(BIN)/strictcall serve "$(MODEL)" $(ARGS)
@@ -40,6 +40,10 @@ test-model: .venv/tools/ready
 
 test-clients: .venv/tools/ready
 	$(BIN)/pytest -m slow tests/e2e/clients $(ARGS)
+
+# It needs Chromium or Chrome on PATH.
+test-browser: .venv/testing
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow tests/playground $(ARGS)
 
 test-production: .venv/tools/ready
 	$(BIN)/pytest -m slow -s tests/e2e/production $(ARGS)
@@ -89,7 +93,7 @@ fuzz: .venv/testing
 	$(PYTHON) -m venv .venv/tools
 	.venv/tools/bin/pip install langchain langchain-openai langchain-anthropic \
 		langchain-google-genai openai-agents 'pydantic-ai-slim[openai,anthropic,google]' \
-		litellm llama-index-llms-openai-like instructor schemathesis vllm-router
+		litellm llama-index-llms-openai-like instructor jsonref schemathesis vllm-router
 	npm install --prefix .venv/tools --no-audit --no-fund @openai/codex \
 		@anthropic-ai/claude-code @google/gemini-cli @modelcontextprotocol/server-filesystem \
 		ai @ai-sdk/openai @ai-sdk/anthropic @ai-sdk/google @ai-sdk/openai-compatible zod
