@@ -105,6 +105,7 @@ def test_a_known_call_inside_new_markers_keeps_them():
         "<go>{{ c.arguments | tojson }} {{ c.name }}</go>",  # no schema is known before the name
         "<go>{{ c.name }}:{{ c.arguments | tojson | replace('<', '&lt;') }}</go>",
         "<go>{{ c.name }}{% for k, v in c.arguments | items %} {{ k }}={{ v }};{% endfor %}</go>",
+        "<go>{{ c.name }}{% for k, v in c.arguments | items %}<k>{{ k }}<v>{{ v }}</v>{% endfor %}",
         "<go!>{{ c.name }}:{{ c.arguments | tojson }}</go>",
         "<go>$cash {{ c.name }}:{{ c.arguments | tojson }}</go>",
     ],

@@ -15,7 +15,7 @@ from tests.formats import (
     test_steering,
     test_text,
 )
-from tests.support.templates import model_named, one_template_each, shared_tests
+from tests.support.templates import expecting_failures, model_named, one_template_each, shared_tests
 
 pytestmark = pytest.mark.slow
 globals().update(shared_tests(test_answers, test_calls, test_conflicts, test_drafts))
@@ -23,6 +23,14 @@ globals().update(shared_tests(test_eager, test_misplaced_calls, test_steering, t
 
 
 parallel = test_conflicts.parallel
+_LING = "inclusionai-ling-3.0-flash"
+_NO_SHARED_START = "it spaces a last argument otherwise, so the script has no wish to go on with"
+expected_failures = expecting_failures(
+    {
+        ("test_a_wrong_key_never_spills_into_a_string", _LING): _NO_SHARED_START,
+        ("test_a_string_is_not_filled_with_markup", _LING): _NO_SHARED_START,
+    }
+)
 
 
 def derived_format(model):

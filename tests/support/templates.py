@@ -8,6 +8,7 @@ from inspect import signature
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import pytest
 from tokenizers import AddedToken, Tokenizer
 from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -24,7 +25,8 @@ _FOLDERS = [
     Path(sys.prefix, "chat-templates"),
 ]
 # Tags that are ordinary text in the real vocabularies that we have seen.
-_TEXT = r"(?!</?(?:function|parameter|param|invoke|item|tools|b|c|d|x|n|s)>)"
+_PLAIN = "function|parameters?|param|invoke|item|name|type|description|tools|[bcdxns]"
+_TEXT = f"(?!</?(?:{_PLAIN})>)"
 _MARKER = re.compile(
     rf"{_TEXT}<[|｜/]?[A-Za-z][\w▁|｜:/]*>|\[/?[A-Z][A-Z_]{{3,}}\]|\[e~\[|\]~!?b[\[\]]|｜DSML｜|\]<\]minimax\[>\["
 )
@@ -101,6 +103,18 @@ def shared_tests(*modules):
         for name, test in found.items()
         if name.startswith("test_") and "model" in signature(test).parameters
     }
+
+
+def expecting_failures(reasons):
+    """A fixture for a module, from the reasons for each test's name and template."""
+
+    @pytest.fixture(autouse=True)
+    def expected_failures(request):
+        node = request.node
+        if reason := reasons.get((node.originalname, node.callspec.params["model"])):
+            request.applymarker(pytest.mark.xfail(reason=reason))
+
+    return expected_failures
 
 
 def one_template_each(metafunc, kind):

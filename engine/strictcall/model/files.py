@@ -87,9 +87,10 @@ def _read_template(
         if not tokenizer.chat_template:
             raise StartupError(f"'{file or name}' has no chat template. Give one: --chat-template.")
         template = Template(tokenizer, tool_format, stops)
+        shows_user = all("First" in one.attempt() for one in (template, template.without_tools))
     except (OSError, *TEMPLATE_ERRORS) as error:
         raise StartupError(f"the chat template of '{file or name}' is unusable: {error}") from error
-    if "Hello" not in template.attempt({"role": "user", "content": "Hello"}):
+    if not shows_user:
         raise StartupError(f"the chat template of '{file or name}' does not show a user's message")
     return template
 

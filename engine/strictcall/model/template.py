@@ -3,6 +3,7 @@ they don't expect, so each fact here is found by rendering a small conversation.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any
@@ -68,9 +69,8 @@ class Template(Renderer):
         """Many a template prints any role's name, though its model never saw a tool."""
         if self.writes_calls:
             return True
-        return self.shows_tools and self._keeps(
-            USER, ANSWER, say("tool", "Result"), ANSWER | {"content": "Then"}
-        )
+        knows_role = self.teaches_format or bool(re.search("['\"]tool['\"]", self.source))
+        return self.shows_tools and knows_role and self._keeps(USER, ANSWER, say("tool", "Result"))
 
     @cached_property
     def shows_schemas(self) -> bool:
@@ -118,6 +118,14 @@ class Template(Renderer):
         rest = (USER, ANSWER, SECOND)
         texts = [self.attempt(say(r, "Hello"), *rest, tools=TOOLS) for r in ("assistant", "user")]
         return "Hello" in texts[0] and texts[0] != texts[1]
+
+    @cached_property
+    def takes_any_arguments(self) -> bool:
+        """Even those of an earlier call that are no JSON object."""
+        odd: Any = "Odd"
+        messages = round_of([(CALL[0], odd)], self.arguments, call_id=self.format.call_id)
+        is_shown = not self.writes_calls or odd in self.attempt(USER, *messages)
+        return self.format.has_json_arguments and is_shown
 
     @cached_property
     def takes_empty_answer(self) -> bool:

@@ -11,10 +11,12 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 
-class _Converter(TikTokenConverter):
+class _Converter(TikTokenConverter):  # type: ignore[misc]
     """Takes the ranks themselves, in place of their file's name."""
 
-    load_tiktoken_bpe = staticmethod(dict)
+    @staticmethod
+    def load_tiktoken_bpe(ranks: dict[bytes, int]) -> dict[bytes, int]:
+        return ranks
 
 
 def read_tokenizer(folder: Path, options: dict[str, Any]) -> Any:

@@ -112,7 +112,7 @@ def _with_calls_as_text(
         for message in group:
             names |= {call.id: hide(call.name) for call in message.tool_calls}
             calls = [
-                (names[c.id], as_text(hide(_arguments(c, tool_format), True)))
+                (names[c.id], as_text(hide(_arguments(c, template), True)))
                 for c in message.tool_calls
             ]
             written = tool_format.write(calls) if calls else ""
@@ -182,13 +182,13 @@ def _alternating(messages: list[Message], filler: str) -> list[Message]:
     return kept
 
 
-def _arguments(call: ToolCall, tool_format: Format) -> Any:
+def _arguments(call: ToolCall, template: Template) -> Any:
     """Arguments in the history are never refused."""
     try:
         arguments = json.loads(call.arguments or "{}")
     except (ValueError, RecursionError):
         arguments = call.arguments
-    fits = isinstance(arguments, dict) or "$arguments" in tool_format.call[0]
+    fits = isinstance(arguments, dict) or template.takes_any_arguments
     return arguments if fits else {"arguments": call.arguments}
 
 
@@ -199,7 +199,7 @@ def _fields(message: Message, template: Template, hide: Hide) -> Fields:
     if message.tool_call_id:
         fields["tool_call_id"] = hide(message.tool_call_id)
     for call in message.tool_calls:
-        arguments = hide(_arguments(call, template.format), True)
+        arguments = hide(_arguments(call, template), True)
         function = {"name": hide(call.name), "arguments": template.arguments.shaped(arguments)}
         entry = {"id": hide(call.id), "type": "function", "function": function}
         fields.setdefault("tool_calls", []).append(entry)

@@ -22,7 +22,7 @@ def derived(turns: Turns) -> Iterator[tuple[Format, Arguments]]:
             continue
         write = partial(turns.calls, shape=shape)
         with suppress(UnfitError):
-            draft = Drafting(write, turns.markup, bool(turns.frame.text_opener)).format()
+            draft = Drafting(write, turns.markup, turns.frame.text_opener).format()
             draft = replace(draft, python_words=bool(draft.parameter) and "True" in write([CALL]))
             draft = _with_preamble(framed(draft, turns, ending.stop), turns, shape)
             # A marker that ends an answer can't also open a call.

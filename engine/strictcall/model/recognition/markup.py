@@ -17,7 +17,8 @@ class Markup:
     """A *marker* is one of the tokenizer's added tokens, or text that looks like a tag."""
 
     def __init__(self, added: Collection[str]) -> None:
-        tokens = sorted(filter(may_be_marker, added), key=len, reverse=True)
+        others = (one for one in added if may_be_marker(one) and not re.fullmatch(_TAG, one))
+        tokens = sorted(others, key=len, reverse=True)
         self.marker = re.compile("|".join([_TAG, *map(re.escape, tokens)]))
         self._piece = re.compile(rf"{self.marker.pattern}|\$[a-z]+|\w+|.", re.DOTALL)
 
@@ -44,8 +45,8 @@ class Markup:
 
 
 def may_be_marker(token: str) -> bool:
-    """Tokenizers also add words and runs of spaces, which are ordinary text."""
-    return len(token) > 2 and not (token[0].isalnum() or token[0].isspace())
+    """Tokenizers also add words, and runs of spaces or signs, which are ordinary text."""
+    return re.match(r"[^\w\s].*\w", token) is not None and len(token) > 2
 
 
 def _shared(rows: Sequence[Sequence[str]]) -> list[str]:

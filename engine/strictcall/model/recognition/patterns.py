@@ -20,6 +20,7 @@ from strictcall_grammars.formats import Format
 NAME = "derived"
 _STRINGS = {"alpha": "Amber", "beta": "Birch"}
 _NUMBERS = {"alpha": 75, "beta": 86}
+_TELLING = 10  # characters of plain text that open a call, such as `functools[`
 _SLOT = re.compile(r"\$[a-z]+")
 _ID = re.compile(r"call\d{5}")
 _INDEX = re.compile(r"(?<![\w.-])[01](?![\w.-])")
@@ -45,12 +46,12 @@ class Repetition(NamedTuple):
 
 class Drafting:
     """Drafts the patterns of a format. `write` gives the text of sample calls, or nothing.
-    `is_framed` says that a text answer has markup too, so that a call never stands inside one."""
+    With a `text_opener`, an answer has markup too, and a call never stands inside one."""
 
     def __init__(
-        self, write: Callable[[Sequence[SampleCall]], str], markup: Markup, is_framed: bool = False
+        self, write: Callable[[Sequence[SampleCall]], str], markup: Markup, text_opener: str = ""
     ) -> None:
-        self._write, self._markup, self._is_framed = write, markup, is_framed
+        self._write, self._markup, self._text_opener = write, markup, text_opener
 
     def format(self) -> Format:
         """Raises `UnfitError`."""
@@ -75,6 +76,8 @@ class Drafting:
             listed = Repetition(before, "", "", between, after)
         else:
             listed = self._unwrapped(self._repetition(before, between, after))
+        if parameter and not listed.tail:  # nothing would show that the last value has ended
+            raise UnfitError
         draft = Format(NAME, block=(), call=(), stops=(), parameter=parameter, keys=keys)
         return self._with_separators(self._with_markup(draft, listed, body), listed)
 
@@ -133,7 +136,7 @@ class Drafting:
 
     def _with_markup(self, draft: Format, listed: Repetition, body: str) -> Format:
         block = _spaced(f"{listed.opening}$calls{listed.closing}")
-        is_marked = bool(self._markup.leading(listed.opening))
+        is_marked = bool(self._markup.leading(listed.opening)) or len(listed.opening) >= _TELLING
         block = self._committed(block) if is_marked else block
         if draft.keys:
             call = _spaced_json(body).replace(f'"{draft.keys[1]}"', f'"{draft.keys[1]}"!')
@@ -151,7 +154,7 @@ class Drafting:
     def _with_separators(self, draft: Format, listed: Repetition) -> Format:
         if (separator := listed.separator) is None:
             return replace(draft, block_separator=None)
-        stands_alone = self._is_framed or not (listed.opening + listed.head).strip('[{"` \n')
+        stands_alone = self._text_opener or not (listed.opening + listed.head).strip('[{"` \n')
         gap = separator.removeprefix(listed.closing).removesuffix(listed.opening)
         if listed.closing + gap + listed.opening == separator and not (gap.strip() or stands_alone):
             return replace(draft, block_separator=gap)
@@ -165,9 +168,13 @@ class Drafting:
         )
 
     def _committed(self, pattern: str) -> str:
-        """Text turns into a call at its first marker, or else once it has named a tool."""
-        if (marker := self._markup.leading(pattern)) and pattern.startswith(marker):
+        """Text turns into a call at its first marker or at a telling opening, or else once it has
+        named a tool. Framed text may start with the same marker as a call."""
+        marker, opening = self._markup.leading(pattern), re.split(r"(?:~\s*)?\$", pattern)[0]
+        if marker and pattern.startswith(marker) and marker not in self._text_opener:
             return pattern.replace(marker, f"{marker}!", 1)
+        if len(opening) >= _TELLING and not self._text_opener:
+            return pattern.replace(opening, f"{opening}!", 1)
         return re.sub(r"(?:~\s*)?\$(?:arguments|parameters)", r"!\g<0>", pattern, count=1)
 
 

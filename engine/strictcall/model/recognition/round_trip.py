@@ -9,10 +9,11 @@ from functools import cache
 from strictcall.model.recognition.markup import squeezed
 from strictcall.model.samples import CALL, SampleCall, as_text
 from strictcall_grammars.formats import Format
-from strictcall_grammars.parsing.parser import Call, Parser
+from strictcall_grammars.parsing.parser import Call, Parser, Text
 from strictcall_grammars.schema import Schema, load_schema
 from strictcall_grammars.spec import Reasoning, ReplySpec
 from strictcall_grammars.vocabulary import byte_vocabulary
+from strictcall_grammars.wanted.calls import CallReader
 
 _VALUES = {
     "string": ' a "b" \\ <c> & {d},\n北京 ',
@@ -33,16 +34,26 @@ def _tools() -> tuple[tuple[str, Schema], ...]:
 
 
 def reads_back(tool_format: Format, write: Callable[[Sequence[SampleCall]], str]) -> bool:
-    """Whether the format spells a call as `write` does, and reads what that writes of others."""
-    try:
-        own = tool_format.write([(CALL[0], as_text(CALL[1]))])
-    except KeyError:  # a marker holds what a pattern takes for a slot
-        return False
+    """Whether the format spells a call as `write` does, reads what that writes of others, and
+    still leaves room for an answer."""
     samples = [[_EVERY_TYPE], [_NO_ARGUMENTS]]
     if tool_format.call_separator is not None or tool_format.block_separator is not None:
         samples.append([_NO_ARGUMENTS, _EVERY_TYPE, (_EVERY_TYPE[0], {"my_string": "75"})])
-    is_same = squeezed(own) == squeezed(write([CALL]))
-    return is_same and all(_read(tool_format, write(calls)) == calls for calls in samples)
+    try:
+        return (
+            squeezed(tool_format.write([(CALL[0], as_text(CALL[1]))])) == squeezed(write([CALL]))
+            and _read(tool_format, f"{tool_format.text_opener}?") == [Text("?")]
+            and all(_read(tool_format, write(calls)) == calls for calls in samples)
+            and _is_read_by_a_second_look(tool_format, write([_EVERY_TYPE]))
+        )
+    except (LookupError, AssertionError):
+        # The readers take a declaration on trust, and a marker may hold what they take for a slot.
+        return False
+
+
+def _is_read_by_a_second_look(tool_format: Format, text: str) -> bool:
+    reader = CallReader(tool_format, {name: schema.value for name, schema in _tools()}, b"")
+    return reader.start_of(text.encode(), *_EVERY_TYPE) is not None
 
 
 def _read(tool_format: Format, text: str) -> list[object] | None:
