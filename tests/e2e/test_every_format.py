@@ -35,7 +35,12 @@ def one_request(served, seed):
     tools, is_auto = choose.sample(TOOLS, 2), seed % 3 == 0
     start = served.model.format.write([(tools[0]["function"]["name"], "{}")]).partition("{}")[0]
     if not served.model.format.has_json_arguments:
-        start = served.model.format.opener
+        name = tools[0]["function"]["name"]
+        start = (
+            start.partition(name)[0] + name
+            if served.model.format.notation
+            else served.model.format.opener
+        )
     outcome = served.outcome(
         served.wants(start) if is_auto else [{"role": "user", "content": f"Request {seed}."}],
         stream=seed % 2,

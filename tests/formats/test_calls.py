@@ -28,6 +28,7 @@ from tests.support.replies import (
     advance,
     assert_departures_are_sound,
     constraint_of,
+    holds_one_call,
     mask_of,
     parse,
     say,
@@ -103,7 +104,7 @@ def rendered(model, calls):
     prompter = Prompter(model)
     ids = prompter.encode(prompter.render(conversation), conversation).ids
     text = b"".join(model.vocabulary.spellings[token] for token in ids).decode()
-    text = text[text.index(model.format.opener, text.index("QUESTION")) :]
+    text = text[text.index(model.format.opener or calls[0][0], text.index("QUESTION")) :]
     return text[: min(text.find(stop) for stop in model.format.stops if stop in text)]
 
 
@@ -178,7 +179,7 @@ def test_no_arguments_and_undeclared_ones(model):
 
 def test_a_cut_anywhere_leaves_no_markup(model):
     calls = [("save", {"text": "}"}), ("now", {})]
-    calls = calls[: 1 if model.format.name == "gpt-oss" else 2]
+    calls = calls[: 1 if holds_one_call(model) else 2]
     spec, tokens = spec_of(model, [SAVE, NOW]), split(model, spell(model, *calls), min)
     found = [parse(model, spec, tokens[:n], is_cut=True) for n in range(len(tokens) + 1)]
     assert all(pieces == calls[: len(pieces)] for pieces in found)

@@ -9,7 +9,7 @@ from strictcall import Reply, Sampling, ToolChoice
 from strictcall.events import TextDelta
 from strictcall_grammars.spec import FullMask
 from tests.support.families import model_of
-from tests.support.replies import say, spell
+from tests.support.replies import holds_one_call, say, spell
 from tests.support.tools import INTEGER, SAVE, STRING, schema_of, tool
 from tests.support.wishes import (
     OneReply,
@@ -53,7 +53,7 @@ def kind(request):
 
 @pytest.fixture
 def parallel(model):
-    if model.format.name == "gpt-oss":
+    if holds_one_call(model):
         pytest.skip("its reply holds one call")
     return model
 
@@ -276,7 +276,7 @@ def with_full_mask(job):
 def test_a_reply_with_no_conflict_takes_the_same_passes_as_under_the_full_mask(model, mode):
     call = pay(memo="a <b>\n北京</b>", amount=12.5, currency="eur")
     fields, wish = {
-        "auto": ({}, call if model.format.name == "gpt-oss" else [call, NOTE]),
+        "auto": ({}, call if holds_one_call(model) else [call, NOTE]),
         "required": ({"tool_choice": ToolChoice("required")}, call),
         "answer": ({"answer_schema": schema_of([PAY], call[0])}, json.dumps(call[1])),
         "text": ({}, "Sent."),

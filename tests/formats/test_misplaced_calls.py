@@ -7,7 +7,7 @@ import pytest
 from strictcall import ToolChoice
 from tests.formats.test_reasoning import REASONERS, thinking
 from tests.support.families import model_of
-from tests.support.replies import say, spell
+from tests.support.replies import holds_one_call, say, spell
 from tests.support.tools import INTEGER, STRING, tool
 from tests.support.wishes import calls_of, eager_calls_of, events_of, reply_of
 
@@ -20,7 +20,7 @@ FENCED = f"```json\n{BARE}\n```"
 @pytest.mark.parametrize("policy", ["decline", "nearest"])
 def test_a_fenced_call_is_taken_back_and_the_model_calls_or_answers(model, policy):
     fields = {"thinking": False, "on_conflict": policy}
-    if model.format.name != "gpt-oss":  # which chose between a call and text before it wrote any
+    if not model.format.text_opener:  # or it chose between a call and text before it wrote any
         reply = reply_of(model, [say(model, FENCED), spell(model, CALL)], [WRITE], **fields)
         assert calls_of(reply) == [CALL]
     reply = reply_of(model, [say(model, FENCED), say(model, "No.")], [WRITE], **fields)
@@ -112,7 +112,7 @@ SIX, TEN = ("roll", {"sides": 6}), ("roll", {"sides": 10})
 
 
 def rolls(model, calls, **fields):
-    if model.format.name == "gpt-oss":
+    if holds_one_call(model):
         pytest.skip("its reply holds one call")
     fields = {"thinking": False, "max_tokens": 2000} | fields
     return reply_of(model, [spell(model, *calls)], [ROLL], **fields)

@@ -1,12 +1,17 @@
 """Masks lead a model that wants an invalid call to a valid one, and leave a valid one alone."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from strictcall import ToolChoice
 from strictcall_grammars.formats.format import VALUE_SLOT
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.masks.thread_masks import masks_of
+from strictcall_grammars.parsing.parser import Text
+from strictcall_grammars.spec import FullMask, Start
 from tests.support.families import TAGGED, model_of
 from tests.support.replies import (
     advance,
@@ -70,6 +75,28 @@ def test_an_undeclared_keys_mask_is_exact(name):
     mask = mask_of(constraint)
     for token in vocabulary.ids(vocabulary.mask_where(lambda text: set(text) & set(b'">'))):
         assert mask[token] == bool(constraint.valid_prefix([token])), vocabulary.texts[token]
+
+
+def test_a_full_mask_that_starts_before_a_call_holds_through_it(model):
+    grammar = grammar_of(spec_of(model, [SAVE], required=True), model.vocabulary)
+    constraint = Constraint(grammar, Start(full_mask=FullMask.CALL))
+    tokens = model.vocabulary.encode_marked(spell(model, ("save", {"wrong": "x"})))
+    assert not constraint.accept(tokens[constraint.accept_prefix(tokens)])
+
+
+def test_no_token_leads_a_string_into_a_surrogate(model):
+    constraint = constraint_of(model, spec_of(model, [SAVE]))
+    advance(constraint, spell(model, ("save", {"text": "a@"})).partition("@")[0])
+    lead, low, high = (model.vocabulary.texts.index(bytes([byte])) for byte in b"\xed\x9f\xb0")
+    assert constraint.accept(lead)
+    assert mask_of(constraint)[[low, high]].tolist() == [True, False]
+
+
+def test_a_marker_that_starts_as_a_word_does_keeps_no_word_out_of_text():
+    model = model_of("smollm2")
+    worded = replace(model.format, block=("functools[!~$calls~]",), no_call=None)
+    spec = replace(spec_of(model, []), format=worded)
+    assert unbent(model, spec, "A function.") == [Text("A function.")]
 
 
 def test_gpt_oss_is_not_led_from_a_wish_to_reason_into_a_call():

@@ -89,7 +89,7 @@ def test_a_header_may_name_the_tool_and_text_before_it_may_open_as_an_answer_doe
 def test_text_around_calls_is_kept(model):
     if model.format.block_separator is None:
         return assert_no_text_before_a_call(model)
-    after = [] if "mistral" in model.format.name else ["Done."]
+    after = ["Done."] if spell(model, PARIS).endswith(">") else []
     reply = f"I <t think 北京.\n\n{spell(model, PARIS)}\n{''.join(after)}\n"
     pieces = unbent(model, spec_of(model, TOOLS), reply)
     assert pieces[:2] == [Text("I <t think 北京."), PARIS]

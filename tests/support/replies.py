@@ -70,6 +70,10 @@ def spell(model, *calls):
     return model.format.write([(n, json.dumps(a, ensure_ascii=False)) for n, a in calls])
 
 
+def holds_one_call(model):
+    return model.format.call_separator is None and model.format.block_separator is None
+
+
 def say(model, text):
     """`text` as a family's answer."""
     return model.format.text[0].replace("$text", text)

@@ -22,7 +22,14 @@ from strictcall_grammars.masks.value_matcher import ValueMatcher
 from strictcall_grammars.reply_graph.markup import END
 from strictcall_grammars.reply_graph.quoting import reopen_if_data
 from strictcall_grammars.reply_graph.slots import Json, Raw, Thinking, raw_string
-from strictcall_grammars.reply_graph.threads import Thread, Threads, call_start, expanded
+from strictcall_grammars.reply_graph.threads import (
+    Kind,
+    Mark,
+    Thread,
+    Threads,
+    call_start,
+    expanded,
+)
 from strictcall_grammars.schema.errors import DeadEndError
 from strictcall_grammars.spec import FullMask, Start
 from strictcall_grammars.vocabulary import Mask
@@ -43,6 +50,14 @@ class _Position(NamedTuple):
 def _open_value(threads: Threads, at: int) -> Thread | None:
     """The thread that is inside a JSON value, if there is one."""
     return next((t for t in threads if isinstance(t.place, Json) and t.mark.at < at), None)
+
+
+def _follows_a_call(start: Mark, since: int) -> bool:
+    """Whether another call has ended before this one's `start`, and after byte `since`."""
+    mark = start.before
+    while mark and mark.at > since and mark.kind is not Kind.CALL_END:
+        mark = mark.before
+    return mark is not None and mark.at > since
 
 
 def _bind_closing_tag(threads: Threads, at: int) -> Threads:
@@ -131,7 +146,7 @@ class Constraint:
                 return self.at == self._start_at
             case FullMask.CALL:
                 starts = (call_start(t.mark) for t in expanded(self.threads, self.at))
-                return not any(start and start.at > self._start_at for start in starts)
+                return not any(start and _follows_a_call(start, self._start_at) for start in starts)
         return self._start.full_mask is FullMask.REPLY
 
     def tokens_since(self, at: int) -> int:

@@ -25,7 +25,8 @@ def _split(raw: bytes) -> tuple[str, bytes] | None:
         text, length = codecs.utf_8_decode(raw)
     except UnicodeDecodeError:
         return None
-    return text, raw[length:]
+    rest = raw[length:]  # which the codec lets be the start of a surrogate
+    return None if b"\xed\xa0" <= rest < b"\xee" else (text, rest)
 
 
 def _rows(vocabulary: Vocabulary, texts: Sequence[bytes], terminator: bytes) -> Iterator[Row]:

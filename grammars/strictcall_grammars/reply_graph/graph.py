@@ -193,4 +193,6 @@ class ReplyGraph:
             spelled = symbols(marker, self.vocabulary)
             if len(spelled) > 2 and all(isinstance(symbol, bytes) for symbol in spelled):
                 # Refusing only a marker's last byte would leave the rest of it in the reply.
-                exits.append(ban(spelled[: len(spelled) // 2 + (marker == closer)]))
+                # Half of one that is no tag, though, may be part of an ordinary word.
+                half = len(spelled) // 2 + (marker == closer)
+                exits.append(ban(spelled[:half] if marker[0] in "<[" else spelled))
