@@ -16,6 +16,7 @@ HEADS = {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 32}
         ("llama", {}),
         ("gpt_oss", {"num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": 4}),
         ("qwen3_5_text", {"linear_num_key_heads": 2, "linear_num_value_heads": 2}),
+        ("granitemoehybrid", {"layer_types": ["attention"] * 4, "num_local_experts": 0}),
     ],
 )
 def test_a_cached_pass_equals_a_fresh_one(kind, settings):
@@ -28,3 +29,4 @@ def test_a_cached_pass_equals_a_fresh_one(kind, settings):
         expected = model(torch.tensor([tokens])).logits[0, -1:]
         torch.testing.assert_close(network.logits(tokens, 1), expected, atol=1e-4, rtol=0)
     assert network.known([*tokens, 6]) == len(tokens)
+    assert network.can_rewind == (kind != "qwen3_5_text")

@@ -61,7 +61,7 @@ class CachedNetwork:
     def __init__(self, module: Any) -> None:
         self._module = module
         # A recurrent layer, such as Qwen3.5's, can't forget its last tokens.
-        self.can_rewind = not getattr(module, "_is_stateful", False)
+        self.can_rewind = not getattr(module, "_is_stateful", False) or _only_attends(module.config)
         self._cache: Any = None
         self._tokens: list[int] = []
         self._salt: str | None = None
@@ -91,6 +91,11 @@ class CachedNetwork:
         ).logits
         self._tokens = list(tokens)
         return logits[0].float().cpu()
+
+
+def _only_attends(config: Any) -> bool:
+    """Granite 4's class is a hybrid's, though some of its models have no recurrent layer."""
+    return set(getattr(config, "layer_types", None) or ()) == {"full_attention"}
 
 
 class TransformersBackend:
