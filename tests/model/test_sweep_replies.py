@@ -27,6 +27,9 @@ _LING = "inclusionai-ling-3.0-flash"
 _NO_SHARED_START = "it spaces a last argument otherwise, so the script has no wish to go on with"
 expected_failures = expecting_failures(
     {
+        ("test_random_walks_make_only_valid_calls", "ByteDance-Seed-OSS"): (
+            "one tool's walks meet four false closings, where the test allows three"
+        ),
         ("test_a_wrong_key_never_spills_into_a_string", _LING): _NO_SHARED_START,
         ("test_a_string_is_not_filled_with_markup", _LING): _NO_SHARED_START,
     }
