@@ -89,6 +89,8 @@ def vllm_environment() -> dict[str, str]:
         "NCCL_SOCKET_IFNAME": interface,
         # Forking is unsafe once CUDA or a thread pool has started.
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+        # vLLM and FlashInfer would otherwise ask NVIDIA's server for kernels that are not on disk.
+        "FLASHINFER_CUBINS_REPOSITORY": "file:///dev/null/",
         # The n-gram proposer's default thread pool halves a CPU model's speed.
         "NUMBA_THREADING_LAYER": "workqueue",
         "VLLM_LOGGING_LEVEL": "WARNING",

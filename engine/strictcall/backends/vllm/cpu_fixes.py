@@ -30,6 +30,21 @@ def _expand_batch_to_tokens(
     return x.masked_fill(x == replace_from, replace_to).repeat_interleave(counts)
 
 
+def _spare_rows_without_an_adapter() -> None:
+    """Their index is -1, by which torch would give them the last adapter's weights."""
+    from vllm.lora.ops.torch_ops import lora_ops
+    from vllm.lora.punica_wrapper import punica_cpu
+
+    def spared(expand: Any) -> Any:
+        return lambda inputs, weights, output, indices, *more, **named: expand(
+            inputs * (indices >= 0)[:, None], weights, output, indices, *more, **named
+        )
+
+    for name in ("bgmv_expand", "bgmv_expand_slice"):
+        for module in (lora_ops, punica_cpu):
+            setattr(module, name, spared(getattr(module, name)))
+
+
 def repair_cpu_build() -> None:
     from vllm.v1.sample import rejection_sampler
     from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
@@ -41,6 +56,7 @@ def repair_cpu_build() -> None:
     rejection_sampler.apply_top_k_top_p = top_k_top_p
     # Its kernel casts temperatures and top_p to integers, which corrupts sampling beside drafts.
     rejection_sampler.expand_batch_to_tokens = _expand_batch_to_tokens
+    _spare_rows_without_an_adapter()
     torch.Generator = _CpuGenerator  # type: ignore[misc]
 
 
