@@ -10,7 +10,7 @@ DATA ?= ../shared/data
 
 .PHONY: run test test-quick lint soak test-model test-clients test-production test-vllm-next \
 	bench bench-accuracy bench-scaling bench-schemas bench-drafts bench-overhead fit-drafts \
-	gpu-check fuzz test-browser
+	gpu-check fuzz test-browser test-corpora
 
 run: .venv/serving
 	$(BIN)/strictcall serve "$(MODEL)" $(ARGS)
@@ -22,8 +22,8 @@ test: .venv/testing
 test-quick: .venv/testing
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/engine tests/model tests/formats \
 		tests/protocols/test_conformance.py tests/grammars/test_respelling.py \
-		tests/server/test_access.py tests/test_imports.py \
-		-k 'not formats or (minimax and not stray_sample and not cut_anywhere)' $(ARGS)
+		tests/server/test_access.py tests/test_imports.py --ignore tests/model/test_sweep.py \
+		-k 'not formats or (minimax and not (m3 or stray_sample or cut_anywhere))' $(ARGS)
 
 lint: .venv/testing
 	$(BIN)/ruff check .
@@ -33,10 +33,15 @@ lint: .venv/testing
 soak: .venv/testing
 	$(BIN)/pytest -m slow -s tests/e2e/served/test_random_weights.py tests/e2e/test_every_format.py \
 		tests/e2e/test_drafts_on_real_weights.py tests/backends/test_gpu_path.py \
-		tests/benchmarks/test_gpu_check.py $(ARGS)
+		tests/e2e/test_derived_format.py tests/benchmarks/test_gpu_check.py $(ARGS)
+
+test-corpora: .venv/testing
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow tests/model tests/formats \
+		tests/benchmarks/test_conversations.py $(ARGS)
 
 test-model: .venv/tools/ready
-	$(BIN)/pytest -m slow -s tests/e2e/test_tool_model.py tests/e2e/test_skills_on_real_weights.py
+	$(BIN)/pytest -m slow -s tests/e2e/test_tool_model.py tests/e2e/test_skills_on_real_weights.py \
+		tests/e2e/test_explain_on_real_weights.py
 
 test-clients: .venv/tools/ready
 	$(BIN)/pytest -m slow tests/e2e/clients $(ARGS)
