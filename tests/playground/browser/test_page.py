@@ -116,10 +116,10 @@ def test_a_conversation_goes_on_from_the_results_that_were_typed(page, server):
 
 
 def test_a_respelled_value_is_shown_with_what_was_wanted(page, server):
-    server.wants(*[("cancel_order", {"order_id": "ord 482913"})] * 2)
+    server.wants(*[("cancel_order", {"order_id": "482913"})] * 2)
     press(page, "A spelling")
     rows = run(page)[0].locator(".conflict dd")
-    expect(rows).to_contain_text(['"ord 482913"', "pattern", 'Respelled as "ORD-482913"'])
+    expect(rows).to_contain_text(['"482913"', "pattern", 'Respelled as "ORD-482913"'])
 
 
 def test_a_bare_schema_is_a_rule_for_the_answer(page, server):

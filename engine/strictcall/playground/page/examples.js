@@ -34,7 +34,7 @@ const EXAMPLES = [
     about:
       "The schema spells an order's id in its own way, and the user does not. If the model copies " +
       "the user, strictcall respells the value, since only one valid id means the same.",
-    message: "Cancel order ord 482913, please.",
+    message: "Cancel order 482913, please.",
     result: '{"status": "cancelled", "refund": "42.50 USD"}',
     tools: `[{
   "name": "cancel_order",
