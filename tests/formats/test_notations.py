@@ -64,6 +64,8 @@ def test_other_spellings_pass_the_masks_and_stream_as_json(name, members, values
         ("lfm2.5", "v = 1,", {"v": 1}),
         ("lfm2.5", "v=(1, 'a')", {"v": [1, "a"]}),
         ("lfm2.5", r"v='\d+ \x41 \U0001F600'", {"v": "\\d+ A 😀"}),
+        ("lfm2.5", r"""v=[r'\d+\n', r"C:\new", '\n']""", {"v": ["\\d+\\n", "C:\\new", "\n"]}),
+        ("lfm2.5", r"v=u'\U0010FFFD', f=f'a'", {"v": "\U0010fffd", "f": "a"}),
         ("lfm2.5", 'v="""a "b"\nc"""', {"v": 'a "b"\nc'}),
         ("minimax-m3", "§<v>x§</value>", {"v": "x"}),
     ],

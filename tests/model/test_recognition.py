@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from strictcall import Conversation, Message, Tool, ToolCall
 from strictcall.cli.main import app
+from strictcall.conversation import ToolChoice
 from strictcall.model.files import load_model
 from strictcall.model.prompt import Prompter
 from strictcall.model.recognition import Origin
@@ -24,6 +25,8 @@ LOOP = [
     Message("assistant", "", [ToolCall("a", "get_weather", '{"city": "Oslo"}')]),
     Message("tool", "Snow", tool_call_id="a"),
 ]
+BARE_CALL = '{"name": "{{ c.name }}", "parameters": {{ c.arguments | tojson }}}'
+NEW_CALL = "<|go|>{{ c.name }}<|with|>{{ c.arguments | tojson }}<|done|>"
 OURS = "To call a tool, write exactly this"
 
 
@@ -95,8 +98,7 @@ def test_a_known_syntax_with_new_markers_is_derived(template, pairs):
 
 
 def test_a_known_call_inside_new_markers_keeps_them():
-    call = '<|act|>{"name": "{{ c.name }}", "parameters": {{ c.arguments | tojson }}}'
-    assert model_for(with_calls(call)).format.opener == "<|act|>"
+    assert model_for(with_calls(f"<|act|>{BARE_CALL}")).format.opener == "<|act|>"
 
 
 @pytest.mark.parametrize(
@@ -114,6 +116,49 @@ def test_a_format_that_does_not_read_back_is_not_taken(call):
     model = model_for(with_calls(call))
     assert model.template.origin is Origin.NONE
     assert calls_of(reply_of(model, [spell(model, PARIS)], [WEATHER])) == [PARIS]
+
+
+def test_markers_around_the_text_beside_a_call_are_no_part_of_it():
+    framed = "{{ '<|say|>' ~ m.content ~ '<|said|>' if m.tool_calls else m.content }}"
+    source = with_calls(BARE_CALL).replace("{{ m.content }}", framed)
+    assert model_for(source, ["<|say|>", "<|said|>"]).format.name == "llama-3"
+
+
+def test_a_sentence_before_a_known_call_is_no_markup():
+    call = BARE_CALL.replace("parameters", "arguments")
+    assert model_for(with_calls(f"Calling: <tool_call>{call}</tool_call>")).format.name == "qwen"
+
+
+def test_a_code_block_stays_text_where_calls_are_fenced():
+    model, said = model_for(with_calls(f"```json\n{BARE_CALL}\n```")), 'So:\n```json\n{"a": 1}\n```'
+    assert calls_of(reply_of(model, [spell(model, PARIS)], [WEATHER])) == [PARIS]
+    for choice in ("auto", "none"):
+        reply = reply_of(model, [said], [WEATHER], tool_choice=ToolChoice(choice))
+        assert reply.message.content == said
+
+
+@pytest.mark.parametrize(
+    ("words", "call", "name"),
+    [
+        ("List of tools: ", NEW_CALL, "derived"),
+        ('<tool_call>{"name": N, "arguments": A}</tool_call> List of tools: ', "", "qwen"),
+        ("List of tools: ", "", "generic"),
+        ("Use the form of [func_name1(a=1), func_name2()]. ", "", "llama-pythonic"),
+    ],
+)
+def test_a_familys_phrase_counts_only_with_its_marker(words, call, name):
+    assert model_for(words + with_calls(call)).format.name == name
+
+
+def test_a_templates_own_words_are_not_taken_for_a_samples():
+    words, plain = "Description: Answer. First read the Rules. ", with_calls(NEW_CALL)
+    source = words + plain.replace("generation_prompt %}", f"generation_prompt %}}{words}")
+    template = model_for(source).template
+    assert template.format == model_for(plain).format
+    assert template.keeps_later_system and template.keeps_text_beside_calls
+    assert '"get_weather"' in text_of(
+        model_for(words + with_calls("").partition("}}")[2]), LOOP[:1]
+    )
 
 
 def test_a_derived_marker_in_a_users_text_stays_text():

@@ -72,6 +72,8 @@ def tokenizer_for(source, markers=()):
     # Some templates put their markers together as they run.
     messages = [USER, *round_of([CALL]), ANSWER, SECOND]
     shown = Renderer(tokenizer, source).attempt(*messages, tools=TOOLS)
+    if "List of tools: " in source and "<|im_start|>" in source:  # LFM2's, which may name no call
+        markers = [*markers, "<|tool_call_start|>", "<|tool_call_end|>"]
     found = dict.fromkeys([*markers, *_MARKER.findall(source + shown)])
     tokenizer.add_tokens([AddedToken(marker, normalized=False) for marker in found])
     return tokenizer

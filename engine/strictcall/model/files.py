@@ -21,6 +21,7 @@ from strictcall.model.loading import Loading
 from strictcall.model.recognition.derivation import markup_of
 from strictcall.model.recognition.markup import may_be_marker
 from strictcall.model.renderer import TEMPLATE_ERRORS
+from strictcall.model.samples import Word
 from strictcall.model.template import Template
 from strictcall.model.tokenizer import fast_tokenizer, read_tokenizer
 from strictcall_grammars.formats import Format
@@ -87,7 +88,7 @@ def _read_template(
         if not tokenizer.chat_template:
             raise StartupError(f"'{file or name}' has no chat template. Give one: --chat-template.")
         template = Template(tokenizer, tool_format, stops)
-        shows_user = all("First" in one.attempt() for one in (template, template.without_tools))
+        shows_user = all(Word.FIRST in one.attempt() for one in (template, template.without_tools))
     except (OSError, *TEMPLATE_ERRORS) as error:
         raise StartupError(f"the chat template of '{file or name}' is unusable: {error}") from error
     if not shows_user:

@@ -11,7 +11,17 @@ from typing import Any
 from jinja2 import TemplateError
 
 from strictcall.model import sandbox
-from strictcall.model.samples import ANSWER, CALL, SECOND, TOOLS, USER, Arguments, Fields, round_of
+from strictcall.model.samples import (
+    ANSWER,
+    CALL,
+    SECOND,
+    TOOLS,
+    USER,
+    Arguments,
+    Fields,
+    Word,
+    round_of,
+)
 
 # What a template's own code raises on input that it did not foresee.
 TEMPLATE_ERRORS = (TemplateError, TypeError, ValueError, LookupError, AttributeError)
@@ -47,11 +57,11 @@ class Renderer:
     def __init__(self, tokenizer: Any, source: str) -> None:
         self._tokenizer, self.source = tokenizer, source
         self.habits: list[Habit] = []
-        self._adopt([Habit.TOOLS_ALWAYS, Habit.PARTS, Habit.FUNCTIONS], "First", [USER])
+        self._adopt([Habit.TOOLS_ALWAYS, Habit.PARTS, Habit.FUNCTIONS], Word.FIRST, [USER])
         self.render([USER])
-        self._adopt([Habit.REASONING_ALWAYS], "Answer", [USER, ANSWER, SECOND])
+        self._adopt([Habit.REASONING_ALWAYS], Word.ANSWER, [USER, ANSWER, SECOND])
         channels = [Habit.XML_TOOLS, Habit.FUNCTIONS, Habit.TOOLS_IN_SYSTEM]
-        self._adopt(channels, "Description", [USER], TOOLS)
+        self._adopt(channels, Word.DESCRIPTION, [USER], TOOLS)
         for shape in Arguments.OBJECT, Arguments.TEXT:
             messages = [USER, *round_of([(_NAME, CALL[1])], shape)]
             self._adopt([Habit.NULL_BESIDE_CALLS, Habit.NAMED_RESULTS], _NAME, messages, TOOLS)

@@ -13,6 +13,27 @@ Fields: TypeAlias = dict[str, Any]
 SampleCall: TypeAlias = tuple[str, Mapping[str, Any]]
 
 
+class Word:
+    """The samples' texts, which are then looked for in a rendering. None is an ordinary word, as
+    a template's own instructions could hold that too."""
+
+    FIRST = "SampleFirst"
+    SECOND = "SampleSecond"
+    ANSWER = "SampleAnswer"
+    THOUGHT = "SampleThought"
+    ASIDE = "SampleAside"
+    RULES = "SampleRules"
+    LATER = "SampleLater"
+    HELLO = "SampleHello"
+    FINAL = "SampleFinal"
+    DESCRIPTION = "SampleDescription"
+    PATTERN = "SamplePattern"
+    TITLE = "SampleTitle"
+    ODD = "SampleOdd"
+    FIRST_RESULT = "SampleResult"
+    LATER_RESULT = "SampleOutcome"
+
+
 class Arguments(Enum):
     """The shapes in which templates take an earlier call's arguments."""
 
@@ -37,7 +58,7 @@ def say(role: str, content: str) -> Fields:
 
 
 def tool(name: str, parameters: Mapping[str, Any]) -> Fields:
-    function = {"name": name, "description": "Description", "parameters": parameters}
+    function = {"name": name, "description": Word.DESCRIPTION, "parameters": parameters}
     return {"type": "function", "function": function}
 
 
@@ -56,14 +77,18 @@ def round_of(
         }
         for index, (name, arguments) in enumerate(calls)
     ]
-    results = [say("tool", f"Result{n}") | {"tool_call_id": c["id"]} for n, c in enumerate(made)]
+    results = [
+        say("tool", Word.LATER_RESULT if index else Word.FIRST_RESULT) | {"tool_call_id": c["id"]}
+        for index, c in enumerate(made)
+    ]
     return [say("assistant", content) | {"tool_calls": made}, *results]
 
 
-USER, ANSWER, SECOND = say("user", "First"), say("assistant", "Answer"), say("user", "Second")
-_STRING = {"type": "string", "description": "Text", "pattern": "Pattern"}
+USER, ANSWER = say("user", Word.FIRST), say("assistant", Word.ANSWER)
+SECOND = say("user", Word.SECOND)
+_STRING = {"type": "string", "description": "Text", "pattern": Word.PATTERN}
 _SCHEMA = {"type": "object", "properties": {"s": _STRING}, "required": ["s"]}
-TOOLS = [tool("probe", _SCHEMA | {"$defs": {"d": {"title": "Title"}}})]
+TOOLS = [tool("probe", _SCHEMA | {"$defs": {"d": {"title": Word.TITLE}}})]
 # The keys are in order, since some templates sort them.
 CALL: SampleCall = ("probe", {"b": True, "n": 5, "s": "x"})
 OTHER_CALL: SampleCall = ("other", CALL[1])

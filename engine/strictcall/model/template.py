@@ -20,6 +20,7 @@ from strictcall.model.samples import (
     USER,
     Arguments,
     Fields,
+    Word,
     round_of,
     say,
 )
@@ -44,7 +45,7 @@ class Template(Renderer):
         self.format, self.origin, self.turn_ends = found.format, found.origin, turns.ends
         self.arguments = found.shape or Arguments.OBJECT
         self.writes_calls = found.shape is not None
-        self.shows_tools = "Description" in self.attempt(tools=TOOLS)
+        self.shows_tools = Word.DESCRIPTION in self.attempt(tools=TOOLS)
         self.teaches_format = self.shows_tools and found.is_taught
 
     @cached_property
@@ -70,12 +71,13 @@ class Template(Renderer):
         if self.writes_calls:
             return True
         knows_role = self.teaches_format or bool(re.search("['\"]tool['\"]", self.source))
-        return self.shows_tools and knows_role and self._keeps(USER, ANSWER, say("tool", "Result"))
+        result = say("tool", Word.FIRST_RESULT)
+        return self.shows_tools and knows_role and self._keeps(USER, ANSWER, result)
 
     @cached_property
     def shows_schemas(self) -> bool:
         text = self.attempt(tools=TOOLS)
-        return "Pattern" in text and "Title" in text
+        return Word.PATTERN in text and Word.TITLE in text
 
     @cached_property
     def needs_every_field(self) -> bool:
@@ -84,20 +86,20 @@ class Template(Renderer):
 
     @cached_property
     def needs_user(self) -> bool:
-        return "Rules" not in self.attempt(say("system", "Rules"), tools=TOOLS)
+        return Word.RULES not in self.attempt(say("system", Word.RULES), tools=TOOLS)
 
     @cached_property
     def keeps_system(self) -> bool:
-        return self._keeps(say("system", "Rules"), USER, *self._round())
+        return self._keeps(say("system", Word.RULES), USER, *self._round())
 
     @cached_property
     def keeps_later_system(self) -> bool:
-        later = say("system", "Later")
+        later = say("system", Word.LATER)
         return self._keeps(USER, *self._round(), later) and self._keeps(USER, later, ANSWER, SECOND)
 
     @cached_property
     def keeps_text_beside_calls(self) -> bool:
-        messages = (USER, *self._round("Aside"), ANSWER, SECOND)
+        messages = (USER, *self._round(Word.ASIDE), ANSWER, SECOND)
         keeps_calls = not self.writes_calls or CALL[0] in self.attempt(*messages)
         return keeps_calls and self._keeps(*messages)
 
@@ -108,21 +110,23 @@ class Template(Renderer):
         return (
             OTHER_CALL[0]
             in self.attempt(USER, *self._round(count=2))
-            .partition("Result0")[0]
-            .partition("First")[2]
+            .partition(Word.FIRST_RESULT)[0]
+            .partition(Word.FIRST)[2]
         )
 
     @cached_property
     def keeps_greeting(self) -> bool:
         """Whether the assistant may speak first."""
         rest = (USER, ANSWER, SECOND)
-        texts = [self.attempt(say(r, "Hello"), *rest, tools=TOOLS) for r in ("assistant", "user")]
-        return "Hello" in texts[0] and texts[0] != texts[1]
+        texts = [
+            self.attempt(say(r, Word.HELLO), *rest, tools=TOOLS) for r in ("assistant", "user")
+        ]
+        return Word.HELLO in texts[0] and texts[0] != texts[1]
 
     @cached_property
     def takes_any_arguments(self) -> bool:
         """Even those of an earlier call that are no JSON object."""
-        odd: Any = "Odd"
+        odd: Any = Word.ODD
         messages = round_of([(CALL[0], odd)], self.arguments, call_id=self.format.call_id)
         is_shown = not self.writes_calls or odd in self.attempt(USER, *messages)
         return self.format.has_json_arguments and is_shown

@@ -48,6 +48,7 @@ LLAMA_PYTHONIC = Format(
     no_more=("~,",),
     block_separator=None,
     stops=("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|eot|>", "<|eom|>"),
+    template_has="of [func_name1(",
     tool_prompt=ToolPrompt(
         "You can call the functions below. Each is given with the JSON Schema of its parameters.\n"
         "{tools}\n\n"

@@ -189,6 +189,7 @@ class ReplyGraph:
         closer = (
             tool_format.block[0].rpartition("~")[2].strip() if "~" in tool_format.block[0] else ""
         )
+        closer = closer if closer.startswith(("<", "[")) else ""  # a code fence has other uses
         for marker in (closer, *(() if self.spec.tools else tool_format.openers)):
             spelled = symbols(marker, self.vocabulary)
             if len(spelled) > 2 and all(isinstance(symbol, bytes) for symbol in spelled):

@@ -15,7 +15,10 @@ from strictcall_grammars.wanted.loose_json import LooseReader, LooseValue
 from strictcall_grammars.wanted.values import Path
 
 _TRIPLE_QUOTED = re.compile(r"""("{3}|'{3})((?:[^\\]|\\.)*?)\1""", re.DOTALL)
-_PYTHON_ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|U000[0-9a-fA-F]{5}|.)", re.DOTALL)
+_PYTHON_ESCAPE = re.compile(
+    r"\\(?:x[0-9a-fA-F]{2}|U(?:000[0-9a-fA-F]|0010)[0-9a-fA-F]{4}|.)", re.DOTALL
+)
+_PREFIX = re.compile(r"""[rRuUfF](?=["'])""")
 _BARE_ITEM = re.compile(r'[^,()\[\]{}"<\n]+')
 # Such as 1,000, unless what follows the comma is the next key.
 _BARE_MEMBER = re.compile(rf'{_BARE_ITEM.pattern}(?:(?<=\d),\d[^,:()\[\]{{}}"<\n]*+(?!:))*')
@@ -95,6 +98,7 @@ class _BracketReader(_MemberReader):
         self._sign = head.partition("$key")[2][0]
         self._odd_keys = sorted((key for key in declared if not key.isidentifier()), reverse=True)
         self._marker = next((quote for quote in notation.quotes if len(quote) > 1), None)
+        self._is_raw = False  # the string that is being read
 
     def _argument(self, members: dict[str, Any]) -> None:
         if not self._notation.states_types:
@@ -128,14 +132,17 @@ class _BracketReader(_MemberReader):
         return self._unicode(self._markup(_BARE_KEYS[sign])[0].strip())
 
     def _is_string_next(self) -> bool:
-        if super()._is_string_next() or self._marker is None:
-            return super()._is_string_next()
+        if super()._is_string_next() or _PREFIX.match(self._text, self.reading.end):
+            return True
+        if self._marker is None:
+            return False
         rest = self._text[self.reading.end : self.reading.end + len(self._marker)]
         if rest != self._marker and self._marker.startswith(rest):
             raise self._stop(is_at_end=True)
         return rest == self._marker
 
     def _string(self, keep_start: Any = None) -> str:
+        self._is_raw = self._match(_PREFIX) in ("r", "R")
         start = self.reading.end
         if self._marker and self._text.startswith(self._marker, start):
             self.reading.end += len(self._marker)
@@ -155,6 +162,8 @@ class _BracketReader(_MemberReader):
             code = int(escape[0][2:], 16)
             return f"\\u{code:04x}" if code < 0x10000 else chr(code)
 
+        if self._is_raw:
+            return self._unicode(written)
         return super()._unescaped(_PYTHON_ESCAPE.sub(as_json, written))
 
     def value(self, path: Path, keep: Any, bare: re.Pattern[str]) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 
 from strictcall.model.recognition.derivation import derived
 from strictcall.model.recognition.instructions import described, instructions_of, is_described
 from strictcall.model.recognition.markup import squeezed
 from strictcall.model.recognition.turns import Turns
-from strictcall.model.samples import CALL, Arguments, as_text
+from strictcall.model.samples import CALL, Arguments, Word, as_text
 from strictcall_grammars.formats import FORMATS, Format
 from strictcall_grammars.formats.plain import GENERIC
 
@@ -47,26 +48,47 @@ def recognise(turns: Turns, chosen: Format | None = None) -> Found:
 def _candidates(turns: Turns) -> Iterator[Found]:
     """From the surest to the last resort."""
     shapes = ((known, _shape_for(known, turns)) for known in FORMATS.values())
-    if written := next((Found(one, Origin.WRITTEN, shape) for one, shape in shapes if shape), None):
-        # A known call may stand inside markers that are new.
-        whole = turns.calls([CALL], written.shape or Arguments.OBJECT, written.format.call_id)
-        if squeezed(whole) == squeezed(_sample(written.format)):
-            yield written
-    else:
-        for known in FORMATS.values():
-            if known.template_has and known.template_has in turns.renderer.source:
-                yield Found(known, Origin.KNOWN)
-    for tool_format, shape in derived(turns):
-        yield Found(tool_format, Origin.DERIVED, shape)
-    if written:
+    written = next((Found(one, Origin.WRITTEN, shape) for one, shape in shapes if shape), None)
+    if written and not _has_new_markup(written, turns):
         yield written
     instructions = instructions_of(turns.renderer)
+    family = None if written else _family_of(turns, instructions)
+    for tool_format, shape in derived(turns):
+        # Some of a family's templates garble its calls.
+        if not (family and tool_format.opener.startswith(family.opener)):
+            yield Found(tool_format, Origin.DERIVED, shape)
+    if written:
+        yield written
     for known in FORMATS.values():
         if is_described(known, instructions):
             yield Found(known, Origin.DESCRIBED)
     if learnt := described(instructions, turns):
         yield Found(learnt, Origin.DERIVED)
+    if family:
+        yield Found(family, Origin.KNOWN)
     yield Found(GENERIC, Origin.NONE, is_taught=False)
+
+
+def _has_new_markup(written: Found, turns: Turns) -> bool:
+    """Whether a known call stands inside markup that its model must write too."""
+    write = partial(turns.calls, [CALL], written.shape or Arguments.OBJECT, written.format.call_id)
+    before, _, after = squeezed(write()).partition(squeezed(_sample(written.format)))
+    opener, _, rest = squeezed(write(Word.ASIDE)).partition(Word.ASIDE)
+    closer = before.removeprefix(opener)
+    if opener and closer and rest.startswith(closer):  # it frames the text, as Llama 4's does
+        before = ""
+    around = before + after
+    return bool(turns.markup.markers(around) if written.format.has_marker else around)
+
+
+def _family_of(turns: Turns, instructions: str) -> Format | None:
+    """Another model's template may share a family's phrase, and then lacks its marker."""
+    source = turns.renderer.source
+    for known in FORMATS.values():
+        has_marker = known.opener in source or known.opener in turns.added
+        if known.template_has and known.template_has in source and (has_marker or not instructions):
+            return known
+    return None
 
 
 def _sample(tool_format: Format) -> str:

@@ -11,7 +11,7 @@ from strictcall.model.recognition.markup import squeezed
 from strictcall.model.recognition.patterns import Drafting, UnfitError
 from strictcall.model.recognition.round_trip import reads_back
 from strictcall.model.recognition.turns import Turns
-from strictcall.model.samples import CALL, Arguments
+from strictcall.model.samples import CALL, Arguments, Word
 from strictcall_grammars.formats import Format
 
 
@@ -61,7 +61,7 @@ def markup_of(tool_format: Format) -> str:
 def _with_preamble(draft: Format, turns: Turns, shape: Arguments) -> Format:
     """Where text before a call has markup of its own."""
     calls = turns.calls([CALL], shape)
-    opener, is_kept, rest = turns.calls([CALL], shape, content="Aside").partition("Aside")
+    opener, is_kept, rest = turns.calls([CALL], shape, content=Word.ASIDE).partition(Word.ASIDE)
     if not (is_kept and rest.endswith(calls) and squeezed(rest) != squeezed(calls)):
         return draft
     closer = rest.removesuffix(calls)

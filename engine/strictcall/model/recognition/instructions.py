@@ -10,7 +10,7 @@ from strictcall.model.recognition.markup import squeezed
 from strictcall.model.recognition.patterns import Drafting
 from strictcall.model.recognition.turns import Turns
 from strictcall.model.renderer import Renderer
-from strictcall.model.samples import TOOLS, SampleCall, as_text
+from strictcall.model.samples import TOOLS, SampleCall, Word, as_text
 from strictcall_grammars.formats import Format
 
 _PLACEHOLDER = ".{1,80}?"
@@ -20,7 +20,7 @@ _JSON_CALL = r'\{+\s*"name"\s*:(?!\s*"probe")[^{}]{1,60}?"(?P<key>arguments|para
 
 def instructions_of(renderer: Renderer) -> str:
     prompt = renderer.attempt(tools=TOOLS)
-    return prompt if "Description" in prompt else ""
+    return prompt if Word.DESCRIPTION in prompt else ""
 
 
 def is_described(tool_format: Format, instructions: str) -> bool:

@@ -21,11 +21,12 @@ from strictcall.model.samples import (
     Arguments,
     Fields,
     SampleCall,
+    Word,
     round_of,
 )
 from strictcall_grammars.formats import Format
 
-_THOUGHT = dict.fromkeys(["reasoning_content", "reasoning", "thinking"], "Thought")
+_THOUGHT = dict.fromkeys(["reasoning_content", "reasoning", "thinking"], Word.THOUGHT)
 _NAMES_REASONING = re.compile("think|thought|reason|inner", re.IGNORECASE)
 _ENDS = {"start": "end", "START": "END", "begin": "end", "BEGIN": "END", "prefix": "suffix"}
 
@@ -50,16 +51,17 @@ class Turns:
 
     def __init__(self, renderer: Renderer, added: Collection[str], stops: Collection[str]) -> None:
         self.renderer, self.markup, self._stops = renderer, Markup(added), stops
+        self.added = added
         self._tools = TOOLS if renderer.attempt(tools=TOOLS) else None
         self._prompt = self._after_user()
-        self._answer_head, _, rest = self._after_user(ANSWER, SECOND).partition("Answer")
-        self._answer_tail = rest.partition("Second")[0]
-        self._last_tail = self._as_last(ANSWER).partition("Answer")[2]
+        self._answer_head, _, rest = self._after_user(ANSWER, SECOND).partition(Word.ANSWER)
+        self._answer_tail = rest.partition(Word.SECOND)[0]
+        self._last_tail = self._as_last(ANSWER).partition(Word.ANSWER)[2]
         self.ending = cache(self._ending)
 
     def _after_user(self, *messages: Fields, **options: bool) -> str:
         text = self.renderer.attempt(USER, *messages, tools=self._tools, **options)
-        return text.rpartition("First")[2]
+        return text.rpartition(Word.FIRST)[2]
 
     def _as_last(self, message: Fields, **options: bool) -> str:
         return self._after_user(message, add_generation_prompt=False, **options)
@@ -96,10 +98,10 @@ class Turns:
     def frame(self) -> Frame:
         for options in {}, {"enable_thinking": True, "thinking": True}:
             before, is_shown, after = self._as_last(ANSWER | _THOUGHT, **options).partition(
-                "Thought"
+                Word.THOUGHT
             )
-            if is_shown and "Answer" in after:
-                return self._frame_around_thought(before, after.partition("Answer")[0])
+            if is_shown and Word.ANSWER in after:
+                return self._frame_around_thought(before, after.partition(Word.ANSWER)[0])
         head = self.markup.common_start(self._prompt, self._answer_head)
         reasoning = self._reasoning_in_source()
         # The prompt may hold a further message before the turn starts.
@@ -143,7 +145,8 @@ class Turns:
         content: str = "",
     ) -> str:
         """As the model writes them, after any reasoning. Empty if the template does not."""
-        turn = self._after_user(*round_of(calls, shape, content, call_id)).partition("Result0")[0]
+        messages = round_of(calls, shape, content, call_id)
+        turn = self._after_user(*messages).partition(Word.FIRST_RESULT)[0]
         if not turn.startswith(self.frame.head) or not (ending := self.ending(shape)):
             return ""
         marker = self.markup.leading(ending.rest)
@@ -155,11 +158,12 @@ class Turns:
 
     def _ending(self, shape: Arguments) -> Ending | None:
         """Tells the calls' closing markup from what ends their turn and leads to a result."""
-        message, result = round_of([("probe", {"last": "Final"})], shape)
-        call, is_written, tail = self._after_user(message, result).partition("Final")
+        message, result = round_of([("probe", {"last": Word.FINAL})], shape)
+        call, is_written, tail = self._after_user(message, result).partition(Word.FINAL)
         if not is_written:
             return None
-        tail, alone = tail.partition("Result0")[0], self._as_last(message).partition("Final")[2]
+        tail = tail.partition(Word.FIRST_RESULT)[0]
+        alone = self._as_last(message).partition(Word.FINAL)[2]
         own = self.markup.common_start(tail, alone)
         if not re.fullmatch(r"[\w\s]*", self.markup.marker.sub("", alone[len(own) :])):
             own = tail  # a last message is written in another way, and so shows nothing
