@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -24,6 +25,11 @@ SCHEMA_KEYS = (
     *("parameters", "input_schema", "inputSchema"),
     *("parametersJsonSchema", "parameters_json_schema", "args_schema", "schema"),
 )
+# Other keys that can only hold a tool's parameters, and those that hold the schema of its result.
+_PARAMETER_KEYS = re.compile(r"(?i)param(eter)?s?|arg(ument)?s|inputs?|properties|json_?schema")
+_RESULT_KEYS = re.compile(r"(?i)output|response|result|return")
+_SWITCH_WORDS = dict.fromkeys(["true", "on", "yes", "enabled", "1"], True)
+_SWITCH_WORDS |= dict.fromkeys(["false", "off", "no", "disabled", "0"], False)
 _EMPTY: tuple[Json, ...] = ({}, {"type": "object"}, {"type": "object", "properties": {}})
 
 
@@ -259,6 +265,31 @@ def schema_of(definition: Mapping[str, Any]) -> Any:
     """The schema in a tool's definition, under whichever protocol's key, or None."""
     found = [definition[key] for key in SCHEMA_KEYS if definition.get(key) is not None]
     return next((schema for schema in found if schema not in _EMPTY), found[0] if found else None)
+
+
+def stray_schema(definition: Mapping[str, Any]) -> str | None:
+    """Of a tool that has no schema: the fault, if it seems to have one under an unknown key."""
+    for key, value in definition.items():
+        is_schema = isinstance(value, dict) and "properties" in value
+        if (value and _PARAMETER_KEYS.fullmatch(key)) or (
+            is_schema and not _RESULT_KEYS.match(key)
+        ):
+            return f"its schema, under {key[:100]!r}, is not where it would be read"
+    return None
+
+
+def template_options(given: Json) -> Json:
+    """A template would take the text "false" for true, and 0 for no switch. Raises `ValueError`."""
+    options = {}
+    for name, value in given.items():
+        if name not in ("enable_thinking", "thinking"):
+            is_word = isinstance(value, str) and value.lower() in ("true", "false")
+            options[name] = value.lower() == "true" if is_word else value
+        elif (word := str(value).lower()) in _SWITCH_WORDS:
+            options[name] = _SWITCH_WORDS[word]
+        elif value is not None:
+            raise ValueError(f"'{name}' takes true or false")
+    return options
 
 
 def mcp_tool_name(label: str, name: str) -> str:

@@ -90,6 +90,24 @@ def test_history_under_another_name_is_read(plain_server, path, history):
         (ANTHROPIC, {"output_config": {"schema": ONE}}, "output_config.format"),
         (ANTHROPIC, {"tool_choice": {"function": {"name": "f"}}}, "function"),
         (ANTHROPIC, {"tools": [{"name": "f", "format": {"type": "grammar"}}]}, "format"),
+        *(
+            (path, fields, named)
+            for path in (CHAT, RESPONSES, ANTHROPIC, GEMINI)
+            for fields, named in [
+                ({"history": [USER | {"tools": [WEATHER]}]}, "[0].tools"),
+                ({"history": [USER | {"response_format": ONE}]}, "[0].response_format"),
+                ({"tools": [{"name": "f", "params": ONE}]}, "under 'params'"),
+                ({"tools": [{"name": "f", "args": {"a": {"type": "string"}}}]}, "under 'args'"),
+                ({"tools": [{"function": {"name": "f", "shape": ONE}}]}, "under 'shape'"),
+                ({"chat_template_kwargs": {"enable_thinking": "maybe"}}, "true or false"),
+            ]
+        ),
+        (CHAT, {"tools": [{"function": {"name": "f"}, "params": ONE}]}, "under 'params'"),
+        (CHAT, {"history": assistant(functionCall=CALL)}, "functionCall"),
+        (CHAT, {"response_format": {"type": "text", "regex": "a"}}, "response_format.regex"),
+        (RESPONSES, {"text": {"format": {"type": "text", "regex": "a"}}}, "text.format.regex"),
+        (RESPONSES, {"text": {"format": {"grammar": "a"}}}, "structured_outputs"),
+        (ANTHROPIC, {"output_config": {"format": {"schema": ONE, "regex": "a"}}}, "format.regex"),
     ],
 )
 def test_what_would_be_lost_is_refused(plain_server, path, fields, named):
@@ -160,6 +178,31 @@ def test_template_options_in_two_places_all_hold(plain_server):
     inner = {"chat_template_kwargs": {"a": 1}}
     post(plain_server, CHAT, extra_body=inner, chat_template_kwargs={"b": 2})
     assert plain_server.backend.jobs[-1].conversation.template_options == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize("path", [CHAT, RESPONSES, ANTHROPIC, GEMINI])
+@pytest.mark.parametrize("off", ["false", "False", "off", 0])
+def test_a_switch_for_the_template_is_a_boolean(plain_server, path, off):
+    options = {"enable_thinking": off, "thinking": None, "a": "true", "b": "off"}
+    assert post(plain_server, path, chat_template_kwargs=options).status_code == 200
+    given = plain_server.backend.jobs[-1].conversation.template_options
+    assert given == {"enable_thinking": False, "a": True, "b": "off"}
+    assert given["enable_thinking"] is False
+
+
+@pytest.mark.parametrize("path", [CHAT, RESPONSES, ANTHROPIC, GEMINI])
+def test_a_tool_may_have_a_schema_only_for_its_result(plain_server, path):
+    tool = {"name": "f", "output_schema": ONE, "response": ONE, "params": {}}
+    assert post(plain_server, path, [USER | {"tools": []}], tools=[tool]).status_code == 200
+
+
+def test_system_messages_outlast_a_summary(plain_server):
+    summary = {"role": "assistant", "content": [{"type": "compaction", "content": "The gist."}]}
+    history = [USER | {"content": "OLD"}, {"role": "system", "content": "FIRST"}, summary]
+    history += [USER | {"content": "OLD"}, {"role": "system", "content": "SECOND"}, summary, USER]
+    assert post(plain_server, ANTHROPIC, history, system="TOP").status_code == 200
+    counts = map(plain_server.prompt().count, ["TOP", "FIRST", "SECOND", "The gist.", "OLD"])
+    assert list(counts) == [1, 1, 1, 1, 0]
 
 
 def test_a_blank_field_counts_as_absent(plain_server):

@@ -11,12 +11,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
-from strictcall.conversation import SCHEMA_KEYS, InputGrammar, schema_of
+from strictcall.conversation import SCHEMA_KEYS, InputGrammar, schema_of, stray_schema
 from strictcall.errors import StrictcallError
 from strictcall_grammars.schema.reader import KEYWORDS
 from strictcall_grammars.schema.text_input import arguments_schema
 
 MAX_BYTES = 32 << 20
+_MAX_YAML_KEYS = 1 << 20  # each counted as often as it is merged
 _PARAMETERS = [key for key in SCHEMA_KEYS if key != "schema"]  # which may be an answer's
 _REQUEST_FIELDS = (
     "tools",
@@ -48,6 +49,15 @@ class Entry:
 class _Constructor(SafeConstructor):
     """JSON has no dates or operators: 2026-12-31 and = in an enum are strings."""
 
+    _keys = 0
+
+    def flatten_mapping(self, node: Any) -> None:
+        """Each line of merges can double the keys, long before there is a value to measure."""
+        super().flatten_mapping(node)
+        self._keys += len(node.value)
+        if self._keys > _MAX_YAML_KEYS:
+            raise FileError(f"its merges expand past the limit of {_MAX_YAML_KEYS:,} keys")
+
 
 for _tag in ("timestamp", "value", "merge"):
     _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)
@@ -77,7 +87,8 @@ def _from_yaml(raw: bytes) -> Any:
             pieces.append(piece)
             if (size := size + len(piece)) > MAX_BYTES:
                 raise FileError(f"its aliases expand past the limit of {MAX_BYTES >> 20} MiB")
-    except (YAMLError, TypeError, ValueError) as error:
+    # The last two are the library's answer to some tags and versions, as in `!!bool maybe`.
+    except (YAMLError, TypeError, ValueError, LookupError, AssertionError) as error:
         raise FileError(f"it is neither JSON nor YAML: {error}") from None
     return json.loads("".join(pieces))
 
@@ -143,11 +154,7 @@ def _tool(tool: dict[str, Any], place: str) -> Entry:
         return _with_format(
             replace(entry, schema=arguments_schema(description="Its text.")), fields.get("format")
         )
-    members = (tool | fields).items() if schema is None else ()
-    stray = next((k for k, v in members if isinstance(v, dict) and "properties" in v), None)
-    return replace(
-        entry, fault=stray and f"its schema, under {stray!r}, is not where it would be read"
-    )
+    return replace(entry, fault=stray_schema(tool | fields) if schema is None else None)
 
 
 def _with_format(entry: Entry, given: Any) -> Entry:

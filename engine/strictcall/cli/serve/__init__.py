@@ -12,7 +12,7 @@ import typer
 from strictcall.cli.serve import values
 from strictcall.cli.serve.command import ENGINE_ARGS, naming, one_line_errors
 from strictcall.config import MAX_DRAFT_MEMORY, BackendName, Config
-from strictcall.conversation import OnConflict
+from strictcall.conversation import OnConflict, template_options
 from strictcall.errors import StartupError
 from strictcall.server.keys import gather_keys
 from strictcall.server.settings import LogLevel, Settings
@@ -187,7 +187,7 @@ def serve(
         with naming("override-generation-config"):
             sampling = values.json_object(override_generation_config or "{}")
         with naming("default-chat-template-kwargs"):
-            template_options = values.template_options(default_chat_template_kwargs or "{}")
+            options = template_options(values.json_object(default_chat_template_kwargs or "{}"))
         if taken := adapters.keys() & names:
             raise StartupError(f"'{min(taken)}' names both the model and an adapter")
         settings = Settings(
@@ -242,7 +242,7 @@ def serve(
             engine_args=context.meta[ENGINE_ARGS] | {k: v for k, v in on_any_backend.items() if v},
             tool_format=tool_format,
             chat_template=_template_file(context, chat_template),
-            template_options=template_options,
+            template_options=options,
             adapters=adapters,
             trust_remote_code=trust_remote_code,
         )

@@ -70,13 +70,6 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def template_options(text: str) -> dict[str, Any]:
-    """A template would take the text "false" for true."""
-    words = {"true": True, "false": False}
-    given = json_object(text).items()
-    return {k: words.get(v.lower(), v) if isinstance(v, str) else v for k, v in given}
-
-
 def listed(texts: Iterable[str]) -> list[str]:
     """Each text is a member, or a JSON list of them."""
     lists = (_json(text) if text.lstrip().startswith("[") else [text] for text in texts)

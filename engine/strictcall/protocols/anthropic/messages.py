@@ -20,7 +20,7 @@ from strictcall.conversation import (
 from strictcall.protocols.anthropic.skills import from_view
 from strictcall.protocols.common.compaction import summary_text
 from strictcall.protocols.common.history import History
-from strictcall.protocols.common.misplaced import refuse_foreign_calls
+from strictcall.protocols.common.misplaced import refuse_on_message
 from strictcall.protocols.common.parts import Part, read_content, read_part, read_result
 from strictcall.protocols.common.wire import Wire, as_text, parsed
 
@@ -122,7 +122,6 @@ class BlockReader:
 
     def __init__(self) -> None:
         self._history = History()
-        self._has_system = False
         self._mcp_changes: list[tuple[str, bool]] = []  # a name or LABEL__*, and whether added
         self.omitted: list[str] = []
         self.defined: dict[str, tuple[Json, str]] = {}  # tools that the history adds, and where
@@ -136,11 +135,10 @@ class BlockReader:
         )
         if shown := list(filter(None, parts)):
             self._history.system(shown)
-            self._has_system = True
         last_user = max((n for n, turn in enumerate(turns) if turn.role == "user"), default=0)
         for index, turn in enumerate(turns):
             at = f"messages[{index}].content"
-            refuse_foreign_calls(turn.unknown(), f"messages[{index}]", "'tool_use' blocks")
+            refuse_on_message(turn.unknown(), f"messages[{index}]", "'tool_use' blocks")
             self.omitted += [f"messages.{name}" for name in turn.unknown()]
             self.effort = turn.output_config.effort or self.effort
             if turn.role == "system":
@@ -214,10 +212,10 @@ class BlockReader:
         self._history.result(result.tool_use_id, parts, is_error=is_error, found=found)
 
     def _read_summary(self, block: Json, at: str) -> None:
-        """It stands for all that came before it. One without content is a failed compaction."""
+        """It stands for all before it but system messages. One without content has failed."""
         summary = parsed(Summary, block, at)
         if summary.content:
-            self._history.forget(kept=int(self._has_system))
+            self._history.forget()
             self._history.user([summary_text(summary.content)])
             self._read_system(summary.tool_changes, f"{at}.tool_changes")
 

@@ -23,7 +23,7 @@ from strictcall.protocols.base import ParsedRequest
 from strictcall.protocols.common import extra_fields
 from strictcall.protocols.common.compaction import summary_request
 from strictcall.protocols.common.history import without_prefill
-from strictcall.protocols.common.misplaced import Setting, refuse_misplaced
+from strictcall.protocols.common.misplaced import Setting, refuse_misplaced, refuse_text_rules
 from strictcall.protocols.common.wire import StopStrings, Wire, check_not_forced
 
 _HARMLESS = ("cache_control", "speed", "inference_geo")
@@ -71,6 +71,9 @@ class Thinking(extra_fields.Thinking):
 class Format(Wire):
     type: Literal["json_schema"] = "json_schema"
     body: Any = Field(alias="schema")
+
+    def model_post_init(self, context: Any) -> None:
+        refuse_text_rules(self.model_extra or {}, "output_config.format")
 
 
 class OutputConfig(Wire):

@@ -13,11 +13,11 @@ from strictcall.conversation import (
     McpTool,
     McpToolPolicy,
     Tool,
-    schema_of,
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.anthropic.client_tools import client_tool
 from strictcall.protocols.anthropic.messages import BlockReader
+from strictcall.protocols.common.misplaced import tool_schema
 from strictcall.protocols.common.wire import Wire, as_text, parsed
 
 _HARMLESS = ("type", "strict", "cache_control", "allowed_callers", *SCHEMA_KEYS)
@@ -84,7 +84,7 @@ class Toolbox:
         elif kind in ("custom", "function"):
             if isinstance(entry.get("function"), dict):  # as Chat Completions has it
                 entry, at = entry["function"], f"{at}.function"
-            self._offer(Tool("", parameters=schema_of(entry)), entry, at)
+            self._offer(Tool("", parameters=tool_schema(entry, at)), entry, at)
         elif fixed := client_tool(kind):
             self._offer(fixed, entry, at)
         elif kind == "mcp_toolset":

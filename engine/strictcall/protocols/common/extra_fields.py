@@ -19,6 +19,7 @@ from strictcall.protocols.common.wire import (
     Share,
     StopStrings,
     Temperature,
+    TemplateOptions,
     TopK,
     Wire,
     likeliest_only,
@@ -121,7 +122,7 @@ class ExtraFields(Wire):
     structured_outputs: StructuredOutputs | None = None
     thinking: Thinking | None = None
     thinking_token_budget: int | None = Field(None, ge=-1)
-    chat_template_kwargs: Json = {}
+    chat_template_kwargs: TemplateOptions = {}
     constrain: bool = True
     explain: bool = False
     on_conflict: OnConflict | None = None

@@ -61,6 +61,7 @@ class History:
     def __init__(self, joint: str = "\n") -> None:
         """`joint` stands between the pieces of one assistant turn."""
         self._entries: list[Message | _AssistantTurn] = []
+        self._kept = 0  # entries that `forget` need not go through again
         self._joint = joint
         self._unread: Media | None = None  # in a user's message that nothing has followed
         self._call_ids: set[str] = set()
@@ -100,9 +101,11 @@ class History:
             self._open.add(call, is_made_up=not given.id)
         self._is_after_result = self._is_after_result and not (turn.texts or turn.calls)
 
-    def forget(self, kept: int) -> None:
-        """Of all but the first `kept` entries, which hold no calls."""
-        del self._entries[kept:]
+    def forget(self) -> None:
+        """All but the system messages."""
+        kept, rest = self._kept, self._entries[self._kept :]
+        self._entries[kept:] = [e for e in rest if isinstance(e, Message) and e.role == "system"]
+        self._kept = len(self._entries)
         self._call_ids, self._open, self._is_after_result = set(), _OpenCalls(), False
 
     def has_call(self, call_id: str) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+from strictcall.conversation import schema_of, stray_schema
 from strictcall.errors import RequestError
 
 Setting: TypeAlias = Literal["format", "system", "history", "tools", "choice", "stop", "limit"]
@@ -29,17 +30,35 @@ _NAMES: dict[Setting, tuple[str, ...]] = {
 _SETTINGS = {name: setting for setting, names in _NAMES.items() for name in names}
 _BUNDLES = ("config", "generationconfig", "samplingparams")  # which may hold any of those
 _CALLS = ("toolcalls", "functioncall")
+_NOT_OF_A_MESSAGE = (*_NAMES["tools"], "toolchoice", "responseformat")
+_RULES = ("regex", "pattern", "grammar", "ebnf", "definition", "choice", "choices", "enum")
 
 
 def _plain(name: str) -> str:
     return name.replace("_", "").lower()
 
 
-def refuse_foreign_calls(unknown: Iterable[str], at: str, place: str) -> None:
+def refuse_on_message(unknown: Iterable[str], at: str, place: str) -> None:
     """Of the message at `at`, whose own protocol has calls in `place`."""
-    if name := next((name for name in unknown if _plain(name) in _CALLS), None):
-        reason = f"'{at}.{name}' has no meaning here. Give the calls as {place}."
+    for name in unknown:
+        if (plain := _plain(name)) in (*_CALLS, *_NOT_OF_A_MESSAGE):
+            advice = f"the calls as {place}" if plain in _CALLS else "it beside the messages"
+            raise RequestError(f"'{at}.{name}' has no meaning here. Give {advice}.", f"{at}.{name}")
+
+
+def refuse_text_rules(answer_format: Mapping[str, Any], at: str) -> None:
+    """Of the members of a format that its protocol does not read."""
+    if name := next((name for name in _RULES if answer_format.get(name)), None):
+        reason = f"'{at}.{name}' has no meaning here. Give the rule in 'structured_outputs'."
         raise RequestError(reason, f"{at}.{name}")
+
+
+def tool_schema(definition: Mapping[str, Any], at: str) -> Any:
+    """None only for a function that was meant to have no parameters."""
+    if (schema := schema_of(definition)) is None and (fault := stray_schema(definition)):
+        name = str(definition.get("name"))[:200]
+        raise RequestError(f"invalid tool {name!r}: {fault}. Give it as 'parameters'.", at)
+    return schema
 
 
 def refuse_misplaced(unknown: Iterable[str], places: Mapping[Setting, str]) -> None:

@@ -7,8 +7,9 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from strictcall.conversation import Json, template_options
 from strictcall.errors import RequestError
 
 MAX_CHOICES = 128
@@ -19,6 +20,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 TopK = Annotated[int, Field(ge=-1, lt=2**31)]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 StopStrings = Annotated[list[Annotated[str, Field(max_length=1024)]], Field(max_length=64)]
+TemplateOptions = Annotated[Json, AfterValidator(template_options)]
 
 _REASONING_PREFIX = b"strictcall:"
 

@@ -10,7 +10,7 @@ from pydantic import AliasChoices, Field, model_validator
 from strictcall.conversation import Json, Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
-from strictcall.protocols.common.misplaced import refuse_foreign_calls
+from strictcall.protocols.common.misplaced import refuse_on_message
 from strictcall.protocols.common.parts import Media, read_file
 from strictcall.protocols.common.skills import read_of_path
 from strictcall.protocols.common.wire import as_text, decode_reasoning
@@ -139,7 +139,7 @@ class ContentReader:
             self._history.system(_content(system.parts, "systemInstruction"))
         for index, content in enumerate(contents):
             at = f"contents[{index}]"
-            refuse_foreign_calls(content.unknown(), at, "'functionCall' parts")
+            refuse_on_message(content.unknown(), at, "'functionCall' parts")
             # Only the model makes calls, whatever the role says. A role may be left out.
             has_calls = any(part.function_call or part.tool_call for part in content.parts)
             if has_calls or content.role in ("model", "assistant"):

@@ -14,13 +14,12 @@ from strictcall.conversation import (
     Tool,
     ToolChoice,
     ToolLoopOptions,
-    schema_of,
 )
 from strictcall.protocols.base import ParsedRequest
 from strictcall.protocols.common.history import without_prefill
-from strictcall.protocols.common.misplaced import Setting, refuse_misplaced
+from strictcall.protocols.common.misplaced import Setting, refuse_misplaced, tool_schema
 from strictcall.protocols.common.skills import named_skills
-from strictcall.protocols.common.wire import check_not_forced
+from strictcall.protocols.common.wire import TemplateOptions, check_not_forced
 from strictcall.protocols.gemini.config import GenerationConfig
 from strictcall.protocols.gemini.contents import Content, ContentReader
 from strictcall.protocols.gemini.protobuf import Proto, Repeated, Upper
@@ -48,7 +47,7 @@ class Declaration(Proto):
     parameters_json_schema: Any = None
 
     def to_tool(self, is_eager: bool) -> Tool:
-        schema = to_json_schema(schema_of(dict(self)))
+        schema = to_json_schema(tool_schema(dict(self), "tools"))
         return Tool(self.name, self.description, schema, eager=is_eager)
 
 
@@ -87,7 +86,7 @@ class GenerateRequest(Proto):
     tool_config: ToolConfig = ToolConfig()
     generation_config: GenerationConfig = GenerationConfig()
     skills: Repeated[str] = []
-    chat_template_kwargs: Json = {}
+    chat_template_kwargs: TemplateOptions = {}
     constrain: bool = True
     explain: bool = False
     on_conflict: OnConflict | None = None

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import AliasChoices, BaseModel, Field, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import from_json
 
 from strictcall.conversation import Json, Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
+from strictcall.protocols.common.misplaced import refuse_on_message
 from strictcall.protocols.common.parts import Media, Part, read_content, read_part, read_result
 from strictcall.protocols.common.wire import as_text, parsed
 from strictcall_grammars.schema.text_input import INPUT
@@ -54,6 +55,8 @@ class SkillReadEntry(FunctionCall):
 
 
 class ChatMessage(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Any = Field(None, validation_alias=AliasChoices("content", "parts", "text"))
     refusal: str | None = None
@@ -76,6 +79,12 @@ class ChatMessage(BaseModel):
     partial: bool | None = None  # Kimi's
     audio: Any = None
     images: Any = None  # Ollama's
+
+    def unknown(self) -> list[str]:
+        """Clients may keep the calls under a second name too."""
+        copies = ("toolCalls", "functionCall") if self.tool_calls or self.function_call else ()
+        extra = self.model_extra or {}
+        return [name for name, value in extra.items() if value and name not in copies]
 
     def thought(self) -> str:
         """From the first field that has any, since clients keep it in several."""
@@ -173,6 +182,7 @@ def to_messages(chat: Sequence[ChatMessage], system: Any = None) -> list[Message
         history.system(read_content(system, "system"))
     for index, message in enumerate(chat):
         at = f"messages[{index}]"
+        refuse_on_message(message.unknown(), at, "'tool_calls'")
         if message.role == "assistant":
             _add_assistant(history, message, at)
         elif message.tool_calls or message.function_call:

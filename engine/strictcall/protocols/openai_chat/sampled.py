@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from strictcall.conversation import Conversation
 from strictcall.errors import RequestError
 from strictcall.protocols.common.extra_fields import SYNONYMS, ExtraFields
-from strictcall.protocols.common.misplaced import Setting, refuse_misplaced
+from strictcall.protocols.common.misplaced import Setting, refuse_misplaced, refuse_text_rules
 from strictcall.protocols.common.openai import NamedSchema, answer_schema
 from strictcall.protocols.common.structured_outputs import TAG_ADVICE, StructuredOutputs
 from strictcall.protocols.common.wire import MAX_CHOICES, Wire
@@ -48,6 +48,8 @@ class ResponseFormat(NamedSchema):
             value = {
                 "regex" if value.get("type") == "regex" else "json_schema": value["value"]
             } | value
+        unread = {name: rule for name, rule in value.items() if name != value.get("type")}
+        refuse_text_rules(unread, "response_format")
         inner = value.get("json_schema")
         is_bare = isinstance(inner, dict) and "schema" not in inner and _SCHEMA_WORDS & inner.keys()
         return value | {"json_schema": {"schema": inner}} if is_bare else value

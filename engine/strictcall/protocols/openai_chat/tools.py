@@ -9,6 +9,7 @@ from pydantic import BaseModel, model_validator
 
 from strictcall.conversation import InputGrammar, Tool, ToolChoice, schema_of
 from strictcall.errors import RequestError
+from strictcall.protocols.common.misplaced import tool_schema
 from strictcall.protocols.common.wire import Wire, check_not_forced
 from strictcall_grammars.schema.text_input import arguments_schema
 
@@ -82,11 +83,13 @@ class ChatTool(Wire):
             schema, deferred = arguments_schema(), self.defer_loading
             return Tool(custom.name, custom.description, schema, grammar=grammar, deferred=deferred)
         if self.type != "custom" and (function := self.function):
-            schema = function.parameters
+            if (schema := function.parameters) is None:
+                inner = {key: value for key, value in function if value is not None}
+                schema = tool_schema((self.model_extra or {}) | inner, at)
             return Tool(
                 function.name,
                 function.description,
-                schema_of(self.model_extra or {}) if schema is None else schema,
+                schema,
                 eager=is_eager,
                 deferred=self.defer_loading or function.defer_loading,
             )

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from strictcall.conversation import Effort
+from strictcall.protocols.common.misplaced import refuse_text_rules
 from strictcall.protocols.common.openai import NamedSchema
 from strictcall.protocols.common.wire import Wire
 from strictcall.protocols.openai_responses.tools import ToolUpdate, flat
@@ -19,6 +20,8 @@ class Format(NamedSchema):
 
 def _flat_format(value: Any) -> Any:
     """A schema under Chat's `json_schema` holds whatever the type says."""
+    if isinstance(value, dict):
+        refuse_text_rules(value, "text.format")
     if not (isinstance(value, dict) and isinstance(value.get("json_schema"), dict)):
         return flat(value)
     return flat(value | {"type": "json_schema"})

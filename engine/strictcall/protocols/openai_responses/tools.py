@@ -16,9 +16,9 @@ from strictcall.conversation import (
     McpToolPolicy,
     SkillChoice,
     Tool,
-    schema_of,
 )
 from strictcall.errors import RequestError
+from strictcall.protocols.common.misplaced import tool_schema
 from strictcall.protocols.common.wire import Wire, as_text, parsed
 from strictcall.protocols.openai_responses.fixed_tools import (
     FIXED_TOOLS,
@@ -232,7 +232,8 @@ class Toolbox:
             return []
         if kind in ("function", "custom"):
             function = parsed(Function, entry, at)
-            tool = self._tool(function, schema_of(entry), kind, space, at)
+            schema = tool_schema(entry, at) if kind == "function" else None
+            tool = self._tool(function, schema, kind, space, at)
             return [(tool, Declared(kind, function.name, space))]
         if kind in FIXED_TOOLS and not (kind == "shell" and is_hosted(entry, at)):
             tool = FIXED_TOOLS[kind]
