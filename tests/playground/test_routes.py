@@ -4,7 +4,10 @@ import base64
 import hashlib
 import json
 import re
+import threading
 from dataclasses import replace
+from itertools import count
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -16,6 +19,9 @@ from tests.support.live import key, live
 AMOUNT = {"type": "number", "minimum": 10}
 SCHEMA = {"type": "object", "properties": {"amount": AMOUNT}, "required": ["amount"]}
 TOOLS = json.dumps([{"name": "pay", "input_schema": SCHEMA}])
+MERGES = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(21)
+)
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +90,9 @@ def test_what_was_checked_can_be_sent(server, document):
     ("text", "cause"),
     [
         ('[{"name": "a",}]', "not valid JSON"),
+        ("type: !!bool maybe", "neither JSON nor YAML"),
+        ("%YAML 1.7\n---\ntype: object", "neither JSON nor YAML"),
+        pytest.param(MERGES, "merges expand", id="merges"),
         ("words", "holds no schema"),
         ("{}", "holds no schema"),
         ("type: number\nmaximum: .inf", "not finite"),
@@ -115,3 +124,23 @@ def test_a_call_is_judged_by_its_schema(server, name, arguments, fault):
     body = {"tools": TOOLS, "calls": [{"name": name, "arguments": arguments}]}
     (faults,) = server.http.post("/playground/validate", json=body).json()["faults"]
     assert [fault in words for words in faults] == ([True] if fault else [])
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("check", {"tools": json.dumps(SCHEMA | {"$defs": {str(n): {} for n in range(50)}})}),
+        ("validate", {"tools": TOOLS, "calls": [{"name": "pay", "arguments": "{}"}] * 50}),
+    ],
+)
+def test_a_slow_check_ends_and_keeps_no_request_from_being_read(server, monkeypatch, route, body):
+    seconds, threads = count(), set()
+
+    def monotonic():
+        threads.add(threading.current_thread().name.partition("_")[0])
+        return next(seconds)
+
+    monkeypatch.setattr("strictcall.checking.verdicts.time", SimpleNamespace(monotonic=monotonic))
+    answer = server.http.post(f"/playground/{route}", json=body)
+    assert answer.status_code == 400 and "within 30 seconds" in answer.json()["error"]["message"]
+    assert threads == {"strictcall-prepare"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
@@ -18,6 +18,7 @@ from strictcall_grammars.schema.references import child
 from strictcall_grammars.strings.formats import FORMATS
 
 _SHOWN = 3
+_TRIED_STRINGS = 4  # of one union, since each is compiled
 _BOUNDS = ("maximum", "exclusiveMaximum", "minimum", "exclusiveMinimum", "multipleOf")
 # What OpenAI's structured outputs leave out. Its list changes, so this is only advice.
 _NOT_IN_STRICT_MODE = (
@@ -32,7 +33,10 @@ _STRICT_FORMATS = (
 _STRICT = "OpenAI's strict mode would reject"
 
 
-def advise(entry: Entry, compiled: Schema, openai_strict: bool) -> list[str]:
+def advise(
+    entry: Entry, compiled: Schema, openai_strict: bool, check_time: Callable[[], None]
+) -> list[str]:
+    """`check_time` may raise. Unused definitions count here, which the compiler never reads."""
     advice = list(_unwritable(entry.schema, compiled))
     advice += [
         f"the reference at #{at} points to nothing, so nothing is written there"
@@ -51,6 +55,7 @@ def advise(entry: Entry, compiled: Schema, openai_strict: bool) -> list[str]:
             advice.append("OpenAI would reject the name: it takes 64 letters, digits, _ and -")
     places: dict[str, list[str]] = defaultdict(list)
     for pointer, schema in _subschemas(entry.schema):
+        check_time()
         strict = _strict_mode(schema, is_root=not pointer) if openai_strict else ()
         for note in (*_ignored(schema), *_bypassed_bounds(schema), *strict):
             places[note].append(f"#{pointer}")
@@ -111,7 +116,7 @@ def _bypassed_bounds(schema: dict[str, Any]) -> Iterator[str]:
     options = schema.get("anyOf", schema.get("oneOf"))
     options = [one for one in options if isinstance(one, dict)] if isinstance(options, list) else []
     bounds = [k for k in _BOUNDS if any(k in one for one in (schema, *options))]
-    strings = (one for one in options if one.get("type") == "string")
+    strings = [one for one in options if one.get("type") == "string"][:_TRIED_STRINGS]
     if bounds and any(_takes_digits(one) for one in strings):
         yield (
             f"'{bounds[0]}' holds only for a number, so the same number in quotes gets past it "

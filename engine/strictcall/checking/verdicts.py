@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from strictcall.checking.advice import advise
@@ -38,14 +39,24 @@ class Report:
     advice: list[str]
 
 
+def time_limit(seconds: float, what: str) -> Callable[[], None]:
+    """Gives a function that raises `RequestError` once `seconds` have passed."""
+    deadline = time.monotonic() + seconds
+
+    def check_time() -> None:
+        if time.monotonic() > deadline:
+            raise RequestError(f"the {what} were not checked within {seconds:g} seconds", what)
+
+    return check_time
+
+
 def check(entries: list[Entry], openai_strict: bool = False, seconds: float = math.inf) -> Report:
     """Raises `RequestError` once it has taken more than `seconds`."""
-    deadline = time.monotonic() + seconds
+    check_time = time_limit(seconds, "tools")
     verdicts, names = [], set[str]()
     for entry in entries:
-        if time.monotonic() > deadline:
-            raise RequestError(f"the tools were not checked within {seconds:g} seconds", "tools")
-        verdicts.append(_verdict(entry, names, openai_strict))
+        check_time()
+        verdicts.append(_verdict(entry, names, openai_strict, check_time))
         names |= {entry.name} if entry.is_tool else set()
     count, advice = sum(entry.is_tool for entry in entries), []
     if count > MAX_TOOLS:
@@ -62,7 +73,9 @@ def compiled(entry: Entry) -> Schema:
     return compile_cached(entry.schema, "tool" if entry.is_tool else "answer")
 
 
-def _verdict(entry: Entry, earlier: set[str], openai_strict: bool) -> Verdict:
+def _verdict(
+    entry: Entry, earlier: set[str], openai_strict: bool, check_time: Callable[[], None]
+) -> Verdict:
     if entry.fault:
         return Verdict(entry.name, reason=entry.fault)
     try:
@@ -81,7 +94,8 @@ def _verdict(entry: Entry, earlier: set[str], openai_strict: bool) -> Verdict:
             reason=str(error),
             advice=[_LEFT_OUT] * is_left_out,
         )
-    verdict = Verdict(entry.name, enforced=True, advice=advise(entry, schema, openai_strict))
+    advice = advise(entry, schema, openai_strict, check_time)
+    verdict = Verdict(entry.name, enforced=True, advice=advice)
     try:
         if (walkable := CompiledSchema(schema)).most_required <= _MOST_SAMPLED_KEYS:
             verdict.sample = walkable.sample(0, tidy=True)

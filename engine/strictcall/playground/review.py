@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from strictcall.checking import files
 from strictcall.checking.files import Entry
-from strictcall.checking.verdicts import check, compiled
+from strictcall.checking.verdicts import check, compiled, time_limit
 from strictcall.conversation import Json
 from strictcall.engine.conflicts.wording import describe, describe_name
 from strictcall.engine.spec import MAX_COMPILE_SECONDS, MAX_TOOLS
@@ -77,8 +77,12 @@ def _as_tool(entry: Entry) -> Json:
 
 def faults(replied: Replied) -> Json:
     """For each call, what is wrong with it, in the words that a conflict would have."""
+    check_time, found = time_limit(MAX_COMPILE_SECONDS, "calls"), []
     entries = [entry for entry in _entries(replied.tools) if not entry.fault]
-    return {"faults": [_faults_of(call, entries) for call in replied.calls]}
+    for call in replied.calls:
+        check_time()
+        found.append(_faults_of(call, entries))
+    return {"faults": found}
 
 
 def _faults_of(call: Written, entries: Sequence[Entry]) -> list[str]:

@@ -23,7 +23,9 @@ def playground_routes(service: Service) -> APIRouter:
 
     async def answer(request: Request, review: Callable[[Any], Json]) -> Response:
         with service.slots(1):
-            return json_response(await parse_in_thread(review, await service.body(request)))
+            body = await service.body(request)
+            # Not on the few threads that read every request, since a check may take many seconds.
+            return json_response(await parse_in_thread(review, body, service.engine.in_thread))
 
     @router.api_route("", methods=["GET", "HEAD"])
     async def playground() -> Response:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import aclosing, suppress
 from itertools import islice
 from typing import Any, TypeVar
@@ -53,10 +53,14 @@ async def read_json(request: Request, limit: int) -> Any:
         raise RequestError("the request body nests too deeply") from None
 
 
-async def parse_in_thread(parse: Callable[[R], T], request: R) -> T:
+async def parse_in_thread(
+    parse: Callable[[R], T],
+    request: R,
+    in_thread: Callable[[Callable[[], T]], Awaitable[T]] = asyncio.to_thread,
+) -> T:
     """A large body would hold up every other request's stream."""
     try:
-        return await asyncio.to_thread(parse, request)
+        return await in_thread(lambda: parse(request))
     except RecursionError:
         raise RequestError("the request body nests too deeply") from None
 

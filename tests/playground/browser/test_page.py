@@ -149,7 +149,7 @@ def test_verdicts_follow_the_typing_and_a_bad_schema_is_not_sent(page):
 
 
 def test_the_copied_request_runs_as_curl_and_as_python(page, server):
-    message = 'It\'s "true": $HOME `id` \\n 你好 😀'
+    message = 'It\'s "true": $HOME `id` \\n \x7f\x9b 你好 😀'
     schema = '{"properties": {"id": {"maximum": 9007199254740993}}, "additionalProperties": false}'
     page.get_by_role("textbox", name="Tools").fill(f'{{"name": "a", "parameters": {schema}}}')
     server.wants()
@@ -158,7 +158,7 @@ def test_the_copied_request_runs_as_curl_and_as_python(page, server):
     assert "9007199254740993" in server.prompt()
     for name, command in (("curl", ["sh", "-c"]), ("Python", [sys.executable, "-c"])):
         source = copied(page, free, name)
-        assert KEY not in source
+        assert KEY not in source and {"\x7f", "\x9b"}.isdisjoint(source)
         subprocess.run([*command, source], env=os.environ | {"API_KEY": KEY}, check=True)
         job = server.backend.jobs[-1]
         assert job is not shown and job.prompt.ids == shown.prompt.ids and not job.constrain

@@ -43,20 +43,24 @@ function requestActions({ explain, ...request }) {
   ];
 }
 
+// JSON leaves these controls raw, and a terminal takes them for keys: DEL would erase a quote.
+const pastable = (json) =>
+  json.replace(/[\x7f-\x9f]/g, (control) => `\\u00${control.charCodeAt(0).toString(16)}`);
+
 function asCurl(request) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   const lines = [
     `curl ${quoted(`${BASE}/v1/chat/completions`)}`,
     "-H 'Content-Type: application/json'",
     client.key && '-H "Authorization: Bearer $API_KEY"',
-    `-d ${quoted(pretty(request))}`,
+    `-d ${quoted(pastable(pretty(request)))}`,
   ];
   return lines.filter(Boolean).join(" \\\n  ");
 }
 
 function asPython(request) {
   const literal = (value) =>
-    JSON.stringify(value, null, 4)
+    pastable(JSON.stringify(value, null, 4))
       .replace(/"(?:[^"\\]|\\.)*"|true|false|null/gs, (word) => PYTHON_WORDS[word] ?? word)
       .replaceAll("\n", "\n    ");
   const fields = Object.entries(request);
