@@ -74,9 +74,11 @@ def test_with_no_callable_tool_text_may_be_html_but_not_call_markup(served):
 
 
 @only("smollm2")
-def test_reasoning_is_refused_by_a_model_without_it(served):
-    assert served.post(reasoning_effort="high").json()["error"]["param"] == "reasoning_effort"
-    assert served.post(reasoning_effort="none").status_code == 200
+def test_reasoning_is_named_as_left_out_by_a_model_without_it(served):
+    asked, unasked = (served.post(reasoning_effort=effort) for effort in ("high", "none"))
+    assert (asked.status_code, unasked.status_code) == (200, 200)
+    assert "reasoning" in asked.headers["x-strictcall-omitted"]
+    assert "x-strictcall-omitted" not in unasked.headers
 
 
 def test_without_tools_the_markers_are_text(served):
