@@ -7,11 +7,16 @@ import re
 import pytest
 import torch
 from transformers import Qwen3NextConfig, Qwen3NextForCausalLM
+from vllm.version import __version__
 
 from strictcall.backends.vllm import speculation
 from strictcall.backends.vllm.drafting import RequestDrafts
 from tests.backends.gpu_path.driver import Driver, byte_tokenizer
 from tests.backends.gpu_path.promises import Promises
+
+pytestmark = pytest.mark.skipif(
+    not __version__.startswith("0.32."), reason="only 0.32 has a build of the CPU's kernels"
+)
 
 
 def mend_cpu_kernel():

@@ -88,8 +88,9 @@ class TestOwnDrafts(Promises):
         monkeypatch.setattr(gpu_worker, "warmup_kernels", gpu_worker.warmup_kernels)
         monkeypatch.setattr(worker, "_scripts", defaultdict(Script))
         monkeypatch.setattr("torch.accelerator.synchronize", lambda: None)
-        kernel = "vllm.v1.sample.ops.topk_topp_sampler.apply_top_k_top_p_triton"
-        monkeypatch.setattr(kernel, lambda logits, *_, **__: logits)  # the interpreter can't run it
+        for module in ("sampler", "states"):  # the interpreter can't run their kernel for top-k
+            name = f"vllm.v1.worker.gpu.sample.{module}.apply_top_k_top_p"
+            monkeypatch.setattr(name, lambda logits, *_, **__: logits)
 
         def execute(output):
             batches.append(len(output.num_scheduled_tokens))
