@@ -111,6 +111,12 @@ def test_the_model_may_decline_to_correct_it(kind):
     assert_declined(reply(kind, pay(page_size=100), asides=["I can't."]), "100", "maximum of 50")
 
 
+def test_a_model_that_declines_at_length_does_not_use_up_the_reply(model):
+    words = "I am sorry, but I can't. " * 400
+    declined = reply(model, pay(page_size=100), asides=[words], max_tokens=1500)
+    assert_declined(declined, "100", "maximum of 50")
+
+
 def test_another_name_for_a_member_is_corrected_only_if_the_model_says_so(model):
     corrected = reply(model, pay(currency="euros"), asides=['"eur"'])
     assert calls_of(corrected) == [GOOD]

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from strictcall.backends.base import Job
-from strictcall.conversation import Conflict, Conversation
+from strictcall.conversation import Conflict, Conversation, Message
 from strictcall.engine.conflicts.look import NoWish, SecondLook, second_look
 from strictcall.engine.conflicts.settler import Settled, Settler
 from strictcall.engine.conflicts.verifier import Verifier
@@ -19,7 +19,7 @@ from strictcall.engine.outbox import joined
 from strictcall.engine.outcomes import Declined, Departed, Done, Invalid, Misplaced, Outcome, Rewind
 from strictcall.engine.reader import ReplyReader
 from strictcall.errors import GenerationError
-from strictcall.events import Begin, EngineEvent, Reply
+from strictcall.events import Begin, EngineEvent, Reply, TextDelta
 from strictcall_grammars.spec import FullMask
 from strictcall_grammars.vocabulary import Vocabulary
 from strictcall_grammars.wanted.calls import WantedCall
@@ -27,6 +27,9 @@ from strictcall_grammars.wanted.loose_json import Progress
 
 MAX_RESAMPLES = 2
 MAX_TIMES_AT_A_LOSS = 3  # random weights would otherwise take a second look at every token
+# A model that is asked for a call again, and writes more words than this, has declined. Nobody
+# reads them, and they could use up the reply's tokens.
+MAX_PREAMBLE_CHARS = 200
 
 logger = logging.getLogger(__name__)
 
@@ -203,5 +206,13 @@ async def _ask(
     job = await prepare(conversation)
     job = replace(job, start=replace(job.start, full_mask=FullMask.REPLY))
     aside = Generation(job, meter, vocabulary, prepare=prepare, on_catch=on_catch, is_question=True)
+    gathered: list[EngineEvent] = []
+    prose_chars = 0
     async with aclosing(aside.events()) as events:
-        return Reply.from_events([event async for event in events])
+        async for event in events:
+            gathered.append(event)
+            if isinstance(event, TextDelta) and conversation.tool_choice.names:
+                prose_chars += len(event.text)
+            if prose_chars > MAX_PREAMBLE_CHARS:
+                return Reply(message=Message("assistant"), finish_reason="stop", usage=meter.usage)
+    return Reply.from_events(gathered)

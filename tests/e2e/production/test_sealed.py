@@ -69,7 +69,8 @@ if __name__ == "__main__":
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
     strace = ["strace", "-f", "--seccomp-bpf", "-e", calls, "-s0", "-o", folder / "trace"]
     # By its hub name, which must not be checked against the hub.
-    served = command(SMALL_MODEL, sys.argv[1], "--max-model-len=1024")
+    # This model is too small to write a call of its own.
+    served = command(SMALL_MODEL, sys.argv[1], "--max-model-len=1024", "--on-conflict=nearest")
     with running([*strace, *served], folder / "server.log") as (url, tracer):
         loop_in_every_protocol(url, [Chat, Responses])
         psutil.Process(tracer.pid).children()[0].terminate()
