@@ -56,17 +56,23 @@ class _SamplingParams(SamplingParams):  # type: ignore[misc]
 
 
 def sampling_params(job: Job, seam: Seam) -> SamplingParams:
-    chosen = {name: value for name, value in asdict(job.sampling).items() if value is not None}
+    """The job's settings, with what our scheduler needs for its masks and drafts."""
     extra = {}
     if job.needs_masks:
-        # A placeholder makes vLLM ask for masks, and keeps its checks away from our schemas.
-        chosen["structured_outputs"] = StructuredOutputsParams(regex="!")
         extra[MASKS_KEY] = pickle.dumps((job.spec, job.start))
     if job.sources and seam.draft_tokens:
         extra[SOURCES_KEY] = pickle.dumps(job.sources)
+    return _settings(job, seam, extra or None)
+
+
+def _settings(job: Job, seam: Seam, extra: dict[str, bytes] | None = None) -> SamplingParams:
+    chosen = {name: value for name, value in asdict(job.sampling).items() if value is not None}
+    if job.needs_masks:
+        # A placeholder makes vLLM ask for masks, and keeps its checks away from our schemas.
+        chosen["structured_outputs"] = StructuredOutputsParams(regex="!")
     return _SamplingParams(
         **chosen,
-        extra_args=extra or None,
+        extra_args=extra,
         max_tokens=job.max_tokens,
         logprobs=job.top_logprobs,
         stop_token_ids=[] if job.sampling.ignore_eos else list(seam.stop_ids),
@@ -113,7 +119,7 @@ class VllmBackend:
         if (most := self.max_logprobs) < (job.top_logprobs or 0):
             raise RequestError(f"'top_logprobs' is at most {most} on this server", "top_logprobs")
         try:
-            sampling_params(job, self._seam)
+            _settings(job, self._seam)
         except (ValueError, VLLMError) as error:
             raise RequestError(str(error)) from error
 
