@@ -179,9 +179,9 @@ class _Bench:
 
     def _ours(self, tools: _ToolSet, reply: list[int], prompt: list[int]) -> _Request:
         """The question is some prose, three numbers, and the words of a tool's name."""
-        draw, spellings = self._draw, self._model.vocabulary.spellings
+        draw = self._draw
         start = draw.randrange(len(self._manual) - _QUESTION_TOKENS)
-        prose = b"".join(spellings[t] for t in self._manual[start : start + _QUESTION_TOKENS])
+        prose = self._model.vocabulary.spell(self._manual[start : start + _QUESTION_TOKENS])
         name = draw.choice(list(tools.ours.graph.tools))
         text = f"{name}: {prose.decode(errors='ignore')} {draw.sample(range(500), 3)}"
         conversation = Conversation([Message("user", text)])

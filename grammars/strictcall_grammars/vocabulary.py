@@ -113,6 +113,9 @@ class Vocabulary:
         longest_first = sorted(self.reserved, key=len, reverse=True)
         return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
+    def spell(self, tokens: Iterable[int]) -> bytes:
+        return b"".join(self.spellings[token] for token in tokens)
+
     def mask_of(self, ids: Iterable[int]) -> Mask:
         mask = np.zeros(-(-self.size // 32), np.int32)
         octets = mask.data.cast("B")

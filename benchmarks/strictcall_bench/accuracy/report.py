@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jinja2
 
+from strictcall.cli.terminal import plain
 from strictcall_bench.accuracy.cases import Case
 from strictcall_bench.accuracy.comparison import Comparison
 from strictcall_bench.accuracy.rates import Rate
@@ -23,7 +24,7 @@ _PRINTED_LETTERS = 200  # of each
 
 def _printable(line: str) -> str:
     """A model's text must not reach a terminal as control codes."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:_PRINTED_LETTERS])
+    shown = plain(line[:_PRINTED_LETTERS], keep="")
     return shown + "..." * (len(line) > _PRINTED_LETTERS)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from threading import Lock
@@ -12,7 +11,7 @@ from cachetools import LRUCache
 
 from strictcall.conversation import Conversation
 from strictcall.model.files import Model
-from strictcall.model.prompt.cache import TextCache
+from strictcall.model.prompt.cache import TextCache, salt_digest
 from strictcall.model.prompt.hiding import well_formed
 from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.drafts.sources import Origin, Sources, Tokens, likely_values, respellings
@@ -58,17 +57,19 @@ class DraftSources:
         }
         # Drafts use up random numbers, so a seeded reply's must depend on its request alone.
         if conversation.sampling.seed is None:
+            owner = salt_digest(conversation.cache_salt)
             with self._lock:
-                texts[Origin.MEMORY] = self._memories.get(_owner(conversation), _NO_TOKENS)
+                texts[Origin.MEMORY] = self._memories.get(owner, _NO_TOKENS)
         texts = {origin: tokens for origin, tokens in texts.items() if len(tokens)}
         return Sources(Question.of(question[-_QUESTION_CHARACTERS:]), texts)
 
     def remember(self, conversation: Conversation, reply: Sequence[int]) -> None:
         if self._memory_tokens and reply:
+            owner = salt_digest(conversation.cache_salt)
             with self._lock:
-                earlier = self._memories.get(_owner(conversation), _NO_TOKENS)
+                earlier = self._memories.get(owner, _NO_TOKENS)
                 kept = self._joined([earlier, np.array(reply, np.int32)])[-self._memory_tokens :]
-                self._memories[_owner(conversation)] = kept.copy()
+                self._memories[owner] = kept.copy()
 
     def _respell(self, conversation: Conversation, in_json: bool) -> Tokens:
         texts, room = [], _RESPELLED_CHARACTERS
@@ -102,8 +103,3 @@ def _encoded(vocabulary: Vocabulary, text: str) -> Tokens:
 
 def _respelled(vocabulary: Vocabulary, in_json: bool, texts: Sequence[str]) -> Iterator[bytes]:
     return (_encoded(vocabulary, respellings(text, in_json)).tobytes() for text in texts)
-
-
-def _owner(conversation: Conversation) -> bytes:
-    """A salt may be of any length."""
-    return hashlib.sha256((conversation.cache_salt or "").encode(errors="surrogatepass")).digest()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
@@ -34,7 +33,7 @@ from strictcall.errors import ContextLengthError, GenerationError, RequestError
 from strictcall.events import EngineEvent, Event, Explanation, Finish, Reply
 from strictcall.model.files import Model, load_configured
 from strictcall.model.prompt import Prompt, Prompter
-from strictcall.model.prompt.cache import TextCache
+from strictcall.model.prompt.cache import TextCache, salt_digest
 from strictcall_grammars.formats import Format
 from strictcall_grammars.formats.tags import tags_of
 from strictcall_grammars.spec import FullMask, Reasoning, ReplySpec, Start
@@ -249,4 +248,4 @@ def _passages(tool_format: Format, texts: Sequence[str]) -> list[bytes]:
 
 def _digest(salt: str) -> str:
     """vLLM limits a salt's length and characters."""
-    return hashlib.sha256(salt.encode(errors="surrogatepass")).hexdigest()
+    return salt_digest(salt).hex()

@@ -92,3 +92,8 @@ TOOLS = [tool("probe", _SCHEMA | {"$defs": {"d": {"title": Word.TITLE}}})]
 # The keys are in order, since some templates sort them.
 CALL: SampleCall = ("probe", {"b": True, "n": 5, "s": "x"})
 OTHER_CALL: SampleCall = ("other", CALL[1])
+
+
+def call_in(tool_format: Format) -> str:
+    """`CALL`, as that format writes it."""
+    return tool_format.write([(CALL[0], as_text(CALL[1]))])

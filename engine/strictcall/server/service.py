@@ -109,7 +109,7 @@ class Service:
     async def shown(self, parsed: ParsedRequest, request: Request) -> Conversation:
         """What the model would see at first, under the key's rules."""
         parsed = self._permitted(parsed, request.state.key)
-        name_omitted(request, parsed.omitted)
+        _name_omitted(request, parsed.omitted)
         loop = await self._tool_loop(parsed, request.state.key)
         conversation = loop.as_shown() if loop else parsed.conversation
         return await truncated(self.engine, conversation) if parsed.truncates else conversation
@@ -208,7 +208,7 @@ class Service:
         if not (compactor := await Compactor.if_due(self.engine, conversation, shown, rule)):
             return await start(conversation.messages)
         if rule.is_whole_reply:
-            name_omitted(request, parsed.omitted)
+            _name_omitted(request, parsed.omitted)
             return [compactor.events(deadline, None)]
         await start(compactor.around(""))  # refuses now what it would refuse after the summary
         return [compactor.events(deadline, start)]
@@ -226,13 +226,13 @@ class Service:
         if loop:
             loop = replace(loop, conversation=conversation)
             job, choices = await loop.first_job(), range(parsed.choices)
-            name_omitted(request, [*parsed.omitted, *loop.offer.omitted, *job.omitted])
+            _name_omitted(request, [*parsed.omitted, *loop.offer.omitted, *job.omitted])
             return [Rounds(loop, recorder, deadline).events(job, index) for index in choices]
         if parsed.truncates:
             conversation = await truncated(engine, conversation)
         asked = [replace(conversation, raw_prompt=prompt) for prompt in parsed.raw_prompts]
         jobs = [await engine.prepare(one) for one in asked or [conversation]]
-        name_omitted(request, [*parsed.omitted, *jobs[0].omitted])
+        _name_omitted(request, [*parsed.omitted, *jobs[0].omitted])
         each = range(parsed.choices // len(jobs))
         return [engine.run(job.reseeded(index), deadline) for job in jobs for index in each]
 
@@ -243,7 +243,7 @@ def _owner(key: Key) -> str:
     return f"key:{key.digest.hex()[:32]}" if re.fullmatch(r"key-\d+", key.name) else key.name
 
 
-def name_omitted(request: Request, names: Sequence[str]) -> None:
+def _name_omitted(request: Request, names: Sequence[str]) -> None:
     quoted = (quote(name[:200], safe="", errors="replace") for name in dict.fromkeys(names))
     if text := ", ".join(quoted):
         is_long = len(text) > _OMITTED_CHARS

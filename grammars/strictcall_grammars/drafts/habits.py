@@ -134,10 +134,8 @@ class Habits:
             size += _MARKER_BYTES if isinstance(symbol, int) else len(text)
             if size >= _MOST_BYTES or (odds := odds * ODDS[kind]) < _LEAST_ODDS:
                 break
-            if kind in (
-                "named tool",
-                "any tool",
-            ):  # what follows is a walk that every question shares
+            # What follows a name is a walk that every question shares.
+            if kind in ("named tool", "any tool"):
                 break
             if isinstance(symbol, int):
                 threads = constraint.grammar.graph.step([thread], symbol, at)

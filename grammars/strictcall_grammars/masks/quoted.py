@@ -29,16 +29,16 @@ class QuotedMasks:
     def __init__(self, vocabulary: Vocabulary, raw: RawMasks) -> None:
         self._vocabulary, self._raw = vocabulary, raw
         self.tables = lru_cache(None)(self._find_tables)
-        self._matching = lru_cache(None)(self._find_matching)
+        self._escape_only = lru_cache(None)(self._find_escape_only)
 
     def prepare(self, place: Quoted) -> FixedTokens:
         """Reads the whole vocabulary for `place` now, and not between two forward passes."""
-        self._matching(ESCAPE_ONLY)
+        self._escape_only()
         self.tables(place.quote, ESCAPE)
         return self.tables(place.quote, b"").fixed
 
-    def _find_matching(self, regex: re.Pattern[bytes]) -> list[int]:
-        return self._vocabulary.ids(self._vocabulary.mask_where(regex.fullmatch))
+    def _find_escape_only(self) -> list[int]:
+        return self._vocabulary.ids(self._vocabulary.mask_where(ESCAPE_ONLY.fullmatch))
 
     def _translated(self, quote: bytes, pending: bytes) -> Iterator[tuple[int, bytes, bytes]]:
         """Each token's text inside the string as JSON has it, and the rest from a closing quote."""
@@ -70,7 +70,7 @@ class QuotedMasks:
             # Thousands of words start with a hex digit. Such a word takes two tokens here.
             is_escape = state.pending.startswith(ESCAPE)
             tokens = (
-                self._matching(ESCAPE_ONLY)
+                self._escape_only()
                 if is_escape
                 else vocabulary.ids(self._raw.completing(state.pending))
             )

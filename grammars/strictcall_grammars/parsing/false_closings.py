@@ -129,7 +129,7 @@ class FalseClosings:
         return threads, at
 
     def _spelled(self, tokens: Sequence[int]) -> bytes:
-        return b"".join(self._graph.vocabulary.spellings[token] for token in tokens)
+        return self._graph.vocabulary.spell(tokens)
 
 
 def _lacks_room_for_tags(raw: Thread, threads: Threads) -> bool:

@@ -74,7 +74,7 @@ def check_model(
 
 
 def _text(model: Model, tokens: list[int]) -> str:
-    return b"".join(model.vocabulary.spellings[token] for token in tokens).decode(errors="replace")
+    return model.vocabulary.spell(tokens).decode(errors="replace")
 
 
 def _supplied(template: Template) -> Iterator[str]:

@@ -144,7 +144,7 @@ class _Wish:
         self._calls, self._vocabulary = reader.call_reader, vocabulary
         self._read, self._start = read_answer if is_answer else self._calls.read, start
         self.tokens = list(tokens)
-        self._text = bytearray(self._start + b"".join(vocabulary.spellings[t] for t in tokens))
+        self._text = bytearray(self._start + vocabulary.spell(tokens))
         self._whole_at: int | None = None  # in tokens
         self._read_at = 0  # in bytes
 

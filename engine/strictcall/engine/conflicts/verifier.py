@@ -78,7 +78,7 @@ class Verifier:
 
     def _places(self, held: Unverified, call: WantedCall) -> tuple[int, int] | None:
         """Where in the reply's bytes the call starts, and its first bad value if that is found."""
-        reply = b"".join(self._vocabulary.spellings[token] for token in self._reader.parser.tokens)
+        reply = self._vocabulary.spell(self._reader.parser.tokens)
         start: int | None = reply.rfind(held.text.encode())
         if held.name is not None:
             start = self._reader.call_reader.start_of(reply, held.name, call.json.value)

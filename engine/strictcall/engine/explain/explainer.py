@@ -48,8 +48,7 @@ class Explainer:
         return Roles(tokens, job.spec, self._vocabulary, reasoning, job.start.quoted)
 
     def _text(self, tokens: Iterable[int]) -> str:
-        spellings = self._vocabulary.spellings
-        return b"".join(spellings[token] for token in tokens).decode(errors="replace")
+        return self._vocabulary.spell(tokens).decode(errors="replace")
 
     def _tokens(self, standing_roles: Roles) -> list[ExplainedToken]:
         tree, standing, tokens = self._tree, set(self._standing), []

@@ -24,7 +24,7 @@ class TextCache:
         self._results: LRUCache[bytes, bytes] = LRUCache(max_bytes, _size)
 
     def results(self, texts: Iterable[str], salt: str | None) -> dict[str, bytes]:
-        salted = hashlib.sha256(_utf8(salt or "")).digest()
+        salted = salt_digest(salt)
         keys = {
             text: hashlib.sha256(salted + _utf8(text)).digest() for text in dict.fromkeys(texts)
         }
@@ -37,6 +37,11 @@ class TextCache:
                 if _size(result) <= self._results.maxsize:
                     self._results[keys[text]] = result
         return known | new
+
+
+def salt_digest(salt: str | None) -> bytes:
+    """A salt may be of any length."""
+    return hashlib.sha256(_utf8(salt or "")).digest()
 
 
 def _utf8(text: str) -> bytes:

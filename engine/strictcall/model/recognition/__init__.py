@@ -11,7 +11,7 @@ from strictcall.model.recognition.derivation import derived
 from strictcall.model.recognition.instructions import described, instructions_of, is_described
 from strictcall.model.recognition.markup import squeezed
 from strictcall.model.recognition.turns import Turns
-from strictcall.model.samples import CALL, Arguments, Word, as_text
+from strictcall.model.samples import CALL, Arguments, Word, call_in
 from strictcall_grammars.formats import FORMATS, Format
 from strictcall_grammars.formats.plain import GENERIC
 
@@ -72,7 +72,7 @@ def _candidates(turns: Turns) -> Iterator[Found]:
 def _has_new_markup(written: Found, turns: Turns) -> bool:
     """Whether a known call stands inside markup that its model must write too."""
     write = partial(turns.calls, [CALL], written.shape or Arguments.OBJECT, written.format.call_id)
-    before, _, after = squeezed(write()).partition(squeezed(_sample(written.format)))
+    before, _, after = squeezed(write()).partition(squeezed(call_in(written.format)))
     opener, _, rest = squeezed(write(Word.ASIDE)).partition(Word.ASIDE)
     closer = before.removeprefix(opener)
     if opener and closer and rest.startswith(closer):  # it frames the text, as Llama 4's does
@@ -91,15 +91,11 @@ def _family_of(turns: Turns, instructions: str) -> Format | None:
     return None
 
 
-def _sample(tool_format: Format) -> str:
-    return tool_format.write([(CALL[0], as_text(CALL[1]))])
-
-
 def _shape_for(tool_format: Format, turns: Turns) -> Arguments | None:
     """The kind of arguments from which the template writes a call as `tool_format` does."""
     spelled = squeezed if tool_format.keys else str  # spacing is free in JSON
     for shape in Arguments.OBJECT, Arguments.TEXT:
-        if spelled(_sample(tool_format)) in spelled(
+        if spelled(call_in(tool_format)) in spelled(
             turns.round([CALL], shape, tool_format.call_id)
         ):
             return (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from strictcall.model.recognition.markup import squeezed
-from strictcall.model.samples import CALL, SampleCall, as_text
+from strictcall.model.samples import CALL, SampleCall, call_in
 from strictcall_grammars.formats import Format
 from strictcall_grammars.parsing.parser import Call, Parser, Text
 from strictcall_grammars.schema import Schema, load_schema
@@ -41,7 +41,7 @@ def reads_back(tool_format: Format, write: Callable[[Sequence[SampleCall]], str]
         samples.append([_NO_ARGUMENTS, _EVERY_TYPE, (_EVERY_TYPE[0], {"my_string": "75"})])
     try:
         return (
-            squeezed(tool_format.write([(CALL[0], as_text(CALL[1]))])) == squeezed(write([CALL]))
+            squeezed(call_in(tool_format)) == squeezed(write([CALL]))
             and _read(tool_format, f"{tool_format.text_opener}?") == [Text("?")]
             and all(_read(tool_format, write(calls)) == calls for calls in samples)
             and _is_read_by_a_second_look(tool_format, write([_EVERY_TYPE]))

@@ -152,13 +152,16 @@ def _string(fields: Json, *names: str) -> str:
     return next((v for name in names if isinstance(v := fields.get(name), str) and v), "")
 
 
+def thought_text(parts: Parts) -> str:
+    """Of the parts that reasoning is given in, without any media."""
+    texts = (part for part in parts if not isinstance(part, Media))
+    return "\n".join(part.text if isinstance(part, Thought) else part for part in texts)
+
+
 def _thought(part: Json, kind: str, at: str, depth: int) -> str:
     name = next((n for n in (kind, "text", "content", "summary") if part.get(n)), kind)
     pieces = read_content(part.get(name), f"{at}.{name}", depth + 1)
-    shown = "\n".join(
-        one if isinstance(one, str) else one.text for one in pieces if not isinstance(one, Media)
-    )
-    return shown or decode_reasoning(_string(part, "signature"))
+    return thought_text(pieces) or decode_reasoning(_string(part, "signature"))
 
 
 def _document(part: Json, kind: str, at: str, depth: int) -> list[Part]:

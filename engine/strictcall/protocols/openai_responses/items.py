@@ -11,7 +11,7 @@ from strictcall.conversation import TOOL_SEARCH, Effort, Json, Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
 from strictcall.protocols.common.misplaced import refuse_on_message
-from strictcall.protocols.common.parts import Media, Parts, Thought, read_content, read_result
+from strictcall.protocols.common.parts import Media, Parts, read_content, read_result, thought_text
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
 from strictcall.protocols.openai_responses import compaction
 from strictcall.protocols.openai_responses.fixed_tools import FIXED_TOOLS, arguments_of, output_of
@@ -132,7 +132,7 @@ class ItemReader:
         match kind := parsed(Ids, {"type": kind}, at).type:
             case "reasoning":
                 field = "content" if item.get("content") else "summary"
-                shown = _thought_text(read_content(item.get(field), f"{at}.{field}"))
+                shown = thought_text(read_content(item.get(field), f"{at}.{field}"))
                 kept = decode_reasoning(as_text(item.get("encrypted_content")))
                 history.assistant(reasoning=kept or shown)
             case "function_call" | "custom_tool_call":
@@ -282,8 +282,3 @@ class ItemReader:
                 self._rules[as_text(inner.get("content"))] = None
             else:
                 self._read(inner, f"{at}.encrypted_content")
-
-
-def _thought_text(parts: Parts) -> str:
-    texts = (part for part in parts if not isinstance(part, Media))
-    return "\n".join(part.text if isinstance(part, Thought) else part for part in texts)
