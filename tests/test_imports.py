@@ -12,7 +12,7 @@ PACKAGES = {
     "strictcall": ROOT / "engine" / "strictcall",
     "strictcall_grammars": ROOT / "grammars" / "strictcall_grammars",
 }
-SHARED = {"conversation", "events", "errors", "config", "collector"}
+SHARED = {"conversation", "events", "errors", "config", "collector", "__version__"}
 
 
 def stated(package):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import platform
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from threading import Event, Thread
 
 import psutil
@@ -14,11 +17,25 @@ import torch
 Memory = dict[str, int]  # bytes, for the host and for any GPUs
 
 _SAMPLE_SECONDS = 5  # reading a large process's memory takes CPU time from it
+_WRONG_SUM = 3
+_TRIAL_SUM = f"""import sys, torch
+sys.exit(0 if torch.arange(100, device="cuda").sum().item() == 4950 else {_WRONG_SUM})"""
+
+
+@cache
+def is_emulated() -> bool:
+    """Whether the GPU only pretends to compute, as on a null driver, whatever name it gives. It is
+    asked in a process of its own, since a CUDA context would take memory from the servers."""
+    if not torch.cuda.is_available():
+        return False
+    asked = subprocess.run([sys.executable, "-c", _TRIAL_SUM], capture_output=True)
+    return asked.returncode == _WRONG_SUM
 
 
 def hardware() -> str:
     if torch.cuda.is_available():
-        return torch.cuda.get_device_name()
+        name = torch.cuda.get_device_name()
+        return f"EMULATED, with no GPU: a driver that poses as {name}" if is_emulated() else name
     capability = torch.backends.cpu.get_cpu_capability()
     return f"{os.cpu_count()} {platform.machine()} cores ({capability})"
 

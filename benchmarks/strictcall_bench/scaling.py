@@ -43,6 +43,9 @@ class Dictated:
         self._vocabulary = model.vocabulary
         self.reply: Sequence[int] = ()
 
+    async def prove_masks(self) -> None:
+        pass
+
     def check(self, job: Job) -> None:
         pass
 

@@ -40,6 +40,11 @@ def strictcall_command(model: str, *flags: str) -> list[str]:
     return [sys.executable, "-P", "-m", "strictcall", "serve", model, *flags]
 
 
+def engine_flags(arguments: Mapping[str, Any]) -> list[str]:
+    """For strictcall, the engine arguments that `stock_command` takes."""
+    return [f"--engine-arg={name}={json.dumps(value)}" for name, value in arguments.items()]
+
+
 def stock_command(model: str, arguments: Mapping[str, Any]) -> list[str]:
     # The `vllm` launcher crashes in the CPU build.
     command = [sys.executable, "-P", "-m", "vllm.entrypoints.openai.api_server", "--model", model]

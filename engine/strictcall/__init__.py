@@ -21,6 +21,8 @@ from strictcall.events import Explanation, Finish, ReasoningDelta, Reply, TextDe
 if TYPE_CHECKING:
     from strictcall.engine.engine import Engine
 
+__version__ = "0.4.0"
+
 
 def __getattr__(name: str) -> Any:
     # The engine imports torch, which `strictcall --help` should not wait for.

@@ -1,23 +1,26 @@
 """Which backend starts, with what, and when none may."""
 
 import os
-import re
 import shutil
+import sys
 import sysconfig
 import tomllib
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from transformers import Qwen3Config, Qwen3NextConfig
 
-from strictcall.backends import TESTED_RELEASES, cuda, start_backend
-from strictcall.backends.hardware import vllm_environment
+from strictcall.backends import cuda, start_backend
+from strictcall.backends.hardware import vllm_arguments, vllm_environment
 from strictcall.backends.refusals import REFUSED
+from strictcall.backends.vllm.interfaces import TESTED_RELEASES
 from strictcall.config import Config, parse_pairs
 from strictcall.errors import StartupError
 from strictcall.model.loading import Loading
 
 ROOT = Path(__file__).parents[2]
+FLASHINFER = ["flashinfer", "flashinfer_jit_cache"]
 
 
 @pytest.fixture
@@ -109,7 +112,7 @@ def test_the_environments_programs_are_found_without_activating_it(monkeypatch):
         ([], True, "0"),
         (["flashinfer", "flashinfer_cubin"], False, "0"),
         (["flashinfer"], True, None),
-        (["flashinfer", "flashinfer_jit_cache"], False, None),
+        (FLASHINFER, False, None),
     ],
 )
 def test_flashinfers_sampler_is_off_only_where_it_could_not_run(
@@ -124,12 +127,36 @@ def test_flashinfers_sampler_is_off_only_where_it_could_not_run(
     assert vllm_environment().get("VLLM_USE_FLASHINFER_SAMPLER") == setting
 
 
-def test_make_pip_docker_and_our_advice_give_one_release(start, monkeypatch):
+def test_make_pip_docker_and_our_advice_give_one_release():
     release = TESTED_RELEASES[0]
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert extras["optional-dependencies"]["vllm"] == [f"vllm=={release}"]
     assert f"vllm=={release}" in (ROOT / "constraints.txt").read_text().split()
     assert f"FROM vllm/vllm-openai:v{release}\n" in (ROOT / "deploy/Dockerfile").read_text()
-    monkeypatch.setattr("vllm.version.__version__", "0.33.0")
-    with pytest.raises(StartupError, match=re.escape(f"Install vllm=={release}.")):
+
+
+def test_an_untested_release_is_served_with_one_line(start, monkeypatch, caplog):
+    assert start(backend="vllm")[0] == "vllm"
+    assert "untested" not in caplog.text
+    monkeypatch.setattr("vllm.version.__version__", "0.99.1.dev3+g12ab")
+    assert start(backend="vllm")[0] == "vllm"
+    assert caplog.text.count("vLLM 0.99.1.dev3+g12ab is untested") == 1
+
+
+def test_a_release_with_no_place_for_masks_is_refused_by_the_interfaces_name(start, monkeypatch):
+    monkeypatch.delattr("vllm.v1.structured_output.StructuredOutputManager.grammar_bitmask")
+    monkeypatch.setitem(sys.modules, "vllm.v1.core.sched.async_scheduler", None)
+    with pytest.raises(StartupError, match="masks can't be proven to bind") as refused:
         start(backend="vllm")
+    for part in ("Manager.grammar_bitmask", "AsyncScheduler", f"vllm=={TESTED_RELEASES[0]}"):
+        assert part in str(refused.value)
+
+
+@pytest.mark.parametrize(("packages", "kernel"), [([], "triton"), (FLASHINFER, None)])
+def test_delta_net_falls_back_to_triton_only_where_flashinfer_could_not_run(
+    monkeypatch, packages, kernel
+):
+    monkeypatch.setattr(cuda, "find_spec", lambda name: name in packages or None)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert vllm_arguments(Qwen3NextConfig(), "half", None).get("gdn_prefill_backend") == kernel
+    assert "gdn_prefill_backend" not in vllm_arguments(Qwen3Config(), "half", None)

@@ -94,7 +94,8 @@ def test_vllm_finds_the_counter_and_we_read_what_it_counts(tmp_path, monkeypatch
     from vllm.config import CUDAGraphMode
 
     monkeypatch.syspath_prepend(graphs.install_counter(tmp_path)["PYTHONPATH"].split(":")[0])
-    counter = entry_points(group="vllm.stat_logger_plugins")["graph_counter"].load()(None, 0)
+    (entry,) = entry_points(group="vllm.stat_logger_plugins")
+    counter = entry.load()(None, 0)
     for mode in [CUDAGraphMode.FULL] * 3 + [CUDAGraphMode.PIECEWISE]:
         counter.record(SimpleNamespace(cudagraph_stats=CUDAGraphStat(1, 1, 0, str(mode))), None)
     counter.record(None, None, engine_idx=0)

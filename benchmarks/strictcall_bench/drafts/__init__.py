@@ -36,6 +36,9 @@ class NoWeights:
 
     description, context_length, max_logprobs, is_alive = "no weights", 1 << 24, 0, True
 
+    async def prove_masks(self) -> None:
+        pass
+
     def check(self, job: Job) -> None:
         pass
 

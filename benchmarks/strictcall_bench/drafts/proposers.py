@@ -12,7 +12,7 @@ from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.vocabulary import Vocabulary
 
-_NGRAM_LENGTHS = range(2, 9)
+NGRAM_LENGTHS = range(2, 9)
 _SUFFIX_DEPTH, _SUFFIX_REPLIES = 24, 10_000
 
 
@@ -43,21 +43,23 @@ class Ours:
 
 
 class Ngrams:
-    """vLLM's `ngram` method: what followed the first occurrence of the longest match. Tokens are
-    characters here, so that `str.find` does the search."""
+    """vLLM's `ngram` method: what followed the first occurrence of the longest match, or on a GPU
+    the last. Tokens are characters here, so that `str.find` does the search."""
 
-    def __init__(self, prompt: Sequence[int]) -> None:
-        self._text = "".join(map(chr, prompt))
+    def __init__(self, prompt: Sequence[int], is_on_gpu: bool = False) -> None:
+        self._text, self._is_on_gpu = "".join(map(chr, prompt)), is_on_gpu
 
     def propose(self, new_tokens: Sequence[int], limit: int) -> list[int]:
         text = self._text = self._text + "".join(map(chr, new_tokens))
-        end, found = 0, 0
-        for length in _NGRAM_LENGTHS:
+        end, found, longest = 0, 0, 0
+        for length in NGRAM_LENGTHS:
             # A longer match can't come before a shorter one.
             found = text.find(text[-length:], max(0, found - 1), len(text) - 1)
             if found < 0:
                 break
-            end = found + length
+            end, longest = found + length, length
+        if end and self._is_on_gpu:
+            end = text.rfind(text[-longest:], 0, len(text) - 1) + longest
         return list(map(ord, text[end : end + limit])) if end else []
 
 

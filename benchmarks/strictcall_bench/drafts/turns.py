@@ -7,6 +7,7 @@ import lzma
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from strictcall.backends.base import Job
 from strictcall.conversation import Conversation, Message
@@ -32,8 +33,12 @@ class Turn:
 
 
 def read_conversations(path: Path) -> list[Conversation]:
+    return [conversation for _, conversation in read_requests(path)]
+
+
+def read_requests(path: Path) -> list[tuple[dict[str, Any], Conversation]]:
     """Each line has `messages` and `tools`, as a Chat Completions request has them."""
-    conversations = []
+    requests = []
     try:
         with (lzma.open if path.suffix == ".xz" else open)(path, "rb") as file:
             records = split_records(file.read())
@@ -43,28 +48,31 @@ def read_conversations(path: Path) -> list[Conversation]:
         try:
             row = json.loads(text)
             fields = {name: row.get(name) for name in ("messages", "tools")}
-            conversations.append(ChatRequest.parse(fields).to_conversation())
+            requests.append((fields, ChatRequest.parse(fields).to_conversation()))
         except (ValueError, AttributeError, RequestError) as error:
             wanted = "a JSON object with 'messages' and 'tools'"
             raise BenchError(f"{path}, {unit} {number}, is not {wanted}: {error}") from None
-    return conversations
+    return requests
 
 
 async def turns_of(conversation: Conversation, engine: Engine) -> list[Turn | None]:
-    """None stands for a reply whose request or arguments the engine would not take."""
-    turns: list[Turn | None] = []
+    turns = []
     for index, message in enumerate(conversation.messages):
         if index and message.role == "assistant":
-            thinking = bool(message.reasoning) if engine.can_reason else None
-            asked = replace(conversation, messages=conversation.messages[:index], thinking=thinking)
-            try:
-                job = await engine.prepare(asked)
-                texts = list(_texts(message, engine.model, job.start.reasoning))
-            except (RequestError, ValueError, AttributeError):
-                turns.append(None)
-            else:
-                turns.append(_tokenised(job, texts, engine.model))
+            asked = replace(conversation, messages=conversation.messages[:index])
+            turns.append(await turn_of(asked, message, engine))
     return turns
+
+
+async def turn_of(asked: Conversation, reply: Message, engine: Engine) -> Turn | None:
+    """None stands for a reply whose request or arguments the engine would not take."""
+    thinking = bool(reply.reasoning) if engine.can_reason else None
+    try:
+        job = await engine.prepare(replace(asked, thinking=thinking))
+        texts = list(_texts(reply, engine.model, job.start.reasoning))
+    except (RequestError, ValueError, AttributeError):
+        return None
+    return _tokenised(job, texts, engine.model)
 
 
 def _texts(message: Message, model: Model, reasoning: Reasoning) -> Iterator[tuple[str, str]]:

@@ -28,7 +28,7 @@ from strictcall_bench.gpu_check.command import Shape
 from strictcall_bench.gpu_check.random_models import PLANTED_TOOL, save_random_model
 from strictcall_bench.gpu_check.report import Report, Section
 from strictcall_bench.gpu_check.trial import Trial
-from strictcall_bench.machine import hardware
+from strictcall_bench.machine import hardware, is_emulated
 from strictcall_bench.speed.workloads import Batch, Plan, batches
 
 _MAX_TOKENS, _TINY_MAX_TOKENS = 256, 32
@@ -53,7 +53,7 @@ def run(name: str | None, shapes: Sequence[Shape], options: Options) -> Report:
         if not torch.cuda.is_available():
             raise BenchError("torch sees no CUDA device. --cpu runs the same steps without one.")
     options.out.mkdir(parents=True, exist_ok=True)
-    report = Report(_title(), options.out / "report.txt")
+    report = Report(_title(), options.out / "report.txt", is_emulated())
     for subject in [*([name] if name else ()), *dict.fromkeys(shapes)]:
         is_random = isinstance(subject, Shape)
         section = Section(f"Random weights, {subject}" if is_random else subject, is_random)
@@ -75,7 +75,7 @@ def _has_vllm() -> bool:
 
 
 def _title() -> str:
-    driver = driver_version() if torch.cuda.is_available() else None
+    driver = driver_version() if torch.cuda.is_available() and not is_emulated() else None
     machine = f"{hardware()}, driver {driver}" if driver else hardware()
     if not _has_vllm():
         alone = "vLLM is not installed, so the embedded backend runs, one request at a time."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Mapping
 from importlib.util import find_spec
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from strictcall.model.files import Model
 from strictcall_bench.choices import Contender
 from strictcall_bench.errors import BenchError
-from strictcall_bench.servers import stock_command, strictcall_command
+from strictcall_bench.servers import engine_flags, stock_command, strictcall_command
 from strictcall_bench.speed.clients import NAME, Client, Ours, Stock
 
 _NGRAM = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 8}
@@ -32,7 +31,7 @@ def command(
 ) -> list[str]:
     """`shared` has the engine arguments that all servers get."""
     if not contender.is_stock:
-        flags = [f"--engine-arg={name}={json.dumps(value)}" for name, value in shared.items()]
+        flags = engine_flags(shared)
         if contender is Contender.OURS_NO_DRAFTS:
             flags.append("--draft-tokens=0")
         return strictcall_command(folder, f"--served-model-name={NAME}", "--backend=vllm", *flags)

@@ -12,13 +12,11 @@ from strictcall.backends.base import Backend
 from strictcall.backends.cuda import check_driver
 from strictcall.backends.hardware import vllm_environment
 from strictcall.backends.refusals import refuse_idle_arguments
+from strictcall.backends.vllm.interfaces import check_release
 from strictcall.config import Config
 from strictcall.errors import StartupError
 from strictcall.model.files import Model
 from strictcall.model.loading import SPENT_ARGUMENTS, Loading, vllm_only
-
-# The seam uses interfaces that vLLM does not keep stable. We install and recommend the first.
-TESTED_RELEASES = ("0.32.0", "0.36.0")
 
 
 def start_backend(model: Model, config: Config) -> Backend:
@@ -74,7 +72,4 @@ def _prepare_vllm(config: Config) -> None:
     if (has_peers or "ray" in arguments.values()) and "VLLM_HOST_IP" not in os.environ:
         raise StartupError("on several nodes, set VLLM_HOST_IP to each node's private address")
     os.environ.update(vllm_environment())  # vLLM reads some of it on import
-    from vllm.version import __version__
-
-    if __version__.partition("+")[0] not in TESTED_RELEASES:
-        raise StartupError(f"vLLM {__version__} is untested. Install vllm=={TESTED_RELEASES[0]}.")
+    check_release()

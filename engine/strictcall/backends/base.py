@@ -80,6 +80,9 @@ class Backend(Protocol):
     @property
     def is_alive(self) -> bool: ...
 
+    async def prove_masks(self) -> None:
+        """Raises `StartupError` if they don't bind. It runs once, on the loop that will serve."""
+
     def check(self, job: Job) -> None:
         """Raises `RequestError` for a setting that this backend can't honour."""
 

@@ -54,9 +54,9 @@ def _cause(driver: str | None) -> str:
     return f"{facts} Upgrade the driver."
 
 
-def lacks_flashinfer_sampler(path: str) -> bool:
-    """vLLM takes it for granted that the sampler's kernel is prebuilt or can be compiled, and
-    otherwise dies at start. The package flashinfer-cubin does not hold that kernel."""
+def lacks_flashinfer_kernels(path: str) -> bool:
+    """vLLM takes it for granted that those of the sampler and of Gated DeltaNet are prebuilt or
+    can be compiled, and otherwise dies at start. The package flashinfer-cubin holds neither."""
     if find_spec("flashinfer") is None:
         return True
     if find_spec("flashinfer_jit_cache") is not None:

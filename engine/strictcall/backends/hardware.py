@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 import torch
 
-from strictcall.backends.cuda import lacks_flashinfer_sampler
+from strictcall.backends.cuda import lacks_flashinfer_kernels
 from strictcall.errors import StartupError
 from strictcall.model.files import Model
 from strictcall.model.folder import weight_files
@@ -46,6 +46,10 @@ def kv_bytes_per_token(config: Any, dtype: torch.dtype) -> int:
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     return int(2 * config.num_hidden_layers * heads * width * dtype.itemsize)
+
+
+def has_delta_net(config: Any) -> bool:
+    return hasattr(config, "linear_num_value_heads")
 
 
 def free_memory() -> int:
@@ -96,7 +100,7 @@ def vllm_environment() -> dict[str, str]:
         "VLLM_LOGGING_LEVEL": "WARNING",
     }
     path = _path_with_our_programs()
-    if lacks_flashinfer_sampler(path):
+    if lacks_flashinfer_kernels(path):
         defaults["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
     if not torch.cuda.is_available():
         defaults["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
@@ -116,6 +120,8 @@ def vllm_arguments(config: Any, dtype: str, max_model_len: int | None) -> dict[s
     chosen = choose_dtype(dtype)
     arguments: dict[str, Any] = {"dtype": dtype, "max_model_len": max_model_len or -1}
     if torch.cuda.is_available():
+        if has_delta_net(config) and lacks_flashinfer_kernels(_path_with_our_programs()):
+            arguments["gdn_prefill_backend"] = "triton"
         return arguments
     context = max_model_len or config.max_position_embeddings
     return arguments | {

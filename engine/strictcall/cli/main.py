@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
-from importlib.metadata import entry_points, version
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from strictcall import __version__
 from strictcall.cli.chat import chat
 from strictcall.cli.serve import serve
 from strictcall.cli.serve.command import ServeCommand
@@ -29,13 +30,12 @@ app = typer.Typer(
 app.command(cls=ServeCommand)(serve)
 app.command()(chat)
 # `bench` is found in this way because the benchmarks import this package.
-for group in entry_points(group="strictcall.commands"):
-    app.add_typer(group.load(), name=group.name)
+app.add_typer(resolve_name("strictcall_bench.cli:app"), name="bench")
 
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        typer.echo(f"strictcall {version('strictcall')}")
+        typer.echo(f"strictcall {__version__}")
         raise typer.Exit
 
 

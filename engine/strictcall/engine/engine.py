@@ -65,11 +65,20 @@ class Engine:
         self._is_closed = False
 
     @classmethod
-    def load(cls, config: Config) -> Self:
-        """Downloads the model if need be and starts a backend. Raises `StartupError`."""
+    def load(cls, config: Config, runner: asyncio.Runner | None = None) -> Self:
+        """Downloads the model if need be and starts a backend. Raises `StartupError`.
+
+        A server gives the `runner` of the event loop on which it will call `run`.
+        """
         model = load_configured(config)
         backend = outside_any_loop(lambda: start_backend(model, config))
-        return cls(model, backend, config.draft_memory, has_drafts=config.wants_drafts)
+        engine = cls(model, backend, config.draft_memory, has_drafts=config.wants_drafts)
+        try:
+            (runner or engine._background).run(backend.prove_masks())
+        except BaseException:
+            engine.close()
+            raise
+        return engine
 
     def close(self) -> None:
         if not self._is_closed:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.middleware.cors import CORSMiddleware
 
+from strictcall import __version__
 from strictcall.engine.engine import Engine
 from strictcall.errors import EngineStoppedError
 from strictcall.protocols.base import ServerInfo
@@ -71,7 +71,7 @@ def create_app(
     # No documentation pages: they load their scripts from a CDN.
     app = FastAPI(
         title="strictcall",
-        version=version("strictcall"),
+        version=__version__,
         openapi_url=None,
         redirect_slashes=False,
         lifespan=lifespan,

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import shlex
 import signal
 import sys
+
+from uvicorn.loops.auto import auto_loop_factory
 
 from strictcall.backends import lend_devices
 from strictcall.collector import Collector
@@ -72,9 +75,9 @@ def headless(config: Config, settings: Settings) -> None:
     lend_devices(load_configured(config), config)
 
 
-def _load(config: Config) -> Engine:
+def _load(config: Config, runner: asyncio.Runner) -> Engine:
     with showing_progress():
-        return Engine.load(config)
+        return Engine.load(config, runner)
 
 
 def serve(config: Config, settings: Settings) -> None:
@@ -91,12 +94,14 @@ def serve(config: Config, settings: Settings) -> None:
     configure_log(settings.log_level)
     # uvicorn raises the signal again after draining; as an exception, it closes the engine.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with listening(settings) as listener, _load(config) as engine:
+    runner = asyncio.Runner(loop_factory=auto_loop_factory())
+    # The loop's tasks end before the engine does, or vLLM would take its end for a death.
+    with listening(settings) as listener, _load(config, runner) as engine, runner:
         app = create_app(engine, settings, executor, audit, storage)
         server = HttpServer(app, engine.backend, settings)
         server.collector = Collector()
         port = 0 if settings.uds else listener.getsockname()[1]
         print(ready_message(engine, settings, port), flush=True)
-        server.run([listener])
+        runner.run(server.serve([listener]))
     if server.died_at is not None:
         raise EngineStoppedError("the engine died. Its log, above, may have the cause.")

@@ -134,7 +134,7 @@ def graphs(config):
 
 
 @pytest.mark.parametrize(
-    ("shape", "asked"), [("dense", None), ("moe", None), ("hybrid", None), ("dense", 5)]
+    ("shape", "asked"), [("dense", None), ("moe", None), ("hybrid", 3), ("dense", 5)]
 )
 def test_a_step_with_no_drafts_has_stocks_limits_overlap_and_graph(ours, folders, shape, asked):
     config, peer = ours(shape, draft_tokens=asked), stock(folders[shape])
@@ -147,9 +147,12 @@ def test_a_step_with_no_drafts_has_stocks_limits_overlap_and_graph(ours, folders
         assert our_graph(requests)[1] <= peer_graph(requests)[1]
 
 
-@pytest.mark.parametrize("shape", ["dense", "hybrid"])
-def test_a_step_of_filled_drafts_has_a_full_graph(ours, shape):
-    config = ours(shape)
+@pytest.mark.parametrize(
+    ("shape", "given"),
+    [("dense", {}), ("hybrid", {"draft_tokens": 3}), ("dense", {"max_num_seqs": 64})],
+)
+def test_a_step_of_filled_drafts_has_a_full_graph(ours, shape, given):
+    config = ours(shape, **given)
     most, graph = config.num_speculative_tokens, graphs(config)
     widest = config.compilation_config.max_cudagraph_capture_size // (most + 1)
     assert {graph(n, most)[0] for n in range(1, widest + 1)} == {CUDAGraphMode.FULL}
@@ -191,7 +194,7 @@ def test_an_attention_backend_with_only_one_token_graphs_keeps_them(ours, monkey
     assert (graph(8)[0], graph(8, width - 1)[0]) == (CUDAGraphMode.FULL, CUDAGraphMode.PIECEWISE)
 
 
-def test_a_hybrids_states_take_at_most_four_times_stocks(ours, folders):
+def test_a_hybrids_states_take_stocks_room_unless_it_has_few_requests(ours, folders):
     from vllm.model_executor.layers.mamba import abstract
 
     def states(config):
@@ -201,7 +204,50 @@ def test_a_hybrids_states_take_at_most_four_times_stocks(ours, folders):
         return 1 + abstract.MambaBase.get_kv_cache_spec(MagicMock(), config).num_speculative_blocks
 
     peer = states(stock(folders["hybrid"]))
-    assert peer < states(ours("hybrid")) <= 4 * peer < states(ours("hybrid", draft_tokens=7))
+    assert states(ours("hybrid")) == peer
+    few, asked = ours("hybrid", max_num_seqs=8), ours("hybrid", draft_tokens=7)
+    assert peer < states(few) <= 4 * peer < states(asked)
+
+
+def test_one_request_at_a_time_keeps_its_plain_graph(ours):
+    assert graphs(ours(max_num_seqs=1))(1) == (CUDAGraphMode.FULL, 1)
+    assert Seam.of(ours(max_num_seqs=1, draft_tokens=7)).draft_tokens == 7
+    assert Seam.of(ours(max_num_seqs=2)).draft_tokens == 15
+
+
+def test_hpc_attention_gets_drafts_that_it_takes(ours):
+    assert ours(attention_backend="HPC_ATTN").num_speculative_tokens == 3
+
+
+def test_what_stock_accepts_starts_without_drafts_if_it_must(ours, caplog):
+    watermark = {"watermark_config": {"key": 8675309}}
+    assert ours(**watermark).speculative_config is None
+    assert "Serving without drafts" in caplog.text
+    with pytest.raises(StartupError, match=r"--draft-tokens can't be used.*watermarking") as error:
+        ours(**watermark, draft_tokens=3)
+    assert "8675309" not in caplog.text + str(error.value)
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "vllm.v1.engine.core.EngineCore.step_with_batch_queue",
+        "vllm.v1.core.sched.scheduler.Scheduler._free_request",
+        "vllm.v1.worker.gpu.model_runner.init_speculator",
+    ],
+)
+def test_a_release_that_lacks_a_hook_for_drafts_is_served_without(ours, monkeypatch, caplog, hook):
+    monkeypatch.delattr(hook)
+    config = ours()
+    assert (config.speculative_config, Seam.of(config).draft_tokens) == (None, 0)
+    assert hook in caplog.text
+    with pytest.raises(StartupError, match=hook):
+        ours(draft_tokens=3)
+
+
+def test_drafted_steps_stay_small_where_graphs_are_large(ours):
+    config = ours(max_cudagraph_capture_size=8192)
+    assert config.speculative_config.num_speculative_tokens_per_batch_size[0] == (1, 64, 15)
 
 
 def test_adapters_start_at_stocks_limits(ours, folders, tmp_path):

@@ -96,7 +96,7 @@ class TestOwnDrafts(Promises):
             batches.append(len(output.num_scheduled_tokens))
             return worker.execute_model(output)
 
-        runners.bound_warm_up(2)
+        runners.fit_warm_up(2)
         gpu_worker.warmup_kernels(worker.model_runner, execute, worker.sample_tokens)
         assert max(batches) == 2
         assert driver.scheduler.reset_prefix_cache()  # it wrote to blocks that were cached

@@ -134,6 +134,9 @@ class TransformersBackend:
         backend.description = f"transformers ({device}, {dtype_name(dtype)})"
         return backend
 
+    async def prove_masks(self) -> None:
+        """It applies them itself."""
+
     def check(self, job: Job) -> None:
         """Every setting is supported."""
 

@@ -6,9 +6,11 @@ from copy import deepcopy
 from dataclasses import fields
 from typing import Any, get_args
 
+from pydantic import ValidationError
 from vllm.config import StructuredOutputsConfig
 from vllm.config.lora import MaxLoRARanks
 from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.exceptions import VLLMError
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
@@ -22,6 +24,7 @@ from strictcall.model.files import Model
 
 _WORKER = f"{__package__}.worker.Worker"
 _SPECULATOR = ("speculative_config", "spec_method", "spec_model", "spec_tokens")
+_DRAFT_COUNTS = "per_request_spec_decode_metrics"
 # Arguments that would switch the masks off or cut the seam.
 _OURS = (
     *("model", "tokenizer", "tokenizer_mode", "skip_tokenizer_init"),
@@ -42,26 +45,48 @@ def engine_arguments(model: Model, config: Config, is_headless: bool = False) ->
     length = speculation.draft_length(stock, config.draft_tokens)
     arguments["async_scheduling"] = stock.scheduler_config.async_scheduling
     if length and not stock.speculative_config:
-        drafting = arguments | speculation.verification_arguments(stock, length)
-        is_optional = config.draft_tokens is None and stock.parallel_config.data_parallel_size > 1
-        if is_optional and speculation.loses_plain_graphs(engine_config(drafting, is_headless)):
-            length = 0
-        else:
+        if drafting := _with_verification(arguments, stock, length, config, is_headless):
             arguments = drafting
+        else:
+            length = 0
     seam = Seam(
         stop_ids=sorted(model.vocabulary.stop_ids),
         draft_tokens=length,
         has_speculator=stock.speculative_config is not None,
         adapters={name: str(folder) for name, folder in model.adapters.items()},
     )
-    if arguments.get("speculative_config"):
-        arguments.setdefault("per_request_spec_decode_metrics", "summary")
+    if arguments.get("speculative_config") and hasattr(AsyncEngineArgs, _DRAFT_COUNTS):
+        arguments.setdefault(_DRAFT_COUNTS, "summary")
     scheduler = "AsyncScheduler" if arguments["async_scheduling"] else "Scheduler"
     return arguments | {
         "scheduler_cls": f"{__package__}.scheduler.{scheduler}",
         "worker_cls": arguments.get("worker_cls", _WORKER),
         "additional_config": arguments.get("additional_config", {}) | seam.as_config(),
     }
+
+
+def _with_verification(
+    arguments: dict[str, Any], stock: Any, length: int, config: Config, is_headless: bool
+) -> dict[str, Any] | None:
+    """None where our drafts are optional, and would cost something that `vllm serve` has."""
+    most = stock.scheduler_config.max_num_seqs
+    try:
+        ours = engine_config(
+            arguments | speculation.verification_arguments(stock, length, most), is_headless
+        )
+    except (ValueError, NotImplementedError, VLLMError) as error:
+        speculation.forgo_drafts(config.draft_tokens, f"these arguments ({_cause(error)})")
+        return None
+    if config.draft_tokens is None and speculation.loses_plain_graphs(ours):
+        return None
+    # Drafts raise the size of vLLM's largest graph, so that is only known now.
+    widest = speculation.fully_drafted_requests(ours, length)
+    return arguments | speculation.verification_arguments(stock, length, widest)
+
+
+def _cause(error: Exception) -> str:
+    """Pydantic's own text would show the arguments, which may hold a key."""
+    return str(error.errors()[0]["msg"] if isinstance(error, ValidationError) else error)
 
 
 def stock_arguments(model: Model, config: Config) -> dict[str, Any]:

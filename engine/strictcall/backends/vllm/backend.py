@@ -7,7 +7,7 @@ import secrets
 from argparse import Namespace
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from vllm.engine.arg_utils import AsyncEngineArgs
@@ -22,8 +22,11 @@ from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 from strictcall.backends.base import Job, Output
 from strictcall.backends.hardware import check_room, choose_dtype, dtype_name
 from strictcall.backends.vllm.arguments import engine_arguments
+from strictcall.backends.vllm.interfaces import unfit_vllm
 from strictcall.backends.vllm.passes import PassCounter
+from strictcall.backends.vllm.proof import obeys_masks
 from strictcall.backends.vllm.seam import MASKS_KEY, SOURCES_KEY, Seam
+from strictcall.backends.vllm.speculation import forgo_drafts
 from strictcall.config import Config
 from strictcall.errors import (
     EngineStoppedError,
@@ -35,6 +38,8 @@ from strictcall.model.files import Model
 
 _SHUTDOWN_SECONDS = 10
 _CHANGES_ROOM = ("quantization", "offload", "parallel", "dtype")
+_MASKS_HOOK = "Scheduler.get_grammar_bitmask"
+_DRAFTS_HOOK = "Request.spec_token_ids"
 
 
 def run_headless(model: Model, config: Config) -> None:
@@ -97,6 +102,7 @@ class VllmBackend:
             advice = "If it lacked memory, lower --max-model-len or free the GPU."
             raise StartupError(f"vLLM did not start: {error} {advice}") from error
         self._seam, loaded = Seam.of(self._llm.vllm_config), self._llm.model_config
+        self._model, self._asked = model, config.draft_tokens
         self._passes = PassCounter(self._llm.output_processor)
         self._adapters = self._seam.lora_requests()
         self.context_length: int = loaded.max_model_len
@@ -112,6 +118,15 @@ class VllmBackend:
         self._llm.shutdown(timeout=_SHUTDOWN_SECONDS)
         # Its finaliser shuts down again, which prints an error while Python exits.
         self._llm.shutdown = lambda: None
+
+    async def prove_masks(self) -> None:
+        if not await obeys_masks(self, self._model, has_drafts=False):
+            raise unfit_vllm(f"a trial reply did not follow those of {_MASKS_HOOK}")
+        if self._seam.draft_tokens and not await obeys_masks(self, self._model, has_drafts=True):
+            obstacle = f"this vLLM, which does not verify those of {_DRAFTS_HOOK} under their masks"
+            if not self.is_alive:
+                raise StartupError(f"drafts can't be used with {obstacle}. Give --draft-tokens 0.")
+            self._seam = replace(self._seam, draft_tokens=forgo_drafts(self._asked, obstacle))
 
     def check(self, job: Job) -> None:
         if (adapter := job.conversation.adapter) and adapter not in self._adapters:
@@ -158,7 +173,7 @@ def _output(result: Any, passes: tuple[int, ...]) -> Output:
     (completion,) = result.outputs
     if completion.finish_reason not in (None, "stop", "length"):
         raise GenerationError("vLLM ended the request; the server's log has the cause")
-    drafts = completion.spec_decode_metrics
+    drafts = getattr(completion, "spec_decode_metrics", None)  # only drafts need it
     accepted = sum(n * passes for n, passes in enumerate(drafts.histogram)) if drafts else 0
     return Output(
         list(completion.token_ids),

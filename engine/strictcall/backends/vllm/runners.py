@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from copy import copy
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import torch
+
+from strictcall.backends.vllm.mask_rows import keep_rows, shorter_strides
 
 
 def silence_v2_proposer() -> None:
@@ -61,23 +64,33 @@ def keep_plain_graphs(config: Any) -> None:
     kind.resolve_cudagraph_mode_and_sizes = resolving
 
 
-def bound_warm_up(requests: int) -> None:
+def fit_warm_up(requests: int) -> None:
     """vLLM warms up with a full draft for every request, which takes gigabytes of logits. The
-    planner gives full drafts to no more than `requests`."""
+    planner gives full drafts to no more than `requests`. And vLLM compiles the kernel for masks
+    only for its own count of rows, so each of ours would stall a step."""
     from vllm.v1.worker import gpu_worker
 
     warm_up = gpu_worker.warmup_kernels
 
-    def bounded(runner: Any, *steps: Any) -> None:
+    def fitted(runner: Any, execute: Any, sample: Any) -> None:
         limits = runner.scheduler_config
         runner.scheduler_config = copy(limits)
-        runner.scheduler_config.max_num_seqs = min(requests, limits.max_num_seqs)
         try:
-            warm_up(runner, *steps)
+            runner.scheduler_config.max_num_seqs = min(requests, limits.max_num_seqs)
+            warm_up(runner, execute, sample)
+            runner.scheduler_config.max_num_seqs = 1
+            for rows in shorter_strides(runner.decode_query_len):
+                warm_up(runner, execute, partial(_sample_with_rows, sample, rows))
         finally:
             runner.scheduler_config = limits
 
-    gpu_worker.warmup_kernels = bounded
+    gpu_worker.warmup_kernels = fitted
+
+
+def _sample_with_rows(sample: Any, rows: int, masks: Any) -> Any:
+    if masks:
+        keep_rows(masks, rows)
+    return sample(masks)
 
 
 def silence_v1_proposer() -> None:

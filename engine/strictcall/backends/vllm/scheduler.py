@@ -14,11 +14,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import takewhile
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler as StockAsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler as StockScheduler
-from vllm.v1.outputs import DraftTokenIds
 from vllm.v1.structured_output import StructuredOutputManager
 
 from strictcall.backends.vllm.drafting import Plan, Planner, RequestDrafts
@@ -27,7 +26,6 @@ from strictcall.backends.vllm.mask_rows import drop_unused_rows
 from strictcall.backends.vllm.seam import MASKS_KEY, SOURCES_KEY, Seam, uses_v2_runner
 from strictcall.backends.vllm.speculation import graph_tokens, has_full_graphs
 from strictcall.backends.vllm.step_timer import StepTimer
-from strictcall.backends.vllm.steps import take_turns
 from strictcall.collector import Collector
 from strictcall_grammars.drafts.index import Index, warm_up
 from strictcall_grammars.drafts.sources import Sources
@@ -35,6 +33,9 @@ from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.vocabulary import Vocabulary
+
+if TYPE_CHECKING:  # masks must work on a vLLM that lacks what drafts need
+    from vllm.v1.outputs import DraftTokenIds
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ class _Hooks(StockScheduler):  # type: ignore[misc]
         can_fill = seam.drafts_alone and has_full_graphs(config)
         self._planner = Planner(seam.draft_tokens, graph_tokens(config), can_fill)
         self._timer = StepTimer(seam.draft_tokens if can_fill else None, self._overlaps)
-        if self.num_spec_tokens and not (self._is_v2 or self.dynamic_sd_lookup):
+        if config.speculative_config and not (self._is_v2 or self.dynamic_sd_lookup):
             # With a table of lengths, vLLM gives a new request no drafts of its own accord.
             self.dynamic_sd_lookup = [self.num_spec_tokens] * (self.max_num_running_reqs + 1)
 
@@ -172,6 +173,8 @@ class AsyncScheduler(_Hooks, StockAsyncScheduler):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         self.is_held = False  # the core should finish the step in flight, and begin no other
         if self.seam.draft_tokens:
+            from strictcall.backends.vllm.steps import take_turns
+
             take_turns()
 
     def has_requests(self) -> bool:
@@ -197,7 +200,7 @@ class AsyncScheduler(_Hooks, StockAsyncScheduler):  # type: ignore[misc]
         scheduled = scheduler_output.scheduled_spec_decode_tokens
         pairs = _by_request(draft_token_ids).items()
         unknown = {id_: tokens for id_, tokens in pairs if -1 in scheduled.get(id_, ())}
-        proposals = DraftTokenIds(list(unknown), list(unknown.values()))
+        proposals = type(draft_token_ids)(list(unknown), list(unknown.values()))
         super().update_draft_token_ids_in_output(proposals, scheduler_output)
 
 

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from vllm.platforms import current_platform
 
+from strictcall.backends.hardware import has_delta_net
+from strictcall.backends.vllm import interfaces
 from strictcall.backends.vllm.seam import uses_v2_runner
 from strictcall.config import DEFAULT_DRAFT_TOKENS
 from strictcall.errors import StartupError
 
+logger = logging.getLogger(__name__)
+
 # Each drafted token reserves one more recurrent state for every request, drafted or not.
-_RECURRENT_DRAFT_TOKENS = 3
+# Only where few requests run at once does that take no request's place.
+_RECURRENT_DRAFT_TOKENS, _FEW_REQUESTS = 3, 8
+_HPC_DRAFT_TOKENS = 3  # all that this attention kernel takes
+# Some GPUs have graphs of 8,192 tokens. Long before that, a drafted token costs what it gains.
+_MOST_STEP_TOKENS = 1024
 _UNVERIFIED = ("synthetic", "fly")
 
 
@@ -32,10 +41,10 @@ def draft_length(stock: Any, asked: int | None) -> int:
     """`stock` is the configuration that `vllm serve` would make of the operator's arguments."""
     if asked == 0:
         return 0
+    if absent := _missing_hooks(stock):
+        return forgo_drafts(asked, f"this vLLM, which lacks {absent}")
     if obstacle := _obstacle(stock):
-        if asked:
-            raise StartupError(f"--draft-tokens can't be used with {obstacle}. Leave it out.")
-        return 0
+        return forgo_drafts(asked, obstacle, is_expected=True)
     if speculator := stock.speculative_config:
         return min(asked or DEFAULT_DRAFT_TOKENS, int(speculator.num_speculative_tokens))
     length = asked or _default_length(stock)
@@ -46,13 +55,34 @@ def draft_length(stock: Any, asked: int | None) -> int:
     return length
 
 
+def forgo_drafts(asked: int | None, obstacle: str, is_expected: bool = False) -> int:
+    """Drafts that the operator asked for are never dropped. `is_expected` if the docs say so."""
+    if asked:
+        raise StartupError(f"--draft-tokens can't be used with {obstacle}. Leave it out.")
+    if not is_expected:
+        logger.warning("Serving without drafts, which can't be used with %s.", obstacle)
+    return 0
+
+
+def _missing_hooks(stock: Any) -> str:
+    is_v2 = uses_v2_runner(stock)
+    return interfaces.missing(
+        interfaces.DRAFTS,
+        interfaces.V2_DRAFTS if is_v2 else interfaces.V1_DRAFTS,
+        interfaces.OVERLAPPED_DRAFTS if is_v2 and stock.scheduler_config.async_scheduling else {},
+    )
+
+
 def _default_length(stock: Any) -> int:
+    limits, length = stock.scheduler_config, DEFAULT_DRAFT_TOKENS
     if has_full_graphs(stock) and not uses_v2_runner(stock):
         return 0  # V1 keeps full graphs for only one length of draft
-    length = _RECURRENT_DRAFT_TOKENS if _is_recurrent(stock) else DEFAULT_DRAFT_TOKENS
+    if _is_recurrent(stock):
+        length = _RECURRENT_DRAFT_TOKENS if limits.max_num_seqs <= _FEW_REQUESTS else 0
+    if getattr(stock.attention_config.backend, "name", None) == "HPC_ATTN":
+        length = min(length, _HPC_DRAFT_TOKENS)
     if stock.lora_config:  # vLLM then wants room for every request's longest draft
-        limits = stock.scheduler_config
-        return min(length, int(limits.max_num_batched_tokens // limits.max_num_seqs) - 1)
+        length = min(length, int(limits.max_num_batched_tokens // limits.max_num_seqs) - 1)
     return length
 
 
@@ -69,7 +99,7 @@ def _obstacle(stock: Any) -> str | None:
         return "a mixture of experts over data-parallel ranks"  # where no rank may skip a pass
     if not (speculator := stock.speculative_config):
         # Only Gated DeltaNet's kernels take drafts of any length, or none.
-        is_delta_net = hasattr(stock.model_config.hf_text_config, "linear_num_value_heads")
+        is_delta_net = has_delta_net(stock.model_config.hf_text_config)
         return "these recurrent layers" if _is_recurrent(stock) and not is_delta_net else None
     # These two weigh a draft by the speculator's own probabilities, which ours would not have.
     if speculator.draft_sample_method == "probabilistic":
@@ -86,24 +116,34 @@ def has_full_graphs(vllm_config: Any) -> bool:
 
 
 def graph_tokens(vllm_config: Any) -> int | None:
-    """The most tokens in a step that has a CUDA graph. None where no step has one."""
-    return vllm_config.compilation_config.max_cudagraph_capture_size or None
+    """The most tokens in a step with our drafts. None where no step has a CUDA graph."""
+    captured = vllm_config.compilation_config.max_cudagraph_capture_size
+    return min(captured or 0, _MOST_STEP_TOKENS) or None
 
 
-def verification_arguments(stock: Any, length: int) -> dict[str, Any]:
-    """Switch verification on, for our drafts alone. The worker silences the n-gram proposer."""
+def fully_drafted_requests(vllm_config: Any, length: int) -> int:
+    """The largest batch in which every request can have a draft of that length."""
+    return max(1, (graph_tokens(vllm_config) or 0) // (length + 1))
+
+
+def verification_arguments(stock: Any, length: int, widest: int) -> dict[str, Any]:
+    """Switch verification on, for our drafts alone. The worker silences the n-gram proposer.
+    Up to `widest` requests with full drafts get a full graph."""
     settings: dict[str, Any] = {"method": "ngram", "num_speculative_tokens": length}
     if not uses_v2_runner(stock):
         return {"speculative_config": settings, "async_scheduling": False}
     # vLLM captures full graphs for each tier's length. The scheduler picks the lengths itself.
     requests = stock.scheduler_config.max_num_seqs
-    widest = max(1, min((graph_tokens(stock) or 0) // (length + 1), requests - 1))
+    widest = max(1, min(widest, requests - 1))
     tiers = [(1, widest, length), (widest + 1, max(requests, widest + 1), 0)]
     settings |= {"method": "ngram_gpu", "num_speculative_tokens_per_batch_size": tiers}
     return {"speculative_config": settings}
 
 
 def loses_plain_graphs(ours: Any) -> bool:
-    """vLLM drops the tiers where data-parallel ranks have to agree on a step's shape."""
-    tiers = ours.speculative_config.num_speculative_tokens_per_batch_size
-    return has_full_graphs(ours) and not tiers
+    """vLLM drops the tiers where data-parallel ranks have to agree on a step's shape, and any
+    tier that begins past its limit on requests."""
+    tiers = ours.speculative_config.num_speculative_tokens_per_batch_size or ()
+    requests = ours.scheduler_config.max_num_seqs
+    is_kept = any(first <= requests and not length for first, _, length in tiers)
+    return has_full_graphs(ours) and not is_kept

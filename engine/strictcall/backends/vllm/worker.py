@@ -7,18 +7,19 @@ from typing import Any
 import torch
 from vllm.distributed import get_pp_group
 from vllm.platforms import current_platform
-from vllm.utils.torch_utils import async_tensor_h2d
+from vllm.utils import torch_utils
 
-from strictcall.backends.vllm import runners
+from strictcall.backends.vllm import mask_rows, runners
 from strictcall.backends.vllm.cpu_fixes import allocate_pipeline_buffers, repair_cpu_build
-from strictcall.backends.vllm.mask_rows import expect_rows
 from strictcall.backends.vllm.seam import Seam, uses_v2_runner
-from strictcall.backends.vllm.speculation import graph_tokens
+from strictcall.backends.vllm.speculation import fully_drafted_requests, graph_tokens
 
 if current_platform.is_cpu():
     from vllm.v1.worker.cpu_worker import CPUWorker as StockWorker
 else:
     from vllm.v1.worker.gpu_worker import Worker as StockWorker
+
+_NO_DRAFT = -1  # vLLM counts any other token in a request's row as drafted
 
 
 class Worker(StockWorker):  # type: ignore[misc]
@@ -30,7 +31,9 @@ class Worker(StockWorker):  # type: ignore[misc]
             runners.silence_v2_proposer()
             runners.keep_plain_graphs(self.vllm_config)
             if tokens := graph_tokens(self.vllm_config):
-                runners.bound_warm_up(max(2, tokens // (self.seam.draft_tokens + 1)))
+                requests = fully_drafted_requests(self.vllm_config, self.seam.draft_tokens)
+                runners.fit_warm_up(max(2, requests))
+                mask_rows.bound_buffer(self.scheduler_config.max_num_seqs + tokens)
         elif self.seam.drafts_alone:
             runners.silence_v1_proposer()
         if self.vllm_config.speculative_config and not self.is_v2:
@@ -58,7 +61,7 @@ class Worker(StockWorker):  # type: ignore[misc]
 
     def sample_tokens(self, grammar_output: Any) -> Any:
         if grammar_output and self.seam.drafts_alone:
-            expect_rows(self.model_runner, grammar_output)
+            mask_rows.expect_rows(self.model_runner, grammar_output)
         return super().sample_tokens(grammar_output)
 
     def _load_drafts(self, drafts: dict[str, list[int]]) -> None:
@@ -67,11 +70,11 @@ class Worker(StockWorker):  # type: ignore[misc]
         states = self.model_runner.req_states
         width = states.draft_tokens.shape[1]
         rows = [
-            [states.req_id_to_index[id_], *tokens, *[0] * (width - len(tokens))]
+            [states.req_id_to_index[id_], *tokens, *[_NO_DRAFT] * (width - len(tokens))]
             for id_, tokens in drafts.items()
             if id_ in states.req_id_to_index and -1 not in tokens
         ]
         if rows:
             with torch.inference_mode():
-                sent = async_tensor_h2d(rows, self.device, states.draft_tokens.dtype)
+                sent = torch_utils.async_tensor_h2d(rows, self.device, states.draft_tokens.dtype)
                 states.draft_tokens[sent[:, 0]] = sent[:, 1:]

@@ -1,0 +1,135 @@
+"""The parts of vLLM that the seam replaces or reads, and whether the installed one has them.
+
+vLLM keeps none of them stable. A class whose method we override would work on without a word if
+the method were renamed, so they are looked for before a model is loaded. This module imports vLLM
+only as it looks.
+"""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import pkgutil
+import re
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Any
+
+from strictcall.errors import StartupError
+
+logger = logging.getLogger(__name__)
+
+# The whole seam is tested on these. We install and recommend the first.
+TESTED_RELEASES = ("0.32.0", "0.36.0")
+
+Interfaces = Mapping[str, str]  # for a module or a class, the names that it must have
+
+_ARGUMENTS = "vllm.engine.arg_utils:AsyncEngineArgs"
+_SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
+_ASYNC_SCHEDULER = "vllm.v1.core.sched.async_scheduler:AsyncScheduler"
+_REQUEST = "vllm.v1.request:Request"
+_STEP = "vllm.v1.core.sched.output:SchedulerOutput"
+
+MASKS: Interfaces = {
+    _ARGUMENTS: "scheduler_cls worker_cls additional_config structured_outputs_config",
+    "vllm.config:StructuredOutputsConfig": "backend enable_in_reasoning",
+    "vllm.sampling_params:SamplingParams": "extra_args structured_outputs",
+    "vllm.sampling_params:StructuredOutputsParams": "regex",
+    "vllm.v1.engine.async_llm:AsyncLLM": "from_engine_args generate output_processor",
+    _SCHEDULER: "add_request schedule get_grammar_bitmask structured_output_manager",
+    _ASYNC_SCHEDULER: "add_request",
+    _REQUEST: "sampling_params structured_output_request",
+    "vllm.v1.structured_output:StructuredOutputManager": "grammar_bitmask tokenizer",
+    "vllm.v1.structured_output.request:StructuredOutputRequest": "grammar",
+    "vllm.v1.structured_output.backend_types:StructuredOutputGrammar": (
+        "accept_tokens validate_tokens rollback fill_bitmask is_terminated"
+    ),
+    "vllm.v1.worker.worker_base:WorkerBase": "init_device execute_model sample_tokens",
+}
+DRAFTS: Interfaces = {
+    _ARGUMENTS: "speculative_config per_request_spec_decode_metrics",
+    "vllm.config:SpeculativeConfig": "draft_sample_method enable_adaptive_verification",
+    "vllm.v1.outputs": "DraftTokenIds",
+    _SCHEDULER: "_free_request update_from_output update_draft_token_ids num_spec_tokens",
+    _REQUEST: "spec_token_ids is_prefill_chunk output_token_ids",
+    _STEP: "scheduled_spec_decode_tokens num_scheduled_tokens",
+}
+OVERLAPPED_DRAFTS: Interfaces = {
+    "vllm.v1.engine.core:EngineCore": (
+        "step step_with_batch_queue batch_queue check_for_draft_tokens"
+    ),
+    _ASYNC_SCHEDULER: "has_requests _update_after_schedule update_draft_token_ids_in_output",
+    _STEP: "num_spec_tokens_to_schedule",
+}
+V2_DRAFTS: Interfaces = {
+    "vllm.config:SpeculativeConfig": "num_speculative_tokens_per_batch_size",
+    "vllm.config:CompilationConfig": "resolve_cudagraph_mode_and_sizes",
+    "vllm.utils.torch_utils": "async_tensor_h2d",
+    "vllm.v1.attention.backend:AttentionCGSupport": "UNIFORM_SINGLE_TOKEN_DECODE",
+    "vllm.v1.worker.gpu_worker": "warmup_kernels",
+    "vllm.v1.worker.gpu.model_runner": (
+        "init_speculator DraftTokensHandler RequestState StructuredOutputsWorker"
+    ),
+    "vllm.v1.worker.gpu.model_runner:GPUModelRunner": "req_states structured_outputs_worker",
+    "vllm.v1.worker.gpu.spec_decode.speculator:BaseSpeculator": "propose",
+    "vllm.v1.worker.gpu.states:RequestState": "draft_tokens req_id_to_index",
+    "vllm.v1.worker.gpu.structured_outputs:StructuredOutputsWorker": "mask_stride",
+}
+V1_DRAFTS: Interfaces = {
+    _SCHEDULER: "dynamic_sd_lookup",
+    "vllm.v1.spec_decode.ngram_proposer:NgramProposer": "propose",
+    "vllm.v1.worker.gpu_model_runner": "build_logitsprocs",
+}
+
+
+def check_release() -> None:
+    """Refuses a vLLM that has no place for our masks."""
+    from vllm.version import __version__
+
+    if absent := missing(MASKS):
+        raise unfit_vllm(f"it lacks {absent}")
+    try:
+        import_module(f"{__package__}.backend")
+    except ImportError as error:
+        raise unfit_vllm(str(error)) from error
+    if __version__.partition("+")[0] not in TESTED_RELEASES:
+        tested = " and ".join(TESTED_RELEASES)
+        logger.warning("vLLM %s is untested. strictcall is tested on %s.", __version__, tested)
+
+
+def unfit_vllm(cause: str) -> StartupError:
+    from vllm.version import __version__
+
+    advice = f"Install the official vllm=={TESTED_RELEASES[0]}."
+    return StartupError(f"masks can't be proven to bind on vLLM {__version__}: {cause}. {advice}")
+
+
+def missing(*groups: Interfaces) -> str:
+    """Their full names, or nothing if all are there."""
+    return ", ".join(name for group in groups for name in _missing(group))
+
+
+def _missing(interfaces: Interfaces) -> Iterator[str]:
+    for path, names in interfaces.items():
+        dotted = path.replace(":", ".")
+        try:
+            owner = pkgutil.resolve_name(path)
+        except (ImportError, AttributeError) as error:
+            yield f"{dotted} ({error})"
+        else:
+            yield from (f"{dotted}.{name}" for name in names.split() if not _has(owner, name))
+
+
+def _has(owner: Any, name: str) -> bool:
+    """A field or an instance's attribute shows only in the source of the class."""
+    if hasattr(owner, name):
+        return True
+    kinds = (one for one in getattr(owner, "__mro__", ()) if one.__module__.startswith("vllm"))
+    return any(
+        name in inspect.get_annotations(kind) or name in _assigned(inspect.getmodule(kind))
+        for kind in kinds
+    )
+
+
+def _assigned(module: Any) -> list[str]:
+    return re.findall(r"\bself\.(\w+)(?::.*)? = ", inspect.getsource(module))
