@@ -2,15 +2,19 @@ PYTHON ?= python3
 CPU_TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
+UV := .venv/uv/bin/uv
 GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 MODEL ?= $(if $(GPU),Qwen/Qwen3-4B-Instruct-2507,HuggingFaceTB/SmolLM2-1.7B-Instruct)
 NEXT_VLLM := 0.36.0
 NEXT_XGRAMMAR := 0.2.9
+CUDA_RELEASES ?= 0.32.0 $(NEXT_VLLM)
+CUDA_BIN = .venv/cuda-$(firstword $(CUDA_RELEASES))/bin
 DATA ?= ../shared/data
+TRACES ?= "$(DATA)"/traces/coding.jsonl.xz "$(DATA)"/traces/support.jsonl.xz
 
 .PHONY: run test test-quick lint soak test-model test-clients test-production test-vllm-next \
 	bench bench-accuracy bench-scaling bench-schemas bench-drafts bench-overhead fit-drafts \
-	gpu-check fuzz test-browser test-corpora
+	gpu-check fuzz test-browser test-corpora test-cuda bench-emulated
 
 run: .venv/serving
 	$(BIN)/strictcall serve "$(MODEL)" $(ARGS)
@@ -57,6 +61,19 @@ test-vllm-next: .venv/vllm-next
 	PYTHONPATH=$(CURDIR)/$< $(BIN)/pytest -m 'slow or not slow' \
 		-k 'vllm_grammar or v2 or gpu_path' tests/backends tests/e2e/test_drafts_on_real_weights.py $(ARGS)
 
+# vLLM's processes take twice as long to start where Python may not keep their bytecode.
+test-cuda bench-emulated: export PYTHONDONTWRITEBYTECODE :=
+
+test-cuda: $(CUDA_RELEASES:%=.venv/cuda-%/ready)
+	failed=0; for release in $(CUDA_RELEASES); do echo "vLLM $$release"; \
+		.venv/cuda-$$release/bin/pytest tests/cuda $(ARGS) || failed=1; done; exit $$failed
+
+bench-emulated: $(CUDA_BIN:/bin=/ready)
+	$(CUDA_BIN)/python -c 'from tests.support.models import qwen_tokenizer as tokenizer; \
+		tokenizer().save_pretrained(".venv/qwen-tokenizer")'
+	PYTHONPATH=emulator $(CUDA_BIN)/python -m strictcall_emulator $(TRACES) \
+		--tokenizer .venv/qwen-tokenizer $(ARGS)
+
 bench: .venv/testing
 	$(BIN)/strictcall bench speed "$(MODEL)" $(ARGS)
 
@@ -69,7 +86,7 @@ bench-scaling: .venv/qwen-vocabulary
 # Installs nothing, so that it runs where there is no network. Weights are random, or MODEL's.
 gpu-check:
 	PYTHONPATH="engine:grammars:benchmarks:$$PYTHONPATH" \
-		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m strictcall_bench gpu-check \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m strictcall bench gpu-check \
 		$(if $(filter file,$(origin MODEL)),,"$(MODEL)") $(ARGS)
 
 bench-schemas: .venv/qwen-vocabulary
@@ -110,6 +127,18 @@ fuzz: .venv/testing
 	find $@.new -name '*.so' -delete && sed -i 's/^Version: .*/&+cpu/' $@.new/vllm-*/METADATA
 	cp .venv/lib/*/site-packages/vllm/*.so $@.new/vllm
 	$(BIN)/pip install --no-deps --target $@.new xgrammar==$(NEXT_XGRAMMAR) && mv $@.new $@
+
+# An official vLLM release, with the torch for CUDA that it asks for. uv shares their files between
+# releases, each of which would take 8 GB.
+.venv/cuda-%/ready: pyproject.toml constraints.txt | .venv/uv/ready
+	$(UV) venv --clear --python $(PYTHON) $(@D)
+	$(UV) pip install --python $(@D) --editable . vllm==$* \
+		anthropic google-genai hypothesis openai pytest pytest-asyncio tiktoken
+	$(UV) pip install --python $(@D) --constraint constraints.txt --no-deps trl dashscope
+	touch $@
+
+.venv/uv/ready:
+	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install uv && touch $@
 
 .venv/serving: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

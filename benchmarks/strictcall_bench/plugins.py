@@ -14,7 +14,10 @@ def plugin_environment(folder: Path, group: str, target: str, *more: Path) -> di
     record.mkdir(exist_ok=True)
     (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 0\n")
     (record / "entry_points.txt").write_text(f"[{group}]\n{name} = {target}\n")
-    paths = [*map(str, (folder, *more)), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    paths = [
+        *map(str, (folder, *more)),
+        *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)),
+    ]
     environment = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, paths))}
     if "VLLM_PLUGINS" in os.environ:  # which then names all that may load
         environment["VLLM_PLUGINS"] = f"{os.environ['VLLM_PLUGINS']},{name}"

@@ -1,0 +1,1 @@
+"""Runs vLLM's CUDA path with no GPU, for tests and benchmarks. See docs/emulator.md."""

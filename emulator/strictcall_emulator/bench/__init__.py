@@ -1,0 +1,1 @@
+"""Times strictcall and stock vLLM at an emulated GPU's pace."""

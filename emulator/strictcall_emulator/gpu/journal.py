@@ -1,0 +1,75 @@
+"""What a worker did, told alike for strictcall and for stock vLLM."""
+
+from __future__ import annotations
+
+import json
+import time
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+Entry = dict[str, Any]
+
+_SHORT_REQUEST_TOKENS = 2048
+
+
+class Journal:
+    """Each entry is a line of JSON with a `kind`. Without a file, nothing is kept."""
+
+    def __init__(self, file: Path | None) -> None:
+        self._file = file.open("a", buffering=1) if file else None
+
+    def start(self, worker: Any) -> None:
+        if not self._file:
+            return
+        config, graphs = worker.vllm_config, worker.model_runner.cudagraph_manager
+        limits = config.scheduler_config
+
+        def full_graphs(width: int) -> list[int | None]:
+            """For each number of requests that feed `width` tokens, the size of its full graph."""
+            sizes = range(1, limits.max_num_seqs + 1)
+            chosen = (graphs.dispatch(size, size * width, width, 0, width) for size in sizes)
+            return [one.num_tokens if one.cg_mode.name == "FULL" else None for one in chosen]
+
+        self._write(
+            "start",
+            limits=[limits.max_num_seqs, limits.max_num_batched_tokens, limits.async_scheduling],
+            plain_graphs=full_graphs(1),
+            drafted_graphs=full_graphs(1 + config.num_speculative_tokens),
+            room=_room_for_requests(config, worker.model_runner.kv_cache_config),
+        )
+
+    def step(self, batch: Any, graph: str, writers: int, tokens: int, seconds: float) -> None:
+        """`writers` are the requests that got `tokens` of their replies."""
+        self._write(
+            "step",
+            time=time.monotonic(),
+            requests=batch.num_reqs,
+            drafts=batch.num_draft_tokens,
+            graph=graph,
+            writers=writers,
+            tokens=tokens,
+            seconds=seconds,
+        )
+
+    def compiled(self, kernel: str) -> None:
+        self._write("compiled", kernel=kernel)
+
+    def _write(self, kind: str, **fields: Any) -> None:
+        if self._file:
+            self._file.write(json.dumps({"kind": kind, **fields}) + "\n")
+
+
+def _room_for_requests(config: Any, cache: Any) -> float:
+    """By vLLM's own count. In short requests, recurrent states take most of the room."""
+    from vllm.v1.core.kv_cache_utils import get_max_concurrency_for_kv_cache_config
+
+    short = copy(config)
+    short.model_config = copy(config.model_config)
+    short.model_config.max_model_len = _SHORT_REQUEST_TOKENS
+    return float(get_max_concurrency_for_kv_cache_config(short, cache))
+
+
+def read_journal(file: Path, kind: str) -> list[Entry]:
+    entries = map(json.loads, file.read_text().splitlines())
+    return [entry for entry in entries if entry["kind"] == kind]

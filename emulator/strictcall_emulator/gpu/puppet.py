@@ -1,0 +1,169 @@
+"""Stands in for the kernels of one of vLLM's GPU model runners. Runs in each worker process.
+
+All of the runner's own code still runs. The puppet then writes what the kernels would have: it
+reads the masks and drafts that reached the device, and charges each step's time to the stream.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from strictcall_emulator.gpu.device import Indexable, charge, view
+from strictcall_emulator.gpu.journal import Journal
+from strictcall_emulator.gpu.paces import NGRAM_SECONDS, PACES, sampling_seconds
+from strictcall_emulator.gpu.script import Script
+from strictcall_emulator.gpu.writer import Writer
+
+_UNSURE, _UNLIKELY = -7.0, -30.0  # logprobs
+
+
+def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` gets the original method, and then its arguments."""
+    original = getattr(owner, name)
+    setattr(
+        owner, name, wraps(original)(lambda *given, **named: wrapper(original, *given, **named))
+    )
+
+
+class Puppet:
+    """It takes over a runner that has been warmed up."""
+
+    def __init__(self, runner: Any, script: Script, journal: Journal) -> None:
+        self._runner, self._script, self._journal = runner, script, journal
+        self._pace = PACES[script.pace] if script.pace else None
+        model = runner.model_config
+        self._tokenizer = Tokenizer.from_file(str(Path(model.tokenizer, "tokenizer.json")))
+        self._layers = model.hf_text_config.num_hidden_layers
+        self._writers: dict[int, Writer] = {}  # by the request's slot in the runner
+        self._masks: dict[str, NDArray[Any]] = {}  # of this step, by request
+        self._batch: Any = None  # of this step too, as are its kind of graph and its time
+        self._graph, self._seconds = "", 0.0
+        states = runner.req_states
+        states.draft_tokens = states.draft_tokens.as_subclass(Indexable)
+        around(runner, "add_requests", self._add_requests)
+        around(runner, "prepare_inputs", self._prepare_inputs)
+        around(runner, "execute_model", self._execute_model)
+        around(runner, "sample", self._sample)
+        around(runner.structured_outputs_worker, "apply_grammar_bitmask", self._apply_masks)
+        if type(runner.speculator).__module__.startswith("vllm."):  # ours proposes nothing
+            around(runner.speculator, "propose", self._propose)
+        if hasattr(runner, "_get_num_drafted_and_verified"):
+            around(runner, "_get_num_drafted_and_verified", self._count_drafts)
+
+    def _add_requests(self, add: Callable[..., None], step: Any) -> None:
+        add(step)
+        decode = partial(self._tokenizer.decode, skip_special_tokens=False)
+        for request in step.scheduled_new_reqs:
+            prompt = request.prefill_token_ids
+            reply = self._script.reply_to(prompt, decode)
+            slot = self._runner.req_states.req_id_to_index[request.req_id]
+            self._writers[slot] = Writer(reply, prompt, self._tokenizer.get_vocab_size())
+
+    def _prepare_inputs(
+        self, prepare: Callable[..., Any], step: Any, state: Any, shape: Any, *more: Any
+    ) -> Any:
+        self._batch, self._graph = prepare(step, state, shape, *more), shape.cg_mode.name
+        return self._batch
+
+    def _execute_model(self, execute: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        self._batch = None
+        result = execute(*given, **named)
+        if self._batch:
+            self._run_forward(self._batch, self._graph)
+        return result
+
+    def _run_forward(self, batch: Any, graph: str) -> None:
+        if pace := self._pace:
+            tokens = batch.num_scheduled_tokens
+            contexts = batch.num_computed_tokens_np + tokens
+            self._charge(pace.forward_seconds(tokens, contexts, batch.num_draft_tokens, graph))
+            if launching := pace.launch_seconds(graph, self._layers):
+                time.sleep(launching)  # while the GPU works on the first layers
+
+    def _charge(self, seconds: float) -> None:
+        charge(seconds)
+        self._seconds += seconds
+
+    def _apply_masks(
+        self, apply: Callable[..., None], logits: Any, batch: Any, ids: list[str], rows: Any
+    ) -> None:
+        apply(logits, batch, ids, rows)
+        stride = self._runner.structured_outputs_worker.mask_stride
+        if len(rows) == len(ids) * stride:
+            counts = dict.fromkeys(ids, stride)
+        else:  # 0.32 has a row for each row of logits
+            counts = dict(zip(batch.req_ids, np.diff(batch.cu_num_logits_np).tolist(), strict=True))
+        start = 0
+        for id_ in ids:
+            self._masks[id_] = rows[start : (start := start + counts[id_])]
+
+    def _sample(self, sample: Callable[..., Any], hidden: Any, batch: Any, masks: Any) -> Any:
+        self._masks = {}
+        output, *_ = result = sample(hidden, batch, masks)
+        if self._pace:
+            temperatures = self._runner.sampler.sampling_states.temperature.np[batch.idx_mapping_np]
+            copied = len(masks.grammar_bitmask) if masks else 0
+            self._charge(
+                sampling_seconds(batch.cu_num_logits_np[-1], not temperatures.any(), copied)
+            )
+        writers, tokens = self._write(batch, output)
+        self._journal.step(batch, self._graph, writers, tokens, self._seconds)
+        self._seconds = 0.0
+        return result
+
+    def _write(self, batch: Any, output: Any) -> tuple[int, int]:
+        """Fills the sampler's output, and counts the requests that wrote and their tokens."""
+        slots, rows = batch.idx_mapping_np.tolist(), batch.cu_num_logits_np.tolist()
+        drafts = view(self._runner.req_states.draft_tokens)[slots].tolist()
+        is_due = batch.num_computed_tokens_np + batch.num_scheduled_tokens >= batch.prefill_len_np
+        sampled, counts = view(output.sampled_token_ids), view(output.num_sampled)
+        counts[:] = writers = written = 0
+        for n in np.flatnonzero(is_due).tolist():
+            writer, draft = self._writers[slots[n]], drafts[n][: rows[n + 1] - rows[n] - 1]
+            left = len(writer.reply.tokens) - writer.written
+            tokens = writer.verify(draft, self._masks.get(batch.req_ids[n]))
+            sampled[n, : len(tokens)], counts[n] = tokens, len(tokens)
+            if left > 0:
+                writers, written = writers + 1, written + min(len(tokens), left)
+            if output.logprobs_tensors:
+                for row, token in enumerate(tokens, rows[n]):
+                    _fill_logprobs(output.logprobs_tensors, row, token, writer.is_scripted)
+        return writers, written
+
+    def _propose(self, propose: Callable[..., Any], batch: Any, *more: Any, **named: Any) -> Any:
+        proposals = propose(batch, *more, **named)
+        is_ngram, table = self._runner.speculative_config.use_ngram(), view(proposals)
+        if self._pace:
+            self._charge(NGRAM_SECONDS if is_ngram else self._pace.draft_seconds * table.shape[1])
+        table[:] = 0
+        for row, slot in zip(table, batch.idx_mapping_np.tolist(), strict=False):
+            reply, written = self._writers[slot].reply, self._writers[slot].written
+            drafts = reply.ngram_drafts if is_ngram else reply.speculator_drafts
+            if written < len(drafts):
+                draft = drafts[written][: len(row)]
+                row[: len(draft)] = draft
+        return proposals.as_subclass(Indexable)
+
+    def _count_drafts(self, count: Callable[..., Any], batch: Any) -> Any:
+        drafted, verified = count(batch)
+        if drafted is not None:
+            drafts = view(self._runner.req_states.draft_tokens)[batch.idx_mapping_np]
+            view(drafted)[:] = (drafts != -1).sum(axis=1)
+            view(verified)[:] = np.minimum(view(drafted), batch.num_draft_tokens_per_req)
+        return drafted, verified
+
+
+def _fill_logprobs(tensors: Any, row: int, token: int, is_sure: bool) -> None:
+    """A row has the chosen token, and then the likeliest ones, of which it is the first."""
+    ids, logprobs = view(tensors.logprob_token_ids)[row], view(tensors.logprobs)[row]
+    ids[:], logprobs[:] = token ^ np.arange(-1, len(ids) - 1).clip(0), _UNLIKELY
+    logprobs[:2] = 0 if is_sure else _UNSURE
+    view(tensors.selected_token_ranks)[row] = 1

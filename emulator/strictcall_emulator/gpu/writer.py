@@ -1,0 +1,54 @@
+"""The puppet's part in one request: which tokens a pass yields, given its drafts and masks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from strictcall_emulator.gpu.script import Reply
+
+Mask = NDArray[np.int32]  # a bit for each token
+
+_SCRAMBLE = 2_654_435_761
+
+
+class Writer:
+    """It is greedy at every temperature, as a model is that is sure of its reply."""
+
+    def __init__(self, reply: Reply | None, prompt: Sequence[int], vocabulary_size: int) -> None:
+        self.reply = reply or Reply(())
+        self.written = self.reply.written_in(prompt)
+        self._size = vocabulary_size
+        self._seed = 0 if reply else hash(tuple(prompt)) - self.written
+
+    @property
+    def is_scripted(self) -> bool:
+        return bool(self.reply.tokens)
+
+    def verify(self, draft: Sequence[int], masks: NDArray[Any] | None) -> list[int]:
+        """The draft as far as it is right, and then one token more. `masks` has a row for each."""
+        tokens: list[int] = []
+        for row in range(len(draft) + 1):
+            tokens.append(self._choose(None if masks is None else masks[row]))
+            self.written += 1
+            if row < len(draft) and tokens[row] != draft[row]:
+                break
+        return tokens
+
+    def _choose(self, mask: Mask | None) -> int:
+        reply = self.reply
+        if reply.tokens:
+            # An overlapped step runs once more after the stop token.
+            wanted = reply.tokens[min(self.written, len(reply.tokens) - 1)]
+            for token in reply.lure, wanted:
+                if token is not None and (mask is None or mask[token >> 5] >> (token & 31) & 1):
+                    return token
+        draw = (self._seed + self.written) * _SCRAMBLE >> 8
+        if mask is None:
+            return draw % self._size
+        bits = np.unpackbits(mask.view(np.uint8), count=self._size, bitorder="little")
+        allowed = np.flatnonzero(bits)
+        return int(allowed[draw % len(allowed)])

@@ -1,0 +1,50 @@
+"""Starts strictcall or stock vLLM on the emulated GPU, with the same engine arguments."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from strictcall.backends.hardware import vllm_environment
+from strictcall_bench.servers import (
+    Server,
+    engine_flags,
+    running,
+    stock_command,
+    strictcall_command,
+)
+from strictcall_emulator.gpu.driver import emulated_environment
+from strictcall_emulator.gpu.script import Script
+
+NAME = "emulated"
+
+_SHARED = {"load_format": "dummy", "gdn_prefill_backend": "triton"}
+
+
+def ours(model: Path, arguments: Mapping[str, Any], *flags: str) -> list[str]:
+    flags = (f"--served-model-name={NAME}", *engine_flags(_SHARED | dict(arguments)), *flags)
+    return strictcall_command(str(model), *flags)
+
+
+def stock(model: Path, arguments: Mapping[str, Any]) -> list[str]:
+    return stock_command(str(model), {"served_model_name": NAME, **_SHARED, **arguments})
+
+
+class Machine:
+    """One emulated GPU server, whose files are in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.script = folder / "script.pickle"
+        self.environment = vllm_environment() | emulated_environment(folder / "driver", self.script)
+        self.environment["CUDA_VISIBLE_DEVICES"] = "0,1"
+
+    @contextmanager
+    def serving(self, command: Sequence[str], script: Script, log: Path) -> Iterator[Server]:
+        script.save(self.script)
+        with running(command, log, self.environment) as server:
+            yield server
+            os.killpg(server.process.pid, signal.SIGKILL)  # an orderly end takes seconds
