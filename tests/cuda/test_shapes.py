@@ -9,6 +9,7 @@ import httpx
 import pytest
 import torch
 from safetensors.torch import save_file
+from vllm.version import __version__
 
 from strictcall_emulator import servers
 from strictcall_emulator.gpu.journal import read_journal
@@ -48,6 +49,7 @@ class Served:
     journal: Path
     ours: dict
     stock: dict
+    compiled: list  # kernels, during our start
 
     def entries(self, kind):
         return read_journal(self.journal, kind)
@@ -83,11 +85,11 @@ def served(request, machine, folder, tokenizer, tmp_path_factory):
         return machine.serving(command, script(tokenizer, logs / who), logs / f"{who}.log")
 
     with serving("stock", [*servers.stock(model, arguments), *flags]):
-        (stock,) = read_journal(logs / "stock", "start")
+        stock = read_journal(logs / "stock", "start")
     with serving("ours", servers.ours(model, arguments, NO_THINKING, *flags)) as server:
-        (ours,) = read_journal(logs / "ours", "start")
+        ours, compiled = (read_journal(logs / "ours", kind) for kind in ("start", "compiled"))
         (logs / "ours").write_text("")  # what follows is the users' part
-        yield Served(case, server.url, name, logs / "ours", ours, stock)
+        yield Served(case, server.url, name, logs / "ours", ours[-1], stock[-1], compiled)
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -125,6 +127,13 @@ def test_a_batch_of_filled_drafts_has_a_full_graph_up_to_512_tokens(served):
 def test_it_has_stocks_room_for_requests(served):
     """The logits of drafted tokens may take a little."""
     assert served.ours["room"] >= 0.995 * served.stock["room"] > 0
+
+
+def test_the_kernel_for_masks_is_ready_for_each_count_of_rows(served):
+    """0.32 has no count. Beside a speculator, vLLM's own is the only one."""
+    is_one = __version__.startswith("0.32.") or served.case.shape == "hybrid"
+    counts = 1 if is_one else (served.case.draft_tokens + 1).bit_length()
+    assert sum("bitmask" in one["kernel"] for one in served.compiled) >= counts
 
 
 def test_usage_counts_the_drafts_that_the_gpu_verified(served):

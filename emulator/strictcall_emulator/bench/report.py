@@ -43,12 +43,9 @@ def as_text(results: Sequence[Figures]) -> str:
     for title, group in groupby(by_cell, lambda one: title_of(one.cell)):
         rows = [_row(one, stock.get(one.cell)) for one in group]
         parts.append(f"{title}\n{table(_HEADER, rows)}")
-    parts.append(
-        f"The rounds of each emulated figure are within {max(r.spread for r in results):.1%}."
-    )
     if alone := [one.step_to_model for cell, one in stock.items() if cell.clients == 1]:
         span = f"{min(alone):.3f} to {max(alone):.3f}"
-        parts[-1] += f" A token of stock's single stream takes {span} of the model's step."
+        parts.append(f"A token of stock's single stream takes {span} of the modelled step.")
     return "\n\n".join([*parts, _LEGEND])
 
 
@@ -61,7 +58,7 @@ def _row(one: Figures, stock: Figures | None) -> list[str]:
     return [
         f"{one.cell.clients:>3} {one.contender}",
         f"{one.rate:,.0f}",
-        f"{one.spread:.1%}",
+        f"{one.spread:.1%}" if len(one.tokens_a_second) > 1 else "-",
         f"{one.rate / stock.rate:.2f}" if stock else "-",
         f"{one.turn_seconds * 1e3:,.0f}",
         f"{one.first_token_seconds * 1e3:,.1f}",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, cycle, islice
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -23,6 +23,7 @@ from strictcall_emulator.gpu.script import cue
 Json = dict[str, Any]
 
 _PROSE_TURNS, _PROSE_WORDS = 8, 90
+_SPARE_TOKENS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,12 +102,15 @@ class Workloads:
         marker, content = cue(next(self._numbers)), last.get("content") or ""
         parts = [{"type": "text", "text": marker}]
         cued = f"{content} {marker}" if isinstance(content, str) else [*content, *parts]
-        request = {"messages": [*history, last | {"content": cued}]}
+        request: Json = {"messages": [*history, last | {"content": cued}]}
         request |= {"tools": tools} if tools else {}
         whole = ChatRequest.parse(request | {"messages": messages}).to_conversation()
         asked, wanted = ChatRequest.parse(request).to_conversation(), whole.messages[-1]
         turn = asyncio.run(turn_of(asked, wanted, self._engine))
         if not (turn and is_valid(turn, self._engine.model.vocabulary)):
             return None
-        thinking = {"chat_template_kwargs": {"enable_thinking": bool(wanted.reasoning)}}
-        return Replay(marker, request | thinking, turn, len(wanted.tool_calls))
+        # The stop token is the one that stock knows too. The limit only ends a run that is broken.
+        turn = replace(turn, tokens=[*turn.tokens[:-1], self._engine.model.tokenizer.eos_token_id])
+        request["max_tokens"] = 2 * len(turn.tokens) + _SPARE_TOKENS
+        request["chat_template_kwargs"] = {"enable_thinking": bool(wanted.reasoning)}
+        return Replay(marker, request, turn, len(wanted.tool_calls))

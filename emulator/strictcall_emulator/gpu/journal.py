@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ class Journal:
     def __init__(self, file: Path | None) -> None:
         self._file = file.open("a", buffering=1) if file else None
 
-    def start(self, worker: Any) -> None:
+    def start(self, worker: Any, blocks: int) -> None:
+        """It is told again if the cache is sized after the warm-up."""
         if not self._file:
             return
         config, graphs = worker.vllm_config, worker.model_runner.cudagraph_manager
@@ -36,7 +38,9 @@ class Journal:
             limits=[limits.max_num_seqs, limits.max_num_batched_tokens, limits.async_scheduling],
             plain_graphs=full_graphs(1),
             drafted_graphs=full_graphs(1 + config.num_speculative_tokens),
-            room=_room_for_requests(config, worker.model_runner.kv_cache_config),
+            room=_room_for_requests(
+                config, replace(worker.model_runner.kv_cache_config, num_blocks=blocks)
+            ),
         )
 
     def step(self, batch: Any, graph: str, writers: int, tokens: int, seconds: float) -> None:

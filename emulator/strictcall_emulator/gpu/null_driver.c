@@ -32,12 +32,13 @@
 
 // Memory. It is counted, so that vLLM can size its cache, but it never runs out.
 
-static struct allocation { char *start; size_t size; int is_pinned; } allocations[1 << 16];
+enum kind { ON_DEVICE, PINNED, RESERVED };
+static struct allocation { char *start; size_t size; enum kind kind; } allocations[1 << 16];
 static int allocation_count;
 static size_t used;
 static pthread_mutex_t allocating = PTHREAD_MUTEX_INITIALIZER;
 
-static int allocate(void **out, size_t size, int is_pinned) {
+static int allocate(void **out, size_t size, enum kind kind) {
     size = size ? size : 1;
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     *out = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
@@ -45,9 +46,9 @@ static int allocate(void **out, size_t size, int is_pinned) {
     pthread_mutex_lock(&allocating);
     int slot = 0;
     while (slot < allocation_count && allocations[slot].start) slot++;
-    allocations[slot] = (struct allocation){*out, size, is_pinned};
+    allocations[slot] = (struct allocation){*out, size, kind};
     if (slot == allocation_count) allocation_count++;
-    if (!is_pinned) used += size;
+    if (kind == ON_DEVICE) used += size;
     pthread_mutex_unlock(&allocating);
     return 0;
 }
@@ -63,19 +64,27 @@ static int release(void *pointer) {
     struct allocation *one = holder(pointer);
     if (one) {
         munmap(one->start, one->size);
-        if (!one->is_pinned) used -= one->size;
+        if (one->kind == ON_DEVICE) used -= one->size;
         one->start = NULL;
     }
     pthread_mutex_unlock(&allocating);
     return 0;
 }
 
-int cudaMalloc(void **out, size_t size) { return allocate(out, size, 0); }
-int cudaHostAlloc(void **out, size_t size) { return allocate(out, size, 1); }
-int cudaMallocHost(void **out, size_t size) { return allocate(out, size, 1); }
+int cudaMalloc(void **out, size_t size) { return allocate(out, size, ON_DEVICE); }
+int cudaHostAlloc(void **out, size_t size) { return allocate(out, size, PINNED); }
+int cudaMallocHost(void **out, size_t size) { return allocate(out, size, PINNED); }
 int cudaFree(void *pointer) { return release(pointer); }
 int cudaFreeHost(void *pointer) { return release(pointer); }
 int cudaHostGetDevicePointer(void **out, void *host) { *out = host; return 0; }
+
+// Later releases reserve addresses for the cache, and commit to them what the warm-up has left.
+// A commitment's handle is its size.
+int cuMemGetAllocationGranularity(size_t *out) { *out = 2 << 20; return 0; }
+int cuMemAddressReserve(void **out, size_t size) { return allocate(out, size, RESERVED); }
+int cuMemAddressFree(void *pointer) { return release(pointer); }
+int cuMemCreate(size_t *handle, size_t size) { used += *handle = size; return 0; }
+int cuMemRelease(size_t handle) { used -= handle; return 0; }
 
 int cudaMemGetInfo(size_t *free, size_t *total) {
     *free = used + CONTEXT_MEMORY < MEMORY ? MEMORY - CONTEXT_MEMORY - used : 0;
@@ -102,10 +111,10 @@ static char context[64];
 int cudaPointerGetAttributes(struct cudaPointerAttributes *out, void *pointer) {
     struct allocation *one = holder(pointer);
     out->type = !one ? cudaMemoryTypeUnregistered
-        : one->is_pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+        : one->kind == PINNED ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
     out->device = device;
     out->devicePointer = one ? pointer : NULL;
-    out->hostPointer = one && one->is_pinned ? pointer : NULL;
+    out->hostPointer = one && one->kind == PINNED ? pointer : NULL;
     return 0;
 }
 

@@ -22,34 +22,40 @@ def install() -> None:
     init_device = WorkerWrapperBase.init_device
 
     def with_puppet(wrapper: Any) -> None:
-        from strictcall_emulator.gpu.puppet import around
-
         _try_one_configuration_of_each_kernel()
-        around(torch, "unique", _unique_on_host)
         init_device(wrapper)
-        worker = wrapper.worker
-        around(worker, "compile_or_warm_up_model", lambda warm_up: _take_over(worker, warm_up()))
+        _take_over(wrapper.worker)
 
     WorkerWrapperBase.init_device = with_puppet
 
 
-def _take_over(worker: Any, result: Any) -> Any:
+def _take_over(worker: Any) -> None:
     from triton.runtime.jit import JITFunction
 
-    from strictcall_emulator.gpu.puppet import Puppet
+    from strictcall_emulator.gpu.puppet import Puppet, around
 
     script = Script.load(Path(os.environ[SCRIPT_VARIABLE]))
     journal = Journal(None if worker.rank else script.journal)
-    journal.start(worker)
-    Puppet(worker.model_runner, script, journal)
-    compile_ = JITFunction._do_compile
 
-    def compiling(kernel: Any, *given: Any, **named: Any) -> Any:
+    def compiling(compile_: Any, kernel: Any, *given: Any, **named: Any) -> Any:
         journal.compiled(kernel.__name__)
         return compile_(kernel, *given, **named)
 
-    JITFunction._do_compile = compiling
-    return result
+    def warming_up(warm_up: Any) -> Any:
+        times = warm_up()
+        journal.start(worker, worker.model_runner.kv_cache_config.num_blocks)
+        Puppet(worker.model_runner, script, journal)
+        return times
+
+    def extending(extend: Any, blocks: int) -> None:
+        extend(blocks)
+        journal.start(worker, blocks)
+
+    around(torch, "unique", _unique_on_host)
+    around(JITFunction, "_do_compile", compiling)
+    around(worker, "compile_or_warm_up_model", warming_up)
+    if hasattr(worker, "extend_kv_cache"):
+        around(worker, "extend_kv_cache", extending)
 
 
 def _unique_on_host(unique: Any, tensor: torch.Tensor, **named: Any) -> Any:

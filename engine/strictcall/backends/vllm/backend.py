@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import pickle
 import secrets
 from argparse import Namespace
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from vllm.engine.arg_utils import AsyncEngineArgs
@@ -120,13 +122,30 @@ class VllmBackend:
         self._llm.shutdown = lambda: None
 
     async def prove_masks(self) -> None:
-        if not await obeys_masks(self, self._model, has_drafts=False):
+        if not await self._obeys_masks(has_drafts=False):
             raise unfit_vllm(f"a trial reply did not follow those of {_MASKS_HOOK}")
-        if self._seam.draft_tokens and not await obeys_masks(self, self._model, has_drafts=True):
-            obstacle = f"this vLLM, which does not verify those of {_DRAFTS_HOOK} under their masks"
-            if not self.is_alive:
-                raise StartupError(f"drafts can't be used with {obstacle}. Give --draft-tokens 0.")
-            self._seam = replace(self._seam, draft_tokens=forgo_drafts(self._asked, obstacle))
+        if self._seam.draft_tokens and not await self._obeys_masks(has_drafts=True):
+            fault = f"does not verify the drafts of {_DRAFTS_HOOK} under their masks"
+            if self._seam.has_speculator:  # whose drafts we can't give up
+                raise unfit_vllm(f"it {fault}")
+            length = forgo_drafts(self._asked, f"this vLLM, which {fault}")
+            self._seam = replace(self._seam, draft_tokens=length)
+
+    async def _obeys_masks(self, has_drafts: bool) -> bool:
+        """On each data-parallel rank, since each has an engine of its own."""
+        parallel = self._llm.vllm_config.parallel_config
+        ranks = 1 if parallel.local_engines_only else parallel.data_parallel_size
+        trials = (
+            obeys_masks(partial(self.generate, rank=rank), self._model, has_drafts)
+            for rank in (range(ranks) if ranks > 1 else [None])
+        )
+        is_obeyed = all(await asyncio.gather(*trials))
+        if not self.is_alive:
+            advice = " --draft-tokens 0 may get past it." if has_drafts else ""
+            raise StartupError(
+                f"vLLM died in a trial reply. Its log, above, has the cause.{advice}"
+            )
+        return is_obeyed
 
     def check(self, job: Job) -> None:
         if (adapter := job.conversation.adapter) and adapter not in self._adapters:
@@ -138,13 +157,14 @@ class VllmBackend:
         except (ValueError, VLLMError) as error:
             raise RequestError(str(error)) from error
 
-    async def generate(self, job: Job) -> AsyncGenerator[Output]:
+    async def generate(self, job: Job, rank: int | None = None) -> AsyncGenerator[Output]:
         prompt = tokens_input(job.ids, cache_salt=job.cache_salt)
         results = self._llm.generate(
             prompt,
             sampling_params(job, self._seam),
             request_id := secrets.token_hex(8),
             lora_request=self._adapters.get(job.conversation.adapter or ""),
+            data_parallel_rank=rank,
         )
         try:
             with self._passes.watching(request_id, job.conversation.explain) as passes:

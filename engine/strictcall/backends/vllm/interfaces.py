@@ -33,9 +33,11 @@ _STEP = "vllm.v1.core.sched.output:SchedulerOutput"
 MASKS: Interfaces = {
     _ARGUMENTS: "scheduler_cls worker_cls additional_config structured_outputs_config",
     "vllm.config:StructuredOutputsConfig": "backend enable_in_reasoning",
+    "vllm.config:ParallelConfig": "data_parallel_size local_engines_only",
     "vllm.sampling_params:SamplingParams": "extra_args structured_outputs",
     "vllm.sampling_params:StructuredOutputsParams": "regex",
     "vllm.v1.engine.async_llm:AsyncLLM": "from_engine_args generate output_processor",
+    "vllm.v1.engine.output_processor:OutputProcessor": "add_request",
     _SCHEDULER: "add_request schedule get_grammar_bitmask structured_output_manager",
     _ASYNC_SCHEDULER: "add_request",
     _REQUEST: "sampling_params structured_output_request",
@@ -70,7 +72,7 @@ V2_DRAFTS: Interfaces = {
     "vllm.v1.worker.gpu.model_runner": (
         "init_speculator DraftTokensHandler RequestState StructuredOutputsWorker"
     ),
-    "vllm.v1.worker.gpu.model_runner:GPUModelRunner": "req_states structured_outputs_worker",
+    "vllm.v1.worker.gpu.model_runner:GPUModelRunner": "req_states structured_outputs_worker decode_query_len",
     "vllm.v1.worker.gpu.spec_decode.speculator:BaseSpeculator": "propose",
     "vllm.v1.worker.gpu.states:RequestState": "draft_tokens req_id_to_index",
     "vllm.v1.worker.gpu.structured_outputs:StructuredOutputsWorker": "mask_stride",

@@ -26,10 +26,19 @@ class PassCounter:
         finally:
             self._sizes.pop(request_id, None)
 
-    def _add(self, request: Any, prompt: Any, parent: Any, index: int, queue: Any) -> None:
+    def _add(
+        self,
+        request: Any,
+        prompt: Any,
+        parent: Any,
+        index: int,
+        queue: Any,
+        *more: Any,
+        **named: Any,
+    ) -> None:
         if (sizes := self._sizes.get(request.external_req_id)) is not None:
             queue = _CountingQueue(queue, sizes)
-        self._add_request(request, prompt, parent, index, queue)
+        self._add_request(request, prompt, parent, index, queue, *more, **named)
 
 
 class _CountingQueue:

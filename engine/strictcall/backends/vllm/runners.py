@@ -72,15 +72,15 @@ def fit_warm_up(requests: int) -> None:
 
     warm_up = gpu_worker.warmup_kernels
 
-    def fitted(runner: Any, execute: Any, sample: Any) -> None:
+    def fitted(runner: Any, execute: Any, sample: Any, *more: Any, **named: Any) -> None:
         limits = runner.scheduler_config
         runner.scheduler_config = copy(limits)
         try:
             runner.scheduler_config.max_num_seqs = min(requests, limits.max_num_seqs)
-            warm_up(runner, execute, sample)
+            warm_up(runner, execute, sample, *more, **named)
             runner.scheduler_config.max_num_seqs = 1
             for rows in shorter_strides(runner.decode_query_len):
-                warm_up(runner, execute, partial(_sample_with_rows, sample, rows))
+                warm_up(runner, execute, partial(_sample_with_rows, sample, rows), *more, **named)
         finally:
             runner.scheduler_config = limits
 

@@ -37,5 +37,5 @@ class Seam:
 
 
 def uses_v2_runner(vllm_config: Any) -> bool:
-    """GPUs use V2, and the CPU build uses V1. Releases after 0.32 have only V2."""
+    """GPUs use V2, and the CPU build uses V1. Releases after 0.33 have only V2."""
     return getattr(vllm_config, "use_v2_model_runner", True)

@@ -60,7 +60,7 @@ class Worker(StockWorker):  # type: ignore[misc]
         return super().execute_model(scheduler_output)
 
     def sample_tokens(self, grammar_output: Any) -> Any:
-        if grammar_output and self.seam.drafts_alone:
+        if grammar_output and self.seam.drafts_alone and self.is_v2:  # V1 counts them itself
             mask_rows.expect_rows(self.model_runner, grammar_output)
         return super().sample_tokens(grammar_output)
 
