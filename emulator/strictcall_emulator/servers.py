@@ -31,7 +31,9 @@ def ours(model: Path, arguments: Mapping[str, Any], *flags: str) -> list[str]:
 
 
 def stock(model: Path, arguments: Mapping[str, Any]) -> list[str]:
-    return stock_command(str(model), {"served_model_name": NAME, **_SHARED, **arguments})
+    # With no downloads, it has no other kernel for experts. strictcall knows that by itself.
+    own = {"served_model_name": NAME, "moe_backend": "triton"}
+    return stock_command(str(model), own | _SHARED | dict(arguments))
 
 
 class Machine:

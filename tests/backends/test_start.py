@@ -9,10 +9,10 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from transformers import Qwen3Config, Qwen3NextConfig
+from transformers import Qwen3MoeConfig, Qwen3NextConfig
 
 from strictcall.backends import cuda, start_backend
-from strictcall.backends.hardware import vllm_arguments, vllm_environment
+from strictcall.backends.hardware import fallback_kernels, vllm_environment
 from strictcall.backends.refusals import REFUSED
 from strictcall.backends.vllm.interfaces import TESTED_RELEASES
 from strictcall.config import Config, parse_pairs
@@ -152,11 +152,22 @@ def test_a_release_with_no_place_for_masks_is_refused_by_the_interfaces_name(sta
         assert part in str(refused.value)
 
 
-@pytest.mark.parametrize(("packages", "kernel"), [([], "triton"), (FLASHINFER, None)])
-def test_delta_net_falls_back_to_triton_only_where_flashinfer_could_not_run(
-    monkeypatch, packages, kernel
+@pytest.mark.parametrize(
+    ("config", "packages", "given", "kernels"),
+    [
+        (Qwen3NextConfig(), [], [], {"gdn_prefill_backend", "moe_backend"}),
+        (Qwen3NextConfig(), FLASHINFER, [], {"moe_backend"}),
+        (Qwen3NextConfig(), [*FLASHINFER, "flashinfer_cubin"], [], set()),
+        (Qwen3MoeConfig(), [], ["kernel_config"], set()),
+        (Qwen3MoeConfig(quantization_config={"quant_method": "fp8"}), [], [], set()),
+    ],
+)
+def test_triton_stands_in_only_where_flashinfer_could_not_run(
+    monkeypatch, config, packages, given, kernels
 ):
     monkeypatch.setattr(cuda, "find_spec", lambda name: name in packages or None)
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
-    assert vllm_arguments(Qwen3NextConfig(), "half", None).get("gdn_prefill_backend") == kernel
-    assert "gdn_prefill_backend" not in vllm_arguments(Qwen3Config(), "half", None)
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda: (9, 0))
+    assert fallback_kernels(config, given) == dict.fromkeys(kernels, "triton")
+    monkeypatch.setenv("FLASHINFER_CUBINS_REPOSITORY", "file:///kernels/")
+    assert "moe_backend" not in fallback_kernels(config, given)

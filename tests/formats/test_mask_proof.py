@@ -10,7 +10,8 @@ def writing(vocabulary, choose):
     async def generate(job):
         constraint = Constraint(grammar_of(job.spec, vocabulary), job.start)
         while len(constraint.tokens) < job.max_tokens and not constraint.is_stopped:
-            assert constraint.accept(token := choose(vocabulary.ids(constraint.mask())))
+            token = choose(vocabulary.ids(constraint.mask()))
+            assert constraint.accept(token)
             yield Output([token])
 
     return generate

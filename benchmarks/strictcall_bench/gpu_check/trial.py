@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from strictcall.backends.hardware import vllm_arguments
+from strictcall.backends.hardware import fallback_kernels, vllm_arguments
 from strictcall.errors import StartupError, StrictcallError
 from strictcall.model.files import Model
 from strictcall_bench.choices import Cache, Contender, Workload
@@ -97,7 +97,8 @@ class Trial:
         arguments = dict(self.engine_args)
         if contender.is_stock:  # it gets the fit to this machine that ours makes for itself
             dtype = arguments.get("dtype", "auto")
-            arguments = vllm_arguments(self.model.config, dtype, None) | arguments
+            fit = vllm_arguments(self.model.config, dtype, None)
+            arguments = fit | fallback_kernels(self.model.config, arguments) | arguments
         command = contenders.command(contender, str(self.model.folder), arguments, ngram_tokens=0)
         if not self.has_vllm:
             command.append("--backend=transformers")

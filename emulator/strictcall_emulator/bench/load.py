@@ -62,13 +62,13 @@ class Load:
         common = {"model": NAME, "temperature": temperature, **streamed}
         self._open_bodies = [json.dumps(one.request | common)[:-1].encode() for one in replays]
 
-    async def warm_up(self, max_tokens: int) -> None:
+    async def warm_up(self) -> None:
         """Sends each turn once, which caches its prompt and compiles its grammar."""
         numbers = iter(range(len(self._replays)))
 
         async def client(http: aiohttp.ClientSession) -> None:
             for number in numbers:
-                await self._exchange(http, number, {"max_tokens": max_tokens})
+                await self._exchange(http, number, None)
 
         async with self._http() as http:
             await asyncio.gather(*(client(http) for _ in range(_WARMING_CLIENTS)))
@@ -84,8 +84,8 @@ class Load:
             for number in numbers:
                 if number == timed.start:
                     on_edge()
-                fields = {"cache_salt": secrets.token_hex(8) if is_cold else None}
-                exchange = await self._exchange(http, number, fields)
+                salt = secrets.token_hex(8) if is_cold else None
+                exchange = await self._exchange(http, number, salt)
                 if number in timed:
                     done[number] = exchange
                     if len(done) == len(timed):
@@ -103,11 +103,11 @@ class Load:
         return [done[number] for number in timed]
 
     async def _exchange(
-        self, http: aiohttp.ClientSession, number: int, fields: dict[str, Any]
+        self, http: aiohttp.ClientSession, number: int, salt: str | None
     ) -> Exchange:
         """Both servers send their first chunk when the first token exists."""
         number %= len(self._replays)
-        body = b"%s, %s" % (self._open_bodies[number], json.dumps(fields)[1:].encode())
+        body = b'%s, "cache_salt": %s}' % (self._open_bodies[number], json.dumps(salt).encode())
         start = time.perf_counter()
         async with http.post(_PATH, data=body) as response:
             if not response.ok:

@@ -21,9 +21,8 @@ from strictcall_emulator.bench.workloads import Replay
 from strictcall_emulator.gpu.journal import read_journal
 from strictcall_emulator.gpu.paces import PACES, sampling_seconds
 
-_LEAST_WAVES = 3  # of turns in a round, at a few clients. Many clients even out by themselves.
-_MANY_CLIENTS = 96
-_WARM_UP_TOKENS = 24
+# A round has as many turns for each client as keep it steady. Many clients even each other out.
+_TURNS_A_CLIENT, _ENOUGH_TURNS, _LEAST_TURNS_A_CLIENT = 12, 240, 1.5
 _IDLE_SECONDS = 0.3  # without a step, after which the last load's aborts have all gone through
 
 
@@ -62,12 +61,14 @@ class Meter:
         load = Load(self._server.url, replays, cell.temperature)
         # A cold load may have evicted the prompts.
         if self._warmed != (kind := (cell.workload, cell.cache, cell.temperature)):
-            uvloop.run(load.warm_up(_WARM_UP_TOKENS))
+            uvloop.run(load.warm_up())
             self._warmed = kind
-        wanted = max(cell.clients, min(_LEAST_WAVES * cell.clients, _MANY_CLIENTS))
-        size = -(-wanted // len(replays)) * len(replays)
-        # All clients start at once, and only their next turns are spread out.
-        first = cell.clients + cell.clients // 2
+        wanted = min(_TURNS_A_CLIENT * cell.clients, _ENOUGH_TURNS)
+        wanted = max(wanted, int(_LEAST_TURNS_A_CLIENT * cell.clients))
+        wanted = wanted // 3 if cell.cache is Cache.COLD else wanted  # each takes that much longer
+        size = -(-max(wanted, cell.clients) // len(replays)) * len(replays)
+        # All clients start at once, and it takes some turns until they are spread out.
+        first = max(2 * cell.clients, wanted // 2)
         timed, edges = range(first, first + self._rounds * size), []
 
         def note_edge() -> None:

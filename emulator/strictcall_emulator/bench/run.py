@@ -31,6 +31,7 @@ _STOCK = {
     "tool_call_parser": "hermes",
     "enable_prompt_tokens_details": True,
     "enable_prefix_caching": True,
+    "renderer_num_workers": 4,  # with one, prompts queue up to be tokenised
 }
 _STOCK_REASONING = {"reasoning_parser": "qwen3"}
 

@@ -13,6 +13,8 @@ import torch
 
 from strictcall.errors import StartupError
 
+NO_DOWNLOADS = "file:///dev/null/"  # as FlashInfer's repository
+
 _DEVICES = Path("/dev")
 _LEAST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
 _WHEELS_CUDA = 13  # of vLLM's wheels, and of the torch that they install
@@ -64,3 +66,9 @@ def lacks_flashinfer_kernels(path: str) -> bool:
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     compilers = f"{home}/bin" if home else os.pathsep.join([path, "/usr/local/cuda/bin"])
     return not (shutil.which("nvcc", path=compilers) and shutil.which("ninja", path=path))
+
+
+def lacks_flashinfer_downloads() -> bool:
+    """Some of its kernels are built from files that it would fetch, which we don't let it."""
+    is_offline = os.environ.get("FLASHINFER_CUBINS_REPOSITORY", NO_DOWNLOADS) == NO_DOWNLOADS
+    return is_offline and find_spec("flashinfer_cubin") is None

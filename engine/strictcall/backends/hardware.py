@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import os
 import sysconfig
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
-from strictcall.backends.cuda import lacks_flashinfer_kernels
+from strictcall.backends.cuda import (
+    NO_DOWNLOADS,
+    lacks_flashinfer_downloads,
+    lacks_flashinfer_kernels,
+)
 from strictcall.errors import StartupError
 from strictcall.model.files import Model
 from strictcall.model.folder import weight_files
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CHOOSES_EXPERTS = {"quantization", "kernel_config"}
+_HOPPER = 9
 _DTYPES = {
     "bfloat16": torch.bfloat16,
     "float16": torch.float16,
@@ -94,7 +101,7 @@ def vllm_environment() -> dict[str, str]:
         # Forking is unsafe once CUDA or a thread pool has started.
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         # vLLM and FlashInfer would otherwise ask NVIDIA's server for kernels that are not on disk.
-        "FLASHINFER_CUBINS_REPOSITORY": "file:///dev/null/",
+        "FLASHINFER_CUBINS_REPOSITORY": NO_DOWNLOADS,
         # The n-gram proposer's default thread pool halves a CPU model's speed.
         "NUMBA_THREADING_LAYER": "workqueue",
         "VLLM_LOGGING_LEVEL": "WARNING",
@@ -115,13 +122,30 @@ def _path_with_our_programs() -> str:
     return os.pathsep.join(folders if ours in folders else [*folders, ours])
 
 
+def fallback_kernels(config: Any, given: Collection[str]) -> dict[str, str]:
+    """Engine arguments that keep vLLM from a kernel of FlashInfer's that it could not load.
+    `given` are the names of the operator's own."""
+    kernels: dict[str, str] = {}
+    if not torch.cuda.is_available():
+        return kernels
+    if has_delta_net(config) and lacks_flashinfer_kernels(_path_with_our_programs()):
+        kernels["gdn_prefill_backend"] = "triton"
+    # From 0.35, vLLM prefers such a kernel to Triton's for experts in 16 bits on Hopper.
+    is_plain = not hasattr(config, "quantization_config") and _CHOOSES_EXPERTS.isdisjoint(given)
+    if (
+        is_plain
+        and lacks_flashinfer_downloads()
+        and torch.cuda.get_device_capability()[0] == _HOPPER
+    ):
+        kernels["moe_backend"] = "triton"
+    return kernels
+
+
 def vllm_arguments(config: Any, dtype: str, max_model_len: int | None) -> dict[str, Any]:
     """Engine arguments that fit a model to this machine. -1 is the longest context that fits."""
     chosen = choose_dtype(dtype)
     arguments: dict[str, Any] = {"dtype": dtype, "max_model_len": max_model_len or -1}
     if torch.cuda.is_available():
-        if has_delta_net(config) and lacks_flashinfer_kernels(_path_with_our_programs()):
-            arguments["gdn_prefill_backend"] = "triton"
         return arguments
     context = max_model_len or config.max_position_embeddings
     return arguments | {

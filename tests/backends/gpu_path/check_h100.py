@@ -77,6 +77,7 @@ def folders(tmp_path_factory):
 def ours(folders, monkeypatch):
     """The configuration with which `serve` starts the engine, or a headless node does."""
     cuda = SimpleNamespace(is_available=lambda: True, is_bf16_supported=lambda **_: True)
+    cuda.get_device_capability = lambda: (9, 0)
     monkeypatch.setattr(hardware, "torch", SimpleNamespace(**vars(torch) | {"cuda": cuda}))
     monkeypatch.setattr(backend, "check_room", lambda *_: None)
     monkeypatch.delenv("VLLM_USE_V2_MODEL_RUNNER")  # vLLM must choose it

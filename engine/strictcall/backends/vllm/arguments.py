@@ -14,7 +14,7 @@ from vllm.exceptions import VLLMError
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
-from strictcall.backends.hardware import vllm_arguments
+from strictcall.backends.hardware import fallback_kernels, vllm_arguments
 from strictcall.backends.vllm import speculation
 from strictcall.backends.vllm.seam import Seam
 from strictcall.config import Config
@@ -104,6 +104,7 @@ def stock_arguments(model: Model, config: Config) -> dict[str, Any]:
         "structured_outputs_config": StructuredOutputsConfig(
             backend="xgrammar", enable_in_reasoning=True
         ),
+        **fallback_kernels(model.config, config.engine_args),
         **config.engine_args,
     }
     if model.adapters:

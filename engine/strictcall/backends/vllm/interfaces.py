@@ -72,7 +72,9 @@ V2_DRAFTS: Interfaces = {
     "vllm.v1.worker.gpu.model_runner": (
         "init_speculator DraftTokensHandler RequestState StructuredOutputsWorker"
     ),
-    "vllm.v1.worker.gpu.model_runner:GPUModelRunner": "req_states structured_outputs_worker decode_query_len",
+    "vllm.v1.worker.gpu.model_runner:GPUModelRunner": (
+        "req_states structured_outputs_worker decode_query_len"
+    ),
     "vllm.v1.worker.gpu.spec_decode.speculator:BaseSpeculator": "propose",
     "vllm.v1.worker.gpu.states:RequestState": "draft_tokens req_id_to_index",
     "vllm.v1.worker.gpu.structured_outputs:StructuredOutputsWorker": "mask_stride",
