@@ -22,7 +22,7 @@ from strictcall_emulator.gpu.script import Script
 
 NAME = "emulated"
 
-_SHARED = {"load_format": "dummy", "gdn_prefill_backend": "triton"}
+_SHARED = {"load_format": "dummy"}
 
 
 def ours(model: Path, arguments: Mapping[str, Any], *flags: str) -> list[str]:
@@ -31,8 +31,8 @@ def ours(model: Path, arguments: Mapping[str, Any], *flags: str) -> list[str]:
 
 
 def stock(model: Path, arguments: Mapping[str, Any]) -> list[str]:
-    # With no downloads, it has no other kernel for experts. strictcall knows that by itself.
-    own = {"served_model_name": NAME, "moe_backend": "triton"}
+    # It can't load FlashInfer's kernels here. strictcall knows that by itself.
+    own = {"served_model_name": NAME, "moe_backend": "triton", "gdn_prefill_backend": "triton"}
     return stock_command(str(model), own | _SHARED | dict(arguments))
 
 

@@ -55,9 +55,9 @@ def test_the_template_and_format_flags_reach_the_model(tiny_folders, tmp_path):
     assert "is unusable" in refusal(tiny_folders["smollm2"], f"--chat-template={tmp_path}")
 
 
-def test_an_untested_vllm_is_refused(tiny_folders, monkeypatch):
-    monkeypatch.setattr("vllm.version.__version__", "0.31.0")
-    assert "vLLM 0.31.0 is untested" in refusal(tiny_folders["smollm2"], "--backend=vllm")
+def test_a_vllm_with_no_place_for_masks_is_refused(tiny_folders, monkeypatch):
+    monkeypatch.delattr("vllm.v1.engine.async_llm.AsyncLLM.generate")
+    assert "AsyncLLM.generate" in refusal(tiny_folders["smollm2"], "--backend=vllm")
 
 
 def test_engine_arguments_are_read_as_people_write_them():

@@ -42,6 +42,8 @@ def emulated_environment(folder: Path, script: Path) -> dict[str, str]:
         "VLLM_NCCL_SO_PATH": driver,
         "LD_LIBRARY_PATH": folder,
         "TRITON_LIBCUDA_PATH": folder,
+        # With no nvcc there, vLLM does without FlashInfer, whose kernels need a real driver.
+        "CUDA_HOME": folder,
         SCRIPT_VARIABLE: script,
     }
     return {name: os.path.abspath(path) for name, path in paths.items()} | plugin | _SETTINGS
