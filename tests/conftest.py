@@ -14,6 +14,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 STARTS_A_SERVER = "e2e"
+collect_ignore = ["cuda"]  # for `make test-cuda`, which has environments of its own
 
 
 @pytest.hookimpl(tryfirst=True)

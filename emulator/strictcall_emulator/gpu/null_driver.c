@@ -129,15 +129,23 @@ int cuPointerGetAttribute(void **out, int attribute, void *pointer) {
     return 0;
 }
 
-// Time. A stream's or an event's handle points to the moment at which its work will have ended.
+// Time. A stream's or an event's handle points to one of these.
 
-static double default_stream, device_free_at;
-static double *capturing;
-static unsigned long long capture_id;
+struct timeline {
+    double free_at;  // when its work will have ended
+    unsigned long long capture;  // the graph's capture that it has last been part of
+};
+
+static struct timeline default_stream;
+static double device_free_at;
+static unsigned long long captures, open_capture;
 
 // The handles 0, 1 and 2 all mean the default stream.
-static double *timeline(double *stream) { return (uintptr_t)stream > 2 ? stream : &default_stream; }
-static int is_capturing(double *stream) { return timeline(stream) == capturing; }
+static struct timeline *of(struct timeline *stream) {
+    return (uintptr_t)stream > 2 ? stream : &default_stream;
+}
+
+static int is_capturing(struct timeline *one) { return open_capture && of(one)->capture == open_capture; }
 
 static double now(void) {
     struct timespec time;
@@ -152,8 +160,8 @@ static int wait_until(double moment) {
 }
 
 // The puppet's entry: it keeps a stream busy for `seconds` after what is already on it.
-void nullGpuCharge(double *stream, double seconds) {
-    double *free_at = timeline(stream), start = now();
+void nullGpuCharge(struct timeline *stream, double seconds) {
+    double *free_at = &of(stream)->free_at, start = now();
     *free_at = (*free_at > start ? *free_at : start) + seconds;
     if (*free_at > device_free_at) device_free_at = *free_at;
 }
@@ -164,26 +172,27 @@ MAKES_HANDLE(cudaStreamCreateWithPriority)
 MAKES_HANDLE(cudaEventCreate)
 MAKES_HANDLE(cudaEventCreateWithFlags)
 
-int cudaEventDestroy(double *event) { free(event); return 0; }
-int cudaEventRecord(double *event, double *stream) { *event = *timeline(stream); return 0; }
-int cudaEventRecordWithFlags(double *event, double *stream) { return cudaEventRecord(event, stream); }
-int cudaEventQuery(double *event) { return *event > now() ? cudaErrorNotReady : 0; }
-int cudaEventSynchronize(double *event) { return wait_until(*event); }
-int cudaStreamQuery(double *stream) { return cudaEventQuery(timeline(stream)); }
+int cudaEventDestroy(struct timeline *event) { free(event); return 0; }
+int cudaEventRecord(struct timeline *event, struct timeline *stream) { *event = *of(stream); return 0; }
+int cudaEventRecordWithFlags(struct timeline *event, struct timeline *stream) { return cudaEventRecord(event, stream); }
+int cudaEventQuery(struct timeline *event) { return event->free_at > now() ? cudaErrorNotReady : 0; }
+int cudaEventSynchronize(struct timeline *event) { return wait_until(event->free_at); }
+int cudaStreamQuery(struct timeline *stream) { return cudaEventQuery(of(stream)); }
 // Autotuners repeat a kernel until it has taken some milliseconds.
 int cudaEventElapsedTime(float *milliseconds) { *milliseconds = 20; return 0; }
 
-int cudaStreamWaitEvent(double *stream, double *event) {
-    if (*event > *timeline(stream)) *timeline(stream) = *event;
+int cudaStreamWaitEvent(struct timeline *stream, struct timeline *event) {
+    if (event->free_at > of(stream)->free_at) of(stream)->free_at = event->free_at;
+    if (is_capturing(event)) of(stream)->capture = open_capture;
     return 0;
 }
 
-int cudaStreamSynchronize(double *stream) {
-    return is_capturing(stream) ? cudaErrorStreamCaptureUnsupported : wait_until(*timeline(stream));
+int cudaStreamSynchronize(struct timeline *stream) {
+    return is_capturing(stream) ? cudaErrorStreamCaptureUnsupported : wait_until(of(stream)->free_at);
 }
 
 int cudaDeviceSynchronize(void) {
-    return capturing ? cudaErrorStreamCaptureUnsupported : wait_until(device_free_at);
+    return open_capture ? cudaErrorStreamCaptureUnsupported : wait_until(device_free_at);
 }
 
 int cudaDeviceGetStreamPriorityRange(int *least, int *most) { *least = 0; *most = -5; return 0; }
@@ -195,15 +204,15 @@ MAKES_HANDLE(cudaGraphInstantiate)
 MAKES_HANDLE(cudaGraphInstantiateWithFlags)
 MAKES_HANDLE(cudaUserObjectCreate)
 
-int cudaStreamBeginCapture(double *stream) { capturing = timeline(stream); capture_id++; return 0; }
-int cudaStreamEndCapture(void *stream, void **graph) { capturing = NULL; return cudaGraphInstantiate(graph); }
-int cudaStreamIsCapturing(double *stream, int *out) { *out = is_capturing(stream); return 0; }
+int cudaStreamBeginCapture(struct timeline *stream) { of(stream)->capture = open_capture = ++captures; return 0; }
+int cudaStreamEndCapture(void *stream, void **graph) { open_capture = 0; return cudaGraphInstantiate(graph); }
+int cudaStreamIsCapturing(struct timeline *stream, int *out) { *out = is_capturing(stream); return 0; }
 int cudaGraphGetNodes(void *graph, void *nodes, size_t *count) { *count = 1; return 0; }
 
-int cudaStreamGetCaptureInfo(double *stream, int *status, unsigned long long *id, void **graph,
+int cudaStreamGetCaptureInfo(struct timeline *stream, int *status, unsigned long long *id, void **graph,
                              void **dependencies, void **edges, size_t *count) {
     *status = is_capturing(stream);
-    if (id) *id = capture_id;
+    if (id) *id = open_capture;
     if (graph) *graph = context;
     if (dependencies) *dependencies = NULL;
     if (edges) *edges = NULL;
