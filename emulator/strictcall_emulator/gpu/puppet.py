@@ -140,7 +140,7 @@ class Puppet:
 
     def _propose(self, propose: Callable[..., Any], batch: Any, *more: Any, **named: Any) -> Any:
         proposals = propose(batch, *more, **named)
-        is_ngram, table = self._runner.speculative_config.use_ngram(), view(proposals)
+        is_ngram, table = "ngram" in self._runner.speculative_config.method, view(proposals)
         if self._pace:
             self._charge(NGRAM_SECONDS if is_ngram else self._pace.draft_seconds * table.shape[1])
         table[:] = 0

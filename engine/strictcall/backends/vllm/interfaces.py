@@ -127,7 +127,8 @@ def _missing(interfaces: Interfaces) -> Iterator[str]:
 def _has(owner: Any, name: str) -> bool:
     """A field or an instance's attribute shows only in the source of the class."""
     if hasattr(owner, name):
-        return True
+        is_abstract = getattr(getattr(owner, name), "__isabstractmethod__", False)
+        return not is_abstract or name in vars(owner)  # a base's promise is no method
     kinds = (one for one in getattr(owner, "__mro__", ()) if one.__module__.startswith("vllm"))
     return any(
         name in inspect.get_annotations(kind) or name in _assigned(inspect.getmodule(kind))
