@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -14,22 +13,12 @@ from typing import Annotated
 import typer
 
 from strictcall.config import DEFAULT_DRAFT_TOKENS, Config, parse_pairs
-from strictcall.errors import StrictcallError
 from strictcall_bench.choices import MAX_STEPS, Mode
-from strictcall_bench.errors import BenchError
+from strictcall_bench.errors import BenchError, plain_errors
 from strictcall_bench.gpu_check.command import gpu_check
 from strictcall_bench.speed.command import speed
 
 app = typer.Typer(help="Measure strictcall against its peers.", no_args_is_help=True)
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (StrictcallError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
 
 
 @app.command()
@@ -80,7 +69,7 @@ def accuracy(
     from strictcall_bench.accuracy.client import list_models
     from strictcall_bench.accuracy.results import Header, Settings
 
-    with _plain_errors():
+    with plain_errors():
         if not (model or url):
             raise BenchError("give a model to start, or --url")
         chosen = benchmark.gather(
@@ -119,7 +108,7 @@ def report(results: Annotated[Path, typer.Argument(help="A results file of accur
     from strictcall_bench import accuracy as benchmark
     from strictcall_bench.accuracy.report import as_text
 
-    with _plain_errors():
+    with plain_errors():
         summary, page = benchmark.report(results)
     typer.echo(f"{as_text(summary)}\nThe report is {page}")
     raise typer.Exit(1 if summary.errors else 0)
@@ -144,12 +133,12 @@ def compare(
     from strictcall_bench import accuracy as benchmark
     from strictcall_bench.accuracy.report import comparison_as_text
 
-    with _plain_errors():
+    with plain_errors():
         comparison = benchmark.compare(a, b, mode or (), out)
     typer.echo(f"{comparison_as_text(comparison)}\n\nThe report is {out}")
 
 
-app.command()(_plain_errors()(speed))
+app.command()(plain_errors()(speed))
 
 
 _ModelFiles = Annotated[
@@ -185,7 +174,7 @@ def drafts(
     from strictcall_bench import drafts as benchmark
     from strictcall_bench.drafts.turns import read_conversations
 
-    with _plain_errors():
+    with plain_errors():
         conversations = read_conversations(file)
         loaded = load_model(model, chat_template=chat_template, needs_weights=False)
         counted = slice(1, None, 2) if even_lines else slice(None)
@@ -204,7 +193,7 @@ def overhead(
     """Time our work in vLLM's scheduler, beside its own xgrammar adapter. Runs no model."""
     from strictcall.model.files import load_model
 
-    with _plain_errors():
+    with plain_errors():
         try:
             with redirect_stdout(sys.stderr):  # vLLM's log
                 from strictcall_bench import overhead as benchmark
@@ -223,11 +212,11 @@ def scaling(
     """Time strictcall's own work per token, for long arguments and prompts. Runs no model."""
     from strictcall_bench import scaling as benchmark
 
-    with _plain_errors():
+    with plain_errors():
         typer.echo(benchmark.run(model, rounds))
 
 
-app.command()(_plain_errors()(gpu_check))
+app.command()(plain_errors()(gpu_check))
 
 
 class Part(StrEnum):
@@ -249,7 +238,7 @@ def schemas(
     walks: Annotated[int, typer.Option(min=1, help="Random walks for each schema.")] = 2,
 ) -> None:
     """Compare schema enforcement with xgrammar's converter and llguidance. Runs no model."""
-    with _plain_errors():
+    with plain_errors():
         try:
             from strictcall_bench import schemas as benchmark
 

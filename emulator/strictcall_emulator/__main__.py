@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 
 from strictcall.config import parse_pairs
-from strictcall.errors import StrictcallError
 from strictcall_bench.choices import Cache
-from strictcall_emulator.bench.choices import Cell, Contender, Shape, Workload
+from strictcall_bench.errors import plain_errors
+from strictcall_bench.gpu_check.command import Shape
+from strictcall_emulator.bench.choices import Cell, Contender, Workload
 
 
 def main(
@@ -74,14 +75,12 @@ def main(
     )
     results = []
     try:
-        for one in Run(plan).figures():
-            results.append(one)
-            (out / "figures.json").write_text(report.as_json(results))
-            load = f"{report.title_of(one.cell)}, {one.cell.clients} at a time"
-            typer.echo(f"  {load}: {one.rate:,.0f} tokens a second", err=True)
-    except (StrictcallError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
+        with plain_errors():
+            for one in Run(plan).figures():
+                results.append(one)
+                (out / "figures.json").write_text(report.as_json(results))
+                load = f"{report.title_of(one.cell)}, {one.cell.clients} at a time"
+                typer.echo(f"  {load}: {one.rate:,.0f} tokens a second", err=True)
     finally:
         if results:
             typer.echo(report.as_text(results))

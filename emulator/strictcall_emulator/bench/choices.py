@@ -6,12 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from strictcall_bench.choices import Cache
-
-
-class Shape(StrEnum):
-    DENSE = "dense"
-    MOE = "moe"
-    HYBRID = "hybrid"
+from strictcall_bench.gpu_check.command import Shape
 
 
 class Workload(StrEnum):

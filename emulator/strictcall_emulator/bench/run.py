@@ -15,9 +15,10 @@ from strictcall.engine.engine import Engine
 from strictcall.model.files import load_model
 from strictcall_bench.drafts import NoWeights
 from strictcall_bench.drafts.proposers import NGRAM_LENGTHS
+from strictcall_bench.gpu_check.command import Shape
 from strictcall_emulator import servers
 from strictcall_emulator.bench import peers
-from strictcall_emulator.bench.choices import Cell, Contender, Shape
+from strictcall_emulator.bench.choices import Cell, Contender
 from strictcall_emulator.bench.measure import Figures, Meter
 from strictcall_emulator.bench.workloads import Sample, Workloads
 from strictcall_emulator.gpu.paces import PACES
@@ -51,7 +52,9 @@ class Run:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._tokenizer = plan, AutoTokenizer.from_pretrained(plan.tokenizer)
         self._machine = servers.Machine(plan.folder)
-        model = load_model(str(self._model(Shape.DENSE)), needs_weights=False)
+        shapes = {Shape.DENSE, *(cell.pace for cell in plan.cells)}
+        self._models = {one: save_shape(one, plan.folder / one, self._tokenizer) for one in shapes}
+        model = load_model(str(self._models[Shape.DENSE]), needs_weights=False)
         with Engine(model, NoWeights()) as engine:
             workloads = Workloads(plan.sample, engine)
             kinds = dict.fromkeys(cell.workload for cell in plan.cells)
@@ -76,9 +79,6 @@ class Run:
                     for cell in (cell for cell in plan.cells if cell.pace is pace):
                         yield meter.measure(cell, self.replays[cell.workload])
 
-    def _model(self, shape: Shape) -> Path:
-        return save_shape(shape, self._plan.folder / shape, self._tokenizer)
-
     def _command(self, pace: Shape, contender: Contender) -> list[str]:
         arguments = dict(self._plan.engine_args)
         if contender.has_speculator:
@@ -87,10 +87,10 @@ class Run:
         elif contender is Contender.STOCK_NGRAM:
             arguments["speculative_config"] = self._ngrams(pace)
         if not contender.is_stock:
-            return servers.ours(self._model(pace), arguments)
+            return servers.ours(self._models[pace], arguments)
         reasons = any(one.reasons for replays in self.replays.values() for one in replays)
         parsers = _STOCK | (_STOCK_REASONING if reasons else {})
-        return servers.stock(self._model(pace), parsers | arguments)
+        return servers.stock(self._models[pace], parsers | arguments)
 
     def _ngrams(self, pace: Shape) -> dict[str, Any]:
         """With the best length for each load of the first workload."""

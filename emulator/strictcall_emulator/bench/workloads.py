@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from itertools import count, cycle, islice
 from pathlib import Path
 from pydoc_data.topics import topics
-from typing import Any
 
 from strictcall.engine.engine import Engine
 from strictcall.protocols.openai_chat.request import ChatRequest
@@ -17,10 +16,9 @@ from strictcall_bench.drafts import is_valid
 from strictcall_bench.drafts.turns import Turn, read_requests, turn_of
 from strictcall_bench.errors import BenchError
 from strictcall_bench.speed.cases import CHATS
+from strictcall_bench.speed.clients import Json
 from strictcall_emulator.bench.choices import Workload
 from strictcall_emulator.gpu.script import cue
-
-Json = dict[str, Any]
 
 _PROSE_TURNS, _PROSE_WORDS = 8, 90
 _SPARE_TOKENS = 256

@@ -22,7 +22,7 @@ class Writer:
         self.reply = reply or Reply(())
         self.written = self.reply.written_in(prompt)
         self._size = vocabulary_size
-        self._seed = 0 if reply else hash(tuple(prompt)) - self.written
+        self._seed = 0 if reply else hash(tuple(prompt))
 
     @property
     def is_scripted(self) -> bool:
