@@ -22,7 +22,7 @@ from strictcall_emulator.gpu.journal import read_journal
 from strictcall_emulator.gpu.paces import PACES, sampling_seconds
 
 # A round has as many turns for each client as keep it steady. Many clients even each other out.
-_TURNS_A_CLIENT, _ENOUGH_TURNS, _LEAST_TURNS_A_CLIENT = 12, 240, 1.5
+_TURNS_A_CLIENT, _ENOUGH_TURNS, _LEAST_TURNS_A_CLIENT = 24, 240, 3
 _IDLE_SECONDS = 0.3  # without a step, after which the last load's aborts have all gone through
 
 
@@ -64,11 +64,11 @@ class Meter:
             uvloop.run(load.warm_up())
             self._warmed = kind
         wanted = min(_TURNS_A_CLIENT * cell.clients, _ENOUGH_TURNS)
-        wanted = max(wanted, int(_LEAST_TURNS_A_CLIENT * cell.clients))
+        wanted = max(wanted, _LEAST_TURNS_A_CLIENT * cell.clients)
         wanted = wanted // 3 if cell.cache is Cache.COLD else wanted  # each takes that much longer
         size = -(-max(wanted, cell.clients) // len(replays)) * len(replays)
         # All clients start at once, and it takes some turns until they are spread out.
-        first = max(2 * cell.clients, wanted // 2)
+        first = max(_LEAST_TURNS_A_CLIENT * cell.clients, wanted // 2)
         timed, edges = range(first, first + self._rounds * size), []
 
         def note_edge() -> None:

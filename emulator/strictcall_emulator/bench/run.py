@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,8 @@ _STOCK = {
     "tool_call_parser": "hermes",
     "enable_prompt_tokens_details": True,
     "enable_prefix_caching": True,
-    "renderer_num_workers": 4,  # with one, prompts queue up to be tokenised
+    # With too few, prompts queue up to be tokenised. With too many, they hold up the engine.
+    "renderer_num_workers": max(1, min(4, (os.cpu_count() or 1) // 2)),
 }
 _STOCK_REASONING = {"reasoning_parser": "qwen3"}
 
