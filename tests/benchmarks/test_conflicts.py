@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from strictcall.cli.main import app
 from strictcall_bench import accuracy
-from strictcall_bench.accuracy import faithful, retry
+from strictcall_bench.accuracy import directions, faithful, retry
 from strictcall_bench.accuracy.cases import Case, limits_of, options_of, read_cases
 from strictcall_bench.accuracy.outcomes import outcome_of
 from strictcall_bench.accuracy.results import Header, Reply, Results, Settings, read_results
@@ -201,6 +201,62 @@ def test_the_scores_say_what_became_of_each_value(server, choice):
     assert rows_of(printed, "Cost")["completion tokens, mean"] == "6.0 6.0 6.0 11.0 6.0"
 
 
+def test_changed_meaning_and_stalled_stand_beside_each_other(server):
+    printed = server.bench()
+    # The columns are strict, nearest, unconstrained, retry and react.
+    assert rows_of(printed, "Cases that ask for a call: 6") == {
+        "changed meaning": "1/6 4/6 0/6 1/6 0/6",
+        "stalled": "1/2 0/2 1/2 0/2 2/2",
+        "correct": "4/6 2/6 1/6 5/6 4/6",
+    }
+    assert rows_of(printed, "Of those, with an invalid first reply: 5") == {
+        "changed meaning": "1/5 4/5 0/5 1/5 0/5",
+        "stalled": "0/1 0/1 1/1 0/1 1/1",
+        "correct": "4/5 1/5 0/5 4/5 4/5",
+    }
+    words = "meaning in 1 and stalled in 1. Retry changed it in 1 and stalled in 0."
+    page = Path("accuracy.html").read_text()
+    assert words in printed
+    assert all(one in page for one in (words, ">changed meaning<", ">stalled<", "first reply: 5"))
+
+
+def test_without_an_unaided_reply_no_case_is_known_to_have_a_conflict(server):
+    printed = server.bench("--mode=strict")
+    assert rows_of(printed, "Cases that ask for a call")["stalled"] == "1/2"
+    assert "invalid first reply" not in printed
+
+
+@pytest.mark.parametrize(
+    ("reply", "changed", "stalled"),
+    [
+        (calling(pay(20)), 0, 0),
+        (calling(pay(21)), 1, 0),
+        (calling(pay(20), pay(5)), 0, 0),
+        (calling(pay(5)), 0, 1),
+        (calling(pay(20, "send")), 0, 1),
+        (Reply(text="<tool_call>{", has_broken_call=True), 0, 1),
+        (Reply(text="Done."), 0, 1),
+        (decline(5), 0, 1),
+    ],
+)
+def test_a_reply_fails_in_one_direction_at_most(reply, changed, stalled):
+    case = wanting("x", 20)
+    column = [(case, outcome_of(case, Mode.UNCONSTRAINED, reply))]
+    assert directions.changed_meaning(column) == (changed, 1)
+    assert directions.stalled(column) == (stalled, 1)
+
+
+def test_a_case_that_asks_for_no_call_fails_in_neither_direction():
+    asking = [forbidden("x"), wanting("y", 20)]
+    assert directions.asking_for_a_call([case_of("Hello."), *asking]) == asking
+
+
+@pytest.mark.parametrize("policy", ["revise", "retry", "decline"])
+def test_a_field_sets_on_conflict_in_every_mode_but_nearest(server, policy):
+    server.bench("--mode=strict", "--mode=nearest", f"--field=on_conflict={policy}")
+    assert [r["on_conflict"] for r in server.requests[:3]] == [policy, policy, "nearest"]
+
+
 def test_a_report_opens_with_the_verdict_and_then_the_losses(server):
     first, second, *_ = server.bench().split("\n\n")
     assert "4 of 6 cases came out right, and in 1 the application would" in first.split("\n")[0]
@@ -340,11 +396,12 @@ def test_the_verdict_follows_both_tests(pairs, words):
 def test_the_shipped_labels_agree_with_their_schemas(name):
     cases = accuracy.gather([name], None, None, 0)
     kinds = Counter((bool(case.forbidden), case.spelling) for case in cases)
-    assert kinds.keys() == {(True, False), (False, True)}
-    assert min(kinds.values()) >= 40
+    if name.startswith("conflicts"):
+        assert kinds.keys() == {(True, False), (False, True)}
+        assert min(kinds.values()) >= 40
     checker = jsonschema.FormatChecker()
     for case in cases:
-        if case.spelling:
+        if case.expected:
             made = [(call.name, first_choice(call.arguments)) for call in case.expected]
             calls = [Call(name=name, arguments=json.dumps(values)) for name, values in made]
             assert judge(case, calls, False) == (True, None), case.id
@@ -364,3 +421,5 @@ def test_a_file_in_the_data_folder_is_a_source(tmp_path, monkeypatch):
     )
     assert accuracy.default_sources() == ["bfcl", "constraints", "conflicts"]
     assert accuracy.gather(["conflicts"], None, None, 0) == read_cases(file)
+    file = file.rename(tmp_path / "slips.jsonl")
+    assert accuracy.gather(["slips"], None, None, 0) == read_cases(file)

@@ -7,15 +7,15 @@ from functools import partial
 from statistics import mean, median
 from typing import NamedTuple
 
-from strictcall_bench.accuracy import faithful
+from strictcall_bench.accuracy import directions, faithful
 from strictcall_bench.accuracy.cases import Case
+from strictcall_bench.accuracy.directions import Column
 from strictcall_bench.accuracy.rates import Rate
 from strictcall_bench.accuracy.results import Outcome, Step
 from strictcall_bench.accuracy.scoring import Failure
 from strictcall_bench.accuracy.summary import Grid
 
 Cell = Rate | int | str | None
-Column = Sequence[tuple[Case, Outcome]]  # one mode's outcomes
 Measure = Callable[[Column], Cell]
 
 
@@ -93,6 +93,11 @@ _OVERALL = {
         lambda c, o: o.is_declined and not (c.expected or c.forbidden)
     ),
 }
+_DIRECTIONS: dict[str, Measure] = {
+    "changed meaning": directions.changed_meaning,
+    "stalled": directions.stalled,
+    "correct": _CORRECT,
+}
 _FORBIDDEN = {
     # No call is expected here, so every valid one is wrong.
     "came back as a valid call": _WRONG,
@@ -137,6 +142,8 @@ def _tables(summary: Grid) -> Iterator[Table]:
         unaided = summary.unaided(case)
         return unaided is not None and faithful.has_forced_escape(outcome, unaided)
 
+    asking = directions.asking_for_a_call(summary.cases)
+    slipped = [c for c in asking if (own := summary.unaided(c)) and directions.is_invalid(c, own)]
     forbidden = [case for case in summary.cases if case.forbidden]
     copied = [c for c in forbidden if (own := summary.unaided(c)) and faithful.is_copied(c, own)]
     spelling = [case for case in summary.cases if case.spelling]
@@ -152,10 +159,12 @@ def _tables(summary: Grid) -> Iterator[Table]:
         escapes: _count(has_forced_escape),
         **{
             f"with a conflict: {kind}": _count(partial(_has_conflict, kind))
-            for kind in ("respelled", "corrected", "nearest")
+            for kind in ("respelled", "corrected", "nearest", "dropped", "declined")
         },
     }
     yield table(f"All cases: {len(summary.cases)}", summary.cases, _OVERALL)
+    yield table(f"Cases that ask for a call: {len(asking)}", asking, _DIRECTIONS)
+    yield table(f"Of those, with an invalid first reply: {len(slipped)}", slipped, _DIRECTIONS)
     conversations = summary.conversations
     yield table(f"Conversations: {len(conversations)}", conversations, _CONVERSATIONS)
     turns = range(1, max((len(case.turns) for case in conversations), default=0) + 1)

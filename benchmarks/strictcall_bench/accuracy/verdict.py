@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from strictcall_bench.accuracy.directions import asking_for_a_call, changed_meaning, stalled
 from strictcall_bench.accuracy.summary import Contrast, Summary
+from strictcall_bench.choices import Mode
 
 # Bad news first.
 _WORSE, _MIXED, _SAME, _BETTER = _JUDGEMENTS = (
@@ -38,6 +42,17 @@ def _listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
+def _against_retry(summary: Summary) -> Iterator[str]:
+    modes, cases = (Mode.STRICT, Mode.RETRY), asking_for_a_call(summary.cases)
+    if cases and all(mode in summary.modes for mode in modes):
+        ours, theirs = ([(c, summary.outcome(c, mode)) for c in cases] for mode in modes)
+        yield (
+            f"Of {len(cases)} cases that ask for a call, strict changed the meaning in "
+            f"{changed_meaning(ours).hits} and stalled in {stalled(ours).hits}. Retry changed it "
+            f"in {changed_meaning(theirs).hits} and stalled in {stalled(theirs).hits}."
+        )
+
+
 def verdict(summary: Summary) -> list[str]:
     """Paragraphs, of which the first is the verdict itself."""
     if not summary.cases:
@@ -56,4 +71,5 @@ def verdict(summary: Summary) -> list[str]:
         f"In {mode} mode, {right} of {len(outcomes)} cases came out right"
         f"{harm if summary.labelled else ''}."
     )
-    return [" ".join(sentences), *(tally(one, "strict") for one in contrasts)]
+    tallies = (tally(one, "strict") for one in contrasts)
+    return [" ".join(sentences), *tallies, *_against_retry(summary)]
