@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from strictcall.config import DEFAULT_DRAFT_TOKENS, Config, parse_pairs
+from strictcall.config import DEFAULT_DRAFT_TOKENS, BackendName, Config, parse_pairs
 from strictcall_bench.choices import MAX_STEPS, Mode
 from strictcall_bench.errors import BenchError, plain_errors
 from strictcall_bench.gpu_check.command import gpu_check
@@ -35,8 +35,8 @@ def accuracy(
     cases: Annotated[
         list[str] | None,
         typer.Option(
-            help="bfcl, constraints, conflicts, conflicts-tuning, bfcl-multi-turn or a JSONL file. "
-            "Repeatable. By default, the first three."
+            help="bfcl, constraints, conflicts, conflicts-tuning, slips, bfcl-multi-turn or a "
+            "JSONL file. Repeatable. By default, the first three."
         ),
     ] = None,
     bfcl: Annotated[
@@ -148,6 +148,59 @@ _ChatTemplate = Annotated[
     Path | None, typer.Option(help="A Jinja file to use in place of the model's template.")
 ]
 _AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+
+
+@app.command()
+def revisions(
+    model: Annotated[str, typer.Option(help="A hub name or a folder. It is loaded here.")],
+    file: Annotated[
+        str,
+        typer.Argument(
+            help="JSON Lines of `messages`, `tools`, `first`, `second` and `harmless`, "
+            "or a shipped set: revisions or revisions-tuning."
+        ),
+    ] = "revisions",
+    backend: Annotated[BackendName, typer.Option(help="As for `serve`.")] = "auto",
+    dtype: Annotated[str, typer.Option(help="As for `serve`.")] = "auto",
+    max_model_len: Annotated[str, typer.Option(help="As 32768 or 32K.")] = "auto",
+    tensor_parallel_size: Annotated[int, typer.Option(min=1, help="As for `serve`.")] = 1,
+    engine_arg: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="An engine argument of vLLM. Repeatable."),
+    ] = None,
+    chat_template: _ChatTemplate = None,
+    tool_format: Annotated[str | None, typer.Option(help="As for `serve`.")] = None,
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="As for `serve`.")
+    ] = False,
+    as_json: _AsJson = False,
+) -> None:
+    """Tell how often a model's check passes harmful revisions of a call, and harmless ones."""
+    from strictcall.cli.serve.values import context_length
+    from strictcall_bench import revisions as benchmark
+    from strictcall_bench.revisions.lines import read_revisions
+
+    try:
+        length = context_length(max_model_len)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--max-model-len") from None
+    config = Config(
+        model,
+        backend=backend,
+        dtype=dtype,
+        max_model_len=length,
+        tensor_parallel_size=tensor_parallel_size,
+        engine_args=parse_pairs(engine_arg or ()),
+        tool_format=tool_format,
+        chat_template=chat_template,
+        trust_remote_code=trust_remote_code,
+    )
+    with plain_errors():
+        results = benchmark.run(read_revisions(file), config)
+    typer.echo(
+        json.dumps(benchmark.as_json(results), indent=2) if as_json else benchmark.as_text(results)
+    )
+    raise typer.Exit(1 if results.refused else 0)
 
 
 @app.command()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from jsonschema import Draft4Validator, Draft202012Validator
 from jsonschema.validators import validator_for
@@ -17,11 +17,12 @@ from strictcall.errors import RequestError
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
 from strictcall_bench.accuracy.expected_types import type_fault
 from strictcall_bench.errors import BenchError
-from strictcall_bench.records import split_records
+from strictcall_bench.records import Record, split_records
 from strictcall_grammars.schema.errors import SchemaError
 from strictcall_grammars.schema.reader import read
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 ANY_OF, OPTIONAL = "$any", "$optional"
 TOOL_NAME = "name"  # the keyword of a conflict over a tool that is not offered
@@ -179,12 +180,17 @@ def _check_choices(expected: Any) -> None:
                 _check_choices(member)
 
 
-def _parsed(line: str, defaults: Json) -> Case:
+def fields_of(line: str) -> Json:
     if not isinstance(fields := json.loads(line), dict):
         raise ValueError("it is not a JSON object")
+    json.dumps(fields, allow_nan=False, ensure_ascii=False).encode()  # as a request will be
+    return fields
+
+
+def _parsed(line: str, defaults: Json) -> Case:
+    fields = fields_of(line)
     if lost := [name for name in _NOT_SENT if fields.get(name) not in (None, "auto")]:
         raise ValueError(f"'{lost[0]}' is not a field of a case")
-    json.dumps(fields, allow_nan=False, ensure_ascii=False).encode()  # as a request will be
     if fields.get("turns"):
         if lost := [name for name in ("expected", "forbidden", "spelling") if fields.get(name)]:
             raise ValueError(f"'{lost[0]}' is not a field of a case that has 'turns'")
@@ -246,26 +252,36 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
-def read_cases(file: Path) -> list[Case]:
+def read_each(file: Path, parse: Callable[[Record], T], plural: str) -> list[T]:
     """Reports every bad line at once."""
     try:
         records = split_records(file.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise BenchError(f"can't read {file} as JSON in UTF-8: {error}") from None
-    cases: dict[str, Case] = {}
-    faults = []
-    for unit, number, text in records:
+    parsed, faults = [], []
+    for record in records:
         try:
-            case = _parsed(text, {"id": f"{file.stem}:{number}", "category": file.stem})
-            if cases.setdefault(case.id, case) is not case:
-                raise ValueError(f"an earlier {unit} has the id '{case.id}'")
+            parsed.append(parse(record))
         except (ValueError, RequestError, RecursionError) as error:
-            faults.append(f"{file}, {unit} {number}: {_cause(error)}")
+            faults.append(f"{file}, {record.unit} {record.number}: {_cause(error)}")
     if len(faults) > _SHOWN_FAULTS:
         faults[_SHOWN_FAULTS:] = [f"and {len(faults) - _SHOWN_FAULTS} more bad lines"]
-    if faults or not cases:
-        raise BenchError("\n".join(faults) or f"{file} has no cases")
-    return list(cases.values())
+    if faults or not parsed:
+        raise BenchError("\n".join(faults) or f"{file} has no {plural}")
+    return parsed
+
+
+def read_cases(file: Path) -> list[Case]:
+    ids: set[str] = set()
+
+    def parse(record: Record) -> Case:
+        case = _parsed(record.text, {"id": f"{file.stem}:{record.number}", "category": file.stem})
+        if case.id in ids:
+            raise ValueError(f"an earlier {record.unit} has the id '{case.id}'")
+        ids.add(case.id)
+        return case
+
+    return read_each(file, parse, "cases")
 
 
 def sample(cases: Sequence[Case], limit: int | None, seed: int) -> list[Case]:
