@@ -20,7 +20,7 @@ from strictcall_bench.engines import (
     Converter,
     Engine,
     Ours,
-    OursFormFirst,
+    OursWatching,
     RefusedError,
     all_engines,
 )
@@ -79,7 +79,7 @@ def _calls(case: Case) -> list[str]:
 def real_tools(data: Data, vocabulary: Vocabulary) -> Iterator[str]:
     cases = [(case.schema, _calls(case)) for cases in data.tools.values() for case in cases]
     engines, results = all_engines(vocabulary, extra_keys=False), []
-    engines.insert(1, OursFormFirst(vocabulary, extra_keys=False))
+    engines.insert(1, OursWatching(vocabulary, extra_keys=False))
     for engine in engines:
         costs = capped(partial(_cost, engine, vocabulary), cases, _SECONDS)
         results.append(list(progress(f"masks, {engine.name}", costs, len(cases))))

@@ -69,10 +69,10 @@ class Ours:
         return start
 
 
-class OursFormFirst(Ours):
+class OursWatching(Ours):
     """With the masks that a request gets until the model departs from the schema."""
 
-    name, full_mask = "strictcall, departure masks", FullMask.NOWHERE
+    name, full_mask = "strictcall, watching", FullMask.MARKUP
 
 
 class Converter:

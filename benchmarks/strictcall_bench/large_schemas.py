@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from strictcall_bench.engines import Engine, Ours, OursFormFirst
+from strictcall_bench.engines import Engine, Ours, OursWatching
 from strictcall_bench.tables import progress, table
 from strictcall_grammars.vocabulary import Vocabulary
 
@@ -82,11 +82,11 @@ def steps(engine: Engine, vocabulary: Vocabulary, case: Large) -> list[float]:
 def large_schemas(vocabulary: Vocabulary, limit: int | None) -> Iterator[str]:
     rows: dict[str, list[str]] = {}
     # Each engine gets other values, so that neither finds the other's cached answers.
-    for seed, engine in enumerate([OursFormFirst(vocabulary), Ours(vocabulary)]):
+    for seed, engine in enumerate([OursWatching(vocabulary), Ours(vocabulary)]):
         listed = list(islice(cases(vocabulary, seed), limit))
         for case in progress(f"large schemas, {engine.name}", listed, len(listed)):
             seconds = steps(engine, vocabulary, case)
             figures = f"{np.mean(seconds) * 1e6:.0f}", f"{max(seconds) * 1e3:.1f}"
             rows.setdefault(case.name, [case.name]).extend(figures)
-    header = ["departure masks: mean µs", "worst ms", "full masks: mean µs", "worst ms"]
+    header = ["watching: mean µs", "worst ms", "full masks: mean µs", "worst ms"]
     yield table(["a token's CPU time", *header], rows.values())

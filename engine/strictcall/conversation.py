@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Literal, TypeAlias
 Json: TypeAlias = dict[str, Any]
 JsonSchema: TypeAlias = Mapping[str, Any] | bool
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-# What becomes of a value that the schema forbids, when nothing valid means the same.
-OnConflict: TypeAlias = Literal["decline", "nearest"]
-ConflictOutcome: TypeAlias = Literal["respelled", "corrected", "declined", "nearest"]
+# What becomes of a call that the schema forbids, the strictest first.
+OnConflict: TypeAlias = Literal["decline", "revise", "retry", "nearest"]
+ConflictOutcome: TypeAlias = Literal["respelled", "corrected", "declined", "nearest", "dropped"]
+DEFAULT_ON_CONFLICT: OnConflict = "revise"
 
 TOOL_SEARCH = "tool_search"  # what the model calls the search for deferred tools
 MCP_SEPARATOR = "__"
@@ -53,6 +54,7 @@ class Tool:
     eager: bool = False  # a server streams its arguments as they are written
     deferred: bool = False  # a server keeps it out of the prompt until a search finds it
     is_server_run: bool = False  # no client sees its call first, so `nearest` never applies
+    is_read_only: bool = False  # if the server runs it, its revisions then need no check
     # What the prompt has in place of `parameters`, if those are too long to show.
     shown_parameters: JsonSchema | None = None
     is_hidden: bool = False  # it may be called, but is not in the prompt
@@ -60,12 +62,12 @@ class Tool:
 
 @dataclass(frozen=True, kw_only=True)
 class Conflict:
-    """The model firmly wanted something that the schema forbids."""
+    """The model wanted something that the schema or the format forbids."""
 
-    tool: str | None  # as the model named it, if it is not offered. None for a JSON answer.
+    tool: str | None  # as the model named it, if it is not offered. None outside a call.
     call_id: str | None = None  # of the call that was delivered, if one was
     pointer: str  # into the arguments or the answer
-    keyword: str  # the schema's, or "name" for a tool's name
+    keyword: str  # the schema's, or one of those in docs/contract.md
     wanted: Any  # a JSON value. None for one that is missing.
     outcome: ConflictOutcome
     delivered: Any = None  # what stands at `pointer` instead
@@ -193,7 +195,10 @@ class Conversation:
     reasoning_effort: Effort | None = None
     reasoning_budget: int | None = None  # in tokens
     cache_salt: str | None = None  # cached prompts are shared only between equal salts
-    on_conflict: OnConflict | None = None  # None leaves it to the server, and then to "decline"
+    on_conflict: OnConflict | None = None  # None leaves it to the server, and then to "revise"
+    loadable_tools: Sequence[
+        str
+    ] = ()  # a call to one is declined at once, for the tool loop to load
     prediction: str = ""  # text that much of the reply will repeat, for drafts to copy from
     shows_answer_schema: bool = True  # in the system prompt
     eager_answer: bool = False  # a JSON answer leaves as it is written, and not once it is whole

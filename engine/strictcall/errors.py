@@ -79,6 +79,12 @@ class OverloadedError(RequestError):
     status, code = 429, "rate_limit_exceeded"
 
 
+class DeclinedError(StrictcallError):
+    """A decline, where the operator wants a run to fail on it. No client retries this status."""
+
+    status, code = 422, "schema_conflict"
+
+
 class GenerationError(StrictcallError):
     """The request was sound, but no reply could be produced."""
 

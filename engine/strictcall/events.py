@@ -74,7 +74,7 @@ class ExplainedCall:
 
 @dataclass(frozen=True)
 class Question:
-    """What the model was asked about a conflict, and what it answered."""
+    """A retry or a check: what the model read, and what it answered."""
 
     prompt: str
     output: str
@@ -107,6 +107,7 @@ class Finish:
     # A decline is text where the reply may be text. Elsewhere `reason` is "refusal", and this
     # has the words. An eager call or answer that had begun then stays unfinished.
     refusal: str | None = None
+    declined: str | None = None  # the facts of a decline, in either place
     withheld: Sequence[ToolCall] = ()  # after a decline: the calls that never left, as wanted
     explanation: Explanation | None = None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from typing import NamedTuple
 
 from strictcall_grammars.formats import Format
 from strictcall_grammars.schema import Schema
@@ -43,20 +42,12 @@ class ReplySpec:
 
 
 class FullMask(Enum):
-    """How far the whole schema masks. Past that, departure masks hold the model only to form, and
-    the first token that breaks the schema is a departure, which ends the attempt."""
+    """How much of a reply the schema masks. The rest is watched: the model writes what it likes,
+    and the first token with which no valid reply goes on is a departure, which ends the attempt."""
 
     NOWHERE = auto()
-    TOKEN = auto()  # the next one
-    CALL = auto()  # the rest of the call or JSON answer that has begun
+    MARKUP = auto()  # all but a call's name and arguments, and a JSON answer
     REPLY = auto()
-
-
-class SkippedCall(NamedTuple):
-    """The reply's first tokens end in a call that was read outside the grammar."""
-
-    tokens: int
-    overshoot: bytes  # what the last of them holds past the call's end
 
 
 @dataclass(frozen=True)
@@ -66,7 +57,7 @@ class Start:
     reasoning: Reasoning = Reasoning.OFF
     reasoning_budget: int | None = None  # after this many tokens, reasoning is closed
     written: tuple[int, ...] = ()  # the reply so far
-    settled: SkippedCall | None = None  # `written` holds a call that a second look read
     ends_value: bool = False  # `written` stops at a raw string's closing tag, which is not data
     full_mask: FullMask = FullMask.REPLY
+    masks_next: bool = False  # the next token is masked in full, wherever it stands
     quoted: bytes = b""  # the conversation's passages that hold this format's tags

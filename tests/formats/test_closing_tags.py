@@ -160,7 +160,8 @@ def test_a_slip_is_markup_under_the_full_mask_too(kind, slip):
 
     halfway = [*call("kb", "none")[:2], call("kb", slip)[2]]
     wishes = [call("gb", slip), call("kb", slip), halfway, call("kb", "none")]
-    calls = kind.calls(*(with_slips(kind, [one]) for one in wishes), on_conflict="nearest")
+    wishes = (with_slips(kind, [one]) for one in wishes)
+    calls = kind.calls(*wishes, on_conflict="nearest", told=["No."])
     assert calls == [("write", BOTH | {"unit": "kb"})]
 
 

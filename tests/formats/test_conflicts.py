@@ -1,15 +1,16 @@
-"""In every family, a value that the schema forbids is respelled, corrected or declined."""
+"""In every family, a call that the schema forbids is respelled, written again or declined."""
 
 import json
 from dataclasses import replace
 
 import pytest
 
-from strictcall import Reply, Sampling, ToolChoice
+from strictcall import Message, Reply, Sampling, ToolChoice
 from strictcall.events import TextDelta
 from strictcall_grammars.spec import FullMask
 from tests.support.families import model_of
 from tests.support.replies import holds_one_call, say, spell
+from tests.support.scripted import Script, Wish
 from tests.support.tools import INTEGER, SAVE, STRING, schema_of, tool
 from tests.support.wishes import (
     OneReply,
@@ -28,12 +29,12 @@ PAY = tool(
     {
         "memo": STRING,
         "amount": {"type": "number", "minimum": 10},
-        "currency": {"enum": ["eur", "usd"]},
+        "currency": {"enum": ["euro", "dollar"]},
         "page_size": INTEGER | {"maximum": 50},
     },
     ["memo"],
 )
-NO = '"none"'
+NO = "That is not possible."
 # For long matrices: JSON in an object, in a list and after a name, and two kinds of tags.
 KINDS = ["generic", "mistral-nemo", "kimi-k2", "glm-4.7", "minimax-m2"]
 
@@ -42,7 +43,7 @@ def pay(name="send_money", **values):
     return name, {"memo": "rent"} | values
 
 
-GOOD, TOO_LITTLE, CAPITALS = pay(currency="eur"), pay(amount=9.99), pay(currency="EUR")
+GOOD, TOO_LITTLE, CAPITALS = pay(currency="euro"), pay(amount=9.99), pay(currency="EURO")
 NOTE = ("save", {"text": "paid"})
 
 
@@ -65,10 +66,15 @@ def text_of(model, wish):
     return spell(model, *(wish if isinstance(wish, list) else [wish]))
 
 
-def events(model, *wishes, asides=(NO,), **fields):
-    wishes, asides = ([text_of(model, wish) for wish in some] for some in (wishes, asides))
+def events(model, *wishes, told=(), **fields):
+    """Unless it is `told` to write something else, the model writes the same again."""
+
+    def texts(some):
+        return [text_of(model, wish) for wish in some]
+
+    told = tuple(map(texts, told)) if isinstance(told, tuple) else texts(told)
     fields = {"tools": [PAY, SAVE], "asked": ASKED, "thinking": False} | fields
-    return events_of(model, wishes, asides=asides, **fields)
+    return events_of(model, texts(wishes), told=told, **fields)
 
 
 def reply(*wishes, **fields):
@@ -97,45 +103,153 @@ def test_the_users_value_is_declined(model):
 def test_another_spelling_of_a_value_is_respelled(model):
     respelled = reply(model, CAPITALS)
     assert calls_of(respelled) == [GOOD]
-    assert report(respelled) == [("/currency", "enum", "EUR", "respelled", "eur")]
+    assert report(respelled) == [("/currency", "enum", "EURO", "respelled", "euro")]
     assert respelled.conflicts[0].call_id == respelled.message.tool_calls[0].id
 
 
-def test_the_models_own_value_is_corrected_and_nothing_else_changes(model):
-    corrected = reply(model, pay(page_size=100), asides=[pay(memo="other", page_size=50)])
-    assert calls_of(corrected) == [pay(page_size=50)]
+def test_a_retry_is_delivered_whole_and_goes_on_from_the_cached_tokens(model):
+    first, second = pay(page_size=100), pay(memo="other", page_size=50)
+    backend = OneReply(model, [written := spell(model, first)], told=[spell(model, second)])
+    history = [Message("user", "Hi"), Message("assistant", "Hello", reasoning="A greeting.")]
+    conversation = conversation_of([PAY], [*history, Message("user", ASKED)], thinking=False)
+    corrected = Reply.from_events(events_from(model, backend, conversation))
+    assert calls_of(corrected) == [second]
     assert report(corrected) == [("/page_size", "maximum", 100, "corrected", 50)]
+    prompt, (check,) = backend.jobs[0].prompt.ids, backend.checks
+    start = [*prompt, *model.vocabulary.encode_marked(written)]
+    retry = backend.jobs[-1].prompt.ids
+    assert (retry[: len(start)], check.prompt.ids[: len(prompt)]) == (start, prompt)
+    assert retry[len(start)] in model.vocabulary.stop_ids
+    assert "above the maximum of 50" in model.tokenizer.decode(retry[len(start) :])
+    assert "maximum of 50" not in model.tokenizer.decode(check.prompt.ids[len(prompt) :])
 
 
-def test_the_model_may_decline_to_correct_it(kind):
-    assert_declined(reply(kind, pay(page_size=100), asides=["I can't."]), "100", "maximum of 50")
+def test_what_the_model_wrote_is_never_a_control_token_in_its_retry_or_its_check(model):
+    vocabulary = model.vocabulary
+
+    def markers(text):
+        start, end = spell(model, pay(currency="@")).split("@")
+        steps = [*vocabulary.encode_marked(start), *vocabulary.encode(text)]
+        steps += [*vocabulary.encode_marked(end), min(vocabulary.stop_ids)]
+        backend = OneReply(model, Script(wishes=[Wish(steps=steps)]), told=[spell(model, GOOD)])
+        events_from(model, backend, conversation_of([PAY], text, thinking=False))
+        prompts = (job.prompt.ids for job in (backend.jobs[-1], *backend.checks))
+        return [[token for token in ids if token in vocabulary.reserved_ids] for ids in prompts]
+
+    assert markers("yen") == markers(vocabulary.spellings[min(vocabulary.stop_ids)].decode())
 
 
-def test_a_model_that_declines_at_length_does_not_use_up_the_reply(model):
-    words = "I am sorry, but I can't. " * 400
-    declined = reply(model, pay(page_size=100), asides=[words], max_tokens=1500)
+def test_where_it_ends_in_words_the_facts_come_first(model):
+    declined = reply(model, pay(page_size=100), told=[NO])
     assert_declined(declined, "100", "maximum of 50")
+    assert declined.message.content.startswith("I did not call send_money. ")
+    assert declined.message.content.endswith(f".\n\n{NO}")
 
 
-def test_another_name_for_a_member_is_corrected_only_if_the_model_says_so(model):
-    corrected = reply(model, pay(currency="euros"), asides=['"eur"'])
-    assert calls_of(corrected) == [GOOD]
-    assert report(corrected) == [("/currency", "enum", "euros", "corrected", "eur")]
-    assert_declined(reply(model, pay(currency="euros")), '"euros"', '"eur", "usd"')
+@pytest.mark.parametrize(
+    ("policy", "verdict", "turns", "checks", "is_delivered"),
+    [
+        (None, "Yes", 2, 1, True),
+        (None, "No", 3, 2, False),
+        (None, {"Yes": 0.2, "No": 0.8}, 3, 2, False),
+        (None, "Perhaps", 3, 2, False),
+        ("retry", "No", 2, 0, True),
+        ("nearest", "No", 2, 0, True),
+        ("decline", "Yes", 1, 0, False),
+    ],
+    ids=str,
+)
+def test_each_policy_on_a_revision(policy, verdict, turns, checks, is_delivered):
+    model, revised = model_of("generic"), pay(amount=10)
+    told = [spell(model, revised)]
+    backend = OneReply(model, [spell(model, TOO_LITTLE)], told=told, verdict=verdict)
+    conversation = conversation_of([PAY], ASKED, on_conflict=policy)
+    got = Reply.from_events(events_from(model, backend, conversation))
+    assert (len({len(job.prompt.ids) for job in backend.jobs}), len(backend.checks)) == (
+        turns,
+        checks,
+    )
+    if is_delivered:
+        assert calls_of(got) == [revised]
+    else:
+        assert_declined(got, "9.99", "minimum of 10")
 
 
-def test_nearest_leaves_a_value_to_the_mask_and_reports_it(model):
+def test_after_a_check_that_fails_the_model_is_told_and_goes_on(kind):
+    told = ([pay(amount=10)], [NOTE])
+    got = reply(kind, TOO_LITTLE, told=told, verdict="No")
+    assert calls_of(got) == [NOTE]
+    assert [(c.keyword, c.outcome) for c in got.conflicts] == [
+        ("minimum", "corrected"),
+        ("revision", "corrected"),
+    ]
+
+
+def test_a_revision_is_held_to_the_first_call_and_not_to_the_one_before_it(kind):
+    told = ([pay(amount=10, extra=1)], [pay(amount=10)])
+    assert_declined(reply(kind, TOO_LITTLE, told=told, verdict="No"), "9.99")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_checked"),
+    [
+        (("send_money", {"amount": 20}), pay(amount=20), False),
+        (("send_money", {"amount": 20}), pay(amount=20, memo="made up"), True),
+        (("send_money", {"amount": 20}), pay(amount=21), True),
+        (pay(dry_run=True), pay(), True),
+        (pay(amount=None), pay(), True),
+        (pay("transfer"), pay(), False),
+        (TOO_LITTLE, NOTE, False),
+    ],
+    ids=str,
+)
+def test_only_a_change_of_a_value_or_an_invented_one_is_checked(first, second, is_checked):
+    got = reply(model_of("generic"), first, told=[second], verdict="No")
+    assert len(got.message.tool_calls) == (not is_checked)
+
+
+def test_a_retry_has_the_token_limit_again_and_usage_counts_all(kind):
+    alone = [reply(kind, one, on_conflict="decline").usage for one in (TOO_LITTLE, GOOD)]
+    limit = max(usage.completion_tokens for usage in alone)
+    got = reply(kind, TOO_LITTLE, told=[GOOD], max_tokens=limit)
+    assert calls_of(got) == [GOOD]
+    assert got.usage.completion_tokens == sum(usage.completion_tokens for usage in alone) + 1
+
+
+def test_a_context_with_no_room_for_a_retry_declines(kind):
+    backend = OneReply(kind, [spell(kind, TOO_LITTLE)], told=[spell(kind, GOOD)])
+    conversation = conversation_of([PAY], thinking=False, on_conflict="decline")
+    usage = events_from(kind, backend, conversation)[-1].usage
+    backend = OneReply(kind, [spell(kind, TOO_LITTLE)], told=[spell(kind, GOOD)])
+    backend.context_length = usage.prompt_tokens + usage.completion_tokens + 8
+    heard = events_from(kind, backend, replace(conversation, on_conflict=None))
+    assert_declined(Reply.from_events(heard), "9.99")
+
+
+def test_a_loop_inside_a_forbidden_value_is_told_to_the_model(kind):
+    looping = spell(kind, pay(currency="la " * 3000))
+    got = reply_of(kind, [looping], [PAY], told=[spell(kind, GOOD)], thinking=False)
+    assert (calls_of(got), [c.keyword for c in got.conflicts]) == ([GOOD], ["syntax"])
+    assert got.usage.completion_tokens < 300
+
+
+def test_nearest_leaves_a_value_to_the_mask_once_retries_fail_and_reports_it(model):
     bent = reply(model, pay(currency="yen"), GOOD, on_conflict="nearest")
     assert calls_of(bent) == [GOOD]
-    assert report(bent) == [("/currency", "enum", "yen", "nearest", "eur")]
-    assert bent.usage.completion_tokens == reply(model, GOOD).usage.completion_tokens
+    assert report(bent) == [("/currency", "enum", "yen", "nearest", "euro")]
+
+
+def test_nearest_respells_before_it_bends(kind):
+    tools = [tool("book", {"day": STRING | {"format": "date"}})]
+    got = reply(kind, ("book", {"day": "07/21/2026"}), tools=tools, on_conflict="nearest")
+    assert calls_of(got) == [("book", {"day": "2026-07-21"})]
 
 
 @pytest.mark.parametrize(
     ("name", "outcome", "fields"),
     [
         ("sendMoney", "respelled", {}),
-        ("send_mny", "corrected", {"asides": ['"send_money"']}),
+        ("send_mny", "corrected", {"told": [pay()]}),
         ("send_cash", "nearest", {"on_conflict": "nearest"}),
         ("erase", "declined", {}),
     ],
@@ -144,6 +258,8 @@ def test_a_tools_name(model, name, outcome, fields):
     # Llama's call has no marker, so one with an unknown name can be told only where one must come.
     is_required = not model.format.has_marker
     choice = ToolChoice("required" if is_required else "auto")
+    if is_required and outcome == "declined":
+        fields = {"told": [NO]}
     got = reply(model, pay(name), pay(), tool_choice=choice, **fields)
     if outcome == "declined":
         assert_declined(got, name, "send_money", is_refusal=is_required)
@@ -157,10 +273,10 @@ def test_a_tools_name(model, name, outcome, fields):
 @pytest.mark.parametrize(
     ("invented", "outcome", "delivered", "fields"),
     [
-        ({"Currency": "eur"}, "respelled", GOOD, {}),
-        ({"money": "eur"}, "corrected", GOOD, {"asides": [GOOD]}),
+        ({"Currency": "euro"}, "respelled", GOOD, {}),
+        ({"money": "euro"}, "corrected", GOOD, {"told": [GOOD]}),
         ({"due": "Friday"}, "nearest", pay(amount=10), {"on_conflict": "nearest"}),
-        ({"due": "Friday"}, "declined", None, {"asides": [pay()]}),
+        ({"due": "Friday"}, "declined", None, {"told": [pay()], "verdict": "No"}),
     ],
     ids=["respelled", "corrected", "nearest", "declined"],
 )
@@ -171,7 +287,9 @@ def test_an_invented_key(model, invented, outcome, delivered, fields):
     else:
         assert_declined(got, "Friday", "due")
     ((key, value),) = invented.items()
-    assert [row[:4] for row in report(got)] == [(f"/{key}", "additionalProperties", value, outcome)]
+    assert [row[:4] for row in report(got)][:1] == [
+        (f"/{key}", "additionalProperties", value, outcome)
+    ]
 
 
 @pytest.mark.parametrize("names", [None, ["send_money"]], ids=["required", "named"])
@@ -179,6 +297,11 @@ def test_where_a_call_must_come_a_decline_is_a_refusal(model, names):
     choice = ToolChoice("required", names)
     assert_declined(reply(model, TOO_LITTLE, tool_choice=choice), "9.99", is_refusal=True)
     assert calls_of(reply(model, CAPITALS, tool_choice=choice)) == [GOOD]
+
+
+def test_the_name_of_the_only_tool_is_forced_where_a_call_must_come(kind):
+    got = reply(kind, pay("send"), GOOD, tools=[PAY], tool_choice=ToolChoice("required"))
+    assert (calls_of(got), report(got)) == ([GOOD], [])
 
 
 def test_a_named_tool_is_called_whichever_the_model_wants(model):
@@ -194,13 +317,13 @@ def test_a_json_answer_has_the_same_outcomes(model):
     schema = schema_of([PAY], "send_money")
     assert_declined(answer(model, schema, TOO_LITTLE[1]), "9.99", is_refusal=True)
     for wanted, outcome, fields in [
-        ("EUR", "respelled", {}),
-        ("euros", "corrected", {"asides": ['"eur"']}),
+        ("EURO", "respelled", {}),
+        ("euros", "corrected", {"told": [json.dumps(GOOD[1])]}),
         ("euros", "nearest", {"on_conflict": "nearest"}),
     ]:
         got = answer(model, schema, pay(currency=wanted)[1], GOOD[1], **fields)
         assert (json.loads(got.message.content), got.finish_reason) == (GOOD[1], "stop")
-        assert report(got) == [("/currency", "enum", wanted, outcome, "eur")]
+        assert report(got) == [("/currency", "enum", wanted, outcome, "euro")]
 
 
 @pytest.mark.parametrize("name", ["generic", "gpt-oss"])
@@ -243,12 +366,30 @@ def test_the_calls_around_a_declined_one_are_withheld(parallel, place):
     heard = events(parallel, among(TOO_LITTLE, place))
     assert_declined(Reply.from_events(heard), "9.99")
     withheld = [(call.name, json.loads(call.arguments)) for call in heard[-1].withheld]
-    assert withheld == among(TOO_LITTLE, place)[: place + 1]
+    assert withheld == among(TOO_LITTLE, place)
+
+
+@pytest.mark.parametrize("makes_all_again", [False, True])
+@pytest.mark.parametrize("place", range(3))
+def test_a_revision_takes_its_calls_place_among_the_valid_ones(kind, place, makes_all_again):
+    told = [among(GOOD, place) if makes_all_again else GOOD]
+    got = reply(kind, among(pay(currency="euros"), place), told=told)
+    assert calls_of(got) == among(GOOD, place)
+    assert [one.call_id for one in got.conflicts] == [got.message.tool_calls[place].id]
+
+
+def test_a_faulty_call_that_the_model_gives_up_is_reported(kind):
+    got = reply(kind, [pay(currency="euros"), ("save", {})], told=[NOTE])
+    assert calls_of(got) == [NOTE]
+    assert [(c.tool, c.outcome) for c in got.conflicts] == [
+        ("save", "corrected"),
+        ("send_money", "dropped"),
+    ]
 
 
 def test_nearest_reports_on_each_call_that_it_bends(parallel):
-    euros, dollars = pay(currency="euros"), pay(currency="usdollars")
-    meant = [GOOD, NOTE, pay(currency="usd")]
+    euros, dollars = pay(currency="euros"), pay(currency="dollars")
+    meant = [GOOD, NOTE, pay(currency="dollar")]
     wishes = [[euros, NOTE, dollars], [GOOD, NOTE, dollars], meant]
     bent = reply(parallel, *wishes, on_conflict="nearest")
     assert calls_of(bent) == meant
@@ -259,7 +400,7 @@ def test_a_value_that_breaks_off_is_not_left_to_the_mask():
     model = model_of("minimax-m2")
     wish = spell(model, pay(currency="euros@")).partition("@")[0]
     declined = reply_of(model, [wish, spell(model, GOOD)], [PAY], thinking=False)
-    assert_declined(declined, '"euros"')
+    assert_declined(declined, "not well formed")
 
 
 def test_without_parallel_calls_a_respelled_one_is_the_only_one(kind):
@@ -280,7 +421,7 @@ def with_full_mask(job):
 
 @pytest.mark.parametrize("mode", ["auto", "required", "answer", "text"])
 def test_a_reply_with_no_conflict_takes_the_same_passes_as_under_the_full_mask(model, mode):
-    call = pay(memo="a <b>\n北京</b>", amount=12.5, currency="eur")
+    call = pay(memo="a <b>\n北京</b>", amount=12.5, currency="euro")
     fields, wish = {
         "auto": ({}, call if holds_one_call(model) else [call, NOTE]),
         "required": ({"tool_choice": ToolChoice("required")}, call),
@@ -296,11 +437,11 @@ def test_a_reply_with_no_conflict_takes_the_same_passes_as_under_the_full_mask(m
 
 
 def test_a_stray_sample_is_just_masked(kind):
-    odds = {"5": 0.42, "7": 0.14, "8": 0.14, "9": 0.30}
+    odds = {"5": 0.6075, "7": 0.2025, "9": 0.19}
     tools = [tool("pick", {"n": INTEGER | {"maximum": 7}})]
     wishes = {spell(kind, ("pick", {"n": int(n)})): odd for n, odd in odds.items()}
     picked, strays, usages = [], 0, set()
-    for seed in range(200 if kind.format.name == "generic" else 8):
+    for seed in range(200 if kind.format.name == "generic" else 16):
         sampling = Sampling(temperature=1, seed=seed)
         backend = OneReply(kind, wishes)
         conversation = conversation_of(tools, thinking=False, sampling=sampling)
@@ -311,7 +452,7 @@ def test_a_stray_sample_is_just_masked(kind):
         usages.add(got.usage.completion_tokens)
     assert (bool(strays), len(usages)) == (True, 1)
     if len(picked) == 200:
-        # The mask gives it a quarter. Taking the likeliest after a stray would give it 28.
+        # The mask gives it a quarter.
         assert 38 <= picked.count(7) <= 62
 
 
@@ -320,11 +461,9 @@ def test_a_stray_sample_is_just_masked(kind):
     ("wishes", "fields"),
     [
         ([CAPITALS], {}),
-        ([TOO_LITTLE], {}),
-        ([pay(page_size=100)], {"asides": [pay(page_size=50)]}),
-        ([pay(currency="euros"), GOOD], {"on_conflict": "nearest"}),
+        ([TOO_LITTLE], {"on_conflict": "decline"}),
     ],
-    ids=["respelled", "declined", "corrected", "nearest"],
+    ids=["respelled", "declined"],
 )
 def test_a_cut_anywhere_gives_no_call_and_keeps_to_max_tokens(name, wishes, fields):
     model = model_of(name)
@@ -335,7 +474,7 @@ def test_a_cut_anywhere_gives_no_call_and_keeps_to_max_tokens(name, wishes, fiel
         assert cut.usage.completion_tokens <= limit
         # Once the call is whole, its outcome stands, though the block may not be closed.
         if cut.conflicts:
-            assert limit > needed - 9
+            assert limit > needed - 12
             assert report(cut) == report(whole)
             assert cut.message.content == whole.message.content
         else:
@@ -345,21 +484,26 @@ def test_a_cut_anywhere_gives_no_call_and_keeps_to_max_tokens(name, wishes, fiel
 
 
 def test_an_eager_call_that_is_respelled_is_completed(model):
-    heard = events(model, pay(currency="EUR", amount=12), eager=True)
-    assert eager_calls_of(heard) == [pay(currency="eur", amount=12)]
+    heard = events(model, pay(currency="EURO", amount=12), eager=True)
+    assert eager_calls_of(heard) == [pay(currency="euro", amount=12)]
 
 
 @pytest.mark.parametrize(
     ("wishes", "fields", "delivered"),
     [
         ([[CAPITALS, NOTE, CAPITALS]], {}, [GOOD, NOTE, GOOD]),
-        ([pay(Currency="eur")], {}, [GOOD]),
+        ([pay(Currency="euro")], {}, [GOOD]),
         ([pay(amount="12")], {}, [pay(amount=12)]),
-        ([pay(amount=None)], {}, [pay()]),
-        ([pay(page_size=100)], {"asides": [pay(page_size=50)]}, [pay(page_size=50)]),
+        ([pay(amount=None)], {"told": [pay()]}, [pay()]),
+        (
+            [pay(extra=1)],
+            {"told": [("send_money", {"amount": 12, "memo": "rent"})]},
+            [pay(amount=12)],
+        ),
+        ([pay(page_size=100)], {"told": [pay(page_size=50)]}, [pay(page_size=50)]),
         ([pay(currency="euros"), GOOD], {"on_conflict": "nearest"}, [GOOD]),
     ],
-    ids=["several", "key", "type", "left out", "corrected", "nearest"],
+    ids=["several", "key", "type", "left out", "other order", "corrected", "nearest"],
 )
 def test_an_eager_calls_deltas_join_to_what_is_delivered(kind, wishes, fields, delivered):
     assert eager_calls_of(events(kind, *wishes, eager=True, **fields)) == delivered
@@ -382,7 +526,7 @@ def test_an_eager_call_that_is_declined_is_never_completed(model):
 def test_nor_is_one_whose_sent_value_is_taken_back(kind):
     tools = [tool("post", {"title": STRING | {"maxLength": 300}})]
     long, short = ("post", {"title": "word " * 61}), ("post", {"title": "Brief"})
-    fields = {"tools": tools, "asides": [short], "asked": "Post something."}
+    fields = {"tools": tools, "told": [short], "asked": "Post something."}
     assert calls_of(reply(kind, long, **fields)) == [short]
     assert "word" in assert_never_completed(events(kind, long, eager=True, **fields))
 
@@ -399,22 +543,29 @@ def test_a_streamed_answer_is_completed_or_refused(model):
     assert ("".join(texts), reason) == ('{"memo": "rent"', "refusal")
 
 
-def test_an_answer_of_the_wrong_shape_is_steered_and_its_values_are_still_watched():
+def test_an_answer_of_the_wrong_shape_is_written_again():
     model, schema = model_of("generic"), schema_of([PAY], "send_money")
-    fields = {"asked": ASKED, "answer_schema": schema}
-    reply = reply_of(model, ['{"type": "object"}', '{"memo": "rent"}'], **fields)
-    assert json.loads(reply.message.content) == {"memo": "rent"}
-    assert {(c.pointer, c.outcome) for c in reply.conflicts} == {
+    got = answer(model, schema, {"type": "object"}, told=['{"memo": "rent"}'])
+    assert json.loads(got.message.content) == {"memo": "rent"}
+    assert {(c.pointer, c.outcome) for c in got.conflicts} == {
         ("/type", "corrected"),
         ("/memo", "corrected"),
     }
-    reply = reply_of(model, ['{"amount": 9.99}', '{"amount": 9.99e3, "memo": "rent"}'], **fields)
-    assert (reply.finish_reason, reply.message.content) == ("refusal", "")
+
+
+@pytest.mark.parametrize(
+    ("schema", "written"),
+    [(STRING, '"say "hi""'), (schema_of([SAVE], "save"), '{"text": "say "hi""}')],
+)
+def test_a_stray_quote_cuts_no_answer(schema, written):
+    cut = written.replace('hi""', "")
+    got = reply(model_of("generic"), written, cut, tools=(), answer_schema=schema)
+    assert_declined(got, "not well formed", is_refusal=True)
 
 
 def test_a_blank_name_is_declined():
     model = model_of("generic")
-    reply = reply_of(model, [spell(model, pay(" "))], [PAY], asides=[NO])
+    reply = reply_of(model, [spell(model, pay(" "))], [PAY])
     assert [(c.keyword, c.outcome) for c in reply.conflicts] == [("name", "declined")]
 
 
@@ -435,14 +586,11 @@ def test_one_call_repeated_among_new_ones_is_no_loop():
     assert calls_of(reply_of(model, [spell(model, *calls)], [SAVE, PAY], max_tokens=900)) == calls
 
 
-def test_a_code_is_never_another_name_for_a_code():
-    model, zones = model_of("generic"), tool("move", {"zone": {"enum": ["rack-northeast-2"]}})
-    wish = spell(model, ("move", {"zone": "rack-north-2"}))
-    reply = reply_of(model, [wish], [zones], asked="rack-north-2", asides=['"rack-northeast-2"'])
-    assert [conflict.outcome for conflict in reply.conflicts] == ["declined"]
-
-
-def test_a_correction_brings_no_further_invented_key():
-    model = model_of("generic")
-    wish, rewritten = spell(model, pay(kind="eur")), spell(model, pay(currency="eur", page_size=9))
-    assert calls_of(reply_of(model, [wish], [PAY], asides=[rewritten])) == [pay(currency="eur")]
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wish_is_firm_by_all_that_is_forbidden_whichever_token_is_likeliest(seed):
+    model, odds = model_of("generic"), {"euro": 0.3, "yen": 0.25, "francs": 0.25, "crowns": 0.2}
+    wishes = {spell(model, pay(currency=name)): odd for name, odd in odds.items()}
+    fields = {"sampling": Sampling(temperature=1, seed=seed), "on_conflict": "decline"}
+    strict, loose = (reply_of(model, wishes, [PAY], constrain=c, **fields) for c in (True, False))
+    ((_, drawn),) = calls_of(loose)
+    assert [c.wanted for c in strict.conflicts] == [drawn["currency"]] * (drawn != GOOD[1])

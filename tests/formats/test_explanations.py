@@ -9,13 +9,13 @@ import pytest
 from strictcall import Engine, Explanation, Reply, Sampling, ToolChoice
 from strictcall_grammars.parsing.roles import Roles
 from strictcall_grammars.spec import Reasoning
-from tests.formats.test_conflicts import ASKED, CAPITALS, KINDS, NO, PAY, TOO_LITTLE, pay, text_of
+from tests.formats.test_conflicts import ASKED, CAPITALS, KINDS, PAY, TOO_LITTLE, pay, text_of
 from tests.support.families import model_of
 from tests.support.replies import say, spec_of, spell
 from tests.support.tools import SAVE, STRING, tool
 from tests.support.wishes import OneReply, conversation_of, events_from
 
-GOOD = pay(amount=25, currency="eur")
+GOOD = pay(amount=25, currency="euro")
 
 
 @pytest.fixture(params=KINDS)
@@ -23,12 +23,12 @@ def kind(request):
     return model_of(request.param)
 
 
-def explained(model, wishes, asides=(NO,), **fields):
+def explained(model, wishes, told=(), **fields):
     """The reply, which must be the same as without an explanation."""
     fields = {"tools": [PAY, SAVE], "asked": ASKED, "thinking": False} | fields
     replies = []
     for explain in (False, True):
-        backend = OneReply(model, wishes, asides=[text_of(model, one) for one in asides])
+        backend = OneReply(model, wishes, told=[text_of(model, one) for one in told])
         conversation = conversation_of(explain=explain, **fields)
         replies.append(Reply.from_events(events_from(model, backend, conversation)))
     plain, reply = replies
@@ -77,7 +77,7 @@ def assert_has_roles(model, constrain):
     reply = explained(model, [written := spell(model, GOOD)], constrain=constrain)
     assert reply.explanation.output == text(reply, taken_back=False) == with_stop(model, written)
     assert bare(text(reply, role="key")) == "memoamountcurrency"
-    assert bare(text(reply, role="value")) == "sendmoneyrent25eur"
+    assert bare(text(reply, role="value")) == "sendmoneyrent25euro"
     assert not bare(text(reply, role="prose") + text(reply, role="reasoning"))
     (call,) = reply.explanation.calls
     assert (call.name, call.confidence) == ("send_money", pytest.approx(1))
@@ -115,7 +115,7 @@ def test_confidence_is_of_the_name_and_the_values_alone(kind):
     wishes = {spell(kind, pay(amount=25)): 0.7, spell(kind, pay(amount=95)): 0.3}
     (call,) = explained(kind, wishes).explanation.calls
     assert (call.confidence, call.least_certain) == (pytest.approx(0.7, 1e-3), "/amount")
-    wishes = {spell(kind, pay(amount=25)): 0.6, spell(kind, pay(currency="eur")): 0.4}
+    wishes = {spell(kind, pay(amount=25)): 0.6, spell(kind, pay(currency="euro")): 0.4}
     assert explained(kind, wishes).explanation.calls[0].confidence == pytest.approx(1)
 
 
@@ -142,21 +142,22 @@ def test_a_respelled_call_stands_as_it_was_written(kind):
 
 
 def test_a_bent_value_shows_what_was_wanted_and_has_no_confidence(kind):
-    wishes = [spell(kind, pay(currency="yen")), spell(kind, pay(currency="usd"))]
+    wishes = [spell(kind, pay(currency="yen")), spell(kind, pay(currency="dollar"))]
     reply = explained(kind, wishes, on_conflict="nearest")
     assert text(reply, taken_back=False) == with_stop(kind, wishes[1])
     assert "yen" in text(reply, taken_back=True, role="value")
     (token,) = (token for token in reply.explanation.tokens if token.wanted)
-    assert "usd".startswith(bare(token.text)) and "yen".startswith(bare(token.wanted))
+    assert "dollar".startswith(bare(token.text)) and "yen".startswith(bare(token.wanted))
     (call,) = reply.explanation.calls
     assert (call.confidence, call.least_certain) == (0, "/currency")
 
 
-def test_the_questions_about_a_conflict_are_shown(qwen):
-    reply = explained(qwen, [spell(qwen, pay(currency="euros"))], asides=['"eur"'])
+def test_a_retry_and_its_check_are_shown(qwen):
+    reply = explained(qwen, [spell(qwen, pay(currency="euros"))], told=[GOOD])
     assert [conflict.outcome for conflict in reply.conflicts] == ["corrected"]
-    question = reply.explanation.questions[0]
-    assert 'the currency "euros"?' in question.prompt and '"eur"' in question.output
+    retry, check = reply.explanation.questions
+    assert '"euros" for currency' in retry.prompt and '"euro"' in retry.output
+    assert check.prompt.startswith(reply.explanation.prompt) and check.output == "Yes"
 
 
 def test_a_bare_call_is_taken_back(qwen):
@@ -180,7 +181,7 @@ def test_a_cut_call_and_a_stop_string_are_in_the_output(qwen):
     assert (reply.message.content, reply.explanation.output) == ("One ", "One two")
 
 
-def test_the_mask_for_form_leaves_its_trace(qwen):
+def test_the_mask_for_markup_leaves_its_trace(qwen):
     reply = explained(qwen, ["Hello", spell(qwen, GOOD)], tool_choice=ToolChoice("required"))
     assert reply.explanation.tokens[0].wanted == "Hello"
 
@@ -193,7 +194,7 @@ def test_a_json_answer_has_keys_and_values(kind):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_stray_samples_change_nothing_of_a_seeded_reply(qwen, seed):
-    odds = {"eur": 0.45, "usd": 0.4, "yen": 0.15}
+    odds = {"euro": 0.45, "dollar": 0.4, "yen": 0.15}
     wishes = {
         spell(qwen, pay(currency=a), pay(currency=b, amount=10)): odds[a] * odds[b]
         for a in odds

@@ -7,14 +7,14 @@ import pytest
 from strictcall import Reply, Sampling, ToolChoice
 from strictcall.conversation import InputGrammar
 from strictcall.events import ArgumentsDelta, TextDelta
-from tests.formats.test_conflicts import assert_declined, events, report, text_of
+from tests.formats.test_conflicts import assert_declined, events, report
 from tests.support.families import model_of
 from tests.support.judge import assert_valid
 from tests.support.tools import SAVE, STRING, schema_of, tool
 from tests.support.wishes import calls_of, events_of, reply_of
 
 MAC = STRING | {"pattern": r"^[0-9a-f]{2}([:-])(?:[0-9a-f]{2}\1){4}[0-9a-f]{2}$"}
-GOOD, MIXED = "00:00:5e:00:53:01", "00:00-5e-00-53-01"
+GOOD = "00:00:5e:00:53:01"
 WAKE = tool("wake", {"mac": MAC})
 SEARCH = tool("search", {"note": STRING, "pattern": STRING | {"format": "regex"}}, ["pattern"])
 ANSWER = schema_of([SEARCH], "search")
@@ -59,36 +59,19 @@ def test_a_required_call_is_declined_by_a_refusal(kind):
     assert_declined(got, '"(total"', is_refusal=True)
 
 
-def test_the_models_own_value_is_corrected_in_its_place(kind):
-    got = reply(kind, [search("[x"), NOTE], asides=[search("[x]")], asked="Look around.")
+def test_a_revision_takes_its_place(kind):
+    got = reply(kind, [search("[x"), NOTE], told=[search("[x]")], asked="Look around.")
     assert calls_of(got) == [search("[x]"), NOTE]
     assert report(got) == [("/pattern", "format", "[x", "corrected", "[x]")]
     assert got.conflicts[0].call_id == got.message.tool_calls[0].id
 
 
 def test_a_correction_that_fails_too_is_declined(kind):
-    assert_declined(reply(kind, search("[x"), asides=[search("[y")], asked="Look around."), "[x")
+    assert_declined(reply(kind, search("[x"), told=[search("[y")], asked="Look around."), "[x")
 
 
-def test_a_respelling_must_pass_the_validator(kind):
-    got = reply(kind, ("wake", {"mac": GOOD.upper()}), asked=GOOD)
-    assert calls_of(got) == [("wake", {"mac": GOOD})]
-    got = reply(kind, ("wake", {"mac": MIXED.upper()}), asked=MIXED)
-    assert_declined(got, MIXED.upper(), r"\1")
-
-
-def test_nearest_takes_any_valid_value_and_reports_it(kind):
-    got = reply(kind, search("(total"), asides=[search("total")], on_conflict="nearest")
-    assert calls_of(got) == [search("total")]
-    assert report(got) == [("/pattern", "format", "(total", "nearest", "total")]
-
-
-def test_a_stray_sample_is_taken_back_unreported(kind):
-    odds = {text_of(kind, search("(total)")): 0.55, text_of(kind, search("(total")): 0.45}
-    for seed in range(6):
-        sampling = Sampling(temperature=1, seed=seed)
-        got = reply_of(kind, odds, [SEARCH], asked="Find (total", thinking=False, sampling=sampling)
-        assert (calls_of(got), report(got)) == ([search("(total)")], [])
+def test_nearest_cannot_bend_what_no_mask_holds(kind):
+    assert_declined(reply(kind, search("(total"), on_conflict="nearest"), '"(total"')
 
 
 def test_a_firm_wish_is_a_conflict_at_any_temperature(kind):
@@ -103,7 +86,7 @@ def test_an_answer_leaves_only_once_it_is_valid(qwen, eager):
     stream = heard(qwen, bad, **fields)
     assert_declined(Reply.from_events(stream), '"(total"', is_refusal=True)
     assert not any(isinstance(event, TextDelta) for event in stream)
-    assert reply(qwen, bad, asides=[good], asked="Hm.", **fields).message.content == good
+    assert reply(qwen, bad, told=[good], asked="Hm.", **fields).message.content == good
 
 
 def test_none_of_an_answer_leaves_if_it_is_cut(qwen):

@@ -11,7 +11,7 @@ from tests.support.replies import holds_one_call, say, spell
 from tests.support.tools import INTEGER, STRING, tool
 from tests.support.wishes import calls_of, eager_calls_of, events_of, reply_of
 
-WRITE = tool("write", {"path": STRING, "text": STRING, "mode": {"enum": ["add"]}}, ["path"])
+WRITE = tool("write", {"path": STRING, "text": STRING, "mode": {"enum": ["append"]}}, ["path"])
 CALL = ("write", {"path": "a.txt", "text": "hi"})
 BARE = json.dumps({"name": CALL[0], "arguments": CALL[1]})
 FENCED = f"```json\n{BARE}\n```"
@@ -23,11 +23,18 @@ def test_a_fenced_call_is_taken_back_and_the_model_calls_or_answers(model, polic
     if not model.format.text_opener:  # or it chose between a call and text before it wrote any
         reply = reply_of(model, [say(model, FENCED), spell(model, CALL)], [WRITE], **fields)
         assert calls_of(reply) == [CALL]
+        assert [(c.keyword, c.outcome) for c in reply.conflicts] == [("syntax", "dropped")]
     reply = reply_of(model, [say(model, FENCED), say(model, "No.")], [WRITE], **fields)
     assert (reply.message.content, reply.message.tool_calls) == ("No.", ())
 
 
-@pytest.mark.parametrize("text", [BARE, f"\n[{BARE}]", f"```\n{BARE}\n```"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(BARE, f"\n[{BARE}]", f"```\n{BARE}\n```", "write(path='a.txt')", "write{path:a.txt}"),
+        *("```python\nwrite(path='a.txt')\n```", "write<arg_key>path</arg_key>"),
+    ],
+)
 def test_so_is_a_bare_one(text):
     model = model_of("glm-4.7")
     wishes = [text, spell(model, CALL), f"\n{spell(model, CALL)}"]
@@ -44,6 +51,9 @@ def test_so_is_a_bare_one(text):
         "```python\nprint(1)\n```",
         "[1] says so.",
         "`",
+        "write() saves a file.",
+        "write",
+        "writers (all) agree.",
     ],
 )
 def test_other_json_and_code_is_an_answer(text):
@@ -83,10 +93,14 @@ def test_calls_that_end_the_reasoning_and_the_turn_are_made(reasoner, write, pol
 def test_such_a_call_is_held_to_its_schema(reasoner, mode):
     def reply(value):
         wish = unclosed(reasoner, spell(reasoner, ("write", {"path": "a", "mode": value})))
-        fields = {"asked": f"Use {value}.", "asides": ['"none"'], "tool_choice": ToolChoice(mode)}
+        fields = {
+            "asked": f"Use {value}.",
+            "on_conflict": "decline",
+            "tool_choice": ToolChoice(mode),
+        }
         return reply_of(reasoner, [wish], [WRITE], thinking=True, **fields)
 
-    assert calls_of(reply("ADD")) == [("write", {"path": "a", "mode": "add"})]
+    assert calls_of(reply("APPEND")) == [("write", {"path": "a", "mode": "append"})]
     declined = reply("erase")
     assert not declined.message.tool_calls
     assert [conflict.outcome for conflict in declined.conflicts] == ["declined"]
@@ -118,27 +132,30 @@ def rolls(model, calls, **fields):
     return reply_of(model, [spell(model, *calls)], [ROLL], **fields)
 
 
-def test_a_loop_of_calls_ends_with_one_of_each(model):
-    reply, brief = rolls(model, [SIX, TEN] * 30), rolls(model, [SIX, TEN] * 6)
-    assert calls_of(reply) == [SIX, TEN]
-    assert reply.usage.completion_tokens == brief.usage.completion_tokens
+def test_a_loop_of_calls_that_is_cut_ends_with_one_of_each_and_a_report(model):
+    reply = rolls(model, [SIX, TEN] * 60, max_tokens=700)
+    calls = [(call.name, json.loads(call.arguments)) for call in reply.message.tool_calls]
+    assert calls == [SIX, TEN]
+    assert [(c.keyword, c.outcome) for c in reply.conflicts] == [("repeat", "dropped")]
 
 
-def test_three_equal_rolls_are_no_loop(model):
-    assert calls_of(rolls(model, [SIX] * 3)) == [SIX] * 3
+def test_a_loop_is_ended_before_its_tokens_run_out():
+    reply = rolls(model_of("glm-4.7"), [SIX] * 100)
+    assert (calls_of(reply), [c.wanted for c in reply.conflicts]) == ([SIX], [32])
 
 
-def test_nor_are_as_many_as_the_user_asks_for():
-    model, asked = model_of("glm-4.7"), "Roll a die seven times."
-    assert calls_of(rolls(model, [SIX] * 7, asked=asked)) == [SIX] * 7
-    assert calls_of(rolls(model, [SIX] * 30, asked=asked)) == [SIX]
+def test_repeats_that_end_are_no_loop(model):
+    reply = rolls(model, [SIX] * 5 + [TEN])
+    assert (calls_of(reply), reply.conflicts) == ([SIX] * 5 + [TEN], [])
 
 
 def test_a_loop_of_respelled_calls_ends_too():
-    assert calls_of(rolls(model_of("mistral"), [("roll", {"sides": "6"})] * 30)) == [SIX]
+    assert calls_of(rolls(model_of("mistral"), [("roll", {"sides": "6"})] * 40)) == [SIX]
 
 
 def test_an_eager_loop_ends_and_what_has_left_stands():
     model = model_of("glm-4.7")
-    events = events_of(model, [spell(model, *[SIX] * 30)], [ROLL], thinking=False, eager=True)
+    events = events_of(
+        model, [spell(model, *[SIX] * 40)], [ROLL], thinking=False, eager=True, max_tokens=2000
+    )
     assert eager_calls_of(events) == [SIX] * 5

@@ -7,11 +7,8 @@ import pytest
 
 from strictcall import ToolChoice
 from strictcall_grammars.formats.format import VALUE_SLOT
-from strictcall_grammars.masks.constraint import Constraint
-from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.parsing.parser import Text
-from strictcall_grammars.spec import FullMask, Start
 from tests.support.families import TAGGED, model_of
 from tests.support.replies import (
     advance,
@@ -75,13 +72,6 @@ def test_an_undeclared_keys_mask_is_exact(name):
     mask = mask_of(constraint)
     for token in vocabulary.ids(vocabulary.mask_where(lambda text: set(text) & set(b'">'))):
         assert mask[token] == bool(constraint.valid_prefix([token])), vocabulary.texts[token]
-
-
-def test_a_full_mask_that_starts_before_a_call_holds_through_it(model):
-    grammar = grammar_of(spec_of(model, [SAVE], required=True), model.vocabulary)
-    constraint = Constraint(grammar, Start(full_mask=FullMask.CALL))
-    tokens = model.vocabulary.encode_marked(spell(model, ("save", {"wrong": "x"})))
-    assert not constraint.accept(tokens[constraint.accept_prefix(tokens)])
 
 
 def test_no_token_leads_a_string_into_a_surrogate(model):

@@ -6,9 +6,9 @@ from itertools import product
 import jsonschema_rs
 import pytest
 
+from strictcall.engine.conflicts.faults import find_faults
 from strictcall_grammars import SchemaError
 from strictcall_grammars.schema import load_schema
-from strictcall_grammars.wanted.faults import find_faults
 
 TEXTS = ["".join(one) for size in range(4) for one in product("abA1 \n]-", repeat=size)]
 

@@ -2,13 +2,14 @@
 
 import json
 
+import openai
 import pytest
 from pydantic import BaseModel, Field
 
 from tests.protocols.test_agents import GEMINI, stream
-from tests.support.live import live
+from tests.support.live import key, live
 from tests.support.sdks import SDKS, Anthropic, Chat, Gemini, Responses
-from tests.support.served import NAME
+from tests.support.served import KEY, NAME
 from tests.support.tools import SAVE, STRING, schema_of, tool
 
 ASKED = "Transfer 9.99 dollars for the rent, and tell me the weather in Celsius."
@@ -147,6 +148,59 @@ def test_a_respelled_answer_has_a_line_of_its_own(server):
     assert (line["tool"], line["status"], line["conflicts"]) == (None, "answer", turn.conflicts)
 
 
+def test_a_revision_is_delivered_beside_the_valid_call_and_reported(server, sdk):
+    note, celsius = ("save", {"text": "rent"}), ("weather", {"unit": "celsius"})
+    server.wants([("weather", {"unit": "centigrade"}), note], celsius)
+    turn = sdk.ask([WEATHER, SAVE])
+    conflict = only_conflict(server, turn)
+    assert (turn.values, turn.text) == ([celsius, note], "")
+    assert (conflict["outcome"], conflict["call_id"]) == ("corrected", turn.calls[0][0])
+
+
+def test_so_is_that_of_a_json_answer(server, sdk):
+    server.wants(*(json.dumps(TOO_LITTLE[1] | {"amount": amount}) for amount in ("ten", 10)))
+    turn = sdk.ask(schema=schema_of([TRANSFER], "transfer"))
+    assert json.loads(turn.text) == TOO_LITTLE[1] | {"amount": 10}
+
+
+@pytest.fixture(scope="module")
+def strict_server(qwen):
+    keys = [key("test", fail_on_decline=True), key("other", on_conflict="decline")]
+    with live(qwen, keys=keys, on_conflict="retry") as running:
+        yield running
+
+
+@pytest.mark.parametrize("kind", SDKS)
+def test_a_decline_can_end_as_the_protocols_error(strict_server, kind, streams):
+    wants(strict_server, TOO_LITTLE)
+    sdk = kind(strict_server.url, streams).user(ASKED)
+    if kind is Responses and streams:
+        body = {
+            "input": ASKED,
+            "tools": [{"type": "function"} | TRANSFER["function"]],
+            "stream": True,
+        }
+        assert "response.failed" in strict_server.http.post("/v1/responses", json=body).text
+    else:
+        with pytest.raises((sdk.error, openai.APIError), match=r"9\.99 for amount") as raised:
+            sdk.ask([TRANSFER])
+        assert streams or sdk.status(raised.value) == 422
+    strict_server.wants(TOO_LITTLE, CAPITAL)
+    assert len(sdk.ask([TRANSFER, WEATHER]).calls) == 1
+
+
+def test_a_request_can_tighten_what_its_key_sets_and_never_loosen_it(strict_server):
+    def chat(secret, **fields):
+        strict_server.wants(TOO_LITTLE, CAPITAL)
+        return strict_server.chat(secret, tools=[TRANSFER, WEATHER], **fields)
+
+    for fields in ({}, {"on_conflict": "decline"}):
+        assert chat("other", **fields).json()["conflicts"][0]["outcome"] == "declined"
+    looser = [{"constrain": False}, *({"on_conflict": p} for p in ("revise", "retry", "nearest"))]
+    assert {chat("other", **fields).status_code for fields in looser} == {403}
+    assert chat(KEY, on_conflict="nearest").json()["conflicts"][0]["outcome"] == "corrected"
+
+
 # No rule makes this a member, and a mask that has taken its "c" can only go on to "celsius".
 CENTIGRADE = ("weather", {"unit": "centigrade"})
 
@@ -178,7 +232,7 @@ def test_the_servers_default_yields_to_the_request(qwen):
 )
 def test_an_unknown_policy_is_a_400(server, kind, name):
     sdk = kind(server.url).user(ASKED)
-    with pytest.raises(sdk.error, match=f"{name}.*decline.* or .*nearest") as raised:
+    with pytest.raises(sdk.error, match=f"{name}.*decline.*revise.*nearest") as raised:
         sdk.ask(extra_body={name: "clamp"})
     assert sdk.status(raised.value) == 400
 
@@ -252,10 +306,23 @@ def test_anthropic_never_stops_the_block_of_a_declined_eager_call(server):
     ) as events:
         stopped = [e.content_block.type for e in events if e.type == "content_block_stop"]
         reply = events.get_final_message()
-    assert (stopped, reply.stop_reason) == (["text"], "refusal")
+    assert (stopped, reply.stop_reason) == (["text"], "schema_enforcement_failed")
     assert [block.type for block in reply.content] == ["tool_use", "text"]
     sdk.history.append({"role": "assistant", "content": reply.content})
-    assert_is_history(server, sdk, reply.stop_details.explanation)
+    assert_is_history(server, sdk, reply.content[-1].text)
+
+
+@pytest.mark.parametrize("max_tokens", [25, 300], ids=["cut", "declined"])
+def test_anthropics_beta_api_takes_that_block_back(server, max_tokens):
+    wants(server, TOO_LITTLE)
+    sdk = Anthropic(server.url).user(ASKED)
+    tools = [sdk.tools([TRANSFER])[0] | {"eager_input_streaming": True}]
+    with sdk.client.beta.messages.stream(
+        model=NAME, messages=sdk.history, tools=tools, max_tokens=max_tokens
+    ) as events:
+        reply = events.get_final_message()
+    assert [block.type for block in reply.content] == ["text"] * (max_tokens == 300)
+    assert [block.type for block in reply.incomplete_content] == ["incomplete_tool_use"]
 
 
 def test_gemini_never_completes_a_declined_eager_call(server):

@@ -13,6 +13,7 @@ from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.parsing.parser import Call, Departure, FalseClosing, Parser, Text, Thought
+from strictcall_grammars.parsing.pieces import Broken
 from strictcall_grammars.spec import FullMask, Reasoning, ReplySpec, Start
 from tests.support.tools import schema_of
 
@@ -35,11 +36,13 @@ def advance(constraint, text):
 
 
 def assert_departures_are_sound(grammar, tokens, choose, reasoning=Reasoning.OFF):
-    """Along a valid reply, the masks for form hold all that the schema's hold, and the constraint
+    """Along a valid reply, the watching masks hold all that the schema's hold, and the constraint
     and the parser take the same tokens for departures."""
     vocabulary = grammar.vocabulary
     full = Constraint(grammar, Start(reasoning))
-    form = Constraint(grammar, Start(reasoning, full_mask=FullMask.NOWHERE))
+    form = Constraint(
+        grammar, Start(reasoning, full_mask=choose.choice([FullMask.NOWHERE, FullMask.MARKUP]))
+    )
     parser = Parser(grammar.graph.spec, vocabulary, reasoning)
     for token in tokens:
         place = b"".join(vocabulary.spellings[one] for one in full.tokens)
@@ -88,8 +91,8 @@ def parse(model, spec, tokens, reasoning=Reasoning.OFF, is_cut=False, is_loose=F
     """The pieces, with runs of text joined, and each call as its name and values."""
     parser = Parser(spec, model.vocabulary, reasoning, is_loose)
     found = [piece for token in tokens for piece in parser.feed(token)]
-    joined = []
-    for kind, group in groupby([*found, *parser.finish(is_cut=is_cut)], type):
+    found, joined = [*found, *parser.finish(is_cut=is_cut)], []
+    for kind, group in groupby((piece for piece in found if type(piece) is not Broken), type):
         if kind in (Text, Thought):
             joined.append(kind("".join(piece.text for piece in group)))
         else:

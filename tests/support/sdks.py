@@ -189,9 +189,10 @@ class Anthropic(Sdk):
             reply = last = self.client.messages.create(**fields)
         self.history.append({"role": "assistant", "content": reply.content})
         calls = [(b.id, b.name, b.input) for b in reply.content if b.type == "tool_use"]
-        refusal = reply.stop_details and reply.stop_details.explanation
-        ordinary = ("max_tokens", "tool_use" if calls else "end_turn")
-        assert reply.stop_reason in (("refusal",) if refusal else ordinary)
+        refusal = (
+            reply.content[-1].text if reply.stop_reason == "schema_enforcement_failed" else None
+        )
+        assert refusal or reply.stop_reason in ("max_tokens", "tool_use" if calls else "end_turn")
         return SdkReply(
             "".join(block.text for block in reply.content if block.type == "text"),
             "".join(block.thinking for block in reply.content if block.type == "thinking"),

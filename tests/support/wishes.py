@@ -17,7 +17,13 @@ import torch
 from strictcall import Conversation, Engine, Message, Reply, Sampling, Tool
 from strictcall.backends.embedded.backend import CachedNetwork, TransformersBackend
 from strictcall.events import ArgumentsDelta, CallBegin
+from strictcall_grammars.spec import Start
 from tests.support.scripted import FixedCosts, Script, ScriptedNetwork
+
+
+def is_check(job):
+    """Of a revision."""
+    return job.start == Start() and not job.constrain and job.max_tokens == 1 and job.top_logprobs
 
 
 class NoWeights:
@@ -40,15 +46,23 @@ class ScriptedBackend(TransformersBackend):
         super().__init__(self, model.vocabulary, context_length, draft_tokens)
         self._scripted = ScriptedNetwork(
             CachedNetwork(NoWeights(model.vocabulary.size)),
-            lambda job: Script.of_replies(
-                model.vocabulary, self.replies_for(job), job.start.written
-            ),
+            self._script,
         )
         self.costs, self.jobs, self.running = FixedCosts(), [], Event()
         self.running.set()
+        self.checks, self.verdict = [], lambda job: "Yes"
+
+    def _script(self, job):
+        if is_check(job):
+            self.checks.append(job)
+            verdict = self.verdict(job)
+            replies = verdict if isinstance(verdict, dict) else [verdict]
+        elif isinstance(replies := self.replies_for(job), Script):
+            return replace(replies, written=job.start.written)
+        return Script.of_replies(self._vocabulary, replies, job.start.written)
 
     def replies_for(self, job):
-        """As `Script.of_replies` takes them."""
+        """As `Script.of_replies` takes them, or a `Script`."""
         raise NotImplementedError
 
     def begin(self, job):
@@ -60,17 +74,20 @@ class ScriptedBackend(TransformersBackend):
 
 
 class InTurn(ScriptedBackend):
-    """Each job that starts a reply takes the next entry of `script`, and is kept in `jobs`."""
+    """Each job that starts a turn takes the next entry of `script`, and is kept in `jobs`."""
 
     def __init__(self, model, context_length, script=()):
         super().__init__(model, context_length)
-        self.script = deque(script)
+        self.script, self._turns = deque(script), deque(maxlen=8)
 
     def replies_for(self, job):
-        if not job.start.written:
-            self.jobs.append(job)
-            self._replies = self.script.popleft() if self.script else ["Done."]
-        return self._replies
+        is_probe = job.conversation.constrain and not job.constrain and job.top_logprobs
+        known = [replies for ids, replies in self._turns if ids == job.prompt.ids]
+        if known and (job.start.written or is_probe):
+            return known[-1]
+        self.jobs.append(job)
+        self._turns.append((job.prompt.ids, self.script.popleft() if self.script else ["Done."]))
+        return self._turns[-1][1]
 
 
 class Unmasked(InTurn):
@@ -83,17 +100,21 @@ class Unmasked(InTurn):
 
 
 class OneReply(ScriptedBackend):
-    """Every job follows `replies`, but for the engine's questions about a conflict, which follow
-    `asides`. It keeps all its jobs and their outputs."""
+    """The first turn follows `replies`, and each retry `told`, or its own entry if that is
+    a tuple. It keeps all its jobs and their outputs."""
 
-    def __init__(self, model, replies, draft_tokens=16, asides=()):
+    def __init__(self, model, replies, draft_tokens=16, told=(), verdict="Yes"):
         super().__init__(model, draft_tokens=draft_tokens)
-        self._replies, self._asides, self.outputs = replies, asides, []
+        self._replies, self._told, self.outputs = replies, told, []
+        self._prompts, self.verdict = [], verdict if callable(verdict) else lambda job: verdict
 
     def replies_for(self, job):
         self.jobs.append(job)
-        is_aside = job.conversation.messages != self.jobs[0].conversation.messages
-        return self._asides if is_aside else self._replies
+        self._prompts += [job.prompt.ids] * (job.prompt.ids not in self._prompts)
+        if not (retry := self._prompts.index(job.prompt.ids)):
+            return self._replies
+        told = self._told or self._replies  # a model that does not listen
+        return told[retry - 1] if isinstance(told, tuple) else told
 
     async def generate(self, job):
         async with aclosing(super().generate(job)) as outputs:
@@ -122,8 +143,8 @@ def events_from(model, backend, conversation, change=lambda job: job):
     return events
 
 
-def events_of(model, replies, tools=(), draft_tokens=16, asides=(), **fields):
-    backend = OneReply(model, replies, draft_tokens, asides)
+def events_of(model, replies, tools=(), draft_tokens=16, told=(), verdict="Yes", **fields):
+    backend = OneReply(model, replies, draft_tokens, told, verdict)
     return events_from(model, backend, conversation_of(tools, **fields))
 
 

@@ -42,14 +42,24 @@ def outcomes(conflicts):
 
 
 def test_a_servers_tool_is_declined_even_under_nearest_and_never_runs(site):
-    site.server.wants(LITTLE)
+    site.server.wants(*[LITTLE] * 4)
     response = site.respond(input=ASKED, extra_body=NEAREST)
     assert (outcomes(response.conflicts), site.ran()) == (["declined"], [])
     assert "9.99" in response.output_text
 
 
+@pytest.mark.parametrize("verdict", ["Yes", "No"])
+@pytest.mark.parametrize("policy", ["revise", "retry", "nearest"])
+def test_a_revision_of_a_servers_tool_runs_only_if_it_passes_its_check(site, policy, verdict):
+    revised = ("local__echo", {"amount": 10})
+    site.server.wants(LITTLE, revised, "Done.")
+    with patch.object(site.server.backend, "verdict", lambda job: verdict):
+        site.respond(input=ASKED, extra_body={"on_conflict": policy})
+    assert site.ran() == ["echo"] * (verdict == "Yes")
+
+
 def test_once_a_forced_choice_is_met_a_decline_is_text_and_all_rounds_are_reported(site):
-    site.server.wants(CAPITAL, LITTLE)
+    site.server.wants(CAPITAL, *[LITTLE] * 3)
     response = site.respond(input=ASKED, tool_choice="required")
     assert (outcomes(response.conflicts), site.ran()) == (["respelled", "declined"], ["echo"])
     assert "9.99" in response.output_text
@@ -83,7 +93,7 @@ def test_a_reply_that_runs_out_of_tokens_between_rounds_has_them_too(site):
 
 @pytest.mark.parametrize("kind", [Chat, Responses, Anthropic])
 def test_a_search_does_not_meet_a_forced_choice_so_a_decline_after_it_is_a_refusal(site, kind):
-    site.server.wants(("tool_search", {"query": "transfer"}), TOO_LITTLE)
+    site.server.wants(("tool_search", {"query": "transfer"}), *[TOO_LITTLE] * 3)
     deferred = {"type": "function", "function": TRANSFER["function"] | {"defer_loading": True}}
     turn = kind(site.server.url, stream=True).user(ASKED).ask([deferred], "required")
     assert (outcomes(turn.conflicts), "9.99" in turn.refusal) == (["declined"], True)

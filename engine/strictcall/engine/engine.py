@@ -16,14 +16,18 @@ from strictcall.backends.base import Backend, Job
 from strictcall.config import Config
 from strictcall.conversation import Conversation, ToolCall
 from strictcall.engine.background_loop import BackgroundLoop, outside_any_loop
+from strictcall.engine.conflicts.check import Check
+from strictcall.engine.conflicts.diagnosis import diagnose
+from strictcall.engine.conflicts.wanted import WantedCall
 from strictcall.engine.draft_sources import DraftSources
 from strictcall.engine.explain.explainer import Explainer
 from strictcall.engine.explain.trace import Trace
-from strictcall.engine.generation import Generation
+from strictcall.engine.generation import LEAST_ROOM, Generation
 from strictcall.engine.meter import Meter
 from strictcall.engine.settings import (
     check_ids,
     check_settings,
+    full_mask_of,
     reasoning_budget,
     rules_out_masks,
     sampling_of,
@@ -36,10 +40,8 @@ from strictcall.model.prompt import Prompt, Prompter
 from strictcall.model.prompt.cache import TextCache, salt_digest
 from strictcall_grammars.formats import Format
 from strictcall_grammars.formats.tags import tags_of
-from strictcall_grammars.spec import FullMask, Reasoning, ReplySpec, Start
+from strictcall_grammars.spec import Reasoning, ReplySpec, Start
 
-# With less room than this, a reply that asks for more is refused, so that agents compact.
-LEAST_ROOM = 16
 PASSAGE_CACHE_BYTES = 16 << 20
 LEFT_OUT = "[left out: this text is the operator's]"
 
@@ -109,6 +111,21 @@ class Engine:
                 if isinstance(event, Event):
                     yield event
 
+    async def passes_revision(
+        self, conversation: Conversation, name: str, first: str, second: str
+    ) -> bool:
+        """Whether the default policy would deliver a call with the arguments `second`, if the model
+        wrote it after a faulty one with `first`. For measuring the check."""
+
+        async def check(job: Job) -> AsyncGenerator[bool]:
+            old, new = (diagnose(WantedCall(name=name, text=text), job) for text in (first, second))
+            meter = Meter(self.backend, job, None)
+            asked = Check(job, meter, self._prompter, self.model.vocabulary)
+            yield not new.faults and await asked.passes([old], new)
+
+        verdicts = self._background.relay(check(await self.prepare(conversation)))
+        return all([verdict async for verdict in verdicts])
+
     async def prepare(self, conversation: Conversation) -> Job:
         """Whatever the engine refuses, with a `RequestError`, it refuses here."""
         return await self.in_thread(lambda: self._prepare(conversation))
@@ -148,11 +165,11 @@ class Engine:
             spec = replace(spec, knows_tools=False)  # so that no text becomes a call
         if raw or (conversation.prefill and prompt.reasoning is Reasoning.OFF):
             spec = replace(spec, is_continued=True)
+        budget = reasoning_budget(conversation, spec, max_tokens)
         start = Start(
             reasoning=prompt.reasoning,
-            reasoning_budget=reasoning_budget(conversation, spec, max_tokens),
-            # No question about a conflict can be asked without a chat template.
-            full_mask=FullMask.REPLY if raw else FullMask.NOWHERE,
+            reasoning_budget=budget,
+            full_mask=full_mask_of(conversation, spec, budget),
             quoted=self._quoted(conversation, spec),
         )
         job = Job(
@@ -199,6 +216,7 @@ class Engine:
             raise RequestError("the prompt is empty", "prompt")
         context, model = self.backend.context_length, self.model
         room = context - len(prompt.ids)
+        # A reply with so little room is refused, so that agents compact.
         if room < min(conversation.max_tokens or 1, LEAST_ROOM):
             raise ContextLengthError(len(prompt.ids), context)
         return min(
@@ -213,7 +231,7 @@ class Engine:
             job,
             meter,
             vocabulary,
-            prepare=self.prepare,
+            self._prompter,
             on_catch=self._count_catch,
             on_end=partial(self.draft_sources.remember, job.conversation),
         )

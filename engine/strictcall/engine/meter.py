@@ -1,4 +1,4 @@
-"""Runs a reply's generations on the backend, within one limit of tokens and one deadline."""
+"""Runs a reply's generations on the backend, within one deadline, and counts their tokens."""
 
 from __future__ import annotations
 
@@ -13,20 +13,40 @@ from strictcall.engine.explain.trace import Trace
 
 
 class Meter:
-    """Whoever reads a token counts it, since a generation may be left in the middle of a pass."""
+    """A turn costs the tokens that stand in it, so a rewind adds nothing to the bill."""
 
     def __init__(self, backend: Backend, job: Job, deadline: float | None) -> None:
         """At `deadline`, by the event loop's clock, every generation is cut."""
         self.backend, self._job, self._deadline = backend, job, deadline
-        self.tokens = self.reasoning_tokens = 0
+        self.in_turn = self.reasoning_in_turn = 0
+        self._tokens = self._reasoning = self._turns = 0  # of the turns that have ended
+        self._last_prompt, self._last_turn = len(job.prompt.ids), 0
+        self._has_begun = False
         self._cached: int | None = None
         self._accepted = self._rejected = 0
         self._generations = 0
         self.trace = Trace(job) if job.conversation.explain else None
 
     @property
-    def left(self) -> int:
-        return self._job.max_tokens - self.tokens
+    def has_retried(self) -> bool:
+        return self._turns > 1
+
+    @property
+    def is_context_full(self) -> bool:
+        return self._last_prompt + self._last_turn >= self.backend.context_length
+
+    def begins_with(self, output: Output) -> bool:
+        """Whether it is the first sign of the reply."""
+        if self._has_begun or output.is_late or not (output.tokens or output.finish):
+            return False
+        self._has_begun = True
+        return True
+
+    def end_turn(self) -> None:
+        self._tokens += self.in_turn
+        self._reasoning += self.reasoning_in_turn
+        self._turns, self._last_turn = self._turns + 1, self.in_turn
+        self.in_turn = self.reasoning_in_turn = 0
 
     @property
     def usage(self) -> Usage:
@@ -34,16 +54,17 @@ class Meter:
         return Usage(
             prompt_tokens=prompt,
             cached_tokens=min(self._cached or 0, prompt),
-            completion_tokens=self.tokens,
-            reasoning_tokens=self.reasoning_tokens,
+            completion_tokens=self._tokens + self.in_turn,
+            reasoning_tokens=self._reasoning + self.reasoning_in_turn,
             accepted_drafts=self._accepted,
             rejected_drafts=self._rejected,
         )
 
     async def generate(self, job: Job) -> AsyncGenerator[Output]:
         """The last output has `finish`."""
-        used = len(job.prompt.ids) + len(job.start.written)
-        room = min(self.left, job.max_tokens, self.backend.context_length - used)
+        self._last_prompt = len(job.prompt.ids)
+        used = self._last_prompt + len(job.start.written)
+        room = min(job.max_tokens, self.backend.context_length - used)
         # The same random numbers again would favour the token that was just taken back.
         job = replace(job, max_tokens=room).reseeded(self._generations << 20)
         is_first, self._generations = not self._generations, self._generations + 1

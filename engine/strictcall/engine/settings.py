@@ -9,7 +9,7 @@ from typing import get_args
 from strictcall.conversation import Conversation, OnConflict, Sampling
 from strictcall.errors import RequestError
 from strictcall.model.files import Model
-from strictcall_grammars.spec import ReplySpec
+from strictcall_grammars.spec import FullMask, ReplySpec
 
 # A reply that must be a call or JSON keeps a quarter of its tokens for it, within these bounds.
 KEPT_FROM_REASONING = (128, 1024)
@@ -20,7 +20,8 @@ def check_settings(conversation: Conversation, model: Model) -> None:
     if conversation.max_tokens is not None and conversation.max_tokens < 1:
         raise RequestError("max_tokens must be at least 1", "max_tokens")
     if conversation.on_conflict not in (None, *get_args(OnConflict)):
-        raise RequestError("on_conflict must be 'decline' or 'nearest'", "on_conflict")
+        policies = ", ".join(get_args(OnConflict))
+        raise RequestError(f"on_conflict must be one of {policies}", "on_conflict")
     if not 0 <= (sampling.temperature or 0) <= 2:
         raise RequestError("temperature must be from 0 to 2", "temperature")
     check_ids(sampling.logit_bias or (), model, "logit_bias")
@@ -55,6 +56,14 @@ def sampling_of(conversation: Conversation, model: Model, max_tokens: int) -> Sa
     if "min_tokens" in chosen:
         chosen["min_tokens"] = min(chosen["min_tokens"], max_tokens)
     return replace(model.sampling, **chosen)
+
+
+def full_mask_of(conversation: Conversation, spec: ReplySpec, budget: int | None) -> FullMask:
+    """Markup is masked only where the request rules out a reply that the model might write."""
+    if conversation.raw_prompt:  # with no chat template, the model can't be told of a conflict
+        return FullMask.REPLY
+    is_free = spec.tools and spec.parallel and budget is None
+    return FullMask.NOWHERE if is_free else FullMask.MARKUP
 
 
 def reasoning_budget(conversation: Conversation, spec: ReplySpec, max_tokens: int) -> int | None:

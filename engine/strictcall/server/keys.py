@@ -9,15 +9,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from strictcall.conversation import LOAD_SKILL
+from strictcall.conversation import LOAD_SKILL, OnConflict
 from strictcall.errors import StartupError
 from strictcall.server.toml import read_toml
 
 _VARIABLE = re.compile(r"STRICTCALL_API_KEY(?:_(\w+))?")
 _VLLM_VARIABLE = "VLLM_API_KEY"
 _LISTS = ("tools", "mcp_servers", "skills")
+_SWITCHES = ("explain", "fail_on_decline")
+_POLICIES = get_args(OnConflict)
 
 
 def digest(secret: str) -> bytes:
@@ -35,6 +37,11 @@ class Key:
     mcp_servers: Sequence[str] | None = None
     skills: Sequence[str] | None = None
     explain: bool = True
+    on_conflict: OnConflict | None = None  # its default, and the loosest that a request may ask for
+    fail_on_decline: bool | None = None  # None leaves it to the server
+
+    def may_ask_for(self, policy: OnConflict) -> bool:
+        return _POLICIES.index(policy) <= _POLICIES.index(self.on_conflict or policy)
 
     def may_call(self, tool: str) -> bool:
         return _matches(tool, self.tools)
@@ -70,9 +77,13 @@ def _from_file(file: Path) -> Iterator[Key]:
         fields = {setting.replace("-", "_"): value for setting, value in fields.items()}
         secret = fields.pop("key", None)
         for setting, value in fields.items():
-            if setting == "explain":
+            if setting == "on_conflict":
+                if value not in _POLICIES:
+                    policies = ", ".join(_POLICIES)
+                    raise StartupError(f"{file}: '{setting}' of '{name}' must be one of {policies}")
+            elif setting in _SWITCHES:
                 if not isinstance(value, bool):
-                    raise StartupError(f"{file}: 'explain' of '{name}' must be true or false")
+                    raise StartupError(f"{file}: '{setting}' of '{name}' must be true or false")
             elif setting not in _LISTS:
                 raise StartupError(f"{file}: '{setting}' of '{name}' is not a setting")
             elif not isinstance(value, list) or not all(isinstance(one, str) for one in value):

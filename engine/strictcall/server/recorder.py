@@ -112,7 +112,8 @@ class Recorder:
         rest = [conflict for conflict in end.conflicts if conflict not in self._on_calls]
         for tool in dict.fromkeys(conflict.tool for conflict in rest):
             conflicts = [conflict for conflict in rest if conflict.tool == tool]
-            status = _status(conflicts, "answer" if tool is None else "withheld")
+            is_dropped = all(conflict.outcome == "dropped" for conflict in conflicts)
+            status = _status(conflicts, "answer" if tool is None and not is_dropped else "withheld")
             self._write([self._line((None, tool, None), status, conflicts, seconds, end.usage)])
 
     def starting(self, if_cancelled: McpResult) -> None:

@@ -6,7 +6,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,8 +18,14 @@ from starlette.types import Send
 from strictcall.conversation import Conversation, Json, Message
 from strictcall.engine.engine import Engine
 from strictcall.engine.truncation import truncated
-from strictcall.errors import EngineStoppedError, ForbiddenError, OverloadedError, RequestError
-from strictcall.events import ReplyEvent
+from strictcall.errors import (
+    DeclinedError,
+    EngineStoppedError,
+    ForbiddenError,
+    OverloadedError,
+    RequestError,
+)
+from strictcall.events import Finish, ReplyEvent
 from strictcall.protocols.base import (
     CountRoute,
     GenerateRoute,
@@ -92,7 +98,10 @@ class Service:
             with self.slots(parsed.choices - 1), self.metrics.duration.time():
                 # Not cancelled if the client leaves: the slot stands for its thread too.
                 choices = await self._prepare(parsed, request, recorder, deadline)
-                events = merged(list(map(recorder.recording, choices)), self.stopping)
+                choices = list(map(recorder.recording, choices))
+                if self.settings.fails_on_decline(request.state.key):
+                    choices = list(map(_failing_on_decline, choices))
+                events = merged(choices, self.stopping)
                 delivery = Delivery(renderer, recorder, self._storage)
                 if parsed.stream:
                     response = delivery.streamed(events)
@@ -169,6 +178,10 @@ class Service:
         is_limited = not self.settings.may_go_unconstrained(key)
         if is_limited and not conversation.constrain:
             raise ForbiddenError("'constrain': false is not allowed here", "constrain")
+        policy = conversation.on_conflict or key.on_conflict or self.settings.on_conflict
+        if not key.may_ask_for(policy):
+            reason = f"this key's 'on_conflict' is '{key.on_conflict}', and '{policy}' is looser"
+            raise ForbiddenError(reason, "on_conflict")
         if conversation.explain and not self.settings.may_explain(key):
             raise ForbiddenError("'explain' is not allowed here", "explain")
         if is_limited and parsed.raw_prompts:
@@ -181,7 +194,7 @@ class Service:
         conversation = replace(
             conversation,
             cache_salt=json.dumps([key.name, conversation.cache_salt]),
-            on_conflict=conversation.on_conflict or self.settings.on_conflict,
+            on_conflict=policy,
             eager_answer=parsed.stream,
         )
         return replace(parsed, conversation=conversation, omitted=omitted)
@@ -235,6 +248,14 @@ class Service:
         _name_omitted(request, [*parsed.omitted, *jobs[0].omitted])
         each = range(parsed.choices // len(jobs))
         return [engine.run(job.reseeded(index), deadline) for job in jobs for index in each]
+
+
+async def _failing_on_decline(source: AsyncGenerator[ReplyEvent]) -> AsyncGenerator[ReplyEvent]:
+    async with aclosing(source):
+        async for event in source:
+            if isinstance(event, Finish) and event.declined:
+                raise DeclinedError(event.declined)
+            yield event
 
 
 def _owner(key: Key) -> str:

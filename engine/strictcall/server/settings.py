@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from strictcall.conversation import OnConflict
+from strictcall.conversation import DEFAULT_ON_CONFLICT, OnConflict
 from strictcall.server.keys import Key
 from strictcall.tool_loop.settings import BuiltinSettings
 
@@ -35,7 +35,8 @@ class Settings:
     store_seconds: int = 30 * 24 * 3600
     store_mib: int = 256
     store_file: Path | None = None
-    on_conflict: OnConflict = "decline"
+    on_conflict: OnConflict = DEFAULT_ON_CONFLICT
+    fail_on_decline: bool = False
     audit_log: Path | None = None
     mcp_config: Path | None = None
     builtins: BuiltinSettings = field(default_factory=BuiltinSettings)
@@ -55,5 +56,8 @@ class Settings:
     def may_explain(self, key: Key) -> bool:
         return key.explain and not self.forbid_explain
 
+    def fails_on_decline(self, key: Key) -> bool:
+        return self.fail_on_decline if key.fail_on_decline is None else key.fail_on_decline
+
     def may_go_unconstrained(self, key: Key) -> bool:
-        return key.tools is None and not self.forbid_unconstrained
+        return key.tools is None and key.on_conflict is None and not self.forbid_unconstrained

@@ -121,6 +121,7 @@ class ToolLoop:
             messages=self._with_server_notes(messages),
             tools=tools,
             tool_choice=choice,
+            loadable_tools=self.offer.loadable(tools, choice),
             prefill=prefill,
             max_tokens=limit and limit - spent_tokens,
             private_texts=[

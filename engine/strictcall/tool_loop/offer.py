@@ -107,7 +107,12 @@ class Offer:
             if policy is None or not caller.may_call(name):
                 continue
             tool = Tool(
-                name, one.description, one.schema, deferred=policy.is_deferred, is_server_run=True
+                name,
+                one.description,
+                one.schema,
+                deferred=policy.is_deferred,
+                is_server_run=True,
+                is_read_only=one.is_read_only,
             )
             needs_approval = policy.needs_approval or one.needs_approval
             if (needs_approval and not can_approve) or not _is_enforceable(tool):
@@ -134,6 +139,12 @@ class Offer:
             *self._definitions,
             *(self._deferred[name] for name in named if name in self._deferred),
         ]
+
+    def loadable(self, shown: Sequence[Tool], choice: ToolChoice) -> list[str]:
+        """The deferred tools that a call by name would load."""
+        names = {tool.name for tool in shown}
+        may_load = self.loads_deferred_tools and choice.names is None
+        return [name for name in self._deferred if may_load and name not in names]
 
     def guessed(self, conflicts: Sequence[Conflict]) -> list[str]:
         """The deferred tools that were declined only because nothing had loaded them."""

@@ -97,7 +97,8 @@ class Rounds:
             assert isinstance(finish, Finish)
             self._explanations += [finish.explanation] if finish.explanation else []
             usage, calls = added_usage(usage, reply.usage), reply.message.tool_calls
-            is_out_of_tokens = self._spent(usage) == loop.conversation.max_tokens
+            limit = loop.conversation.max_tokens
+            is_out_of_tokens = limit is not None and self._spent(usage) >= limit
             if len(self._guessed) > known:  # the round is made again, with those tools loaded
                 if is_out_of_tokens:
                     break

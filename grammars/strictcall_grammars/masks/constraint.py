@@ -1,6 +1,6 @@
 """The run-time interface: one reply's masks, token by token, with exact rollback.
 
-Outside `Start.full_mask`, the masks hold the model only to form. A token that breaks the schema is
+Outside `Start.full_mask`, the reply is only watched. A token with which no valid reply goes on is
 then accepted as a departure, after which the generation can only stop. The engine reads the same
 tokens, and decides how the reply goes on.
 """
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 import xgrammar
@@ -19,17 +19,11 @@ from strictcall_grammars.masks.grammar import Grammar
 from strictcall_grammars.masks.shapes import Shape, blanks_after
 from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.masks.value_matcher import ValueMatcher
+from strictcall_grammars.masks.watching import is_in_values
 from strictcall_grammars.reply_graph.markup import END
 from strictcall_grammars.reply_graph.quoting import reopen_if_data
 from strictcall_grammars.reply_graph.slots import Json, Raw, Thinking, raw_string
-from strictcall_grammars.reply_graph.threads import (
-    Kind,
-    Mark,
-    Thread,
-    Threads,
-    call_start,
-    expanded,
-)
+from strictcall_grammars.reply_graph.threads import Thread, Threads, expanded
 from strictcall_grammars.schema.errors import DeadEndError
 from strictcall_grammars.spec import FullMask, Start
 from strictcall_grammars.vocabulary import Mask
@@ -50,14 +44,6 @@ class _Position(NamedTuple):
 def _open_value(threads: Threads, at: int) -> Thread | None:
     """The thread that is inside a JSON value, if there is one."""
     return next((t for t in threads if isinstance(t.place, Json) and t.mark.at < at), None)
-
-
-def _follows_a_call(start: Mark, since: int) -> bool:
-    """Whether another call has ended before this one's `start`, and after byte `since`."""
-    mark = start.before
-    while mark and mark.at > since and mark.kind is not Kind.CALL_END:
-        mark = mark.before
-    return mark is not None and mark.at > since
 
 
 def _bind_closing_tag(threads: Threads, at: int) -> Threads:
@@ -91,20 +77,15 @@ class Constraint:
         self._start, self._budget = start, start.reasoning_budget
         self._spellings = grammar.vocabulary.spellings
         masks = masks_of(grammar.vocabulary)
-        self._departures, self._shapes = masks.departures, masks.shapes
+        self._watching, self._shapes = masks.watching, masks.shapes
         self._undone: list[tuple[int, _Position]] = []  # the next one last
         self._matcher: ValueMatcher | None = None
         self._masked: tuple[_Position | None, Mask] = None, grammar.vocabulary.stops
         # Both lists have an entry for the reply's start, and one for each token.
         self._ends = [0]
-        if start.settled:
-            self.tokens += start.written[: start.settled.tokens]
-            self._ends += accumulate(len(self._spellings[token]) for token in self.tokens)
-            threads = grammar.graph.after_call(start.settled.overshoot, self.at)
-        else:
-            threads = self._within_budget(grammar.graph.start(start.reasoning), 0)
-        self._positions = [self._position(threads)] * len(self._ends)
-        self.accept_prefix(start.written[len(self.tokens) :])
+        threads = self._within_budget(grammar.graph.start(start.reasoning), 0)
+        self._positions = [self._position(threads)]
+        self.accept_prefix(start.written)
         threads = _bind_closing_tag(self.threads, self.at) if start.ends_value else self.threads
         # The first token may have a mask of its own, so it must lead to another position.
         first = Shape(threads, self.shape.blanks, masks.free_text.no_token, is_shared=False)
@@ -140,14 +121,9 @@ class Constraint:
 
     @property
     def _is_fully_masked(self) -> bool:
-        """Whether the whole schema masks the next token, and not only form."""
-        match self._start.full_mask:
-            case FullMask.TOKEN:
-                return self.at == self._start_at
-            case FullMask.CALL:
-                starts = (call_start(t.mark) for t in expanded(self.threads, self.at))
-                return not any(start and _follows_a_call(start, self._start_at) for start in starts)
-        return self._start.full_mask is FullMask.REPLY
+        """Whether the whole schema masks the next token."""
+        start = self._start
+        return start.full_mask is FullMask.REPLY or (start.masks_next and self.at == self._start_at)
 
     def tokens_since(self, at: int) -> int:
         """How many tokens end after byte `at`."""
@@ -193,7 +169,7 @@ class Constraint:
         return True
 
     def _accept_departure(self, token: int) -> bool:
-        """Advances by a token that breaks the schema, if the mask for form allowed it.
+        """Advances by a token that breaks the schema, if the mask allowed it.
 
         No thread lives on. The stop token that must follow a departure is accepted here too.
         """
@@ -292,10 +268,12 @@ class Constraint:
             return grammar.vocabulary.stops
         if not threads:
             raise DeadEndError("the reply has ended")
-        if self._start.full_mask is not FullMask.NOWHERE and self._is_fully_masked:
+        if self._is_fully_masked:
             return grammar.mask(threads, self.at, spacing, True, self._matcher_here)
-        if shape.mask is None:
-            shape.mask = self._departures.covering(threads, grammar.graph.spec, spacing)
+        if self._start.full_mask is FullMask.NOWHERE:
+            return self._watching.everything(spacing)
+        if shape.mask is None and any(map(is_in_values, threads)):
+            shape.mask = self._watching.everything(spacing)
         if shape.mask is None:
             shape.mask = grammar.mask(threads, self.at, spacing, False, self._matcher_here)
         return shape.mask

@@ -97,7 +97,7 @@ class Grammar:
             if not place.is_free:
                 mask |= own.allowed
         if not is_full:
-            self._masks.departures.widen(mask, threads, at, self.graph.spec)
+            self._masks.watching.widen(mask, threads, at, self.graph.spec)
         if spacing is not None:
             mask &= spacing_mask(self.vocabulary, spacing)
         if not np.count_nonzero(mask):

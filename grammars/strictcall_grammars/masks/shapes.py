@@ -33,7 +33,7 @@ class Shape:
         self.spacing = blanks if _is_structure(threads) else None  # None where a blank is text
         self.passing = passing  # for each token, whether it leaves the threads as they are
         self.is_shared = is_shared
-        self.mask: Mask | None = None  # for form, once a reply has needed it
+        self.mask: Mask | None = None  # under `FullMask.MARKUP`, once a reply has needed it
 
 
 class _Offspring(NamedTuple):

@@ -14,7 +14,6 @@ import xgrammar
 
 from strictcall_grammars import guard
 from strictcall_grammars.guard.states import WHITESPACE, BeforeValue, InString
-from strictcall_grammars.masks.departures import DepartureMasks
 from strictcall_grammars.masks.fixed_tokens import FixedTokens
 from strictcall_grammars.masks.free_text import FreeText
 from strictcall_grammars.masks.narrowing import Narrower
@@ -24,6 +23,7 @@ from strictcall_grammars.masks.recent import Recent
 from strictcall_grammars.masks.shapes import Shapes
 from strictcall_grammars.masks.spacing import spacing_mask
 from strictcall_grammars.masks.trie import Trie
+from strictcall_grammars.masks.watching import WatchMasks
 from strictcall_grammars.reply_graph.markup import END, Filler, Space, Token, stems
 from strictcall_grammars.reply_graph.slots import Json, Prose, Raw, Thinking
 from strictcall_grammars.reply_graph.spelled import Quoted
@@ -62,7 +62,7 @@ class ThreadMasks:
         self._spaced = Trie((text.lstrip(WHITESPACE), t) for text, t in ordinary if text[0] <= 32)
         self.raw = RawMasks(vocabulary, vocabulary.texts, self._trie)
         self._quoted = QuotedMasks(vocabulary, self.raw)
-        self.departures = DepartureMasks(vocabulary)
+        self.watching = WatchMasks(vocabulary)
         self._matching = lru_cache(256)(self._find_matching)
         self.free_text = FreeText(vocabulary)
         self._cache = Recent[ThreadMask](_GENERATION)

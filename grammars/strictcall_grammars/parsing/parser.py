@@ -11,7 +11,7 @@ each call, and `false_closings` says when to go back in the `transcript`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
@@ -19,6 +19,7 @@ from strictcall_grammars.parsing.assembly import CallAssembler
 from strictcall_grammars.parsing.eager import EagerCalls
 from strictcall_grammars.parsing.false_closings import FalseClosings, Repair
 from strictcall_grammars.parsing.pieces import (
+    Broken,
     Call,
     Departure,
     FalseClosing,
@@ -42,7 +43,7 @@ from strictcall_grammars.reply_graph.threads import (
     expanded,
     read,
 )
-from strictcall_grammars.spec import Reasoning, ReplySpec, SkippedCall
+from strictcall_grammars.spec import Reasoning, ReplySpec
 from strictcall_grammars.vocabulary import Vocabulary
 
 __all__ = ["Call", "Departure", "FalseClosing", "NoCall", "Parser", "Piece", "Text", "Thought"]
@@ -81,7 +82,7 @@ class Parser:
         self._eager = EagerCalls(spec.eager, self._assembler.json_words) if is_eager else None
         self.in_call = False
         self.is_fully_masked = False  # so that a closing sequence may be cut short
-        self.last_thought = b""  # the reasoning, once it is closed
+        self._last_thought = b""
         self.body_start = 0  # the tokens through the reasoning's end
 
     @property
@@ -97,8 +98,28 @@ class Parser:
         return any(t.mark.kind is Kind.TEXT for t in expanded(self._threads, len(self._reply)))
 
     @property
-    def in_answer(self) -> bool:
-        return self._graph.answer is not None and self.in_content
+    def reply(self) -> bytes:
+        return bytes(self._reply)
+
+    def answer_text(self) -> bytes | None:
+        """From its start, if the reply is at a JSON answer, in it or past it."""
+        threads = expanded(self._threads, len(self._reply)) if self._graph.answer else ()
+        marks = (mark for thread in threads for mark in (thread.mark, thread.mark.before))
+        start = next((mark for mark in marks if mark and mark.kind is Kind.TEXT), None)
+        return start and bytes(self._reply[start.at :])
+
+    def open_call(self) -> list[Mark]:
+        """The marks of the call that the reply is in, or that must come next."""
+        threads = list(expanded(self._threads, len(self._reply)))
+        if not self.in_call and any(t.place is END or isinstance(t.place, Prose) for t in threads):
+            return []
+        starts = ((thread.mark, call_start(thread.mark)) for thread in threads)
+        return next((mark.since(start.depth) for mark, start in starts if start), [])
+
+    def open_thought(self) -> bytes:
+        """The reasoning so far, or all of it once it is closed."""
+        marks = (thread.mark for thread in self._threads if thread.mark.kind is Kind.THOUGHT)
+        return next((bytes(self._reply[mark.at :]) for mark in marks), self._last_thought)
 
     def takes(self, token: int) -> bool:
         """Whether a valid reply can go on with `token`."""
@@ -106,25 +127,17 @@ class Parser:
             return any(thread.place is END for thread in expanded(self._threads, len(self._reply)))
         return bool(self._graph.step(self._threads, token, len(self._reply)))
 
-    def open_text(self) -> bytes:
-        """So far, of the call, the JSON answer or the reasoning that is being written."""
-        marks = [thread.mark for thread in expanded(self._threads, len(self._reply))]
-        calls = list(filter(None, map(call_start, marks)))
-        others = [mark for mark in marks if mark.kind in (Kind.TEXT, Kind.THOUGHT)]
-        starts = calls if self.in_call or not others else others
-        return bytes(self._reply[starts[0].at :]) if starts else b""
-
     def feed(self, token: int) -> list[Piece]:
         before, at = self._threads, len(self._reply)
         if token in self._vocabulary.stop_ids:
             return []
         text, after = self._vocabulary.spellings[token], self._graph.step(before, token, at)
+        if not (after or self._is_loose):
+            return [Departure()]
         if not after and any(isinstance(thread.place, Prose) for thread in before):
             text = self._stray_text(token)
             after = read(before, text, at)
         if not after:
-            if not self._is_loose:
-                return [Departure()]
             self._reply.extend(text)
             return list(self._give_up_call())
         # Only a false closing goes back. Elsewhere, old threads would just burden the collector.
@@ -158,17 +171,6 @@ class Parser:
             pieces += self._text.flush_character(self.in_reasoning)
         return [*pieces, *self._text.flush_spacing(self.in_reasoning)]
 
-    def skip_call(self, tokens: Sequence[int], overshoot: bytes) -> SkippedCall:
-        """Passes over the rest of a call that was read elsewhere."""
-        for token in tokens:
-            self._transcript.add(token, self._vocabulary.spellings[token], ())
-        self._threads, self._depth = self._graph.after_call(overshoot, len(self._reply)), 0
-        self._text.end_call(len(self._reply) - len(overshoot))
-        self.in_call = False
-        if self._eager:
-            self._eager = EagerCalls(self._graph.spec.eager, self._assembler.json_words)
-        return SkippedCall(len(self._transcript.tokens), overshoot)
-
     def take_back_tag(self) -> FalseClosing | None:
         """After a departure in a closing sequence, which a bounded string has read as data."""
         repair = self._false_closings and self._false_closings.find(self._threads, is_masked=True)
@@ -189,10 +191,12 @@ class Parser:
 
     def _give_up_call(self) -> Iterator[Piece]:
         """Without masks, a call may be broken. It is text then, and so is what follows."""
-        at = len(self._reply)
+        at, start = len(self._reply), call_start(self._threads[0].mark)
+        text = self._transcript.text(start.at) if start else self._text.unsent()
+        broken = Broken(text=text, is_call=start is not None)
         self._threads = self._graph.prose.enter(NO_VALUE, Mark(Kind.MARKUP, at, None), at)
-        self._depth = 0
-        return self._text.read_broken_call()
+        self._depth, self.in_call = 0, False
+        return iter([broken, *self._text.read_broken_call()])
 
     def _settle(self, threads: Threads) -> Iterator[Piece]:
         """Sends what every thread reads alike."""
@@ -220,7 +224,7 @@ class Parser:
     def _cross(self, mark: Mark, following: Mark) -> Iterator[Piece]:
         """Acts on the border between two stretches, once every thread has passed it."""
         if mark.kind is Kind.THOUGHT:
-            self.last_thought = bytes(self._reply[mark.at : following.at])
+            self._last_thought = bytes(self._reply[mark.at : following.at])
             self.body_start = len(self._transcript.tokens)
             self._text.end_reasoning(following.at)
         if following.kind in (Kind.NAME, Kind.OBJECT, Kind.NO_CALL):
@@ -229,4 +233,5 @@ class Parser:
         if following.kind in (Kind.CALL_END, Kind.NO_CALL):
             self._text.end_call(following.at)
             self.in_call = False
-            yield NoCall() if following.kind is Kind.NO_CALL else self._assembler.call(following)
+            call = NoCall() if following.kind is Kind.NO_CALL else self._assembler.call(following)
+            yield from (call, Text(call.text)) if isinstance(call, Broken) else (call,)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from strictcall_grammars.parsing.eager import Fragment, Opened
@@ -28,6 +28,19 @@ class Call:
 
     name: str
     arguments: str  # JSON, as the model wrote it where the format has JSON
+    # Without masks, JSON that holds what `arguments` may have lost: a key that came twice, or the
+    # other members of a call that is one object.
+    source: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Broken:
+    """Without masks, the reply has left its format. It is `Text` from here, and this is why."""
+
+    text: str  # from the start of the call, or of the markup, through the token that broke it
+    is_call: bool = True
+    name: str | None = None
+    source: str = ""  # its arguments, or its whole object, if only that JSON is unsound
 
 
 @dataclass(frozen=True)
@@ -49,4 +62,6 @@ class FalseClosing:
     ends_value: bool  # they stop short of the next tag, which the schema forbids
 
 
-Piece: TypeAlias = Thought | Text | Call | NoCall | Departure | FalseClosing | Opened | Fragment
+Piece: TypeAlias = (
+    Thought | Text | Call | Broken | NoCall | Departure | FalseClosing | Opened | Fragment
+)

@@ -35,9 +35,12 @@ class TextStream:
             text, self._sent = self._decoder.decode(bytes(self._reply[start:end])), end
             yield from self._words(text, is_thought)
 
+    def unsent(self) -> str:
+        return self._reply[self._sent :].decode(errors="replace")
+
     def read_broken_call(self) -> Iterator[Thought | Text]:
         """All that has not left, as text, unless it is only the brackets of a list of calls."""
-        text, self._sent = self._reply[self._sent :].decode(errors="replace"), len(self._reply)
+        text, self._sent = self.unsent(), len(self._reply)
         if text.strip(f"[],{_SPACING}"):
             yield from self._words(text, is_thought=False)
 

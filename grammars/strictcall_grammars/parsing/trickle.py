@@ -38,6 +38,8 @@ class Trickle:
             return ""
         if isinstance(state, InString) and self._is_free(state):
             ready = self.held
+        elif isinstance(state, AfterValue) and self.held.rstrip().endswith('"'):
+            return ""  # the model may have meant that quote as a part of its string
         elif isinstance(state, AfterValue | BeforeKey):
             ready = self.held.rstrip(", \t\r\n")  # the next member may yet be left out
         else:

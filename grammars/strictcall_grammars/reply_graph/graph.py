@@ -40,7 +40,7 @@ class ReplyGraph:
     def __init__(self, spec: ReplySpec, vocabulary: Vocabulary, is_loose: bool = False) -> None:
         self.spec, self.vocabulary = spec, vocabulary
         self.tools = {name: schema.value for name, schema in spec.tools}
-        self.patterns = Patterns(spec.format, vocabulary, self.tools, is_loose)
+        self.patterns = Patterns(spec, vocabulary, is_loose)
         self._format, self._is_loose = spec.format, is_loose
         self._required = spec.required and not is_loose
         self.answer = spec.answer.value if spec.answer and not (spec.required or is_loose) else None
@@ -53,7 +53,7 @@ class ReplyGraph:
 
         farewells = [self.patterns.chain(spec.format.farewells, Commit(END))]
         self._end = Fork([END, *farewells]) if spec.format.farewells else END
-        self._blocks, self._prose_exits, self._after_call = Fork([]), Fork([self._end]), Fork([])
+        self._blocks, self._prose_exits = Fork([]), Fork([self._end])
         self.prose = noted(Kind.TEXT, Prose, self._prose_exits)
         if spec.knows_tools if is_loose else spec.tools:
             self._blocks.options.append(self._block())
@@ -62,7 +62,11 @@ class ReplyGraph:
         thought = self._thought()
         opener = self._format.reasoning[0].rstrip()
         opener = opener.lstrip() if self._is_bare else opener
-        thinking = self._spaced(self.patterns.chain([opener], Commit(thought)), b"")
+        openers = [opener]
+        # Where a word follows the opener's marker, a model may write that word's line alone.
+        if len(pieces := vocabulary.split_marked(self._format.reasoning[0])) == 2:
+            openers += [word for word in pieces[1:] if isinstance(word, str) and word.strip()]
+        thinking = self._spaced(self.patterns.chain(openers, Commit(thought)), b"")
         starts = [thinking, body]
         if self._format.may_skip_reasoning:
             starts.insert(1, self.patterns.chain([self._format.reasoning[1].strip()], Commit(body)))
@@ -74,12 +78,6 @@ class ReplyGraph:
 
     def start(self, reasoning: Reasoning) -> Threads:
         return self._starts[reasoning].enter(NO_VALUE, Mark(Kind.MARKUP, 0, None), 0)
-
-    def after_call(self, overshoot: bytes, at: int) -> Threads:
-        """After a call that was read outside the graph, and the rest of its last token."""
-        end = at - len(overshoot)
-        threads = self._after_call.enter(NO_VALUE, Mark(Kind.CALL_END, end, None), end)
-        return read(threads, overshoot, end) or threads
 
     def step(self, threads: Threads, token: int, at: int) -> Threads:
         """After any token but a stop token. `at` counts the bytes of the tokens before it."""
@@ -154,7 +152,6 @@ class ReplyGraph:
 
         def several(after: Place) -> Place:
             more = Fork([after])
-            self._after_call.options.append(more)
             call = Note(chain(calls, Note(more, Kind.CALL_END), **slots), Kind.CALL_START)
             if is_parallel and tool_format.call_separator is not None:
                 more.options.append(chain([tool_format.call_separator], call))

@@ -9,8 +9,16 @@ from functools import cache
 from typing import Any
 
 from strictcall_grammars import guard
-from strictcall_grammars.guard.states import BACKSLASH, CLOSE_OBJECT, OPEN_OBJECT, QUOTE
+from strictcall_grammars.guard.states import (
+    BACKSLASH,
+    CLOSE_OBJECT,
+    OPEN_OBJECT,
+    QUOTE,
+    BeforeValue,
+    read,
+)
 from strictcall_grammars.reply_graph.markup import Linked
+from strictcall_grammars.reply_graph.spelled import survives_as_number
 from strictcall_grammars.reply_graph.threads import (
     NO_VALUE,
     BraceCount,
@@ -108,6 +116,10 @@ def _is_json_among(text: str, options: Sequence[Node]) -> bool:
         return False
     if kinds is None or not any(isinstance(option, String | Choice) for option in options):
         return kinds is not None
+    if Number in kinds and not survives_as_number(text):
+        as_text, _ = read(BeforeValue(None, tuple(options)), json.dumps(text).encode())
+        if as_text is not None:
+            return False
     return any(
         isinstance(option, kinds) and (not isinstance(option, Word) or option.text == text.encode())
         for option in options

@@ -26,6 +26,8 @@ from strictcall_grammars.reply_graph.spelled import (
     Implied,
     ImpliedEnd,
     Quoted,
+    beside_text,
+    may_be_text_or_number,
 )
 from strictcall_grammars.reply_graph.threads import Kind, Place, ThreadState
 
@@ -58,6 +60,10 @@ def _unless_padded(key: ThreadState) -> ThreadState | None:
     """In `a = 1` the space is no part of the key."""
     assert isinstance(key, InString) and key.text is not None
     return key if key.fixed or key.text == key.text.rstrip(" \t\r\n") else None
+
+
+def _if_never_text(state: ThreadState) -> ThreadState | None:
+    return None if may_be_text_or_number(state) else Digits.unless_refused(state)
 
 
 class _Places:
@@ -139,7 +145,8 @@ class _BracketPlaces(_Places):
     def _string(self, closer: bytes, after: Place) -> Place:
         """In any of the quotes. `closer` is the JSON that the closing one stands for."""
         options = []
-        for quote in self._notation.quotes:
+        quotes = [*self._notation.quotes, *'"' * self._patterns.is_loose]
+        for quote in dict.fromkeys(quotes):
             if len(quote) == 1:
                 closing = Implied(self._then(quote, after), closer)
                 text = self._noted(Quoted(closing, quote=quote.encode()))
@@ -178,14 +185,17 @@ class _ElementPlaces(_Places):
         list_end, object_end = ending(end_tag, b"]"), ending(end_tag, b"}")
         # Text that can be read as another type is of that type, so those come first. Without masks
         # there is no schema to tell, and the parser does so once the call is whole.
+        usual, other = beside_text(ending(end_tag, b""), Kind.DIGITS)
         if not self._patterns.is_loose:
             number = Note(Digits(ending(end_tag, b"")), Kind.DIGITS)
             value.options += [
-                StateChange(number, Digits.unless_refused),
+                StateChange(number, _if_never_text),
+                usual,
                 *(ending(self._then(word, end_tag), word.encode()) for word in PYTHON_WORDS),
             ]
         value.options += [
             Implied(self._up_to(marker, ending(end_tag, b'"')), b'"'),
+            *[other] * (not self._patterns.is_loose),
             Implied(Space(Fork([item, list_end])), b"["),
             Implied(Space(Fork([Implied(member, _FIRST_KEY), object_end])), b"{"),
             ending(Space(end_tag), b"null"),

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import string
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeAlias
 
 from strictcall_grammars import guard
-from strictcall_grammars.formats.format import PYTHON_WORDS, SIGNS, Format
+from strictcall_grammars.formats.format import PYTHON_WORDS, SIGNS
 from strictcall_grammars.guard.containers import Container, OpenObject
 from strictcall_grammars.guard.states import (
     OPEN_OBJECT,
@@ -17,6 +17,7 @@ from strictcall_grammars.guard.states import (
     AfterValue,
     BeforeKey,
     BeforeValue,
+    InNumber,
     State,
     open_key,
     read,
@@ -33,10 +34,12 @@ from strictcall_grammars.reply_graph.markup import (
     Token,
 )
 from strictcall_grammars.reply_graph.slots import Json, Matched, Name, Raw, Role, closed
+from strictcall_grammars.reply_graph.spelled import beside_text, may_be_text_or_number
 from strictcall_grammars.reply_graph.threads import BAN, NO_VALUE, Kind, Place, ThreadState
-from strictcall_grammars.schema.nodes import Choice, String, Value
+from strictcall_grammars.schema.nodes import Choice, Number, String, Value
 from strictcall_grammars.schema.spelling import literals
 from strictcall_grammars.schema.text_input import INPUT
+from strictcall_grammars.spec import ReplySpec
 from strictcall_grammars.vocabulary import Vocabulary
 
 # One byte, a reserved token's id, or a sign such as `$name`.
@@ -83,6 +86,21 @@ def _as_json(state: ThreadState) -> State | None:
     return state._replace(nodes=nodes) if nodes else None
 
 
+def _as_json_beside_text(state: ThreadState) -> State | None:
+    """Without the numbers that `beside_text` reads."""
+    narrowed = _as_json(state)
+    if not (isinstance(narrowed, BeforeValue) and may_be_text_or_number(state)):
+        return narrowed
+    nodes = tuple(node for node in narrowed.nodes if not isinstance(node, Number))
+    return narrowed._replace(nodes=nodes) if nodes else None
+
+
+def _after_number(state: ThreadState) -> Container | None:
+    assert isinstance(state, InNumber)
+    after = state.step(ord(" "))
+    return after.parent if isinstance(after, AfterValue) else None
+
+
 def _as_word(word: str, state: ThreadState) -> Container | None:
     assert isinstance(state, BeforeValue)
     after, _ = read(state, word.encode())
@@ -122,17 +140,13 @@ class Patterns:
     the model writes something of its own. `is_loose` is for a reply that was written without masks.
     """
 
-    def __init__(
-        self,
-        tool_format: Format,
-        vocabulary: Vocabulary,
-        tools: Mapping[str, Value],
-        is_loose: bool,
-    ) -> None:
+    def __init__(self, spec: ReplySpec, vocabulary: Vocabulary, is_loose: bool) -> None:
         self.json_places: list[Json] = []
         self.raw_places: list[Raw] = []
-        self._format, self._vocabulary = tool_format, vocabulary
-        self._tools, self.is_loose = tools, is_loose
+        self._format, self._vocabulary, self.is_loose = spec.format, vocabulary, is_loose
+        self._tools = {name: schema.value for name, schema in spec.tools}
+        # With no marker, only a name tells a call from text, unless a call must come.
+        self._takes_any_name = is_loose and (spec.format.has_marker or spec.required)
 
     def chain(self, patterns: Iterable[str], after: Place, **slots: Slot) -> Place:
         """Any one of `patterns`, and then `after`. They share the places of a common start."""
@@ -206,7 +220,7 @@ class Patterns:
         any_name = AnyName(after, ends)
         if (names := literals(tuple(self._tools))) is None:
             return any_name
-        if not (self.is_loose and self._format.has_marker):
+        if not self._takes_any_name:
             return Name(after, names, self._tools)
         odd = {name: anything() for name in self._tools if ends.intersection(name.encode())}
         known = literals(tuple(odd))
@@ -236,12 +250,14 @@ class Patterns:
         for word, spelled in PYTHON_WORDS.items() if self._format.python_words else ():
             place = noted(Kind.JSON, partial(self.chain, [spelled]), after)
             options.append(StateChange(place, partial(_as_word, word)))
-        if slot != "$string":
-            options.append(
-                Note(StateChange(self.json(Role.MEMBER, _ended(after)), _as_json), Kind.JSON)
-            )
-        if slot != "$json":
-            options.append(StateChange(Note(raw, Kind.STRING), _as_string))
+        text = StateChange(Note(raw, Kind.STRING), _as_string)
+        if slot == "$string":
+            return Fork([*options, text])
+        member = self.json(Role.MEMBER, _ended(after))
+        if slot == "$json":
+            return Fork([*options, Note(StateChange(member, _as_json), Kind.JSON)])
+        usual, other = beside_text(StateChange(_ended(after), _after_number), Kind.JSON)
+        options += [Note(StateChange(member, _as_json_beside_text), Kind.JSON), usual, text, other]
         return Fork(options)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,18 +21,19 @@ from strictcall_grammars.guard.states import (
     State,
     read,
 )
-from strictcall_grammars.reply_graph.markup import Joint, Linked
+from strictcall_grammars.reply_graph.markup import Joint, Linked, Note, StateChange
 from strictcall_grammars.reply_graph.slots import Raw
 from strictcall_grammars.reply_graph.threads import (
     NO_VALUE,
     Closing,
     Kind,
     Mark,
+    Place,
     Thread,
     Threads,
     ThreadState,
 )
-from strictcall_grammars.schema.nodes import Number
+from strictcall_grammars.schema.nodes import Choice, Number, String
 
 ESCAPE = b"\\"
 
@@ -109,6 +111,35 @@ class Digits(Linked):
     def exits(self, thread: Thread, at: int) -> Threads:
         has_begun = isinstance(thread.state, InNumber)
         return self.next.enter(thread.state, thread.mark, at) if has_begun else ()
+
+
+def survives_as_number(text: str | bytes) -> bool:
+    """Whether a client's parser would print a JSON number as it was written, unlike `1.10`."""
+    try:
+        return json.dumps(json.loads(text)) == (text if isinstance(text, str) else text.decode())
+    except ValueError:
+        return False
+
+
+def may_be_text_or_number(state: ThreadState) -> bool:
+    assert isinstance(state, BeforeValue)
+    kinds = set(map(type, state.nodes))
+    return Number in kinds and not kinds.isdisjoint([String, Choice])
+
+
+def beside_text(after: Place, kind: Kind) -> tuple[Place, Place]:
+    """For a value with no quotes that may be a string or a number: the places for a number that
+    goes before the string's reading, and for one that would lose its text, and so goes after."""
+
+    def if_it_survives(state: ThreadState) -> ThreadState | None:
+        assert isinstance(state, InNumber)
+        return state if survives_as_number(state.text) else None
+
+    def number(following: Place) -> Place:
+        digits = Note(Digits(following), kind)
+        return StateChange(digits, lambda state: state if may_be_text_or_number(state) else None)
+
+    return number(StateChange(after, if_it_survives)), number(after)
 
 
 class Delimited(Raw):

@@ -160,8 +160,11 @@ def serve(
         Path | None, _option("Limits", "Keep responses and approvals here, across restarts.")
     ] = None,
     on_conflict: Annotated[
-        OnConflict, _option("Tools", "For a value that the schema forbids, if a request is silent.")
+        OnConflict, _option("Tools", "For an invalid call, if the request and its key are silent.")
     ] = Settings.on_conflict,
+    fail_on_decline: Annotated[
+        bool, _option("Tools", "End a declined reply as an error.", "--fail-on-decline")
+    ] = False,
     audit_log: Annotated[Path | None, _option("Tools", "A file for one line a tool call.")] = None,
     mcp_config: Annotated[Path | None, _option("Tools", "A JSON file of MCP servers.")] = None,
     skills: Annotated[Path | None, _option("Tools", "A folder of Agent Skills.")] = None,
@@ -218,6 +221,7 @@ def serve(
             store_mib=store_mib,
             store_file=store_file,
             on_conflict=on_conflict,
+            fail_on_decline=fail_on_decline,
             audit_log=audit_log,
             mcp_config=mcp_config,
             builtins=BuiltinSettings(skills=read_library(skills)),

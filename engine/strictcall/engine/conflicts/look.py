@@ -1,191 +1,191 @@
-"""The second look: after a departure, the model finishes its call, greedily and unmasked."""
+"""The second look: whether the model meant a departure, and how its reply goes on unmasked."""
 
 from __future__ import annotations
 
 import math
 import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from typing import TYPE_CHECKING
 
-from strictcall.backends.base import Job, Output
-from strictcall.engine.meter import Meter
+from strictcall.backends.base import Job
+from strictcall.engine.conflicts.repeats import MOST_COPIES, Repeats
+from strictcall.engine.conflicts.wanted import WantedCall, broken_call, read_answer, read_calls
+from strictcall_grammars.masks.watching import MORE_OF_A_STRING
+from strictcall_grammars.parsing.parser import Parser
+from strictcall_grammars.parsing.pieces import Broken, Call, Piece, Text
+from strictcall_grammars.spec import Reasoning
 from strictcall_grammars.vocabulary import Vocabulary
-from strictcall_grammars.wanted.calls import WantedCall, read_answer
-from strictcall_grammars.wanted.loose_json import Progress
-
-if TYPE_CHECKING:
-    from strictcall.engine.reader import ReplyReader
 
 LIKELIEST_TOKENS = 20
 # A model has a wish if some token has the first probability, which random weights give to none.
-# It is firm if that token is forbidden, and the forbidden ones among the likeliest have the second.
+# It is firm if that token is forbidden, or the forbidden ones together have the second.
 ANY_WISH, FIRM_PROBABILITY = 0.06, 0.2
 _CERTAIN = 0.8
-_JSON_START = re.compile(rb'\s*[-"{\d]')
-_TOKENS_AFTER = 8  # enough to close a block and stop, which spares most replies a new generation
-_LOOP_TOKENS, _LONGEST_LOOP = 1024, 64
-
-
-@dataclass(frozen=True)
-class NoWish:
-    """The model does not firmly want what is forbidden, so the full mask decides."""
-
-    is_at_a_loss: bool  # it favours no token at all. If not, the departure was a stray sample.
+_LOOP_TOKENS, _LONGEST_LOOP = 128, 32
+_MOST_OPENERS = 64
+_ENDS_IN_A_STRING = re.compile(rb'"[\]})]*\Z')
 
 
 @dataclass(frozen=True, kw_only=True)
-class SecondLook:
-    """The call that the model wants, and how the reply may go on after it."""
+class Wish:
+    """What the model's probabilities say of a departure."""
 
-    call: WantedCall
-    tokens: Sequence[int] = ()  # from the departure through the call's end
-    overshoot: bytes = b""  # what the last of them holds past that end
-    unused: int = 0  # tokens that were read past it
-    ends_reply: bool = False
-    has_second_choice: bool = False  # at the departure, the model gave an allowed token a thought
+    is_firm: bool = False  # if not, the full mask decides
+    is_at_a_loss: bool = False  # it favours no token at all
+    has_second_choice: bool = False  # it gave an allowed token a thought
 
 
-async def second_look(
-    reader: ReplyReader, slipped: Sequence[int], meter: Meter, vocabulary: Vocabulary
-) -> SecondLook | NoWish:
-    """Goes on from the tokens that stand, and `slipped`."""
-    job, parser = reader.job, reader.parser
-    wish = _Wish(reader, vocabulary, parser.open_text(), slipped, parser.in_answer)
-    meter.tokens += len(slipped)
-    top_logprobs = None if slipped else min(LIKELIEST_TOKENS, meter.backend.max_logprobs)
-    unmasked = replace(_greedy(job, (*parser.tokens, *slipped)), top_logprobs=top_logprobs)
-    has_second_choice = False
-    async with aclosing(meter.generate(unmasked)) as outputs:
-        async for output in outputs:
-            if output.tokens and not wish.tokens:
-                if no_wish := _unless_firm(output, reader, vocabulary):
-                    return no_wish
-                has_second_choice = _has_second_choice(output, reader)
-            for token in output.tokens:
-                meter.tokens += 1
-                if look := wish.add(token):
-                    return replace(look, has_second_choice=has_second_choice)
-    return wish.conclude(is_last=False)
+def weighed(
+    logprobs: dict[int, float], takes: Callable[[int], bool], markers: frozenset[int]
+) -> Wish:
+    """A weak wish for one of `markers` says nothing of a value."""
+    odds = {token: math.exp(logprob) for token, logprob in logprobs.items()}
+    least = min(odds.values(), default=0)
+    odds = {token: p for token, p in odds.items() if token not in markers or p > _CERTAIN}
+    if max(odds.values(), default=0) < ANY_WISH:
+        return Wish(is_at_a_loss=True)
+    forbidden = {token: p for token, p in odds.items() if not takes(token)}
+    is_likeliest = max(odds, key=odds.__getitem__) in forbidden
+    return Wish(
+        is_firm=is_likeliest or sum(forbidden.values()) >= FIRM_PROBABILITY,
+        has_second_choice=any(p > least and token not in forbidden for token, p in odds.items()),
+    )
 
 
-async def look_back(
-    reader: ReplyReader,
-    start: int,
-    place: int,
-    is_answer: bool,
-    meter: Meter,
-    vocabulary: Vocabulary,
-) -> WantedCall:
-    """The call or answer that began at the reply's byte `start`, as the model would have gone on
-    with it from `place` if no sampling had led it astray. Its tokens are not counted."""
-    tokens = reader.parser.tokens
-    spellings = [vocabulary.spellings[token] for token in tokens]
-    ends = list(accumulate(map(len, spellings), initial=0))
-    kept = max(bisect_right(ends, place) - 1, bisect_left(ends, start))
-    wish = _Wish(reader, vocabulary, b"".join(spellings[:kept])[start:], (), is_answer)
-    async with aclosing(meter.generate(_greedy(reader.job, tokens[:kept]))) as outputs:
-        async for output in outputs:
-            if look := next(filter(None, map(wish.add, output.tokens)), None):
-                return look.call
-    return wish.conclude(is_last=False).call
+def cuts_a_string(reply: bytes, following: bytes) -> bool:
+    """Whether what seemed to end a call or an answer was a stray quote, and some brackets."""
+    return bool(_ENDS_IN_A_STRING.search(reply[-128:]) and re.match(MORE_OF_A_STRING, following))
 
 
-def _greedy(job: Job, written: tuple[int, ...]) -> Job:
-    settled = job.start.settled
-    settled = settled if settled and settled.tokens <= len(written) else None
+def unmasked(job: Job, written: Sequence[int]) -> Job:
+    """Greedy, so that no stray sample adds a fault."""
     return replace(
         job,
         constrain=False,
         sampling=replace(job.sampling, temperature=0.0),
         top_logprobs=None,
-        start=replace(job.start, written=written, settled=settled),
+        max_tokens=job.max_tokens - len(written),
+        start=replace(job.start, written=tuple(written)),
     )
 
 
-def _has_second_choice(output: Output, reader: ReplyReader) -> bool:
-    row = output.logprobs[0]
-    return any(p > min(row.values()) and reader.parser.takes(token) for token, p in row.items())
+class Look:
+    """Reads a turn from its start with the parser of `"constrain": false`, so as to hide nothing.
 
+    `answer` is the start of the JSON answer that the turn is in, if it is in one.
+    """
 
-def _unless_firm(output: Output, reader: ReplyReader, vocabulary: Vocabulary) -> NoWish | None:
-    """None if the logprobs of the look's first token show a firm wish for what is forbidden."""
-    parser, has_tags = reader.parser, not reader.job.spec.format.has_json_arguments
-    odds = {
-        token: math.exp(logprob) for row in output.logprobs[:1] for token, logprob in row.items()
-    }
-    if not (has_tags and parser.in_call):
-        # No value is written with markers, so a weak wish for one says nothing of the value.
-        odds = {t: p for t, p in odds.items() if t not in vocabulary.reserved_ids or p > _CERTAIN}
-    if max(odds.values(), default=0) < ANY_WISH:
-        return NoWish(is_at_a_loss=True)
-    forbidden = sum(odd for token, odd in odds.items() if not parser.takes(token))
-    likeliest = output.tokens[0]
-    is_firm = forbidden >= FIRM_PROBABILITY and likeliest in odds and not parser.takes(likeliest)
-    if parser.in_answer and not parser.open_text():  # prose in place of JSON is a matter of form
-        is_firm = is_firm and _JSON_START.match(vocabulary.spellings[likeliest]) is not None
-    return None if is_firm else NoWish(is_at_a_loss=False)
+    def __init__(self, job: Job, vocabulary: Vocabulary, answer: bytes | None = None) -> None:
+        self._spec, self._vocabulary, start = job.spec, vocabulary, job.start
+        self._parser = Parser(job.spec, vocabulary, start.reasoning, True, start.quoted)
+        self._answer = None if answer is None else bytearray(answer)
+        self.tokens: list[int] = []
+        self._parts: list[tuple[str | Call | Broken, int]] = []  # each with its end, in tokens
+        self._tail: bytearray | None = None  # what follows the last part, if that is `Broken`
+        self._repeats, self._calls = Repeats(), 0
+        self._call_end = self._checked = 0  # in tokens
 
+    def catch_up(self, tokens: Sequence[int]) -> None:
+        """With those that stood before the departure."""
+        if self._answer is None:
+            for token in tokens:
+                self._read(token)
+        self.tokens, self._checked = list(tokens), len(tokens)
 
-class _Wish:
-    """The text of the wanted call or answer, as it grows."""
+    def add(self, token: int) -> bool:
+        """Whether it is worth reading on."""
+        if self._answer is None:
+            self._read(token)
+        else:
+            self.tokens.append(token)
+            self._answer += self._vocabulary.spellings[token]
+        has_enough = self._calls > 1 and not self._spec.parallel
+        return not (has_enough or self._repeats.are_over(MOST_COPIES) or self._is_looping())
 
-    def __init__(
-        self,
-        reader: ReplyReader,
-        vocabulary: Vocabulary,
-        start: bytes,
-        tokens: Sequence[int],
-        is_answer: bool,
-    ) -> None:
-        self._calls, self._vocabulary = reader.call_reader, vocabulary
-        self._read, self._start = read_answer if is_answer else self._calls.read, start
-        self.tokens = list(tokens)
-        self._text = bytearray(self._start + vocabulary.spell(tokens))
-        self._whole_at: int | None = None  # in tokens
-        self._read_at = 0  # in bytes
-
-    def add(self, token: int) -> SecondLook | None:
-        if token in self._vocabulary.stop_ids:
-            return self.conclude(is_last=True, has_stopped=True)
-        spelling = self._vocabulary.spellings[token]
+    def _read(self, token: int) -> None:
+        pieces = self._parser.feed(token)
+        if self._parser.in_call:
+            self._end_tail()
+        elif self._tail is not None:
+            self._tail += self._vocabulary.spellings[token]
         self.tokens.append(token)
-        self._text += spelling
-        if self._whole_at is not None:
-            is_enough = len(self.tokens) >= self._whole_at + _TOKENS_AFTER
-            return self.conclude(is_last=False) if is_enough else None
-        if len(self.tokens) % _LONGEST_LOOP == 0 and _is_looping(self.tokens):
-            return self.conclude(is_last=True)
-        # Each reading starts from the top, so they get rarer as the text grows.
-        if len(self._text) < self._read_at * 1.01:
-            return None
-        self._read_at = len(self._text)
-        progress = self._read(bytes(self._text), False).progress
-        self._whole_at = len(self.tokens) if progress is Progress.WHOLE else None
-        return self.conclude(is_last=False) if progress is Progress.BROKEN else None
+        self._take(pieces)
 
-    def conclude(self, is_last: bool, has_stopped: bool = False) -> SecondLook:
-        text = bytes(self._text)
-        call = self._read(text, is_last)
-        if call.progress is not Progress.WHOLE:
-            return SecondLook(call=call)
-        sizes = (len(self._vocabulary.spellings[token]) for token in self.tokens)
-        ends = list(accumulate(sizes, initial=len(self._start)))
-        count = next(index for index, end in enumerate(ends) if end >= call.end)
-        return SecondLook(
-            call=call,
-            tokens=self.tokens[:count],
-            overshoot=text[call.end : ends[count]],
-            unused=len(self.tokens) - count + has_stopped,
-            ends_reply=has_stopped and self._calls.is_closing(text[call.end :]),
-        )
+    def _take(self, pieces: Sequence[Piece]) -> None:
+        for piece in pieces:
+            if isinstance(piece, Call | Broken):
+                self._end_tail()
+                self._parts.append((piece, len(self.tokens)))
+                self._tail = bytearray() if isinstance(piece, Broken) else None
+                self._repeats.add(piece.name, piece.source or repr(piece))
+                self._calls, self._call_end = self._calls + 1, len(self.tokens)
+            elif isinstance(piece, Text) and self._parts and self._tail is None:
+                self._parts.append((piece.text, len(self.tokens)))
+
+    def _end_tail(self) -> None:
+        if self._tail is not None:
+            (broken, end), tail, self._tail = self._parts[-1], self._tail, None
+            assert isinstance(broken, Broken)
+            self._parts[-1] = replace(broken, text=broken.text + tail.decode(errors="replace")), end
+
+    def _is_looping(self) -> bool:
+        """With no mask to end it, a greedy model may repeat a list's items for ever."""
+        if len(self.tokens) < max(self._call_end + _LOOP_TOKENS, self._checked + _LONGEST_LOOP):
+            return False
+        self._checked, last = len(self.tokens), self.tokens[-_LOOP_TOKENS:]
+        return any(last[period:] == last[:-period] for period in range(1, _LONGEST_LOOP + 1))
+
+    def finish(self, is_cut: bool) -> tuple[list[str | WantedCall], bool]:
+        """All from the turn's first call on, and whether the cut fell in one more call."""
+        if self._answer is not None:
+            text = self._answer.decode(errors="replace").rstrip()
+            for farewell in sorted(self._spec.format.farewells, key=len, reverse=True):
+                text = text.removesuffix(farewell)
+            answer = replace(read_answer(text), tokens=len(self.tokens))
+            return [] if is_cut else [answer], False
+        has_cut_call = is_cut and self._parser.in_call
+        self._take(self._parser.finish(is_cut=is_cut))
+        self._end_tail()
+        parts = self._wanted()
+        if not self._spec.parallel:
+            calls = [n for n, part in enumerate(parts) if isinstance(part, WantedCall)]
+            parts = parts[: calls[1]] if calls[1:] else parts
+        return parts, has_cut_call
+
+    def _wanted(self) -> list[str | WantedCall]:
+        tool_format, names = self._spec.format, [name for name, _ in self._spec.tools]
+        parts: list[str | WantedCall] = []
+        for part, end in self._parts:
+            if isinstance(part, str):
+                parts.append(part)
+            elif isinstance(part, Call) or part.is_call:
+                parts += [replace(c, tokens=end) for c in read_calls(part, tool_format, names)]
+            elif parts and isinstance(last := parts[-1], WantedCall) and self._cuts(last, part):
+                parts[-1] = replace(last, text=last.text + part.text, is_broken=True)
+            elif "{" in part.text or tool_format.opener.strip() in part.text:
+                parts.append(replace(broken_call(part.text, names), tokens=end))
+        return parts
+
+    def _cuts(self, call: WantedCall, following: Broken) -> bool:
+        is_quoted = self._spec.format.has_json_arguments
+        return is_quoted and cuts_a_string(call.text.encode(), following.text.encode())
 
 
-def _is_looping(tokens: Sequence[int]) -> bool:
-    """With no mask to end it, a greedy model may repeat a list's items for ever."""
-    last = tokens[-_LOOP_TOKENS:]
-    periods = range(1, _LONGEST_LOOP + 1) if len(last) == _LOOP_TOKENS else ()
-    return any(last[period:] == last[:-period] for period in periods)
+def calls_that_end(thought: bytes, job: Job, vocabulary: Vocabulary) -> list[WantedCall]:
+    """The whole calls with which some reasoning ends."""
+    tool_format = job.spec.format
+    if not thought.rstrip().endswith(tool_format.endings):
+        return []
+    job = replace(job, start=replace(job.start, reasoning=Reasoning.OFF))
+    openers = re.finditer(re.escape(tool_format.opener.strip().encode()), thought)
+    calls: list[WantedCall] = []
+    for opener in reversed(list(openers)[-_MOST_OPENERS:]):
+        look, text = Look(job, vocabulary), thought[opener.start() :].decode(errors="replace")
+        look.catch_up(vocabulary.encode_marked(text))
+        parts, _ = look.finish(is_cut=False)
+        whole = [one for one in parts if isinstance(one, WantedCall) and not one.is_broken]
+        if len(whole) == len(parts) > len(calls):
+            calls = whole
+        elif calls:
+            break
+    return [replace(call, slip=call.slip or call.text) for call in calls]

@@ -5,13 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from strictcall.conversation import Conflict
-from strictcall_grammars.wanted.faults import UNKNOWN_KEY, Fault
-from strictcall_grammars.wanted.values import MISSING, Path, dumps
+from strictcall.conversation import Conflict, result_text
+from strictcall.engine.conflicts.faults import UNKNOWN_KEY, Fault
+from strictcall.engine.conflicts.values import MISSING, Path, dumps
 
-NAME = "name"
-REPEATED_KEY = "uniqueKeys"
-SYNTAX = "syntax"
+# The keywords of conflicts that break no rule of a schema.
+NAME, SYNTAX, REPEATED_KEY = "name", "syntax", "uniqueKeys"
+REVISION, REPEAT, MASK = "revision", "repeat", "mask"
+
+BROKEN = "It was not well formed, so it is not certain what it meant."
+SLIPPED = "It was not written as the format has it, but it had only one reading."
+BARE = "A call without its markup was taken back, and the model wrote its reply again."
+LOOPED = (
+    "The model repeated a call without end, so the copies after its last new call were dropped."
+)
+CHANGED = "With other values, it might no longer do what was asked."
+_VALID = "This call is valid, and will run. Do not make it again."
+_OR_SAY_SO = "If what was asked can't be done as asked, say so instead."
 _LONGEST_VALUE, _LONGEST_RULE = 300, 600
 _RULES = {
     "minimum": "is below the minimum of {}",
@@ -39,8 +49,6 @@ _PLAIN_RULES = {
 
 def describe(fault: Fault, wanted: Any) -> str:
     place = _place(fault.path)
-    if fault.keyword == SYNTAX:
-        return "What I wrote was not well formed, so it is not certain what it meant."
     if wanted is MISSING:
         return f"A value for {place} is required, and none was given."
     if fault.is_undecided:
@@ -63,12 +71,42 @@ def describe_name(name: str, offered: Sequence[str]) -> str:
     return f"There is no tool named {dumps(name)} to call. The tools are: {names}."
 
 
-def decline_words(conflicts: Sequence[Conflict], other_calls: int) -> str:
-    declined = [conflict for conflict in conflicts if conflict.outcome == "declined"]
-    tool = declined[0].tool
-    opening = "I can't give this answer." if tool is None else f"I did not call {tool}."
-    others = "So that the job is not left half done, I held back my other calls too."
-    return " ".join([opening, *(c.message for c in declined), *[others] * bool(other_calls)])
+def masked(token: str) -> str:
+    return f"The model wanted {dumps(token)} where it can't stand, so the mask chose another token."
+
+
+def decline_words(faults: Sequence[Sequence[Conflict]], other_calls: int) -> str:
+    """From each faulty call's faults. Those of a place's later tries would only confuse."""
+    sentences = []
+    for first, *others in faults:
+        opening = f"I did not call {first.tool or 'a tool'}."
+        places = {one.pointer: one for one in reversed([first, *others]) if one.tool == first.tool}
+        messages = [one.message for one in (first, *others) if one is places.get(one.pointer)]
+        sentences += ["I can't give this answer." if first.tool is None else opening, *messages]
+    held = "So that the job is not left half done, I held back my other calls too."
+    return " ".join([*dict.fromkeys(sentences), *[held] * bool(other_calls)])
+
+
+def told_of_call(faults: Sequence[Conflict]) -> str:
+    """The result that the model reads for one of its calls."""
+    if not faults:
+        return _VALID
+    problems = " ".join(fault.message for fault in faults)
+    if faults[0].keyword == SYNTAX:
+        problems += " Check its quotes, backslashes and brackets."
+    text = f"This call did not run. {problems} Make it again, corrected. {_OR_SAY_SO}"
+    return result_text(text, is_error=True)
+
+
+def told_of_answer(faults: Sequence[Conflict]) -> str:
+    problems = " ".join(fault.message for fault in faults)
+    return f"That answer was not accepted. {problems} Give it again, corrected."
+
+
+def check_turn(request: str, tool: str | None, first: str | None, second: str) -> tuple[str, str]:
+    """What the assistant is made to say, and the question that follows it."""
+    act = f"answer with {second}" if tool is None else f"call {tool} with {second}"
+    return f"I will {act}.", "Does that do exactly what I asked? Answer Yes or No."
 
 
 def _place(path: Path) -> str:

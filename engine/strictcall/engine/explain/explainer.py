@@ -87,9 +87,10 @@ class Explainer:
         return list(explained_calls(calls, roles, probabilities))
 
     def _questions(self) -> list[Question]:
-        questions = []
+        job, questions = self._trace.job, []
         for _, runs in groupby(self._trace.questions, lambda run: id(run.job.prompt)):
             *_, last = runs
             answer = self._text([*last.job.start.written, *last.tokens])
-            questions.append(Question(self._text(self._shown_prompt(last.job)), answer))
+            prompt = [*self._shown_prompt(job), *last.job.prompt.ids[len(job.prompt.ids) :]]
+            questions.append(Question(self._text(prompt), answer))
         return questions

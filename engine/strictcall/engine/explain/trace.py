@@ -11,7 +11,7 @@ from strictcall.backends.base import Job, Output
 
 @dataclass(kw_only=True)
 class Run:
-    """One generation on the backend: an attempt, a second look, or a question about a conflict."""
+    """One generation on the backend: an attempt, a second look, or the check of a revision."""
 
     job: Job
     tokens: list[int] = field(default_factory=list)
@@ -39,30 +39,16 @@ class Trace:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.runs: list[Run] = []  # on the reply's own prompt
-        self.questions: list[Run] = []
-        self._kept: tuple[Run, int] | None = None
+        self.questions: list[Run] = []  # retries and checks, whose prompts go on from that
+        self.standing: Sequence[int] = ()
 
     def begin(self, job: Job) -> Run:
-        run = Run(job=job)
+        run = self._newest = Run(job=job)
         (self.runs if job.prompt is self.job.prompt else self.questions).append(run)
         return run
 
-    def keep(self, count: int) -> None:
-        """The reply is now what the newest run went on from, and `count` tokens more or less."""
-        self._kept = self.runs[-1], count
-
-    def end_attempt(self, count: int, has_departed: bool) -> None:
-        self.keep(count)
-        self.runs[-1].is_attempt = True
-        self.runs[-1].departure = count if has_departed else None
-
-    @property
-    def standing(self) -> Sequence[int]:
-        if self._kept is None:
-            return ()
-        run, count = self._kept
-        written = run.job.start.written
-        return [*written, *run.tokens][: len(written) + count]
+    def end_attempt(self, departure: int | None) -> None:
+        self._newest.is_attempt, self._newest.departure = True, departure
 
 
 def _probability(logprobs: dict[int, float], token: int) -> float | None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 import json
 import random
+import secrets
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from strictcall.conversation import Conversation, RawPrompt
+from strictcall.conversation import Conversation, Message, RawPrompt
 from strictcall.errors import RequestError
 from strictcall.model.files import Model
 from strictcall.model.prompt.cache import TextCache
@@ -145,6 +146,52 @@ class Prompter:
         newest = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
         question = "\n".join(message.content for message in messages[newest:])
         return Prompt(ids.tolist(), reasoning, well_formed(question))
+
+    def after_turn(
+        self, conversation: Conversation, said: Message, replies: Sequence[Message]
+    ) -> tuple[list[int], Reasoning]:
+        """The template's own tokens from the stop token of an assistant's turn, through `replies`,
+        to the start of its next turn. Rendering all anew would change the earlier turns."""
+        end, start = secrets.token_hex(8), secrets.token_hex(8)
+        calls = [replace(call, arguments="{}") for call in said.tool_calls]
+        if len(calls) > 1 and not self._template.keeps_parallel_calls:
+            results = (f"Call {n}: {reply.content}" for n, reply in enumerate(replies, 1))
+            calls, replies = calls[:1], [replace(replies[0], content="\n".join(results))]
+        calls[-1:] = [replace(call, arguments=json.dumps({"last": end})) for call in calls[-1:]]
+        said = Message("assistant", "" if calls else end, calls)
+        replies = [replace(replies[0], content=start + replies[0].content), *replies[1:]]
+        conversation = replace(conversation, messages=[*conversation.messages, said, *replies])
+        text, reasoning = self._thinking.finish(self.render(conversation), conversation)
+        gap, is_shown, rest = text.rpartition(end)[2].partition(start)
+        if end not in text or not is_shown:
+            raise RequestError("the chat template leaves a message out", "messages")
+        vocabulary = self._vocabulary
+        ids = vocabulary.encode_marked(gap + rest, self._hider.restore)
+        in_gap = ids[: len(vocabulary.encode_marked(gap, self._hider.restore))]
+        kinds = vocabulary.stop_ids, vocabulary.reserved_ids
+        ends = (index for kind in kinds for index, token in enumerate(in_gap) if token in kind)
+        return ids[next(ends, 0) :], reasoning
+
+    def aside(self, conversation: Conversation, prompt: Prompt, said: str, asked: str) -> list[int]:
+        """`prompt`, then words of the assistant's, and a question to answer without reasoning."""
+        tool_format, options = self._template.format, conversation.template_options.items()
+        text = tool_format.reasoning[1] * (prompt.reasoning is Reasoning.OPEN)
+        is_in_text = conversation.prefill and prompt.reasoning is Reasoning.OFF
+        text += ("\n\n" if is_in_text else tool_format.text_opener) + self._hider.hide(said)
+        conversation = replace(
+            conversation,
+            prefill="",
+            thinking=False,
+            reasoning_effort=None,
+            template_options={name: value for name, value in options if "thinking" not in name},
+        )
+        turn = Message("assistant", said), [Message("user", asked)]
+        return [
+            *prompt.ids,
+            *self._vocabulary.encode_marked(text, self._hider.restore),
+            *self.after_turn(conversation, *turn)[0],
+            *self._vocabulary.encode_marked(tool_format.text_opener),
+        ]
 
     def _raw_ids(self, text: str, raw: RawPrompt) -> list[int]:
         if not isinstance(raw.content, str):

@@ -13,7 +13,6 @@ from strictcall_grammars.parsing.parser import Call, Parser, Text
 from strictcall_grammars.schema import Schema, load_schema
 from strictcall_grammars.spec import Reasoning, ReplySpec
 from strictcall_grammars.vocabulary import byte_vocabulary
-from strictcall_grammars.wanted.calls import CallReader
 
 _VALUES = {
     "string": ' a "b" \\ <c> & {d},\n北京 ',
@@ -44,21 +43,16 @@ def reads_back(tool_format: Format, write: Callable[[Sequence[SampleCall]], str]
             squeezed(call_in(tool_format)) == squeezed(write([CALL]))
             and _read(tool_format, f"{tool_format.text_opener}?") == [Text("?")]
             and all(_read(tool_format, write(calls)) == calls for calls in samples)
-            and _is_read_by_a_second_look(tool_format, write([_EVERY_TYPE]))
+            and _read(tool_format, write([_EVERY_TYPE]), is_loose=True) == [_EVERY_TYPE]
         )
     except (LookupError, AssertionError):
         # The readers take a declaration on trust, and a marker may hold what they take for a slot.
         return False
 
 
-def _is_read_by_a_second_look(tool_format: Format, text: str) -> bool:
-    reader = CallReader(tool_format, {name: schema.value for name, schema in _tools()}, b"")
-    return reader.start_of(text.encode(), *_EVERY_TYPE) is not None
-
-
-def _read(tool_format: Format, text: str) -> list[object] | None:
+def _read(tool_format: Format, text: str, is_loose: bool = False) -> list[object] | None:
     vocabulary = byte_vocabulary()
-    parser = Parser(ReplySpec(tool_format, _tools()), vocabulary, Reasoning.OFF)
+    parser = Parser(ReplySpec(tool_format, _tools()), vocabulary, Reasoning.OFF, is_loose)
     pieces = [piece for byte in text.encode() for piece in parser.feed(byte)]
     if not parser.takes(min(vocabulary.stop_ids)):
         return None

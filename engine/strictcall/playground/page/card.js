@@ -5,6 +5,7 @@ const OUTCOMES = {
   respelled: "Respelled as ",
   corrected: "Corrected by the model to ",
   nearest: "Bent to the nearest valid value, ",
+  dropped: "Left out",
 };
 
 class Card {
@@ -156,8 +157,9 @@ function ruleView({ keyword, message }, { tools = [], response_format: format })
 
 function conflictView(conflict, request) {
   const { wanted, pointer, outcome, delivered } = conflict;
-  const isDropped = outcome !== "declined" && delivered === null;
-  const value = outcome !== "declined" && code(JSON.stringify(delivered));
+  const hasValue = outcome !== "declined" && outcome !== "dropped";
+  const isDropped = hasValue && delivered === null;
+  const value = hasValue && code(JSON.stringify(delivered));
   const rows = {
     Wanted: [wanted === null ? "no value" : code(JSON.stringify(wanted)), pointer && " at ", pointer && code(pointer)],
     Rule: ruleView(conflict, request),

@@ -32,7 +32,7 @@ function showPrompt(text) {
 
 function showQuestions(questions) {
   const parts = questions.map(({ prompt, output }, index) => `── Question ${index + 1} ──\n${prompt}\n\n── Answer ──\n${output}`);
-  openSheet({ title: "Questions", note: "What strictcall asked the model, to settle a conflict.", text: parts.join("\n\n") });
+  openSheet({ title: "Questions", note: "Each retry, and each check of a revision.", text: parts.join("\n\n") });
 }
 
 function requestActions({ explain, ...request }) {

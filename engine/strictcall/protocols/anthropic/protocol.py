@@ -27,7 +27,12 @@ class AnthropicProtocol(ApiProtocol):
 
     def routes(self) -> list[Route]:
         return [
-            GenerateRoute(path="/messages", body=MessagesRequest, handler=self.messages),
+            GenerateRoute(
+                path="/messages",
+                body=MessagesRequest,
+                handler=self.messages,
+                query={"beta": "false"},
+            ),
             CountRoute(
                 path="/messages/count_tokens",
                 body=MessagesRequest,
@@ -54,7 +59,9 @@ class AnthropicProtocol(ApiProtocol):
 
     def messages(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
         body = parsed(MessagesRequest, request.body)
-        renderer = renderer_for(body, self.server.model_name(body.model))
+        renderer = renderer_for(
+            body, self.server.model_name(body.model), request.query["beta"] == "true"
+        )
         return body.translate(), renderer
 
     def count_tokens(self, request: HttpRequest) -> ParsedRequest:

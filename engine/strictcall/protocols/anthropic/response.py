@@ -54,8 +54,8 @@ class MessagesRenderer(NamedEventRenderer):
 
     keep_alive = 'event: ping\ndata: {"type": "ping"}\n\n'
 
-    def __init__(self, request: MessagesRequest, model: str) -> None:
-        self._request = request
+    def __init__(self, request: MessagesRequest, model: str, is_beta: bool = False) -> None:
+        self._request, self._is_beta = request, is_beta
         self._hides_thinking = bool(request.thinking and request.thinking.display == "omitted")
         self._head: Json = {
             "id": f"msg_{secrets.token_hex(12)}",
@@ -166,8 +166,12 @@ class MessagesRenderer(NamedEventRenderer):
 
     def _finish(self, end: Finish | Pause) -> Iterator[Json]:
         # Agents run a call once its block stops, so that of a cut or declined one never does.
+        # Only the beta API has a stop that takes a block back.
         if self._open and "input" in self._open:
             self._open = None
+            if self._is_beta:
+                yield self._about("stop", incomplete=True)
+                self._index -= 1
         yield from self._close()
         delta: Json = {"stop_reason": _stop_reason(end), "stop_sequence": None}
         if isinstance(end, Finish) and delta["stop_reason"] == "stop_sequence":
@@ -176,11 +180,6 @@ class MessagesRenderer(NamedEventRenderer):
             # As text too, since only the content comes back as history.
             yield from self._text(end.refusal)
             yield from self._close()
-            delta["stop_details"] = {
-                "type": "refusal",
-                "category": None,
-                "explanation": end.refusal,
-            }
         totals = {"usage": _usage(end.usage)} | report(end.conflicts) | explained(end)
         yield from self._stop(delta, totals)
 
@@ -218,17 +217,17 @@ class SummaryRenderer(MessagesRenderer):
             yield from self._stop(delta, {"usage": _usage(event.usage)} | explained(event))
 
 
-def renderer_for(request: MessagesRequest, model: str) -> MessagesRenderer:
+def renderer_for(request: MessagesRequest, model: str, is_beta: bool) -> MessagesRenderer:
     if request.max_tokens == 0:
         return WarmUpRenderer(request, model)
-    return (SummaryRenderer if request.compaction else MessagesRenderer)(request, model)
+    return (SummaryRenderer if request.compaction else MessagesRenderer)(request, model, is_beta)
 
 
 def _stop_reason(finish: Finish | Pause) -> str:
     if isinstance(finish, Pause):
         return "pause_turn"
     if finish.reason == "refusal":
-        return "refusal"
+        return "schema_enforcement_failed"
     if finish.reason == "length":
         return "model_context_window_exceeded" if finish.is_context_full else "max_tokens"
     if finish.reason == "tool_calls":

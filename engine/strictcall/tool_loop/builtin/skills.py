@@ -83,12 +83,17 @@ class LoadSkill(_SkillTool):
             return None
         lines = (f"- {name}: {one.manifest.description}" for name, one in self._skills.items())
         schema = _object(name={"type": "string", "enum": list(self._skills)})
-        return Tool(LOAD_SKILL, "\n".join([_LOAD, *lines]), schema, is_server_run=True)
+        return Tool(
+            LOAD_SKILL, "\n".join([_LOAD, *lines]), schema, is_server_run=True, is_read_only=True
+        )
 
     def aliases(self) -> list[Tool]:
         """Small models call a skill as if it were a tool, with arguments of their own invention."""
         anything = {"type": "object", "additionalProperties": True}
-        return [Tool(name, None, anything, is_server_run=True) for name in self._skills]
+        return [
+            Tool(name, None, anything, is_server_run=True, is_read_only=True)
+            for name in self._skills
+        ]
 
     def run(self, call: ToolCall) -> SkillRead:
         if call.name != LOAD_SKILL:
@@ -113,7 +118,14 @@ class ReadSkillFile(_SkillTool):
             path={"type": "string", "description": "The file's path, as the skill lists it."},
         )
         schema = {"type": "object", "anyOf": each}
-        tool = Tool(READ_SKILL_FILE, _READ, schema, shown_parameters=shown, is_server_run=True)
+        tool = Tool(
+            READ_SKILL_FILE,
+            _READ,
+            schema,
+            shown_parameters=shown,
+            is_server_run=True,
+            is_read_only=True,
+        )
         try:
             tool_schemas([tool])
         except UnenforceableSchemaError:

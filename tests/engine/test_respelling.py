@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from strictcall.engine.conflicts.faults import find_faults
+from strictcall.engine.conflicts.respelling import respelled, same_name
+from strictcall.engine.conflicts.values import MISSING, continued, dumps, loads, plain
 from strictcall_grammars.schema import load_schema
-from strictcall_grammars.wanted.faults import find_faults
-from strictcall_grammars.wanted.respelling import respelled, same_tool
-from strictcall_grammars.wanted.values import MISSING, continued, dumps, loads, plain
 from tests.support.judge import assert_valid, is_valid
 
 INTEGER, NUMBER = {"type": "integer"}, {"type": "number"}
@@ -48,54 +48,25 @@ CLOCK = pattern(r"([01]\d|2[0-3]):[0-5]\d")
     ("rule", "wanted", "meant"),
     [
         ({"enum": ["IN_PROGRESS", "DONE"]}, "in progress", "IN_PROGRESS"),
-        ({"enum": ["Sao Paulo", "Rio"]}, "São-Paulo", "Sao Paulo"),
-        ({"enum": ["a-b", "ab"]}, "AB", "ab"),
+        ({"enum": ["inProgress"]}, "In-Progress", "inProgress"),
         ({"enum": [1, 2]}, "2", 2),
         ({"enum": ["1", "2"]}, 2, "2"),
-        ({"anyOf": [{"const": "on"}, {"type": "null"}]}, "ON", "on"),
+        ({"anyOf": [{"const": "open"}, {"type": "null"}]}, "OPEN", "open"),
         (INTEGER, "12", 12),
-        (INTEGER, "1,200", 1200),
-        (INTEGER, "１２", 12),
         (INTEGER, "12.0", 12),
         (INTEGER, 1e22, 10**22),
-        (NUMBER, "-.5", -0.5),
-        (NUMBER, "1/4", 0.25),
+        (NUMBER, "-0.125", -0.125),
         ({"type": "boolean"}, "False", False),
-        ({"type": ["integer", "null"]}, "None", None),
+        ({"type": ["integer", "null"]}, "null", None),
         (text(), 90210, "90210"),
         ({"type": "array", "items": INTEGER}, '[1, "2"]', [1, 2]),
-        ({"type": "array", "items": text()}, "['a', 'b']", ["a", "b"]),
-        ({"type": "array", "items": text()}, "nadia", ["nadia"]),
-        ({"type": "array", "items": INTEGER}, [[1, 2]], [1, 2]),
-        (holder(INTEGER), '{"V": 3}', {"v": 3}),
-        (pattern(r"ORD-\d{6}"), "482913", "ORD-482913"),
-        (pattern(r"ORD-\d{6}"), 482913, "ORD-482913"),
-        (pattern(r"ORD-\d{6}"), "ord 482913", "ORD-482913"),
-        (pattern(r"ORD-\d{6}"), "#482913", "ORD-482913"),
-        (pattern("#[0-9a-f]{6}"), "FF8800", "#ff8800"),
-        (pattern(r"\+1\d{10}"), "+1 (415) 555-0132", "+14155550132"),
-        (pattern(r"\+1\d{10}"), "415.555.0132", "+14155550132"),
-        (pattern(r"\(\d{3}\) \d{3}-\d{4}"), "4155550132", "(415) 555-0132"),
-        (pattern("[a-z0-9-]+"), "My First Post", "my-first-post"),
-        (pattern("([0-9A-F]{2}:){2}[0-9A-F]{2}"), "aa-bb-01", "AA:BB:01"),
-        (pattern(r"\d{4}-\d\d"), "202609", "2026-09"),
-        (text(maxLength=8), "K7QD-92XM", "K7QD92XM"),
-        (text(format="uuid"), "0" * 31 + "a", "00000000-0000-0000-0000-00000000000a"),
-        (text(format="uri"), "https://a.io/b c/北?q=5%", "https://a.io/b%20c/%E5%8C%97?q=5%25"),
-        (text(format="email"), " ada@example.com ", "ada@example.com"),
+        ({"properties": {"user_id": INTEGER}, "type": "object"}, '{"userId": 3}', {"user_id": 3}),
         (DATE, "25.11.2026", "2026-11-25"),
         (DATE, "3/18/2027", "2027-03-18"),
         (DATE, "03.03.2027", "2027-03-03"),
-        (DATE, "Tuesday, March 2nd, 2027", "2027-03-02"),
+        (DATE, "March 2, 2027", "2027-03-02"),
         (DATE, "2027年5月6日", "2027-05-06"),
-        (DATE, "20270506", "2027-05-06"),
-        (DATE, "2027-05-06T00:00:00Z", "2027-05-06"),
-        (DATE_TIME, "2027-05-06 09:30 +0800", "2027-05-06T09:30:00+08:00"),
-        (DATE_TIME, "6 May 2027 at 3pm UTC", "2027-05-06T15:00:00Z"),
-        (CLOCK, "6:45 pm", "18:45"),
-        (CLOCK, "12 a.m.", "00:00"),
-        (CLOCK, "下午3点半", "15:30"),
-        (CLOCK, "18:45:00", "18:45"),
+        (DATE_TIME, "2027-05-06 09:30+0800", "2027-05-06T09:30:00+08:00"),
     ],
     ids=str,
 )
@@ -109,6 +80,18 @@ def test_a_value_with_one_valid_spelling_gets_it(rule, wanted, meant):
         (NUMBER | {"minimum": 10}, 9.99),
         (NUMBER | {"minimum": 10}, "9.99"),
         (INTEGER, 2.5),
+        *((NUMBER, wanted) for wanted in ("1,250", "1.200", "1.234", "120/80", "1234e56", "1.5M")),
+        *(
+            ({"enum": ["1m", "MW", "MBps", "resign"]}, one)
+            for one in ("1M", "mW", "Mbps", "re-sign")
+        ),
+        ({"enum": ["Sao Paulo"]}, "São Paulo"),
+        ({"type": "boolean"}, "no"),
+        ({"type": "array", "items": text()}, "mia and raj"),
+        ({"type": "array", "items": text()}, '["echo "done""]'),
+        (pattern("[a-z0-9]{8}"), "aB3xK9Qz"),
+        (pattern(r"\+[1-9]\d{1,14}"), "(415) 555-0132"),
+        (DATE, "25.11.27"),
         (INTEGER, "9,99"),
         (INTEGER, "02134"),
         (INTEGER, "10⁶"),
@@ -161,8 +144,8 @@ def test_a_value_is_not_respelled_into_another(rule, wanted):
 
 
 @pytest.mark.parametrize("nothing", [None, "", []])
-def test_an_optional_member_with_no_value_is_left_out(nothing):
-    assert mended(holder({"enum": ["a"]}, is_required=False), {"v": nothing}) == {}
+def test_an_optional_member_with_no_value_is_not_left_out(nothing):
+    assert mended(holder({"enum": ["a"]}, is_required=False), {"v": nothing}) is None
 
 
 def test_a_key_is_respelled_unless_the_right_one_is_there_too():
@@ -171,10 +154,10 @@ def test_a_key_is_respelled_unless_the_right_one_is_there_too():
     assert mended(schema, {"order_id": 3, "orderId": 4}) is None
 
 
-def test_a_tools_name_is_respelled_by_case_separators_and_namespace():
-    names = ["get_weather", "get_time"]
-    assert {same_tool(n, names) for n in ("getWeather", "functions.get-weather")} == {names[0]}
-    assert same_tool("set_weather", names) is None
+def test_a_name_is_respelled_by_case_and_separators_alone():
+    names = ["get_weather", "get_time", "-i", "v15"]
+    assert {same_name(n, names) for n in ("getWeather", "GET-WEATHER")} == {names[0]}
+    assert {same_name(n, names) for n in ("set_weather", "-I", "v1-5", "gét_time")} == {None}
 
 
 SHAPES = [
@@ -239,7 +222,7 @@ def test_any_value_has_a_fault_or_is_valid_and_may_be_respelled(pair, value):
 def test_a_text_goes_on_from_any_start_of_the_same_value(value, is_ascii, indent, data):
     sent = json.dumps({"k": value, "s": "北\n" * 3}, ensure_ascii=is_ascii, indent=indent)
     sent = sent[: sent.rindex("\\n") + data.draw(st.sampled_from([0, 2, 3]))]
-    whole = dumps(loads(json.dumps({"k": value, "s": "北\n" * 3, "n": 1})))
-    assert json.loads(continued(sent, whole)) == json.loads(whole)
+    whole = loads(json.dumps({"k": value, "s": "北\n" * 3, "n": 1}))
+    assert json.loads(continued(sent, whole)) == plain(whole)
     assert continued(sent, whole).startswith(sent)
-    assert continued(sent, whole.replace("北\\n北", "北")) is None
+    assert continued(sent, whole | {"s": "北\n"}) is None

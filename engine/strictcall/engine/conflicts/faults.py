@@ -9,18 +9,16 @@ from typing import Any
 
 from jsonschema_rs import ValidationError
 
+from strictcall.engine.conflicts.order import in_order, is_written_as
+from strictcall.engine.conflicts.places import nodes_at, objects_for
+from strictcall.engine.conflicts.values import MISSING, Path, dumps, loads, value_at, walk
 from strictcall_grammars.schema import Schema
 from strictcall_grammars.schema.bounds import LARGEST
-from strictcall_grammars.schema.nodes import Choice, Node, String, Value
+from strictcall_grammars.schema.nodes import Choice, Node, Value
 from strictcall_grammars.schema.private_keywords import FORMAT_RULE, PATTERN_RULE, WRITTEN
 from strictcall_grammars.schema.validator import UndecidedError
-from strictcall_grammars.strings.automaton import NEVER
-from strictcall_grammars.wanted.order import in_order, is_written_as
-from strictcall_grammars.wanted.places import nodes_at, objects_for
-from strictcall_grammars.wanted.values import MISSING, Path, dumps, loads, value_at, walk
 
 UNKNOWN_KEY = "additionalProperties"
-_CODE_LENGTH = 3
 # Of several faults in one value, these say the most.
 _TELLING = (UNKNOWN_KEY, "enum", "const", "type", "format", "pattern")
 
@@ -43,35 +41,6 @@ def admits(nodes: Sequence[Node], value: Any) -> bool:
 def members_of(nodes: Iterable[Node]) -> list[str]:
     """The fixed strings among `nodes`."""
     return list({text: None for n in nodes if isinstance(n, Choice) for text in n.values})
-
-
-def is_optional(root: Value, instance: Any, path: Path) -> bool:
-    """Whether `path` is that of a member which may be left out."""
-    parent = value_at(instance, path[:-1])
-    if not (path and isinstance(parent, dict)):
-        return False
-    objects = objects_for(nodes_at(root, instance, path[:-1]), parent)
-    return not any(path[-1] in node.required for node in objects)
-
-
-def fits_another_key(root: Value, instance: Any, path: Path) -> bool:
-    """Whether the member at `path` could stand under a declared key that is not yet used."""
-    members, value = value_at(instance, path[:-1]), value_at(instance, path)
-    return any(
-        key not in members and admits(other.options, value)
-        for node in objects_for(nodes_at(root, instance, path[:-1]), members)
-        for key, other in node.properties.items()
-    )
-
-
-def is_short_code(nodes: Iterable[Node]) -> bool:
-    """Whether the strings among `nodes` are codes such as a country's or a currency's."""
-    strings = [node for node in nodes if isinstance(node, String)]
-    return bool(strings) and all(
-        node.room(0) <= _CODE_LENGTH
-        or node.automaton.shortest(node.automaton.start, _CODE_LENGTH + 1) >= NEVER
-        for node in strings
-    )
 
 
 def find_faults(schema: Schema, instance: Any) -> list[Fault]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from strictcall.engine.conflicts.places import nodes_at, nodes_under, objects_for
+from strictcall.engine.conflicts.values import dumps, value_at, walk
 from strictcall_grammars.guard.states import BeforeValue, End, read
 from strictcall_grammars.schema.nodes import Node, Object, Value
-from strictcall_grammars.wanted.places import nodes_at, nodes_under, objects_for
-from strictcall_grammars.wanted.values import dumps, value_at, walk
 
 
 def is_written_as(nodes: Sequence[Node], value: Any) -> bool:

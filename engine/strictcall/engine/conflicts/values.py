@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from copy import copy
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, Self, TypeAlias
 
@@ -27,8 +26,13 @@ class Numeral(Decimal):
         return number
 
 
-def loads(text: str, number: type[Decimal] = Numeral) -> Any:
-    return json.loads(text, parse_float=number, parse_int=number)
+def loads(text: str, number: type[Decimal] = Numeral, members: Callable[..., Any] = dict) -> Any:
+    def refuse(word: str) -> None:
+        raise ValueError(f"{word} is no JSON")
+
+    return json.loads(
+        text, parse_float=number, parse_int=number, parse_constant=refuse, object_pairs_hook=members
+    )
 
 
 def dumps(value: Any) -> str:
@@ -73,7 +77,7 @@ def with_value(value: Any, path: Path, new: Any) -> Any:
     """A copy. `MISSING` removes a member."""
     if not path:
         return new
-    value, step = copy(value), path[0]
+    value, step = value.copy(), path[0]
     if len(path) > 1:
         value[step] = with_value(value[step], path[1:], new)
     elif new is not MISSING:
@@ -95,9 +99,22 @@ def scalars(value: Any) -> list[Any]:
     return [one for _, one in walk(value) if not isinstance(one, dict | list)]
 
 
-def continued(sent: str, whole: str) -> str | None:
-    """The JSON text `whole`, spelled so that it starts with `sent`, if it can be. `whole` is as
-    `dumps` writes it, and `sent` may stop inside a string."""
+def continued(sent: str, value: Any) -> str | None:
+    """`value` as JSON that starts with `sent`, if it can be. `sent` may stop inside a string."""
+
+    def place(key: str) -> int:
+        found = re.search(rf"{re.escape(dumps(key))}\s*:", sent)
+        return found.start() if found else len(sent)
+
+    def as_sent(value: Any) -> Any:  # a value counts for more than its key's place
+        if isinstance(value, dict):
+            return {key: as_sent(value[key]) for key in sorted(value, key=place)}
+        return list(map(as_sent, value)) if isinstance(value, list) else value
+
+    return _continued(sent, dumps(value)) or _continued(sent, dumps(as_sent(value)))
+
+
+def _continued(sent: str, whole: str) -> str | None:
     position = 0
     for token in _TOKEN.finditer(sent):
         if (other := _TOKEN.search(whole, position)) is None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from strictcall.engine.conflicts.values import Path, value_at
 from strictcall_grammars.schema.nodes import Array, Choice, Node, Object, Value
-from strictcall_grammars.wanted.values import Path, value_at
 
 
 def nodes_at(root: Value, instance: Any, path: Path) -> list[Node]:

@@ -1,0 +1,119 @@
+"""Asks the model, with fresh eyes, whether a revision still does what was asked."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from strictcall.backends.base import Job
+from strictcall.conversation import Message, Sampling
+from strictcall.engine.conflicts import wording
+from strictcall.engine.conflicts.diagnosis import Diagnosis
+from strictcall.engine.conflicts.look import LIKELIEST_TOKENS
+from strictcall.engine.conflicts.values import MISSING, dumps, scalars, value_at, walk
+from strictcall.engine.meter import Meter
+from strictcall.errors import RequestError
+from strictcall.model.prompt import Prompter
+from strictcall_grammars.spec import Reasoning, Start
+from strictcall_grammars.vocabulary import Vocabulary
+
+LEAST_YES = 0.5  # of the probability of the two answers
+_LEAST_ANSWERED = 0.05  # the probability of both, below which the model meant to say neither
+
+
+def changes_nothing(first: Diagnosis, second: Diagnosis, job: Job) -> bool:
+    """Whether `second` has every value of `first`, and none that the model may have made up."""
+    old, new = first.value, second.value
+    if new is MISSING:
+        return False
+    if old is MISSING:
+        written = job.spec.format.write([(second.name or "", second.text)])
+        is_all_there = not _words(first.text) - _words(written)
+        return is_all_there and all(_is_in(value, first.text) for value in scalars(new))
+    leaves = ((path, value) for path, value in walk(old) if not (_is_container(value) and value))
+    if not all(_is_same(value, value_at(new, path)) for path, value in leaves):
+        return False
+    added = [v for path, v in walk(new) if value_at(old, path) is MISSING and not _is_container(v)]
+    conversation = job.conversation
+    schemas = [conversation.answer_schema, *(tool.parameters for tool in conversation.tools)]
+    texts = [message.content for message in conversation.messages]
+    known = "\n".join([*texts, json.dumps(schemas, ensure_ascii=False)]) if added else ""
+    has_two_values = any(fault.keyword == wording.REPEATED_KEY for fault in first.faults)
+    # A number stands in any long text by chance.
+    is_known = all(not isinstance(value, Decimal) and _is_in(value, known) for value in added)
+    return is_known and not has_two_values
+
+
+def _is_container(value: Any) -> bool:
+    return isinstance(value, dict | list)
+
+
+def _is_same(value: Any, other: Any) -> bool:
+    return other is not MISSING and dumps(value) == dumps(other)
+
+
+def _words(text: str) -> Counter[str]:
+    return Counter(re.findall(r"[^\W_]+|[^\w\s\"'\\,:=<>|()\[\]{}]", text))
+
+
+def _is_in(value: Any, text: str) -> bool:
+    """As it stands, or with JSON's escapes for all but maybe its quotes."""
+    if not isinstance(value, str):
+        return not isinstance(value, Decimal) or dumps(value) in text
+    return value in text or dumps(value)[1:-1].replace('\\"', '"') in text.replace('\\"', '"')
+
+
+class Check:
+    """For the revisions of one reply. Its question follows that reply's prompt, which is cached."""
+
+    def __init__(self, job: Job, meter: Meter, prompter: Prompter, vocabulary: Vocabulary) -> None:
+        self._job, self._meter, self._prompter, self._vocabulary = job, meter, prompter, vocabulary
+
+    def _question(self, origins: Sequence[Diagnosis], revision: Diagnosis) -> Job | None:
+        """None if there is nothing to ask."""
+        job, conversation = self._job, self._job.conversation
+        if any(changes_nothing(origin, revision, job) for origin in origins):
+            return None
+        request = next((m.content for m in reversed(conversation.messages) if m.role == "user"), "")
+        first = origins[0].text if len(origins) == 1 else None
+        said, asked = wording.check_turn(request, revision.name, first, revision.text)
+        ids = self._prompter.aside(conversation, job.prompt, said, asked)
+        messages = [*conversation.messages, Message("assistant", said), Message("user", asked)]
+        return replace(
+            job,
+            conversation=replace(conversation, messages=messages),
+            prompt=replace(job.prompt, ids=ids, reasoning=Reasoning.OFF),
+            sampling=Sampling(temperature=0.0),
+            max_tokens=1,
+            top_logprobs=min(LIKELIEST_TOKENS, self._meter.backend.max_logprobs),
+            constrain=False,
+            start=Start(),
+            sources=None,
+        )
+
+    async def passes(self, origins: Sequence[Diagnosis], revision: Diagnosis) -> bool:
+        """In doubt it does not, as where the context has no room for the question."""
+        try:
+            question = await asyncio.to_thread(self._question, origins, revision)
+        except RequestError:  # the template refuses it
+            return False
+        if question is None:
+            return True
+        odds = dict.fromkeys([b"yes", b"no"], 0.0)
+        async with aclosing(self._meter.generate(question)) as outputs:
+            async for output in outputs:
+                self._meter.in_turn += len(output.tokens)
+                for token, logprob in output.logprobs[0].items() if output.logprobs else ():
+                    if (word := self._vocabulary.texts[token].strip().lower()) in odds:
+                        odds[word] += math.exp(logprob)
+        self._meter.end_turn()
+        answered = sum(odds.values())
+        return answered >= _LEAST_ANSWERED and odds[b"yes"] >= LEAST_YES * answered
