@@ -113,8 +113,9 @@ class OneReply(ScriptedBackend):
         self._prompts += [job.prompt.ids] * (job.prompt.ids not in self._prompts)
         if not (retry := self._prompts.index(job.prompt.ids)):
             return self._replies
-        told = self._told or self._replies  # a model that does not listen
-        return told[retry - 1] if isinstance(told, tuple) else told
+        if not self._told:
+            return self._replies  # a model that does not listen
+        return self._told[retry - 1] if isinstance(self._told, tuple) else self._told
 
     async def generate(self, job):
         async with aclosing(super().generate(job)) as outputs:

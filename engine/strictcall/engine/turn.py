@@ -239,7 +239,7 @@ class Turn:
             return True
         schema = dict(self._job.spec.tools).get(reply[marks[-1].at :].decode(errors="replace"))
         rest = self._vocabulary.spell(look.tokens[len(parser.tokens) :]).decode(errors="replace")
-        keys = tuple(declared_keys(schema and schema.value))
+        keys = tuple(declared_keys(schema.value if schema else None))
         return schema is not None and (rest.startswith(keys) or not re.match(r"[\w.-]", rest))
 
     def _is_only_early(self, answer: str | WantedCall) -> bool:

@@ -186,7 +186,7 @@ class ReplyWriter:
                 self._text.flush()
                 self._outbox.held.append(part)
                 self._repeats.add(part.name, part.text)
-            elif self.add_text(part):
+            elif not self._must_be_data and self.add_text(part):
                 break
 
     def close_text(self, is_cut: bool) -> Outcome:
@@ -221,7 +221,8 @@ class ReplyWriter:
         """In place of what is held, after a retry's `words`. It sends nothing, and gives False, if
         a call or an answer has begun to leave and no longer starts so."""
         first = next((part for part in parts if isinstance(part, Diagnosis)), None)
-        if (text := first and self._completed(first)) is None and first:
+        text = self._completed(first) if first else None
+        if first and text is None:
             return False
         self._outbox.held = []
         if words and not (self._must_be_data or self._eager):

@@ -106,7 +106,7 @@ class Parser:
         threads = expanded(self._threads, len(self._reply)) if self._graph.answer else ()
         marks = (mark for thread in threads for mark in (thread.mark, thread.mark.before))
         start = next((mark for mark in marks if mark and mark.kind is Kind.TEXT), None)
-        return start and bytes(self._reply[start.at :])
+        return bytes(self._reply[start.at :]) if start else None
 
     def open_call(self) -> list[Mark]:
         """The marks of the call that the reply is in, or that must come next."""
