@@ -117,7 +117,8 @@ fuzz: .venv/testing
 		langchain-google-genai openai-agents 'pydantic-ai-slim[openai,anthropic,google]' \
 		litellm llama-index-llms-openai-like instructor jsonref schemathesis vllm-router
 	npm install --prefix .venv/tools --no-audit --no-fund @openai/codex \
-		@anthropic-ai/claude-code @google/gemini-cli @modelcontextprotocol/server-filesystem \
+		@anthropic-ai/claude-code @google/gemini-cli opencode-ai \
+		@modelcontextprotocol/server-filesystem \
 		ai @ai-sdk/openai @ai-sdk/anthropic @ai-sdk/google @ai-sdk/openai-compatible zod
 	touch $@
 

@@ -1,8 +1,13 @@
-"""Tool loops as each framework's own guide writes them. Runs in .venv/tools, with URL and KEY."""
+"""Tool loops as each framework's own guide writes them. Runs in .venv/tools.
+
+`frameworks.py URL KEY NAME` asks for the weather. With tasks after it, it does those with `note`.
+"""
 
 import asyncio
 import json
 import sys
+
+from notes import note
 
 URL, KEY, MODEL, QUESTION = *sys.argv[1:3], "test-model", "What is the weather in Oslo?"
 
@@ -23,7 +28,7 @@ def get_weather(city: str) -> str:
     return f"It is 3 degrees in {city}."
 
 
-def langchain():
+def langchain(tool=get_weather, question=QUESTION):
     from langchain.agents import create_agent
     from langchain_anthropic import ChatAnthropic
     from langchain_google_genai import ChatGoogleGenerativeAI
@@ -35,18 +40,18 @@ def langchain():
         ChatAnthropic(model=MODEL, base_url=URL, api_key=KEY),
         ChatGoogleGenerativeAI(model=MODEL, base_url=URL, api_key=KEY),
     ]:
-        state = create_agent(model, [get_weather]).invoke({"messages": [("user", QUESTION)]})
+        state = create_agent(model, [tool]).invoke({"messages": [("user", question)]})
         yield state["messages"][-1].text
 
 
-def openai_agents():
+def openai_agents(tool=get_weather, question=QUESTION):
     import agents
     from openai import AsyncOpenAI
 
     async def run(kind):
         model = kind(MODEL, AsyncOpenAI(base_url=f"{URL}/v1", api_key=KEY))
-        agent = agents.Agent("weather", model=model, tools=[agents.function_tool(get_weather)])
-        result = agents.Runner.run_streamed(agent, QUESTION)
+        agent = agents.Agent("assistant", model=model, tools=[agents.function_tool(tool)])
+        result = agents.Runner.run_streamed(agent, question)
         async for _ in result.stream_events():
             pass
         return result.final_output
@@ -55,7 +60,7 @@ def openai_agents():
         yield asyncio.run(run(kind))
 
 
-def pydantic_ai():
+def pydantic_ai(tool=get_weather, question=QUESTION):
     from pydantic_ai import Agent
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.models.google import GoogleModel
@@ -71,7 +76,7 @@ def pydantic_ai():
         (GoogleModel, GoogleProvider, URL),
     ]:
         model = kind(MODEL, provider=provider(base_url=url, api_key=KEY))
-        yield Agent(model, tools=[get_weather]).run_sync(QUESTION).output
+        yield Agent(model, tools=[tool]).run_sync(question).output
 
 
 def tool_runner():
@@ -171,5 +176,6 @@ def instructor():
     yield list(client.create_partial(messages=question, **request))[-1]
 
 
-for answer in globals()[sys.argv[3]]():
-    print("answer:", answer)
+for arguments in [(note, task) for task in sys.argv[4:]] or [()]:
+    for answer in globals()[sys.argv[3]](*arguments):
+        print("answer:", answer)

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,10 @@ QUIET = {
     "LANGSMITH_TRACING": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "OPENCODE_DISABLE_AUTOUPDATE": "1",
+    "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+    "npm_config_offline": "true",  # opencode would install its kit for plugins as it starts
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "HF_HUB_OFFLINE": "1",
@@ -45,6 +50,18 @@ GEMINI = {
     "privacy": {"usageStatisticsEnabled": False},
     "general": {"enableAutoUpdate": False},
 }
+OPENCODE = {
+    "model": "local/local",
+    "share": "disabled",
+    "enabled_providers": ["local"],
+    "provider": {
+        "local": {
+            "npm": "@ai-sdk/openai-compatible",  # which it bundles
+            "options": {"baseURL": "{env:URL}/v1", "apiKey": KEY},
+            "models": {"local": {}},
+        }
+    },
+}
 
 
 @pytest.fixture(scope="module")
@@ -68,14 +85,35 @@ def run(arguments, home, **environment):
     return done.stdout
 
 
+def run_framework(server, home, name, *tasks):
+    script = Path(__file__).with_name("frameworks.py")
+    output = run([TOOLS / "bin/python", script, server.url, KEY, name, *tasks], home)
+    return re.findall(r"^answer: (.*)", output, re.MULTILINE)
+
+
+def run_agent(server, home, program, *arguments, **environment):
+    for file, text in [
+        (".codex/config.toml", CODEX.format(url=server.url)),
+        (".gemini/settings.json", json.dumps(GEMINI)),
+        (".config/opencode/opencode.json", json.dumps(OPENCODE)),
+    ]:
+        (home / file).parent.mkdir(parents=True)
+        (home / file).write_text(text)
+    return run(
+        [TOOLS / "node_modules/.bin" / program, *arguments],
+        home,
+        URL=server.url,
+        ANTHROPIC_BASE_URL=server.url,
+        ANTHROPIC_API_KEY=KEY,
+        GOOGLE_GEMINI_BASE_URL=server.url,
+        GEMINI_API_KEY=KEY,
+        **environment,
+    )
+
+
 @pytest.fixture
 def answers_of(server, tmp_path):
-    def answers(name):
-        script = Path(__file__).with_name("frameworks.py")
-        output = run([TOOLS / "bin/python", script, server.url, KEY, name], tmp_path)
-        return re.findall(r"^answer: (.*)", output, re.MULTILINE)
-
-    return answers
+    return partial(run_framework, server, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -127,29 +165,16 @@ def test_vllms_benchmark_gets_every_token_that_it_asks_for(server, tiny_folders,
 @pytest.mark.parametrize("name", ["codex", "codex-default-model", "claude", "gemini"])
 def test_an_agent_reads_a_file_and_keeps_its_prefix(server, tmp_path, name):
     (note := tmp_path / "note.txt").write_text("The word is marmalade.\n")
-    for folder, file, text in [
-        (".codex", "config.toml", CODEX.format(url=server.url)),
-        (".gemini", "settings.json", json.dumps(GEMINI)),
-    ]:
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / file).write_text(text)
     codex = ["codex", "exec", "--skip-git-repo-check"]
     script = 'text((await tools.exec_command({cmd: "cat note.txt"})).output)'
-    (program, *flags), call = {
+    command, call = {
         "codex": ([*codex, "-m", "local"], ("exec_command", {"cmd": "cat note.txt"})),
         "codex-default-model": (codex, ("exec", {"input": script})),
         "claude": (["claude", "-p"], ("Read", {"file_path": str(note)})),
         "gemini": (["gemini", "-m", "local", "-p"], ("read_file", {"file_path": str(note)})),
     }[name]
     server.wants(f"<think>\nI will read it.\n</think>\n\n{server.spell(call)}", "It is a jam.")
-    output = run(
-        [TOOLS / "node_modules/.bin" / program, *flags, "What does note.txt say?"],
-        tmp_path,
-        ANTHROPIC_BASE_URL=server.url,
-        ANTHROPIC_API_KEY=KEY,
-        GOOGLE_GEMINI_BASE_URL=server.url,
-        GEMINI_API_KEY=KEY,
-    )
+    output = run_agent(server, tmp_path, *command, "What does note.txt say?")
     assert "It is a jam." in output
     assert "marmalade" in server.prompt()
     assert server.prompt().startswith(server.prompt(-2))
