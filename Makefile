@@ -25,7 +25,7 @@ test: .venv/testing
 # No model server, and of the formats only one.
 test-quick: .venv/testing
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/engine tests/model tests/formats \
-		tests/protocols/test_conformance.py tests/grammars/test_respelling.py \
+		tests/protocols/test_conformance.py \
 		tests/server/test_access.py tests/test_imports.py --ignore tests/model/test_sweep.py \
 		-k 'not formats or (minimax and not (m3 or stray_sample or cut_anywhere))' $(ARGS)
 

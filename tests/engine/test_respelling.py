@@ -92,6 +92,7 @@ def test_a_value_with_one_valid_spelling_gets_it(rule, wanted, meant):
         (pattern("[a-z0-9]{8}"), "aB3xK9Qz"),
         (pattern(r"\+[1-9]\d{1,14}"), "(415) 555-0132"),
         (DATE, "25.11.27"),
+        *((DATE_TIME, f"2026-11-25T{time}") for time in ("14.30+01:00", "09-10", "0900-1000")),
         (INTEGER, "9,99"),
         (INTEGER, "02134"),
         (INTEGER, "10⁶"),

@@ -378,13 +378,36 @@ def test_a_revision_takes_its_calls_place_among_the_valid_ones(kind, place, make
     assert [one.call_id for one in got.conflicts] == [got.message.tool_calls[place].id]
 
 
-def test_a_faulty_call_that_the_model_gives_up_is_reported(kind):
-    got = reply(kind, [pay(currency="euros"), ("save", {})], told=[NOTE])
+def test_a_faulty_call_that_the_model_gives_up_is_reported_with_those_that_may_need_it(kind):
+    got = reply(kind, [("save", {}), pay(currency="euros"), pay(amount=20)], told=[NOTE])
     assert calls_of(got) == [NOTE]
-    assert [(c.tool, c.outcome) for c in got.conflicts] == [
-        ("save", "corrected"),
-        ("send_money", "dropped"),
+    assert [(c.keyword, c.outcome) for c in got.conflicts] == [
+        ("required", "corrected"),
+        ("enum", "dropped"),
+        ("order", "dropped"),
     ]
+
+
+def test_a_retry_that_is_cut_finishes_with_length(kind):
+    first, long = [pay(currency="euros"), ("save", {})], ("save", {"text": "word " * 200})
+    got = reply(kind, first, told=[[GOOD, long]], max_tokens=150)
+    assert (len(got.message.tool_calls), got.finish_reason) == (1, "length")
+
+
+def test_nearest_keeps_what_a_retry_has_corrected(kind):
+    yen, note = pay(currency="yen"), ("save", {"text": 1, "n": 2})
+    told = ([[NOTE, yen]], [yen])
+    wishes = [[note, yen], [("save", {"text": "bent"}), yen], [("save", {"text": "bent"}), GOOD]]
+    assert calls_of(reply(kind, *wishes, told=told, on_conflict="nearest")) == [NOTE, GOOD]
+
+
+def test_the_revision_of_a_broken_call_is_checked_if_its_values_change_places():
+    model, tools = model_of("generic"), [tool("move", {"src": STRING, "dst": STRING})]
+    broken = model.format.write([("move", '{"src": "a" "dst": "b"}')])
+    for values, count in [({"src": "a", "dst": "b"}, 1), ({"src": "b", "dst": "a"}, 0)]:
+        told = [spell(model, ("move", values))]
+        got = reply_of(model, [broken], tools, told=told, verdict="No")
+        assert len(got.message.tool_calls) == count
 
 
 def test_nearest_reports_on_each_call_that_it_bends(parallel):

@@ -74,6 +74,14 @@ def test_a_slip_in_the_spelling_loses_no_value(name, members, values):
     assert calls_of(reply) == [("f", values)]
 
 
+@pytest.mark.parametrize(
+    "members", ['v="sed -i "" x"', "v={'a': 1, 'a': 2}", r"v='D:\temp\Plans'", 'v="a"#b"\n']
+)
+def test_what_python_would_misread_is_not_delivered(members):
+    reply = reply_of(model_of("lfm2.5"), [framed("lfm2.5", members)], [ANY], thinking=False)
+    assert (reply.message.tool_calls, reply.conflicts[0].keyword) == ((), "syntax")
+
+
 def test_an_argument_with_no_key_is_led_to_one():
     wishes = [framed("lfm2.5", members) for members in ("'Paris'", "a='Paris'")]
     reply = reply_of(model_of("lfm2.5"), wishes, [tool("f", {"a": STRING})], thinking=False)

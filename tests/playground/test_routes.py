@@ -115,7 +115,7 @@ def test_a_text_that_cannot_be_checked_gets_the_cause(server, text, cause):
         ("pay", "{}", "amount is required"),
         ("pay", "[]", "not of the type object"),
         ("pay", '{"amount": 10, "amount": 11}', "a key is repeated"),
-        ("pay", '{"amount": NaN}', "NaN"),
+        ("pay", '{"amount": NaN}', "not sound JSON"),
         ("pay", '{"amount": ', "not sound JSON"),
         ("steal", "{}", "no tool named"),
     ],

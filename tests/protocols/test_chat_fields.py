@@ -14,9 +14,9 @@ COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required":
 THOUGHT = "<think>\nHm.\n</think>\n\nHello"
 
 
-def ask(server, *wishes, **fields):
+def ask(server, *wishes, turns=1, **fields):
     """The message, and the names in the header. The model writes the first wish that it may."""
-    server.wants(dict.fromkeys(wishes or ["Hello"]))
+    server.wants(*[dict.fromkeys(wishes or ["Hello"])] * turns)
     response = server.chat(**{"temperature": 0} | fields)
     assert response.status_code == 200, response.text
     reply = ChatCompletion.model_validate(response.json(), strict=True)
@@ -181,7 +181,8 @@ def test_ways_to_end_the_text(server):
     ids=lambda fields: str(fields)[:60],
 )
 def test_a_schema_is_enforced_wherever_it_stands(server, fields):
-    message, names = ask(server, '{"n": "many"}', '{"n": 3}', on_conflict="nearest", **fields)
+    wishes = '{"n": "many"}', '{"n": 3}'
+    message, names = ask(server, *wishes, turns=4, on_conflict="nearest", **fields)
     assert (message.content, names) == ('{"n": 3}', [])
 
 

@@ -297,23 +297,24 @@ def test_openai_never_completes_a_declined_eager_call(server, kind):
     assert '{"memo": "for' not in server.prompt()
 
 
-def test_anthropic_never_stops_the_block_of_a_declined_eager_call(server):
+def test_anthropic_stops_the_block_of_a_declined_eager_call_as_incomplete(server):
     wants(server, TOO_LITTLE)
     sdk = Anthropic(server.url).user(ASKED)
     tools = [sdk.tools([TRANSFER])[0] | {"eager_input_streaming": True}]
     with sdk.client.messages.stream(
         model=NAME, messages=sdk.history, tools=tools, max_tokens=300
     ) as events:
-        stopped = [e.content_block.type for e in events if e.type == "content_block_stop"]
+        stops = [event for event in events if event.type == "content_block_stop"]
+        stopped = [stop.content_block.type for stop in stops]
         reply = events.get_final_message()
-    assert (stopped, reply.stop_reason) == (["text"], "schema_enforcement_failed")
+    assert (stopped, reply.stop_reason) == (["text", "tool_use"], "schema_enforcement_failed")
     assert [block.type for block in reply.content] == ["tool_use", "text"]
     sdk.history.append({"role": "assistant", "content": reply.content})
     assert_is_history(server, sdk, reply.content[-1].text)
 
 
 @pytest.mark.parametrize("max_tokens", [25, 300], ids=["cut", "declined"])
-def test_anthropics_beta_api_takes_that_block_back(server, max_tokens):
+def test_anthropics_beta_client_takes_that_block_back(server, max_tokens):
     wants(server, TOO_LITTLE)
     sdk = Anthropic(server.url).user(ASKED)
     tools = [sdk.tools([TRANSFER])[0] | {"eager_input_streaming": True}]

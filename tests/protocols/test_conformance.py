@@ -93,7 +93,7 @@ def test_an_invalid_wish_gives_a_valid_call(server, sdk):
 
 def test_structured_output(server, sdk):
     schema = {"type": "object", "properties": {"n": INTEGER | {"maximum": 5}}, "required": ["n"]}
-    server.wants(dict.fromkeys(["Sure!", '{"n": 9}', '{"n": 4}']))
+    server.wants(*[dict.fromkeys(["Sure!", '{"n": 9}', '{"n": 4}'])] * 3)
     text = sdk.ask(schema=schema, extra_body={"on_conflict": "nearest"}).text
     assert_valid(schema, text)
     assert json.loads(text) == {"n": 4}

@@ -16,7 +16,7 @@ def test_each_protocols_snippet_prints_a_call(smollm2, capsys):
 
 def test_the_readmes_snippet_prints_what_the_readme_shows(smollm2, capsys):
     with live(smollm2, keys=[], names=["local"]) as server:
-        server.wants(*(("transfer", {"amount": amount}) for amount in (25, 9.99)))
+        server.wants(*(("transfer", {"amount": amount}) for amount in (25, 9.99, 9.99, 9.99)))
         run_snippet(*snippets("../README.md"), server.url)
     assert [capsys.readouterr().out] == snippets("../README.md", "text")
 

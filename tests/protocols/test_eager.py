@@ -47,7 +47,8 @@ def anthropic(server, most):
     create = Anthropic(server.url).client.messages.create
     events = list(create(model=NAME, messages=HI, tools=tools, stream=True, max_tokens=most))
     is_cut = events[-2].delta.stop_reason == "max_tokens"
-    assert any(event.type == "content_block_stop" for event in events) != is_cut
+    (stop,) = (event for event in events if event.type == "content_block_stop")
+    assert getattr(stop, "incomplete", False) == is_cut
     return [e.delta.partial_json for e in events if e.type == "content_block_delta"], is_cut
 
 
@@ -56,7 +57,7 @@ def test_the_closing_brace_waits_and_a_cut_is_reported(server, protocol):
     whole = json.dumps(VALUES, ensure_ascii=False)
     server.wants(*[("save", VALUES)] * 2)
     pieces, is_cut = protocol(server, 300)
-    assert ("".join(pieces), pieces[-1], is_cut) == (whole, "}", False)
+    assert ("".join(pieces), pieces[-1][-1], is_cut) == (whole, "}", False)
     assert len(pieces) > 2
     pieces, is_cut = protocol(server, 40)
     assert is_cut

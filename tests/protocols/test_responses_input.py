@@ -37,7 +37,7 @@ NOTE = base64.b64encode(b"A note.").decode()
     ],
 )
 def test_a_constraint_is_enforced(server, fields, wishes, text):
-    server.wants(dict.fromkeys(wishes))
+    server.wants(*[dict.fromkeys(wishes)] * 3)
     response = respond(server, on_conflict="nearest", reasoning_effort="none", **fields)
     assert text_of(response) == (text or wishes[-1])
 

@@ -64,7 +64,10 @@ def check_anthropic(event_type, message_type, reply, fields):
     request = MessagesRequest(messages=[{"role": "user", "content": "Hi"}], **fields)
     *chunks, whole = rendered(renderer_for(request, "model"), reply)
     stream = [event_type.validate_json(chunk, strict=True) for chunk in chunks]
-    assert not undeclared([*stream, message_type.model_validate_json(whole, strict=True)])
+    unknown = undeclared([*stream, message_type.model_validate_json(whole, strict=True)])
+    # Only the beta types declare the stop of an unfinished block. The others pass its field on.
+    is_unfinished = reply in (REPLIES["cut"], REPLIES["refusal"]) and "max_tokens" not in fields
+    assert unknown == ["incomplete"] * (is_unfinished and message_type is Message)
     assert [stream[0].type, stream[-1].type] == ["message_start", "message_stop"]
 
 

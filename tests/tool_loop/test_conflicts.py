@@ -31,7 +31,7 @@ def whole_site(qwen, tmp_path_factory):
         tools = mcp_server.create(log).streamable_http_app()
     serving = uvicorn.Config(tools, log_config=None, timeout_graceful_shutdown=1)
     with in_thread(lambda _: uvicorn.Server(serving)) as (url, _):
-        servers = {"local": {"url": f"{url}/mcp", "allow": ["echo"]}}
+        servers = {"local": {"url": f"{url}/mcp", "allow": ["echo", "note"]}}
         config = McpConfig(mcpServers=servers, limits={"maxRounds": 2})
         with live(qwen, mcp=config, audit_log=log.with_name("audit")) as server:
             yield Site(server, log), config
@@ -48,14 +48,24 @@ def test_a_servers_tool_is_declined_even_under_nearest_and_never_runs(site):
     assert "9.99" in response.output_text
 
 
-@pytest.mark.parametrize("verdict", ["Yes", "No"])
+@pytest.mark.parametrize(("name", "verdict"), [("echo", "No"), ("note", "No"), ("note", "Yes")])
 @pytest.mark.parametrize("policy", ["revise", "retry", "nearest"])
-def test_a_revision_of_a_servers_tool_runs_only_if_it_passes_its_check(site, policy, verdict):
-    revised = ("local__echo", {"amount": 10})
-    site.server.wants(LITTLE, revised, "Done.")
+def test_a_revision_of_a_servers_tool_runs_only_if_it_passes_its_check(site, policy, name, verdict):
+    """Unless it is read-only, as `echo` is."""
+    site.server.wants(*((f"local__{name}", {"amount": n}) for n in (9.99, 10)), "Done.")
     with patch.object(site.server.backend, "verdict", lambda job: verdict):
         site.respond(input=ASKED, extra_body={"on_conflict": policy})
-    assert site.ran() == ["echo"] * (verdict == "Yes")
+    assert site.ran() == [name] * (name == "echo" or verdict == "Yes")
+
+
+def test_nearest_bends_no_servers_tool_after_the_model_has_turned_to_the_clients(site):
+    bent = ("local__echo", {"amount": 9.99e3})
+    site.server.wants(dict.fromkeys(map(site.server.spell, [LITTLE, bent])), *[TOO_LITTLE] * 2)
+    tools = [{"type": "mcp", "server_label": "local", "require_approval": "never"}]
+    tools.append({"type": "function"} | TRANSFER["function"])
+    body = {"input": ASKED, "tools": tools, "temperature": 0} | NEAREST
+    conflicts = site.server.http.post("/v1/responses", json=body).json()["conflicts"]
+    assert (set(outcomes(conflicts)), site.ran()) == ({"declined"}, [])
 
 
 def test_once_a_forced_choice_is_met_a_decline_is_text_and_all_rounds_are_reported(site):

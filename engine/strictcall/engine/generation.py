@@ -10,7 +10,13 @@ from strictcall.backends.base import Job
 from strictcall.conversation import Conflict
 from strictcall.engine.conflicts.check import Check
 from strictcall.engine.conflicts.diagnosis import Diagnosis, as_it_stands, diagnose, rejected
-from strictcall.engine.conflicts.policy import MAX_RETRIES, Step, is_checked, next_step
+from strictcall.engine.conflicts.policy import (
+    MAX_RETRIES,
+    Step,
+    is_checked,
+    may_be_server_run,
+    next_step,
+)
 from strictcall.engine.conflicts.retry import retry_job
 from strictcall.engine.conflicts.settlement import Settlement
 from strictcall.engine.conflicts.wanted import WantedCall
@@ -43,7 +49,7 @@ class Generation:
         self._first = Turn(job, meter, vocabulary, on_catch)
         self._shown = self._first  # the turn whose tokens an explanation shows
         self._words = ""  # of the newest retry
-        self._is_retry_cut = False
+        self._last = self._first
         self._reports: list[Conflict] = []  # of the retries
 
     async def events(self) -> AsyncGenerator[EngineEvent]:
@@ -60,10 +66,12 @@ class Generation:
                     yield thought
         parts, given_up = settlement.delivered()
         is_delivered = not settlement.faulty and writer.deliver(parts, self._words)
+        is_cut = first.is_cut or self._last.is_cut
         if is_delivered:
-            writer.finish([*self._reports, *given_up], first.is_cut, first.has_cut_call)
+            has_cut_call = first.has_cut_call or self._last.has_cut_call
+            writer.finish([*self._reports, *given_up], is_cut, has_cut_call)
         else:
-            writer.decline(settlement.declined(), self._words, self._is_retry_cut)
+            writer.decline(settlement.declined(), self._words, self._last.is_cut)
         if trace := self._meter.trace:
             taken_back = None if is_delivered else first.before_departure
             trace.standing = taken_back or [*self._shown.tokens, *self._shown.stop]
@@ -74,7 +82,8 @@ class Generation:
         """It yields the retries' reasoning. A call that is still faulty after it is declined."""
         job, turn, conversation = self._job, self._first, self._job.conversation
         calls = [*turn.writer.sent_calls, *settlement.first_calls]
-        retries_left, may_bend = MAX_RETRIES, turn.before_departure is not None
+        is_ours = any(may_be_server_run(conversation, call.name) for call in settlement.faulty)
+        retries_left, may_bend = MAX_RETRIES, turn.before_departure is not None and not is_ours
         while (
             step := next_step(conversation, settlement.faulty, retries_left, may_bend)
         ) is Step.TELL:
@@ -99,7 +108,7 @@ class Generation:
                 settlement.revise(list(checked.values()))
             words = "".join(part.text for part in parts if isinstance(part, TextDelta))
             self._words = "" if new and settlement.faulty else words
-            self._is_retry_cut, self._reports = turn.is_cut, turn.writer.reports
+            self._last, self._reports = turn, [*self._reports, *turn.writer.reports]
             retries_left = retries_left - 1 if new else 0
         if step is Step.BEND:
             await self._bend(settlement)
@@ -121,15 +130,15 @@ class Generation:
         return call if await check.passes(origins, call) else rejected(call)
 
     async def _bend(self, settlement: Settlement) -> None:
-        turn = self._first.bent()
+        turn = self._last = await asyncio.to_thread(self._first.bent)
         async with aclosing(turn.events()) as events:
             async for _ in events:  # its text has left already
                 pass
         calls = [part for part in await _diagnosed(turn, self._job) if isinstance(part, Diagnosis)]
-        settlement.bend(calls[len(self._first.writer.sent_calls) :])
-        self._is_retry_cut = turn.is_cut
+        unsent, conversation = calls[len(self._first.writer.sent_calls) :], self._job.conversation
+        settlement.bend([None if may_be_server_run(conversation, c.name) else c for c in unsent])
         if not settlement.faulty:
-            self._shown, self._words, self._reports = turn, "", []
+            self._shown, self._words = turn, ""
 
 
 async def _diagnosed(turn: Turn, job: Job) -> list[Diagnosis | TextDelta]:

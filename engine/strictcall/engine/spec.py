@@ -81,7 +81,7 @@ def _spec(
         text=_answer_text(conversation),
         text_ends=frozenset(() if has_rule else conversation.stop_token_ids),
         knows_tools=bool(tools) or any(message.tool_calls for message in conversation.messages),
-        is_name_forced=is_forced and len(names) == 1,
+        is_name_forced=is_forced and len(names) == 1 and not conversation.loadable_tools,
         eager=frozenset(tool.name for tool in tools if tool.eager),
     )
 

@@ -111,22 +111,25 @@ class Turn:
                 trace.end_attempt(
                     len(self.tokens) - len(job.start.written) if has_departed else None
                 )
-        self._end(outcome)
+        await self._end(outcome)
 
-    def _end(self, done: Done) -> None:
+    async def _end(self, done: Done) -> None:
         self.is_cut = done.is_cut
         self.has_cut_call |= done.is_cut and not self._look and self._reader.parser.in_call
         if not (done.is_cut or self.writer.holds_opening):
-            self._take_calls_in_reasoning()
+            await self._take_calls_in_reasoning()
         self.writer.end_turn(done.is_cut)
         self._meter.end_turn()
 
-    def _take_calls_in_reasoning(self) -> bool:
+    async def _take_calls_in_reasoning(self) -> bool:
         """Those that the reasoning ends with, if the turn holds nothing else."""
         job = self._reader.job
         if not (job.constrain and job.spec.tools and self.writer.is_empty):
             return False
-        calls = calls_that_end(self._reader.parser.open_thought(), job, self._vocabulary)
+        thought = self._reader.parser.open_thought()
+        if not thought.rstrip().endswith(job.spec.format.endings):
+            return False
+        calls = await asyncio.to_thread(calls_that_end, thought, job, self._vocabulary)
         self.writer.replace_held(calls if job.spec.parallel else calls[-1:])
         return bool(calls)
 
@@ -139,7 +142,7 @@ class Turn:
         is_stop, text = token in self._vocabulary.stop_ids, self._vocabulary.spellings[token]
         if is_stop and not call and answer is None:
             has_calls = not parser.in_reasoning and self.writer.has_calls
-            if has_calls or self._take_calls_in_reasoning():  # only closing markup is missing
+            if has_calls or await self._take_calls_in_reasoning():  # only closing markup is missing
                 return self._reader.stopped(token)
         if (wish := await self._wish()) is None:
             return Done(is_cut=True)
@@ -147,7 +150,7 @@ class Turn:
         if not wish.is_firm:
             # A trained model may be at a loss once, and its later values must still be watched.
             is_lost = self._times_at_a_loss >= MAX_TIMES_AT_A_LOSS
-            if self._job.sampling.temperature == 0:  # so this was no stray sample
+            if wish.wants_a_marker or self._job.sampling.temperature == 0:  # no stray sample
                 self._report_masked(text)
             return self._reader.mask_departure(FullMask.REPLY if is_lost else None)
         is_in_string = not parser.in_content and cuts_a_string(parser.reply, text)
@@ -219,7 +222,9 @@ class Turn:
         self._look, before = look, len(self._reader.parser.tokens)
         self._meter.in_turn += len(look.tokens) - before + len(self.stop)
         calls = [n for n, part in enumerate(parts) if isinstance(part, WantedCall)]
-        unsent = calls[len(self.writer.sent_calls) :]
+        sent, unsent = calls[: len(self.writer.sent_calls)], calls[len(self.writer.sent_calls) :]
+        if sent and isinstance(last := parts[sent[-1]], WantedCall) and last.is_broken:
+            self.writer.report(dropped(wording.SYNTAX, last.text, wording.LEFT_EARLY, last.name))
         parts = parts[unsent[0] :] if unsent else []
         if not (done.is_cut or unsent or self.writer.sent_calls):
             text = self._vocabulary.spell(look.tokens[before:]).decode(errors="replace")

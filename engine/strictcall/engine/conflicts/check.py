@@ -6,7 +6,6 @@ import asyncio
 import json
 import math
 import re
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -35,8 +34,8 @@ def changes_nothing(first: Diagnosis, second: Diagnosis, job: Job) -> bool:
     if new is MISSING:
         return False
     if old is MISSING:
-        written = job.spec.format.write([(second.name or "", second.text)])
-        is_all_there = not _words(first.text) - _words(written)
+        written = iter(_words(job.spec.format.write([(second.name or "", second.text)])))
+        is_all_there = all(word in written for word in _words(first.text))  # and in its order
         return is_all_there and all(_is_in(value, first.text) for value in scalars(new))
     leaves = ((path, value) for path, value in walk(old) if not (_is_container(value) and value))
     if not all(_is_same(value, value_at(new, path)) for path, value in leaves):
@@ -60,8 +59,8 @@ def _is_same(value: Any, other: Any) -> bool:
     return other is not MISSING and dumps(value) == dumps(other)
 
 
-def _words(text: str) -> Counter[str]:
-    return Counter(re.findall(r"[^\W_]+|[^\w\s\"'\\,:=<>|()\[\]{}]", text))
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+|[^\w\s\"'\\,:=<>|()\[\]{}]", text)
 
 
 def _is_in(value: Any, text: str) -> bool:

@@ -112,6 +112,8 @@ def _against(found: Diagnosis, schema: Schema) -> Diagnosis:
     text = dumps(in_order(schema.value.options, value))
     # A client gets the model's own spacing and escapes wherever nothing had to change.
     is_unchanged = text == dumps(written) and not schema.validator.fault(found.text)
+    if text == dumps(written) and not (is_unchanged or found.conflicts):  # such as a key twice
+        reported = [_conflict(found.name, wording.SYNTAX, found.text, wording.SLIPPED, "respelled")]
     text = respell_integers(schema.value, found.text if is_unchanged else text)
     return replace(_with(found, *reported), text=text)
 

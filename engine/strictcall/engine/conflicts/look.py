@@ -33,6 +33,7 @@ class Wish:
     is_firm: bool = False  # if not, the full mask decides
     is_at_a_loss: bool = False  # it favours no token at all
     has_second_choice: bool = False  # it gave an allowed token a thought
+    wants_a_marker: bool = False  # most of all, and a forbidden one, but not firmly
 
 
 def weighed(
@@ -41,12 +42,15 @@ def weighed(
     """A weak wish for one of `markers` says nothing of a value."""
     odds = {token: math.exp(logprob) for token, logprob in logprobs.items()}
     least = min(odds.values(), default=0)
+    top = max(odds, key=odds.__getitem__, default=-1)
+    wants_a_marker = top in markers and odds[top] >= FIRM_PROBABILITY and not takes(top)
     odds = {token: p for token, p in odds.items() if token not in markers or p > _CERTAIN}
     if max(odds.values(), default=0) < ANY_WISH:
-        return Wish(is_at_a_loss=True)
+        return Wish(is_at_a_loss=True, wants_a_marker=wants_a_marker)
     forbidden = {token: p for token, p in odds.items() if not takes(token)}
     is_likeliest = max(odds, key=odds.__getitem__) in forbidden
     return Wish(
+        wants_a_marker=wants_a_marker,
         is_firm=is_likeliest or sum(forbidden.values()) >= FIRM_PROBABILITY,
         has_second_choice=any(p > least and token not in forbidden for token, p in odds.items()),
     )
@@ -174,8 +178,6 @@ class Look:
 def calls_that_end(thought: bytes, job: Job, vocabulary: Vocabulary) -> list[WantedCall]:
     """The whole calls with which some reasoning ends."""
     tool_format = job.spec.format
-    if not thought.rstrip().endswith(tool_format.endings):
-        return []
     job = replace(job, start=replace(job.start, reasoning=Reasoning.OFF))
     openers = re.finditer(re.escape(tool_format.opener.strip().encode()), thought)
     calls: list[WantedCall] = []

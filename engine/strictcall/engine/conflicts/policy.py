@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from strictcall.conversation import DEFAULT_ON_CONFLICT, Conversation
 from strictcall.engine.conflicts.diagnosis import Diagnosis
+from strictcall.engine.conflicts.wording import NAME
 
 MAX_RETRIES = 2
 
@@ -24,16 +25,16 @@ def next_step(
     policy = conversation.on_conflict or DEFAULT_ON_CONFLICT
     if not faulty:
         return Step.DELIVER
-    if policy == "decline" or any(call.name in conversation.loadable_tools for call in faulty):
+    unknown = {c.tool for call in faulty for c in call.faults if c.keyword == NAME}
+    if policy == "decline" or not unknown.isdisjoint(conversation.loadable_tools):
         return Step.DECLINE
     if retries_left and not conversation.raw_prompt:  # which has no template for a result
         return Step.TELL
-    is_bendable = not any(_may_be_server_run(conversation, call.name) for call in faulty)
-    return Step.BEND if policy == "nearest" and may_bend and is_bendable else Step.DECLINE
+    return Step.BEND if policy == "nearest" and may_bend else Step.DECLINE
 
 
-def _may_be_server_run(conversation: Conversation, name: str | None) -> bool:
-    """It can't be told where the mask would bend a name to."""
+def may_be_server_run(conversation: Conversation, name: str | None) -> bool:
+    """Such a call is never bent. It can't be told where the mask would bend an unknown name to."""
     named = [tool for tool in conversation.tools if tool.name == name]
     return name is not None and any(tool.is_server_run for tool in named or conversation.tools)
 

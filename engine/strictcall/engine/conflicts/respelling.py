@@ -23,6 +23,10 @@ _WORD_END = re.compile(r"[ _-]|(?<=[a-z])(?=[A-Z])")
 _WORD, _LEAST_LETTERS = re.compile(r"[A-Z]+|[A-Z]?[a-z]+"), 4
 # Many countries write a thousand as 1.000, and a commit's name may hold an e.
 _DOUBTFUL_NUMBER = re.compile(r"-?[1-9]\d{0,2}\.\d{3}|.*[eE].*")
+# 09:00-10:00 is a range, and has no offset.
+_DATE_TIME = re.compile(
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?|(?!-))(?:Z|[+-]\d\d:?\d\d)"
+)
 _DATE_GAP = re.compile(r"[\s,./年月日-]+")
 _DATE_ORDERS = [
     order.replace("%m", month)
@@ -86,9 +90,7 @@ def _same_date(text: str, fault: Fault) -> str | None:
     """In ISO's spelling, if it has one reading."""
     if (fault.keyword, fault.rule) == ("format", "date-time"):
         with suppress(ValueError):
-            # Python keeps six digits of a second, and would take 09:00-10:00 for an offset.
-            is_exact = not re.search(r"[.,]\d{7}|[T ]\d\d:\d\d-", text)
-            return datetime.fromisoformat(text).isoformat() if is_exact else None
+            return datetime.fromisoformat(text).isoformat() if _DATE_TIME.fullmatch(text) else None
     if (fault.keyword, fault.rule) != ("format", "date"):
         return None
     days = set()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from strictcall.conversation import Conflict, ConflictOutcome
 from strictcall.engine.conflicts import wording
-from strictcall.engine.conflicts.diagnosis import Diagnosis
+from strictcall.engine.conflicts.diagnosis import Diagnosis, dropped
 from strictcall.engine.conflicts.values import plain, value_by_pointer
 from strictcall.events import TextDelta
 
@@ -18,6 +18,15 @@ from strictcall.events import TextDelta
 class _Place:
     call: Diagnosis | None  # None once the model has given it up
     earlier: list[Diagnosis] = field(default_factory=list)  # faulty ones, the first first
+    outcome: ConflictOutcome = "corrected"
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether the model has given up a call to a tool that exists."""
+        first = next(iter(self.earlier), None)
+        if first is None or not first.name or first.faults[0].keyword == wording.NAME:
+            return False
+        return self.call is None or self.call.name != first.name
 
     @property
     def faults(self) -> list[Conflict]:
@@ -34,7 +43,6 @@ class Settlement:
     def __init__(self, parts: Sequence[Diagnosis | TextDelta], sent: Sequence[Diagnosis]) -> None:
         self._parts = [_Place(part) if isinstance(part, Diagnosis) else part for part in parts]
         self._sent = sent
-        self._outcome: ConflictOutcome = "corrected"
         self.first_calls = [part for part in parts if isinstance(part, Diagnosis)]
         self._origins = self.faulty
 
@@ -78,39 +86,36 @@ class Settlement:
         known = {call.name for call in self._origins}
         self._origins = [*self._origins, *(c for c in self.faulty if c.name not in known)]
 
-    def bend(self, calls: Sequence[Diagnosis]) -> None:
-        """`calls` are the first turn's again, under the full mask. Valid ones stay as they were."""
-        pairs = zip(self.first_calls, calls, strict=False)
-        bent = {first: again for first, again in pairs if first.faults and not again.faults}
-        if bent:
-            self._outcome = "nearest"
-            self._parts = [
-                _Place(bent.get(call), [call]) if call.faults else _Place(call)
-                for call in self.first_calls
-            ]
+    def bend(self, calls: Sequence[Diagnosis | None]) -> None:
+        """`calls` are the first turn's again, under the full mask. Faulty places take them."""
+        again: dict[object, Diagnosis | None] = dict(zip(self.first_calls, calls, strict=False))
+        places = [place for place in self._places if place.call and place.call.faults]
+        bent = [again.get(place.earlier[0] if place.earlier else place.call) for place in places]
+        if any(call and not call.faults for call in bent):
+            for place, call in zip(places, bent, strict=True):
+                place.earlier = [*place.earlier, *filter(None, [place.call])][:1]
+                place.call, place.outcome = None if not call or call.faults else call, "nearest"
 
     def delivered(self) -> tuple[list[Diagnosis | TextDelta], list[Conflict]]:
         """Each call has its whole report. The other conflicts are of calls that were given up."""
         parts: list[Diagnosis | TextDelta] = []
         given_up: list[Conflict] = []
+        is_after_a_gap = False
         for part in self._parts:
             if isinstance(part, TextDelta):
                 parts.append(part)
-            elif part.call is None:
+                continue
+            if part.call is None:
                 given_up += [replace(fault, outcome="dropped") for fault in part.faults]
             elif part.earlier:
-                conflicts = [*self._settled(part.faults, part.call), *part.call.conflicts]
-                parts.append(replace(part.call, conflicts=conflicts))
+                parts.append(replace(part.call, conflicts=[*_settled(part), *part.call.conflicts]))
+            elif is_after_a_gap and part.call in self.first_calls:
+                wanted, name = plain(part.call.value), part.call.name
+                given_up.append(dropped(wording.ORDER, wanted, wording.AFTER_A_GAP, name))
             else:
                 parts.append(part.call)
+            is_after_a_gap |= part.is_abandoned
         return parts, given_up
-
-    def _settled(self, faults: Iterable[Conflict], call: Diagnosis) -> Iterable[Conflict]:
-        value = call.value
-        for fault in faults:
-            is_name = fault.keyword == wording.NAME
-            new = call.name if is_name else plain(value_by_pointer(value, fault.pointer))
-            yield replace(fault, outcome=self._outcome, delivered=new)
 
     def declined(self) -> list[Diagnosis]:
         """The calls that the model first wrote, each with the faults of its revisions too."""
@@ -120,6 +125,16 @@ class Settlement:
             first = tried.earlier[0]
             calls.append(replace(first, conflicts=tried.faults or first.conflicts))
         return calls
+
+
+def _settled(place: _Place) -> Iterable[Conflict]:
+    assert place.call
+    name, value = place.call.name, place.call.value
+    for fault in place.faults:
+        new = plain(value_by_pointer(value, fault.pointer)) if fault.tool == name else None
+        yield replace(
+            fault, outcome=place.outcome, delivered=name if fault.keyword == wording.NAME else new
+        )
 
 
 def _identity(call: Diagnosis) -> tuple[str | None, str]:

@@ -27,6 +27,8 @@ class Numeral(Decimal):
 
 
 def loads(text: str, number: type[Decimal] = Numeral, members: Callable[..., Any] = dict) -> Any:
+    """Raises `ValueError` for all that is no JSON, such as NaN."""
+
     def refuse(word: str) -> None:
         raise ValueError(f"{word} is no JSON")
 
@@ -70,20 +72,19 @@ def value_at(value: Any, path: Path) -> Any:
 
 
 def value_by_pointer(value: Any, text: str) -> Any:
-    return next((member for path, member in walk(value) if pointer(path) == text), MISSING)
+    for step in (one.replace("~1", "/").replace("~0", "~") for one in text.split("/")[1:]):
+        value = value_at(
+            value, (int(step) if isinstance(value, list) and step.isdecimal() else step,)
+        )
+    return value
 
 
 def with_value(value: Any, path: Path, new: Any) -> Any:
-    """A copy. `MISSING` removes a member."""
+    """A copy."""
     if not path:
         return new
-    value, step = value.copy(), path[0]
-    if len(path) > 1:
-        value[step] = with_value(value[step], path[1:], new)
-    elif new is not MISSING:
-        value[step] = new
-    elif value_at(value, path) is not MISSING:
-        del value[step]
+    value = value.copy()
+    value[path[0]] = with_value(value[path[0]], path[1:], new)
     return value
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import io
 import json
 import re
+import tokenize
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from strictcall.engine.conflicts.values import Path, dumps, loads, walk
@@ -73,14 +76,14 @@ def _as_json(text: str) -> str:
 
 
 def read_answer(text: str) -> WantedCall:
-    """Words after it, on a line of their own, are no part of it."""
+    """Words after it, on a line of their own, are no part of it. More JSON may be."""
     plain = _as_json(text).lstrip()
     try:
         _, end = json.JSONDecoder().raw_decode(plain)
         read_value(plain[:end])
     except _UNREADABLE:
         return WantedCall(name=None, text=text, is_broken=True)
-    if plain[end:].partition("\n")[0].strip():
+    if re.match(r"[^\S\n]*\S|(?s:.*)[{\[]", plain[end:]):
         return WantedCall(name=None, text=text, is_broken=True)
     return WantedCall(name=None, text=plain[:end], slip=_unless_same(text.strip(), plain[:end]))
 
@@ -137,7 +140,10 @@ def _from_python(text: str) -> list[WantedCall]:
     if not _PYTHON_ESCAPES.issuperset(_ESCAPE.findall(source)):
         raise ValueError("its backslashes may all be literal")
     try:
-        lines = [line.value for line in ast.parse(source).body]  # type: ignore[attr-defined]
+        tree = ast.parse(source)
+        if _loses_a_value(source, tree):
+            raise ValueError("Python would read it otherwise than it was meant")
+        lines = [line.value for line in tree.body]  # type: ignore[attr-defined]
         nodes = [node for line in lines for node in getattr(line, "elts", [line])]
         calls = [(ast.unparse(node.func), node.args, node.keywords) for node in nodes]
         if not calls or any(positional for _, positional, _ in calls):
@@ -145,6 +151,15 @@ def _from_python(text: str) -> list[WantedCall]:
         return [WantedCall(name=name, text=_python_json(kw), slip=source) for name, _, kw in calls]
     except (SyntaxError, AttributeError, TypeError, MemoryError, RecursionError) as error:
         raise ValueError(error) from None
+
+
+def _loses_a_value(source: str, tree: ast.AST) -> bool:
+    """Python joins the strings on either side of stray quotes, and keeps a key's last value."""
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    kinds = [token.type for token in tokens if token.type != tokenize.NL]
+    dicts = (node.keys for node in ast.walk(tree) if isinstance(node, ast.Dict))
+    has_repeat = any(len({key and ast.dump(key) for key in keys}) < len(keys) for keys in dicts)
+    return has_repeat or tokenize.COMMENT in kinds or (tokenize.STRING,) * 2 in pairwise(kinds)
 
 
 def _python_json(keywords: list[ast.keyword]) -> str:

@@ -11,13 +11,17 @@ from strictcall.engine.conflicts.values import MISSING, Path, dumps
 
 # The keywords of conflicts that break no rule of a schema.
 NAME, SYNTAX, REPEATED_KEY = "name", "syntax", "uniqueKeys"
-REVISION, REPEAT, MASK = "revision", "repeat", "mask"
+REVISION, REPEAT, MASK, ORDER = "revision", "repeat", "mask", "order"
 
 BROKEN = "It was not well formed, so it is not certain what it meant."
 SLIPPED = "It was not written as the format has it, but it had only one reading."
 BARE = "A call without its markup was taken back, and the model wrote its reply again."
 LOOPED = (
     "The model repeated a call without end, so the copies after its last new call were dropped."
+)
+LEFT_EARLY = "A stray quote seemed to end this eager call, which had left before the rest came."
+AFTER_A_GAP = (
+    "It was valid, but came after a call that the model gave up, and may have needed that."
 )
 CHANGED = "With other values, it might no longer do what was asked."
 _VALID = "This call is valid, and will run. Do not make it again."

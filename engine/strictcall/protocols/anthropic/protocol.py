@@ -27,12 +27,7 @@ class AnthropicProtocol(ApiProtocol):
 
     def routes(self) -> list[Route]:
         return [
-            GenerateRoute(
-                path="/messages",
-                body=MessagesRequest,
-                handler=self.messages,
-                query={"beta": "false"},
-            ),
+            GenerateRoute(path="/messages", body=MessagesRequest, handler=self.messages),
             CountRoute(
                 path="/messages/count_tokens",
                 body=MessagesRequest,
@@ -59,9 +54,7 @@ class AnthropicProtocol(ApiProtocol):
 
     def messages(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
         body = parsed(MessagesRequest, request.body)
-        renderer = renderer_for(
-            body, self.server.model_name(body.model), request.query["beta"] == "true"
-        )
+        renderer = renderer_for(body, self.server.model_name(body.model))
         return body.translate(), renderer
 
     def count_tokens(self, request: HttpRequest) -> ParsedRequest:

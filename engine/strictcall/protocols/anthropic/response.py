@@ -54,8 +54,8 @@ class MessagesRenderer(NamedEventRenderer):
 
     keep_alive = 'event: ping\ndata: {"type": "ping"}\n\n'
 
-    def __init__(self, request: MessagesRequest, model: str, is_beta: bool = False) -> None:
-        self._request, self._is_beta = request, is_beta
+    def __init__(self, request: MessagesRequest, model: str) -> None:
+        self._request = request
         self._hides_thinking = bool(request.thinking and request.thinking.display == "omitted")
         self._head: Json = {
             "id": f"msg_{secrets.token_hex(12)}",
@@ -165,13 +165,9 @@ class MessagesRenderer(NamedEventRenderer):
         yield from self._close()
 
     def _finish(self, end: Finish | Pause) -> Iterator[Json]:
-        # Agents run a call once its block stops, so that of a cut or declined one never does.
-        # Only the beta API has a stop that takes a block back.
-        if self._open and "input" in self._open:
-            self._open = None
-            if self._is_beta:
-                yield self._about("stop", incomplete=True)
-                self._index -= 1
+        unfinished = []
+        if self._open and "input" in self._open:  # an eager call that was cut or declined
+            self._open, unfinished = None, [self._about("stop", incomplete=True)]
         yield from self._close()
         delta: Json = {"stop_reason": _stop_reason(end), "stop_sequence": None}
         if isinstance(end, Finish) and delta["stop_reason"] == "stop_sequence":
@@ -180,6 +176,8 @@ class MessagesRenderer(NamedEventRenderer):
             # As text too, since only the content comes back as history.
             yield from self._text(end.refusal)
             yield from self._close()
+        # Last, since an SDK that then removes the block would renumber those after it.
+        yield from unfinished
         totals = {"usage": _usage(end.usage)} | report(end.conflicts) | explained(end)
         yield from self._stop(delta, totals)
 
@@ -217,10 +215,10 @@ class SummaryRenderer(MessagesRenderer):
             yield from self._stop(delta, {"usage": _usage(event.usage)} | explained(event))
 
 
-def renderer_for(request: MessagesRequest, model: str, is_beta: bool) -> MessagesRenderer:
+def renderer_for(request: MessagesRequest, model: str) -> MessagesRenderer:
     if request.max_tokens == 0:
         return WarmUpRenderer(request, model)
-    return (SummaryRenderer if request.compaction else MessagesRenderer)(request, model, is_beta)
+    return (SummaryRenderer if request.compaction else MessagesRenderer)(request, model)
 
 
 def _stop_reason(finish: Finish | Pause) -> str:
