@@ -73,7 +73,7 @@ def test_only_valid_calls_leave(name, count, tmp_path):
         print(f"\n{served.backend}, {name}: {calls} calls in {count} replies")
         assert calls >= count / 6
 
-        wanted = spell(served.model, ("save", {"text": "a\n<b>c", "invented": "unasked"}))
+        wanted = spell(served.model, ("save", {"Text": "a\n<b>c"}))
         fields = {"tools": [SAVE], "reasoning_effort": "none", "parallel_tool_calls": False}
         outcome = served.ask(served.wants(wanted), **fields)
         assert outcome.values == [("save", {"text": "a\n<b>c"})]

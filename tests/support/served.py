@@ -75,7 +75,7 @@ class Served:
         """Messages that make the model want to write `text` and then repeat `forever`, or else
         end the reply as soon as it may, wherever a mask has turned it."""
         eos = self.model.tokenizer.eos_token
-        endings = [forever] if forever else [eos, '"', "}", "]", "1", ":"]
+        endings = [forever, "}"] if forever else [eos, '"', "}", "]", "1", ":"]
         script = script_message(self.ids(text), [self.ids(ending)[0] for ending in endings])
         return [{"role": "user", "content": script}]
 

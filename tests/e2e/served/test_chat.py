@@ -14,6 +14,8 @@ from tests.support.tools import NOW, SAVE, WEATHER
 
 PARIS, OSLO = ("get_weather", {"city": "Paris"}), ("get_weather", {"city": "Oslo"})
 HELLO = [{"role": "user", "content": "Hello"}]
+# A script that a forced start has turned aside firmly wants to stop, which would be declined.
+BENT = {"on_conflict": "nearest"}
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
@@ -30,7 +32,8 @@ def test_auto_allows_text_or_calls(served):
 
 
 def test_required_starts_the_call_at_once(served):
-    outcome = served.ask(served.wants("I would rather talk."), tools=[NOW], tool_choice="required")
+    messages = served.wants("I would rather talk.")
+    outcome = served.ask(messages, tools=[NOW], tool_choice="required", extra_body=BENT)
     assert (outcome.content, outcome.values[0]) == ("", ("now", {}))
 
 
@@ -43,7 +46,8 @@ def test_none_makes_no_call_and_leaks_no_markup(served):
 
 def test_a_named_tool_is_called_exactly_once(served):
     for wanted in (served.spell(PARIS), served.spell(("now", {}), ("now", {}))):
-        outcome = served.ask(served.wants(wanted), tools=[WEATHER, NOW], tool_choice=named("now"))
+        fields = {"tools": [WEATHER, NOW], "tool_choice": named("now"), "extra_body": BENT}
+        outcome = served.ask(served.wants(wanted), **fields)
         assert (outcome.values, outcome.finish) == ([("now", {})], "tool_calls")
 
 
@@ -51,7 +55,10 @@ def test_a_named_tool_is_called_exactly_once(served):
 def test_allowed_tools_narrows_the_calls_but_not_the_prompt(served, mode):
     choice = {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": [named("now")]}}
     outcome = served.outcome(
-        served.wants(served.spell(PARIS)), tools=[WEATHER, NOW], tool_choice=choice
+        served.wants(served.spell(PARIS)),
+        tools=[WEATHER, NOW],
+        tool_choice=choice,
+        extra_body=BENT if mode == "required" else {},
     )
     if mode == "required":
         assert {name for name, _ in outcome.calls} == {"now"}
@@ -87,7 +94,7 @@ def test_json_object_gives_an_object(served):
     assert served.ask(served.wants(text), **fields).content == text
     assert served.ask(served.wants(text), tools=[NOW], **fields).content == text
     prose = served.ask(
-        served.wants("Sure, here it is"), max_tokens=12, extra_body=NO_THINKING, **fields
+        served.wants("Sure, here it is"), max_tokens=12, extra_body=NO_THINKING | BENT, **fields
     )
     assert prose.content.startswith("{")
 
@@ -97,7 +104,7 @@ def test_json_schema_beside_tools_gives_a_call_or_a_valid_answer(served):
     answer = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": schema}}
     fields = {"tools": [WEATHER], "response_format": answer}
     assert served.ask(served.wants(served.spell(PARIS)), **fields).values == [PARIS]
-    outcome = served.ask(served.wants('{"ok": "yes"}'), **fields)
+    outcome = served.ask(served.wants('{"ok": "true"}'), **fields)
     assert (outcome.content, outcome.finish) == ('{"ok": true}', "stop")
     assert json.dumps(schema) in served.model.tokenizer.decode(served.last_prompt())
 

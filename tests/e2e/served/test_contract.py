@@ -53,13 +53,16 @@ def test_1_a_model_that_wants_an_invalid_call_never_makes_one(served, name, argu
 @pytest.mark.parametrize("strict", [True, False])
 def test_1_strict_changes_nothing(served, strict):
     tools = [{"type": "function", "function": PICK["function"] | {"strict": strict}}]
-    messages = served.wants(served.spell(("pick", {"path": "x", "mode": "B"})))
-    assert served.outcome(messages, tools=tools).values[0][1]["mode"] == "b"
+    messages = served.wants(served.spell(("pick", {"path": "x", "mode": "c"})))
+    outcome = served.outcome(messages, tools=tools)
+    assert (outcome.calls, outcome.content[:20]) == ([], "I did not call pick.")
 
 
-def test_1_a_tool_without_parameters_gets_an_empty_object(served):
+def test_1_a_tool_without_parameters_takes_no_key(served):
+    assert served.ask(served.wants(served.spell(("now", {}))), tools=[NOW]).values == [("now", {})]
     outcome = served.ask(served.wants(served.spell(("now", {"zone": "UTC"}))), tools=[NOW])
-    assert outcome.values[0] == ("now", {})
+    assert not outcome.calls
+    assert '"UTC" for zone has no place' in outcome.content
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -111,7 +114,7 @@ def test_3_the_reply_goes_on_after_a_respelled_call(served):
 
 @pytest.mark.parametrize("blank", [" ", "\n"])
 def test_3_spacing_is_bounded(served, blank):
-    messages = served.wants(served.model.format.opener, forever=blank)
+    messages = served.wants(served.spell(("now", "{@}")).split("@")[0], forever=blank)
     outcome = served.outcome(messages, tools=[NOW], parallel_tool_calls=False)
     assert (outcome.values, outcome.finish) == ([("now", {})], "tool_calls")
 
