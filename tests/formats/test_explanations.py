@@ -155,9 +155,11 @@ def test_a_bent_value_shows_what_was_wanted_and_has_no_confidence(kind):
 def test_a_retry_and_its_check_are_shown(qwen):
     reply = explained(qwen, [spell(qwen, pay(currency="euros"))], told=[GOOD])
     assert [conflict.outcome for conflict in reply.conflicts] == ["corrected"]
-    retry, check = reply.explanation.questions
+    retry, comparison, check = reply.explanation.questions
     assert '"euros" for currency' in retry.prompt and '"euro"' in retry.output
-    assert check.prompt.startswith(reply.explanation.prompt) and check.output == "Yes"
+    assert comparison.prompt.startswith(reply.explanation.prompt)
+    assert 'currency is "euro" instead of "euros"' in comparison.prompt
+    assert check.prompt.startswith(f"{comparison.prompt}They differ.") and check.output == "Yes"
 
 
 def test_a_bare_call_is_taken_back(qwen):

@@ -20,10 +20,13 @@ from strictcall.events import ArgumentsDelta, CallBegin
 from strictcall_grammars.spec import Start
 from tests.support.scripted import FixedCosts, Script, ScriptedNetwork
 
+COMPARISON = "They differ."
+
 
 def is_check(job):
-    """Of a revision."""
-    return job.start == Start() and not job.constrain and job.max_tokens == 1 and job.top_logprobs
+    """Of a revision: its comparison, or its verdict."""
+    is_aside = job.conversation.constrain and not job.constrain
+    return is_aside and job.sampling == Sampling(temperature=0) and job.start == Start()
 
 
 class NoWeights:
@@ -53,7 +56,9 @@ class ScriptedBackend(TransformersBackend):
         self.checks, self.verdict = [], lambda job: "Yes"
 
     def _script(self, job):
-        if is_check(job):
+        if is_check(job) and job.max_tokens > 1:
+            replies = [COMPARISON]
+        elif is_check(job):
             self.checks.append(job)
             verdict = self.verdict(job)
             replies = verdict if isinstance(verdict, dict) else [verdict]

@@ -6,24 +6,26 @@ import asyncio
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from strictcall.backends.base import Job
-from strictcall.conversation import Message, Sampling
+from strictcall.backends.base import Job, Output
+from strictcall.conversation import Sampling
 from strictcall.engine.conflicts import wording
 from strictcall.engine.conflicts.diagnosis import Diagnosis
 from strictcall.engine.conflicts.look import LIKELIEST_TOKENS
-from strictcall.engine.conflicts.values import MISSING, dumps, scalars, value_at, walk
+from strictcall.engine.conflicts.values import MISSING, differences, dumps, scalars, value_at, walk
 from strictcall.engine.meter import Meter
 from strictcall.errors import RequestError
 from strictcall.model.prompt import Prompter
 from strictcall_grammars.spec import Reasoning, Start
 from strictcall_grammars.vocabulary import Vocabulary
 
+# A model that compares the two in words first judges far better than one that answers at once.
+COMPARISON_TOKENS = 64
 LEAST_YES = 0.5  # of the probability of the two answers
 _LEAST_ANSWERED = 0.05  # the probability of both, below which the model meant to say neither
 
@@ -71,48 +73,79 @@ def _is_in(value: Any, text: str) -> bool:
 
 
 class Check:
-    """For the revisions of one reply. Its question follows that reply's prompt, which is cached."""
+    """For the revisions of one reply. Its questions follow that reply's prompt, which is cached."""
 
     def __init__(self, job: Job, meter: Meter, prompter: Prompter, vocabulary: Vocabulary) -> None:
         self._job, self._meter, self._prompter, self._vocabulary = job, meter, prompter, vocabulary
 
-    def _question(self, origins: Sequence[Diagnosis], revision: Diagnosis) -> Job | None:
-        """None if there is nothing to ask."""
-        job, conversation = self._job, self._job.conversation
+    async def passes(self, origins: Sequence[Diagnosis], revision: Diagnosis) -> bool:
+        """In doubt it does not, as where the context has no room for the questions."""
+        try:
+            questions = await asyncio.to_thread(self._questions, origins, revision)
+        except RequestError:  # the template refuses them
+            return False
+        if questions is None:
+            return True
+        first, second = questions
+        odds = await self._odds([*first, *await self._words(first), *second])
+        self._meter.end_turn()
+        answered = sum(odds.values())
+        return answered >= _LEAST_ANSWERED and odds[b"yes"] >= LEAST_YES * answered
+
+    def _questions(
+        self, origins: Sequence[Diagnosis], revision: Diagnosis
+    ) -> tuple[list[int], list[int]] | None:
+        """The prompt of the comparison, and what follows that. None if there is nothing to ask."""
+        job, conversation, prompter = self._job, self._job.conversation, self._prompter
         if any(changes_nothing(origin, revision, job) for origin in origins):
             return None
         request = next((m.content for m in reversed(conversation.messages) if m.role == "user"), "")
-        first = origins[0].text if len(origins) == 1 else None
-        said, asked = wording.check_turn(request, revision.name, first, revision.text)
-        ids = self._prompter.aside(conversation, job.prompt, said, asked)
-        messages = [*conversation.messages, Message("assistant", said), Message("user", asked)]
-        return replace(
-            job,
-            conversation=replace(conversation, messages=messages),
-            prompt=replace(job.prompt, ids=ids, reasoning=Reasoning.OFF),
-            sampling=Sampling(temperature=0.0),
-            max_tokens=1,
-            top_logprobs=min(LIKELIEST_TOKENS, self._meter.backend.max_logprobs),
-            constrain=False,
-            start=Start(),
-            sources=None,
+        firsts = (one.text if one.value is MISSING else one.value for one in origins)
+        changes = min(
+            (list(differences(one, revision.value)) for one in firsts), key=len, default=[]
+        )
+        asked = wording.comparison(request, revision.name, changes, revision.text)
+        before = prompter.aside(conversation, job.prompt, wording.BEFORE_THE_CHECK)
+        return (
+            [*before, *prompter.question(conversation, asked)],
+            prompter.question(conversation, wording.verdict(revision.name)),
         )
 
-    async def passes(self, origins: Sequence[Diagnosis], revision: Diagnosis) -> bool:
-        """In doubt it does not, as where the context has no room for the question."""
-        try:
-            question = await asyncio.to_thread(self._question, origins, revision)
-        except RequestError:  # the template refuses it
-            return False
-        if question is None:
-            return True
+    async def _words(self, ids: list[int]) -> list[int]:
+        """Up to the first control token."""
+        words: list[int] = []
+        ends = self._vocabulary.stop_ids, self._vocabulary.reserved_ids
+        async with aclosing(self._generate(ids, COMPARISON_TOKENS, None)) as outputs:
+            async for output in outputs:
+                for token in output.tokens:
+                    self._meter.in_turn += 1
+                    if any(token in kind for kind in ends):
+                        return words
+                    words.append(token)
+        return words
+
+    async def _odds(self, ids: list[int]) -> dict[bytes, float]:
         odds = dict.fromkeys([b"yes", b"no"], 0.0)
-        async with aclosing(self._meter.generate(question)) as outputs:
+        count = min(LIKELIEST_TOKENS, self._meter.backend.max_logprobs)
+        async with aclosing(self._generate(ids, 1, count)) as outputs:
             async for output in outputs:
                 self._meter.in_turn += len(output.tokens)
                 for token, logprob in output.logprobs[0].items() if output.logprobs else ():
                     if (word := self._vocabulary.texts[token].strip().lower()) in odds:
                         odds[word] += math.exp(logprob)
-        self._meter.end_turn()
-        answered = sum(odds.values())
-        return answered >= _LEAST_ANSWERED and odds[b"yes"] >= LEAST_YES * answered
+        return odds
+
+    def _generate(
+        self, ids: list[int], max_tokens: int, top_logprobs: int | None
+    ) -> AsyncGenerator[Output]:
+        job = replace(
+            self._job,
+            prompt=replace(self._job.prompt, ids=ids, reasoning=Reasoning.OFF),
+            sampling=Sampling(temperature=0.0),
+            max_tokens=max_tokens,
+            top_logprobs=top_logprobs,
+            constrain=False,
+            start=Start(),
+            sources=None,
+        )
+        return self._meter.generate(job)

@@ -96,6 +96,15 @@ def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from walk(member, (*path, step))
 
 
+def differences(old: Any, new: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any]]:
+    """Each place, with its two values, of which one may be `MISSING`. A list is one value."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from differences(old.get(key, MISSING), new.get(key, MISSING), (*path, key))
+    elif old is MISSING or new is MISSING or dumps(old) != dumps(new):
+        yield path, old, new
+
+
 def scalars(value: Any) -> list[Any]:
     return [one for _, one in walk(value) if not isinstance(one, dict | list)]
 

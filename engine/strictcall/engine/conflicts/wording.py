@@ -24,9 +24,10 @@ AFTER_A_GAP = (
     "It was valid, but came after a call that the model gave up, and may have needed that."
 )
 CHANGED = "With other values, it might no longer do what was asked."
+BEFORE_THE_CHECK = "Let me check."
 _VALID = "This call is valid, and will run. Do not make it again."
 _OR_SAY_SO = "If what was asked can't be done as asked, say so instead."
-_LONGEST_VALUE, _LONGEST_RULE = 300, 600
+_LONGEST_VALUE, _LONGEST_RULE, _LONGEST_QUOTE = 300, 600, 1500
 _RULES = {
     "minimum": "is below the minimum of {}",
     "maximum": "is above the maximum of {}",
@@ -107,10 +108,32 @@ def told_of_answer(faults: Sequence[Conflict]) -> str:
     return f"That answer was not accepted. {problems} Give it again, corrected."
 
 
-def check_turn(request: str, tool: str | None, first: str | None, second: str) -> tuple[str, str]:
-    """What the assistant is made to say, and the question that follows it."""
-    act = f"answer with {second}" if tool is None else f"call {tool} with {second}"
-    return f"I will {act}.", "Does that do exactly what I asked? Answer Yes or No."
+def comparison(
+    request: str, tool: str | None, changes: Sequence[tuple[Path, Any, Any]], revision: str
+) -> str:
+    """The check's first question. `strictcall bench revisions` measures a change of its words."""
+    noun, call = ("answer", "An answer") if tool is None else ("call", f"A call to {tool}")
+    listed = f": {'; '.join(_change(*change) for change in changes)}" if changes else ""
+    shown = _short(revision, _LONGEST_QUOTE) if changes else revision
+    return (
+        f'A user asked: "{_short(request, _LONGEST_QUOTE)}"\n{call} was revised{listed}.\n'
+        "In one short English sentence: what did the user want here, and what does the revised "
+        f"{noun} {shown} do instead or likewise? Work out any units."
+    )
+
+
+def verdict(tool: str | None) -> str:
+    noun = "answer" if tool is None else "call"
+    return f"So is the revised {noun} still faithful to the request? Answer Yes or No."
+
+
+def _change(path: Path, old: Any, new: Any) -> str:
+    place = _place(path) or "it"
+    if old is MISSING:
+        return f"{place}={dumps(new)} is added"
+    if new is MISSING:
+        return f"{place}={dumps(old)} is left out"
+    return f"{place} is {dumps(new)} instead of {dumps(old)}"
 
 
 def _place(path: Path) -> str:

@@ -172,12 +172,17 @@ class Prompter:
         ends = (index for kind in kinds for index, token in enumerate(in_gap) if token in kind)
         return ids[next(ends, 0) :], reasoning
 
-    def aside(self, conversation: Conversation, prompt: Prompt, said: str, asked: str) -> list[int]:
-        """`prompt`, then words of the assistant's, and a question to answer without reasoning."""
-        tool_format, options = self._template.format, conversation.template_options.items()
+    def aside(self, conversation: Conversation, prompt: Prompt, said: str) -> list[int]:
+        """`prompt`, and then words of the assistant's, up to its stop token."""
+        tool_format = self._template.format
         text = tool_format.reasoning[1] * (prompt.reasoning is Reasoning.OPEN)
         is_in_text = conversation.prefill and prompt.reasoning is Reasoning.OFF
         text += ("\n\n" if is_in_text else tool_format.text_opener) + self._hider.hide(said)
+        return [*prompt.ids, *self._vocabulary.encode_marked(text, self._hider.restore)]
+
+    def question(self, conversation: Conversation, asked: str) -> list[int]:
+        """From the stop token of an assistant's words, to an answer that has no reasoning."""
+        options = conversation.template_options.items()
         conversation = replace(
             conversation,
             prefill="",
@@ -185,13 +190,8 @@ class Prompter:
             reasoning_effort=None,
             template_options={name: value for name, value in options if "thinking" not in name},
         )
-        turn = Message("assistant", said), [Message("user", asked)]
-        return [
-            *prompt.ids,
-            *self._vocabulary.encode_marked(text, self._hider.restore),
-            *self.after_turn(conversation, *turn)[0],
-            *self._vocabulary.encode_marked(tool_format.text_opener),
-        ]
+        ids, _ = self.after_turn(conversation, Message("assistant"), [Message("user", asked)])
+        return [*ids, *self._vocabulary.encode_marked(self._template.format.text_opener)]
 
     def _raw_ids(self, text: str, raw: RawPrompt) -> list[int]:
         if not isinstance(raw.content, str):
