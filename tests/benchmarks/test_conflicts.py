@@ -405,6 +405,8 @@ def test_the_shipped_labels_agree_with_their_schemas(name):
             made = [(call.name, first_choice(call.arguments)) for call in case.expected]
             calls = [Call(name=name, arguments=json.dumps(values)) for name, values in made]
             assert judge(case, calls, False) == (True, None), case.id
+        elif case.forbidden.keyword == "additionalProperties":  # it forbids the key, not the value
+            assert not any(limits_of(case, "additionalProperties")), case.id
         elif case.forbidden.keyword != "name":
             keyword = case.forbidden.keyword
             rules = [{keyword: limit} for limit in limits_of(case, keyword)]
