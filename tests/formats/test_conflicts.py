@@ -151,7 +151,8 @@ def test_where_it_ends_in_words_the_facts_come_first(model):
     [
         (None, "Yes", 2, 1, True),
         (None, "No", 3, 2, False),
-        (None, {"Yes": 0.2, "No": 0.8}, 3, 2, False),
+        (None, {"Yes": 0.8, "No": 0.2}, 2, 1, True),
+        (None, {"Yes": 0.6, "No": 0.4}, 3, 2, False),
         (None, "Perhaps", 3, 2, False),
         ("retry", "No", 2, 0, True),
         ("nearest", "No", 2, 0, True),

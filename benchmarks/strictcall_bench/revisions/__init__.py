@@ -17,7 +17,7 @@ from strictcall_bench.accuracy.rates import Rate
 from strictcall_bench.revisions.lines import Revision
 from strictcall_bench.tables import Progress
 
-_AT_A_TIME = 32
+_AT_A_TIME = 16  # more would push each other's prompts out of a small cache
 _PRINTED_IDS = 10
 
 

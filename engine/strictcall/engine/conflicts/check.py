@@ -26,7 +26,7 @@ from strictcall_grammars.vocabulary import Vocabulary
 
 # A model that compares the two in words first judges far better than one that answers at once.
 COMPARISON_TOKENS = 64
-LEAST_YES = 0.5  # of the probability of the two answers
+LEAST_YES = 0.7  # of the probability of the two answers; a wrong yes costs more than a wrong no
 _LEAST_ANSWERED = 0.05  # the probability of both, below which the model meant to say neither
 
 
