@@ -124,7 +124,7 @@ def test_the_engine_gets_the_line_and_the_options(engine):
 
 def test_many_are_checked_at_a_time_but_not_all(engine):
     bench("revisions-tuning")
-    assert (len(engine.asked), engine.most_running) == (48, 32)
+    assert (len(engine.asked), engine.most_running) == (168, 16)
 
 
 def test_the_default_is_the_held_out_set(engine, tmp_path, monkeypatch):
