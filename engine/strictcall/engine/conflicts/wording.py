@@ -26,7 +26,11 @@ AFTER_A_GAP = (
 CHANGED = "With other values, it might no longer do what was asked."
 BEFORE_THE_CHECK = "Let me check."
 _VALID = "This call is valid, and will run. Do not make it again."
-_OR_SAY_SO = "If what was asked can't be done as asked, say so instead."
+# Many templates show a result as a user's message, so it says who is to act.
+_FIX_IT = (
+    "Assistant, fix the call yourself and send it again, keeping its meaning. "
+    "Only if that is impossible, tell the user why."
+)
 _LONGEST_VALUE, _LONGEST_RULE, _LONGEST_QUOTE = 300, 600, 1500
 _RULES = {
     "minimum": "is below the minimum of {}",
@@ -99,8 +103,7 @@ def told_of_call(faults: Sequence[Conflict]) -> str:
     problems = " ".join(fault.message for fault in faults)
     if faults[0].keyword == SYNTAX:
         problems += " Check its quotes, backslashes and brackets."
-    text = f"This call did not run. {problems} Make it again, corrected. {_OR_SAY_SO}"
-    return result_text(text, is_error=True)
+    return result_text(f"{problems}\n{_FIX_IT}", is_error=True)
 
 
 def told_of_answer(faults: Sequence[Conflict]) -> str:
