@@ -13,6 +13,7 @@ from tests.support.replies import holds_one_call, say, spell
 from tests.support.scripted import Script, Wish
 from tests.support.tools import INTEGER, SAVE, STRING, schema_of, tool
 from tests.support.wishes import (
+    COMPARISON,
     OneReply,
     calls_of,
     conversation_of,
@@ -174,6 +175,16 @@ def test_each_policy_on_a_revision(policy, verdict, turns, checks, is_delivered)
         assert calls_of(got) == [revised]
     else:
         assert_declined(got, "9.99", "minimum of 10")
+
+
+def test_the_check_names_each_change_and_its_verdict_follows_the_comparison():
+    model = model_of("generic")
+    first, second = pay(amount=9.99, dry_run=True), pay(amount=10, currency="euro")
+    backend = OneReply(model, [spell(model, first)], told=[spell(model, second)])
+    events_from(model, backend, conversation_of([PAY], ASKED))
+    asked = model.tokenizer.decode(backend.checks[0].prompt.ids)
+    changes = 'amount is 10 instead of 9.99; dry_run=true is left out; currency="euro" is added.'
+    assert asked.index(changes) < asked.index(COMPARISON) < asked.index("Answer Yes or No.")
 
 
 def test_after_a_check_that_fails_the_model_is_told_and_goes_on(kind):
