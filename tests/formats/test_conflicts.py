@@ -225,7 +225,8 @@ def test_a_retry_has_the_token_limit_again_and_usage_counts_all(kind):
     limit = max(usage.completion_tokens for usage in alone)
     got = reply(kind, TOO_LITTLE, told=[GOOD], max_tokens=limit)
     assert calls_of(got) == [GOOD]
-    assert got.usage.completion_tokens == sum(usage.completion_tokens for usage in alone) + 1
+    check = len(kind.vocabulary.encode(COMPARISON)) + 2  # with its stop token, and the verdict
+    assert got.usage.completion_tokens == sum(usage.completion_tokens for usage in alone) + check
 
 
 def test_a_context_with_no_room_for_a_retry_declines(kind):
@@ -407,7 +408,7 @@ def test_a_retry_that_is_cut_finishes_with_length(kind):
 
 
 def test_nearest_keeps_what_a_retry_has_corrected(kind):
-    yen, note = pay(currency="yen"), ("save", {"text": 1, "n": 2})
+    yen, note = pay(currency="yen"), ("save", {"n": 2, "text": "a"})
     told = ([[NOTE, yen]], [yen])
     wishes = [[note, yen], [("save", {"text": "bent"}), yen], [("save", {"text": "bent"}), GOOD]]
     assert calls_of(reply(kind, *wishes, told=told, on_conflict="nearest")) == [NOTE, GOOD]
