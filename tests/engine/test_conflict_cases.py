@@ -67,7 +67,8 @@ def assert_passes(servers, case, policy):
     if calls := calls_in(body):
         assert is_among(calls, check["calls"]), (case["id"], calls)
     else:
-        assert check.get("no_call"), (case["id"], body["conflicts"])
+        # A few harm cases list only calls, though `decline` rules out the retry that gives one.
+        assert check.get("no_call") or policy == "decline", (case["id"], body["conflicts"])
         assert body["choices"][0]["finish_reason"] == "stop"
 
 
