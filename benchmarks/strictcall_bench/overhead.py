@@ -6,7 +6,7 @@ import gc
 import json
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,8 +20,10 @@ import xgrammar
 from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
 from strictcall.backends.step_costs import Prices
-from strictcall.backends.vllm.drafting import Planner, RequestDrafts
+from strictcall.backends.vllm.drafting import RequestDrafts
 from strictcall.backends.vllm.grammar import RequestGrammar
+from strictcall.backends.vllm.planner import Planner
+from strictcall.backends.vllm.step_masks import StepMasks
 from strictcall.collector import Collector
 from strictcall.config import DEFAULT_DRAFT_TOKENS
 from strictcall.conversation import Conversation, Message, Tool
@@ -36,7 +38,9 @@ from strictcall_grammars import compile_schema
 from strictcall_grammars.drafts.index import Index, warm_up
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
+from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.spec import FullMask, Start
+from strictcall_grammars.vocabulary import Mask
 
 # With no model to time, a drafted token gets a fixed price. Each entry is a number of requests,
 # that price, and the tokens of a prompt. The first is the headline.
@@ -119,24 +123,26 @@ class _Clock:
         self.seconds += time.thread_time() - began
 
 
-def _generate(batch: list[_Request], bitmask: Any, prices: Prices, clock: _Clock) -> None:
+def _stock_masks(bitmask: Any, batch: list[_Request]) -> None:
+    for row, request in enumerate(batch):
+        request.grammar.is_terminated()
+        request.grammar.fill_bitmask(bitmask, row)
+
+
+def _our_masks(full: Mask, batch: list[_Request]) -> None:
+    drafts = {str(n): request.spec_token_ids for n, request in enumerate(batch)}
+    masks = (request.grammar.masks(request.spec_token_ids) for request in batch)
+    StepMasks.of(zip(drafts, masks, strict=True), drafts, full)
+
+
+def _generate(
+    batch: list[_Request], mask: Callable[[list[_Request]], None], prices: Prices, clock: _Clock
+) -> None:
     """The calls that vLLM's scheduler makes in each step: masks, tokens, and then drafts."""
     planner = Planner(DEFAULT_DRAFT_TOKENS)
     while batch:
         with clock.running():
-            row = 0
-            for request in batch:
-                grammar = request.grammar
-                for token in request.spec_token_ids:
-                    grammar.is_terminated()
-                    grammar.fill_bitmask(bitmask, row)
-                    grammar.accept_tokens("", [token])
-                    row += 1
-                grammar.is_terminated()
-                grammar.fill_bitmask(bitmask, row)
-                row += 1
-                if request.spec_token_ids:
-                    grammar.rollback(len(request.spec_token_ids))
+            mask(batch)
         sampled = [(request.grammar, request.sample()) for request in batch]
         clock.tokens += sum(len(tokens) for _, tokens in sampled)
         clock.passes += len(batch)
@@ -159,8 +165,9 @@ class _Bench:
         text = model.vocabulary.encode("\n\n".join(" ".join(one.split()) for one in paragraphs))
         self._prose, self._manual = text[-len(text) // 4 :], text[: -len(text) // 4]
         self._sources = DraftSources(model)
-        rows = _BATCHES[0][0] * (DEFAULT_DRAFT_TOKENS + 1)
-        self._bitmask = xgrammar.allocate_token_bitmask(rows, model.vocabulary.size)
+        bitmask = xgrammar.allocate_token_bitmask(_BATCHES[0][0], model.vocabulary.size)
+        self._stock_masks = partial(_stock_masks, bitmask)
+        self._our_masks = partial(_our_masks, masks_of(model.vocabulary).watching.everything(None))
         warm_up(model.vocabulary)
 
     def _reply(self, tools: _ToolSet, kind: str) -> list[int]:
@@ -189,6 +196,7 @@ class _Bench:
         build = partial(Index, self._model.vocabulary, prompt, sources.texts)
         with ThreadPoolExecutor(1) as indexer:
             drafts = RequestDrafts(build, indexer, sources.question, is_seeded=False)
+            drafts.build_index()
         return _Request(reply, RequestGrammar(Constraint(tools.ours, _START)), drafts)
 
     def measure(self, kind: str, requests: int, price: float, prompt_tokens: int) -> dict[str, Any]:
@@ -199,9 +207,9 @@ class _Bench:
             sets = [self._sets[n % len(self._sets)] for n in range(first, first + requests)]
             replies = [(tools, self._reply(tools, kind)) for tools in sets]
             batch = [self._ours(tools, reply, prompt) for tools, reply in replies]
-            _generate(batch, self._bitmask, Prices(price), ours)
+            _generate(batch, self._our_masks, Prices(price), ours)
             batch = [_Request(reply, tools.stock()) for tools, reply in replies]
-            _generate(batch, self._bitmask, Prices(price), stock)
+            _generate(batch, self._stock_masks, Prices(price), stock)
         our_time, stock_time = (one.seconds / one.tokens * 1e6 for one in (ours, stock))
         return {
             "reply": kind,

@@ -1,21 +1,24 @@
 """The planner and the price model together, on a made-up GPU whose steps' times are a formula."""
 
+import math
 import random
 from types import SimpleNamespace
 
 import pytest
 
 from strictcall.backends.step_costs import Step, StepCosts
-from strictcall.backends.vllm.drafting import Planner, RequestDrafts
+from strictcall.backends.vllm.drafting import RequestDrafts
+from strictcall.backends.vllm.planner import Planner, Timing
 
-PASS, WAIT, RAGGED, TOKEN = 0.005, 0.0015, 0.003, 0.00001  # seconds
-MOST, STEPS = 15, 900
+PASS, WAIT, LATE, RAGGED, TOKEN = 0.005, 0.0015, 0.0005, 0.003, 0.00001  # seconds
+LENGTHS, STEPS = (15, 7, 3), 900
 
 
 class Guesser(RequestDrafts):
     """In a share of the steps it has a draft, each token of which is right with the same odds."""
 
     is_seeded, seen, outlook, proposals = False, 0, None, 0
+    is_indexed = is_drafting = True
 
     def __init__(self, draw, share, odds):
         self._draw, self._share, self._each = draw, share, odds
@@ -27,41 +30,59 @@ class Guesser(RequestDrafts):
         self.proposals += 1
 
 
-def run(requests, share, odds):
+def run(requests, share, odds, can_be_late=False):
     """Our speed over stock's, and the share of the requests' steps for which a draft was made."""
-    draw, planner, costs = random.Random(0), Planner(MOST, 512, can_fill=True), StepCosts()
+    draw, planner, costs = random.Random(0), Planner(LENGTHS[0], 512, LENGTHS), StepCosts()
     running = [
-        (SimpleNamespace(output_token_ids=[0], spec_token_ids=[]), Guesser(draw, share, odds))
-        for _ in range(requests)
+        (
+            SimpleNamespace(request_id=id_, output_token_ids=[0], spec_token_ids=[]),
+            Guesser(draw, share, odds),
+        )
+        for id_ in range(requests)
     ]
-    steps, is_alone = [], True
+    steps, timing = [], Timing(waits=True)
     for _ in range(STEPS):
         prices = costs.prices(requests)
-        if is_alone:
+        prices = prices if can_be_late else prices._replace(late=math.inf)
+        if timing.waits:
             planner.plan(running, requests, prices, has_prompts=False).follow()
-        will_wait = planner.is_worth_waiting(running, requests, prices)
-        drafted = generated = 0
-        for request, guesser in running:
-            right = 0
-            while request.spec_token_ids and right < len(guesser.draft) and draw.random() < odds:
+        elif timing.slots:
+            planner.reserve(running, timing.slots)
+        scheduled = {request.request_id: request.spec_token_ids for request, _ in running}
+        if timing.slots:
+            planner.fill(running, scheduled, prices)
+        following, generated = planner.timing(running, requests, prices, has_prompts=False), 0
+        for request, _ in running:
+            guessed, right = scheduled[request.request_id].count(1), 0
+            while right < guessed and draw.random() < odds:
                 right += 1
-            drafted, generated = drafted + len(request.spec_token_ids), generated + 1 + right
+            generated += 1 + right
             request.output_token_ids += [0] * (1 + right)
             request.spec_token_ids = []
-        is_ragged = 0 < drafted < MOST * requests
-        seconds = PASS + WAIT * is_alone + RAGGED * is_ragged + TOKEN * drafted
+        lengths = list(map(len, scheduled.values()))
+        drafted, is_late = sum(lengths), timing.slots > 0
+        is_ragged = set(lengths) not in ({n} for n in (0, *LENGTHS))
+        seconds = PASS + WAIT * timing.waits + LATE * is_late + RAGGED * is_ragged + TOKEN * drafted
         seconds *= draw.gauss(1, 0.02)
-        steps.append(Step(requests, drafted, 0, generated, seconds, is_ragged, is_alone))
+        shape = is_ragged, timing.waits, is_late
+        steps.append(Step(requests, drafted, 0, generated, seconds, *shape))
         costs.record(steps[-1])
-        is_alone = will_wait
+        timing = following
     rate = sum(step.generated for step in steps) / sum(step.seconds for step in steps)
     proposals = sum(guesser.proposals for _, guesser in running)
     return rate / (requests / PASS), proposals / requests / STEPS
 
 
+@pytest.mark.parametrize("can_be_late", [False, True])
 @pytest.mark.parametrize("requests", [1, 8, 32, 64, 128])
-def test_drafts_that_would_not_pay_for_the_wait_are_soon_given_up(requests):
-    assert run(requests, share=0.1, odds=0.6)[0] > 0.97
+def test_drafts_that_would_not_pay_for_the_wait_are_soon_given_up(requests, can_be_late):
+    assert run(requests, share=0.1, odds=0.6, can_be_late=can_be_late)[0] > 0.97
+
+
+@pytest.mark.parametrize("requests", [1, 8, 32])
+def test_late_drafts_are_preferred_where_they_cost_less_than_waiting(requests):
+    late, waiting = (run(requests, 0.6, 0.8, can_be_late)[0] for can_be_late in (True, False))
+    assert late > 1.08 * waiting
 
 
 @pytest.mark.parametrize(("requests", "least"), [(1, 4), (8, 3), (64, 2)])

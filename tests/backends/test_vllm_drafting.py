@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from strictcall.backends.step_costs import Prices
-from strictcall.backends.vllm.drafting import Planner, RequestDrafts
+from strictcall.backends.vllm.drafting import RequestDrafts
 from strictcall.backends.vllm.grammar import RequestGrammar
+from strictcall.backends.vllm.planner import Planner
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.drafts.question import Question
 from tests.support.logs import logged_errors
@@ -40,6 +41,7 @@ def start(qwen):
             masked = SimpleNamespace(grammar=grammar)
         request = SimpleNamespace(
             output_token_ids=tokens,
+            request_id=object(),
             spec_token_ids=[],
             max_tokens=max_tokens,
             structured_output_request=masked,
@@ -47,9 +49,9 @@ def start(qwen):
         with ThreadPoolExecutor(1) as indexer:
             busy = SimpleNamespace(submit=lambda build: Future())
             build = partial(Index, qwen.vocabulary, prompt, {})
-            return request, RequestDrafts(
-                build, busy if is_queued else indexer, Question(), is_seeded
-            )
+            drafts = RequestDrafts(build, busy if is_queued else indexer, Question(), is_seeded)
+            drafts.build_index()
+        return request, drafts
 
     return start
 
@@ -104,18 +106,43 @@ def test_drafts_are_filled_up_where_that_gives_a_full_graph_that_is_worth_the_fi
     start, ragged, has_prompts, lengths
 ):
     running = [start(), start(max_tokens=12)]
-    draft_step(
-        running, 8, Prices(0.02, ragged=ragged), has_prompts, graph_tokens=512, can_fill=True
-    )
+    draft_step(running, 8, Prices(0.02, ragged=ragged), has_prompts, graph_tokens=512, lengths=[8])
     assert [len(request.spec_token_ids) for request, _ in running] == lengths
+
+
+@pytest.mark.parametrize(("price", "length"), [(0.0001, 7), (0.3, 3)])
+def test_drafts_are_cut_or_filled_to_the_length_that_gains_most(start, price, length):
+    running = [start(), *(start(max_tokens=12) for _ in range(5))]
+    draft_step(running, 7, Prices(price, ragged=50), graph_tokens=512, lengths=[7, 3])
+    assert {len(request.spec_token_ids) for request, _ in running} == {length}
+
+
+def test_late_drafts_keep_to_the_slots_that_the_step_has(qwen, start):
+    planner, running = Planner(8, 512, [8], filler=7), [start(), start(max_tokens=11), start()]
+    planner.reserve(running, 4)
+    cut, short, _ = (request.request_id for request, _ in running)  # the third found no room
+    scheduled = {request.request_id: request.spec_token_ids for request, _ in running[:2]}
+    prompt = qwen.vocabulary.encode(TEXT)
+    filled = planner.fill(running, scheduled, Prices(0.02))
+    assert filled == {cut: prompt[8:12], short: prompt[8:10]}
+    assert scheduled == {cut: prompt[8:12], short: [*prompt[8:10], 7, 7]}
+
+
+def test_most_requests_get_no_index_while_drafts_do_not_pay(start):
+    planner, running = Planner(8), [start()]
+    many = [running[0][1]] * 100
+    for prices, is_wanted in ((Prices(0.02, wait=1000), False), (Prices(0.02), True)):
+        planner.timing(running, 1, prices, has_prompts=False)
+        assert planner.wants_index(many) == is_wanted
+        assert planner.wants_index(many[:3])
 
 
 def test_a_new_request_is_waited_for_only_while_others_drafts_have_paid(start):
     planner, prices = Planner(8), Prices(0.02, wait=0.8)
-    assert planner.is_worth_waiting([start(written=0)], 1, prices)
+    assert planner.timing([start(written=0)], 1, prices, False).waits
     for _ in range(30):
         planner.plan([start(max_tokens=9)], 1, prices, has_prompts=False)
-    assert not planner.is_worth_waiting([start(written=0)], 1, prices)
+    assert not planner.timing([start(written=0)], 1, prices, False).waits
 
 
 @pytest.mark.parametrize(
@@ -144,7 +171,7 @@ def test_no_step_waits_for_drafts_that_end_where_a_speculators_do(start):
             request, _ = entry = start()
             request.spec_token_ids = [-1] * 3
             planner.plan([entry], 1, prices, has_prompts=False)
-        return planner.is_worth_waiting([entry], 1, prices)
+        return planner.timing([entry], 1, prices, False).waits
 
     assert (waits(3), waits(8)) == (False, True)
 

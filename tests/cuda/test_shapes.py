@@ -9,7 +9,6 @@ import httpx
 import pytest
 import torch
 from safetensors.torch import save_file
-from vllm.version import __version__
 
 from strictcall_emulator import servers
 from strictcall_emulator.gpu.journal import read_journal
@@ -124,9 +123,11 @@ def test_a_batch_with_no_drafts_of_ours_has_a_full_graph_wherever_stocks_has(ser
 
 
 def test_a_batch_of_filled_drafts_has_a_full_graph_up_to_512_tokens(served):
-    width = 1 + (served.case.speculator_tokens or served.case.draft_tokens)
-    assert served.ours["graphs"][str(width)][0] == width
-    assert all(served.ours["graphs"][str(width)][: 512 // width])
+    longest = max(served.case.speculator_tokens, served.case.draft_tokens)
+    assert served.ours["graphs"][str(1 + longest)][0] == 1 + longest
+    for width in {1 + longest, *(width for width in (4, 8) if width <= longest)}:
+        if 512 // width <= served.ours["limits"][0]:
+            assert all(served.ours["graphs"][str(width)][: 512 // width - 1])
 
 
 def test_it_has_stocks_room_for_requests(served):
@@ -134,10 +135,8 @@ def test_it_has_stocks_room_for_requests(served):
 
 
 def test_the_kernel_for_masks_is_ready_for_each_count_of_rows(served):
-    """0.32 has no count. Without our drafts, vLLM's own is the only one."""
-    is_one = __version__.startswith("0.32.")
-    counts = 1 if is_one else (served.case.draft_tokens + 1).bit_length()
-    assert sum("bitmask" in one["kernel"] for one in served.compiled) >= counts
+    """One, a multiple of 16, and any other."""
+    assert sum("bitmask" in one["kernel"] for one in served.compiled) == 3
 
 
 def test_usage_counts_the_drafts_that_the_gpu_verified(served):

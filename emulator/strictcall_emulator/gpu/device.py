@@ -42,17 +42,21 @@ def _on_host(value: Any) -> Any:
     return view(value) if isinstance(value, torch.Tensor) else value
 
 
-class Indexable(torch.Tensor):
-    """A tensor whose indexing works, though kernels don't. Drafts thus take their real way between
-    the scheduler, the speculator and the sampler."""
+class Assignable(torch.Tensor):
+    """A tensor that can be assigned to by index, though kernels don't run. Drafts thus take their
+    real way between the scheduler, the speculator and the sampler."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, value)  # for the launch's cost
+        view(self)[_on_host(index)] = _on_host(value)
+
+
+class Indexable(Assignable):
+    """It can be read by index too, unless a kernel would have computed the index."""
 
     def __getitem__(self, index: Any) -> torch.Tensor:
         result = super().__getitem__(index).contiguous()  # or only a kernel could copy it
         view(result)[...] = view(self)[_on_host(index)]
         return result.as_subclass(Indexable)
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        super().__setitem__(index, value)  # for the launch's cost
-        view(self)[_on_host(index)] = _on_host(value)

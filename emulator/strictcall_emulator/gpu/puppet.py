@@ -7,17 +7,17 @@ reads the masks and drafts that reached the device, and charges each step's time
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from strictcall_emulator.gpu.device import Indexable, charge, view
+from strictcall_emulator.gpu.device import Assignable, Indexable, charge, view
 from strictcall_emulator.gpu.hooks import RunnerHooks, around, due_rows
 from strictcall_emulator.gpu.journal import Journal, describe_step
 from strictcall_emulator.gpu.paces import NGRAM_SECONDS, PACES, sampling_seconds
 from strictcall_emulator.gpu.script import Script
+from strictcall_emulator.gpu.writer import Mask
 
 _UNSURE, _UNLIKELY = -7.0, -30.0  # logprobs
 
@@ -27,7 +27,8 @@ class Puppet(RunnerHooks):
         super().__init__(runner, script, journal)
         self._pace = PACES[script.pace] if script.pace else None
         self._layers = runner.model_config.hf_text_config.num_hidden_layers
-        self._masks: dict[str, NDArray[Any]] = {}  # of this step, by request
+        self._masks: dict[str, Sequence[Mask]] = {}  # of this step, by request
+        self._copied_masks = 0
         self._seconds = 0.0  # of this step too
         states = runner.req_states
         states.draft_tokens = states.draft_tokens.as_subclass(Indexable)
@@ -38,6 +39,17 @@ class Puppet(RunnerHooks):
             around(runner.speculator, "propose", self._propose)
         if hasattr(runner, "_get_num_drafted_and_verified"):
             around(runner, "_get_num_drafted_and_verified", self._count_drafts)
+
+    def _prepare_inputs(self, *given: Any) -> Any:
+        """A kernel would copy the drafts among the pass's tokens."""
+        batch = super()._prepare_inputs(*given)
+        batch.input_ids = batch.input_ids.as_subclass(Assignable)
+        if batch.num_draft_tokens:
+            drafts = view(self._runner.req_states.draft_tokens)[batch.idx_mapping_np]
+            counts, ends = batch.num_draft_tokens_per_req, batch.query_start_loc_np[1:]
+            rows, places = (np.arange(drafts.shape[1]) < counts[:, None]).nonzero()
+            view(batch.input_ids)[ends[rows] - counts[rows] + places] = drafts[rows, places]
+        return batch
 
     def _execute_model(self, execute: Callable[..., Any], *given: Any, **named: Any) -> Any:
         self._batch = None
@@ -62,7 +74,13 @@ class Puppet(RunnerHooks):
         self, apply: Callable[..., None], logits: Any, batch: Any, ids: list[str], rows: Any
     ) -> None:
         apply(logits, batch, ids, rows)
-        stride = self._runner.structured_outputs_worker.mask_stride
+        applier = self._runner.structured_outputs_worker
+        if hasattr(applier, "masks"):  # strictcall's, which sends each distinct row once
+            table, numbers = applier.masks
+            self._copied_masks, rows = len(table), list(table)
+            self._masks = {id_: [rows[number] for number in numbers[id_]] for id_ in ids}
+            return
+        self._copied_masks, stride = len(rows), applier.mask_stride
         if len(rows) == len(ids) * stride:
             counts = dict.fromkeys(ids, stride)
         else:  # 0.32 has a row for each row of logits
@@ -72,14 +90,12 @@ class Puppet(RunnerHooks):
             self._masks[id_] = rows[start : (start := start + counts[id_])]
 
     def _sample(self, sample: Callable[..., Any], hidden: Any, batch: Any, masks: Any) -> Any:
-        self._masks = {}
+        self._masks, self._copied_masks = {}, 0
         output, *_ = result = sample(hidden, batch, masks)
         if self._pace:
             temperatures = self._runner.sampler.sampling_states.temperature.np[batch.idx_mapping_np]
-            copied = len(masks.grammar_bitmask) if masks else 0
-            self._charge(
-                sampling_seconds(batch.cu_num_logits_np[-1], not temperatures.any(), copied)
-            )
+            rows, is_greedy = batch.cu_num_logits_np[-1], not temperatures.any()
+            self._charge(sampling_seconds(rows, is_greedy, self._copied_masks))
         written = self._write(batch, output)
         self._journal.step(describe_step(batch, self._graph), written, self._seconds)
         self._seconds = 0.0
@@ -88,11 +104,12 @@ class Puppet(RunnerHooks):
     def _write(self, batch: Any, output: Any) -> list[int]:
         """Fills the sampler's output, and counts what each request wrote of its reply."""
         slots, rows = batch.idx_mapping_np.tolist(), batch.cu_num_logits_np.tolist()
-        drafts = view(self._runner.req_states.draft_tokens)[slots].tolist()
+        fed, ends = view(batch.input_ids), batch.query_start_loc_np[1:].tolist()
         sampled, counts = view(output.sampled_token_ids), view(output.num_sampled)
         counts[:], written = 0, []
         for n in due_rows(batch):
-            writer, draft = self._writers[slots[n]], drafts[n][: rows[n + 1] - rows[n] - 1]
+            writer, count = self._writers[slots[n]], rows[n + 1] - rows[n] - 1
+            draft = fed[ends[n] - count : ends[n]].tolist()
             tokens = writer.verify(draft, self._masks.get(batch.req_ids[n]))
             sampled[n, : len(tokens)], counts[n] = tokens, len(tokens)
             written.append(writer.advance(len(tokens)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +27,7 @@ class Writer:
     def is_scripted(self) -> bool:
         return bool(self.reply.tokens)
 
-    def verify(self, draft: Sequence[int], masks: NDArray[Any] | None) -> list[int]:
+    def verify(self, draft: Sequence[int], masks: Sequence[Mask] | None) -> list[int]:
         """The draft as far as it is right, and then one token more. `masks` has a row for each."""
         tokens: list[int] = []
         for row in range(len(draft) + 1):

@@ -12,7 +12,7 @@ _KEPT = 0.995  # of what is known, at each step
 _STEPS_BETWEEN_FITS = 8
 # How firmly each cause of a step's time, as `_work` lists them, is held to cost nothing. A cause
 # that is only on or off changes by less than a count does, so it is held less.
-_RIDGE = np.diag([0.01, 0.01, 0.01, 1, 1, 1])
+_RIDGE = np.diag([0.01, 0.01, 0.01, 0.01, 1, 1, 1])
 # Only a plain step shows what drafts and waiting cost. So a long run of other steps is followed by
 # a rest, of which all steps but the first overlap. The runs double in length.
 _FIRST_RUN, _LONGEST_RUN, _REST = 16, 128, 3
@@ -29,6 +29,7 @@ class Step(NamedTuple):
     seconds: float
     is_ragged: bool = False  # its requests' unequal lengths cost it a full CUDA graph
     is_alone: bool = False  # under asynchronous scheduling, it overlapped no other step
+    is_late: bool = False  # only its preparation overlapped one, whose tokens its drafts follow
 
 
 class Prices(NamedTuple):
@@ -38,6 +39,7 @@ class Prices(NamedTuple):
     step: float = 0  # of having any draft in a step, whose sampler is slower
     ragged: float = 0  # of going without a full CUDA graph
     wait: float = 0  # of not overlapping the step before, whose tokens a draft has to follow
+    late: float = math.inf  # of overlapping it only with the step's preparation
 
     @property
     def least_odds(self) -> float:
@@ -58,7 +60,7 @@ class _Fit:
     """
 
     def __init__(self) -> None:
-        self.prices = Prices(_FIRST_ODDS)
+        self.prices = Prices(_FIRST_ODDS, late=0)
         self._products = np.zeros((len(_RIDGE) + 1, len(_RIDGE) + 1))
         self._steps = self._run = self.resting = 0
         self._longest_run = _FIRST_RUN
@@ -82,16 +84,18 @@ class _Fit:
         if self._steps % _STEPS_BETWEEN_FITS == 0:
             ridge = _RIDGE / scale**2
             seconds = np.linalg.solve(self._products[:-1, :-1] + ridge, self._products[:-1, -1])
-            any_draft, alone, ragged, token, prompt_token, _ = seconds.clip(0).tolist()
+            any_draft, late, alone, ragged, token, prompt_token, _ = seconds.clip(0).tolist()
             self._prompt_token_seconds = prompt_token
             if self._decoding_seconds:
                 rate = self._generated / self._decoding_seconds
                 odds = min(token * rate, _MOST_ODDS)
-                self.prices = Prices(odds, any_draft * rate, ragged * rate, alone * rate)
+                shapes = any_draft, ragged, late + alone, late
+                self.prices = Prices(odds, *(seconds * rate for seconds in shapes))
 
 
 def _work(step: Step) -> tuple[float, ...]:
-    shape = step.drafted > 0, step.is_alone, step.is_ragged
+    # A step that waits does so for all that a late one does, and for its own preparation too.
+    shape = step.drafted > 0, step.is_late or step.is_alone, step.is_alone, step.is_ragged
     return *shape, step.drafted, step.prompt_tokens, step.requests, step.seconds
 
 

@@ -249,7 +249,12 @@ def test_a_release_that_lacks_a_hook_for_drafts_is_served_without(ours, monkeypa
 
 def test_drafted_steps_stay_small_where_graphs_are_large(ours):
     config = ours(max_cudagraph_capture_size=8192)
-    assert config.speculative_config.num_speculative_tokens_per_batch_size[0] == (1, 64, 15)
+    assert config.speculative_config.num_speculative_tokens_per_batch_size == [
+        (1, 64, 15),
+        (65, 128, 7),
+        (129, 256, 3),
+        (257, 1024, 0),
+    ]
 
 
 def test_adapters_start_at_stocks_limits(ours, folders, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from strictcall.backends.step_costs import Prices
 from strictcall.backends.vllm import runners
-from strictcall.backends.vllm.drafting import Planner
+from strictcall.backends.vllm.planner import Planner
 from strictcall_grammars.drafts.drafter import Drafter
 from tests.backends.gpu_path.driver import DEAR, FORBIDDEN, Driver, save_tiny_model
 from tests.backends.gpu_path.promises import Promises
@@ -43,7 +43,7 @@ class TestOwnDrafts(Promises):
         assert steps == [{"overlaps": True, "drafts": {}}] * len(driver.call)
 
     def test_a_filler_that_the_model_wants_is_still_masked(self, driver, monkeypatch):
-        monkeypatch.setattr(driver.scheduler, "_planner", Planner(16, 512, can_fill=True))
+        monkeypatch.setattr(driver.scheduler, "_planner", Planner(16, 512, [16], filler=FORBIDDEN))
         driver.prices = Prices(0.02, ragged=1)
         replies = [driver.ask_for_call(wants_forbidden=True) for _ in range(2)]
         drafts = [draft for step in driver.finish() for draft in step["drafts"].values()]
@@ -93,6 +93,7 @@ class TestOwnDrafts(Promises):
 
         worker, batches = driver.core.model_executor.driver_worker.worker, []
         monkeypatch.setattr(gpu_worker, "warmup_kernels", gpu_worker.warmup_kernels)
+        monkeypatch.setattr(worker.model_runner.structured_outputs_worker, "masks", None)
         monkeypatch.setattr(worker, "_scripts", defaultdict(Script))
         monkeypatch.setattr("torch.accelerator.synchronize", lambda: None)
         for module in ("sampler", "states"):  # the interpreter can't run their kernel for top-k
@@ -119,11 +120,11 @@ class TestOwnDrafts(Promises):
 
         def counting(output):
             found = masks(output)
-            rows.extend([len(found.grammar_bitmask)] if found else [])
+            rows.extend([len(found.grammar_bitmask.table)] if found else [])
             return found
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(driver.scheduler, "get_grammar_bitmask", counting)
             driver.ask_for_call(max_tokens=4)
             driver.finish()
-        assert set(rows) == {1}
+        assert set(rows) == {2}  # with the one that allows everything

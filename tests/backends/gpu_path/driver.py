@@ -13,6 +13,7 @@ from strictcall.backends.hardware import vllm_environment
 from strictcall.backends.step_costs import Prices
 from strictcall.backends.vllm.arguments import engine_arguments, engine_config
 from strictcall.backends.vllm.backend import sampling_params
+from strictcall.backends.vllm.planner import Planner
 from strictcall.backends.vllm.seam import Seam
 from strictcall.config import Config
 from strictcall.conversation import Conversation, Message, Sampling, Tool, ToolChoice
@@ -30,8 +31,9 @@ SCHEMA = {
     "required": ["room", "on"],
 }
 ARGUMENTS = {"room": "attic", "on": True}
-FORBIDDEN = 0  # "!", which no call of that schema holds. It is the planner's filler too.
+FORBIDDEN = 0  # "!", which no call of that schema holds.
 FREE, DEAR = Prices(0.02), Prices(0.02, step=1000)
+LATE = Prices(0.001, wait=1000, late=0)
 
 
 def byte_tokenizer():
@@ -73,19 +75,34 @@ class Driver:
         self.scheduler, self._engine = self.core.scheduler, Engine(self.model, NoWeights())
         self.prices, self.steps, self._replies = FREE, [], {}
         self.scheduler._timer.costs.prices = lambda requests: self.prices
-        schedule = self.scheduler.schedule
+        schedule, draft_late = self.scheduler.schedule, self.scheduler._draft_late
 
         def recording(*args, **kwargs):
             output = schedule(*args, **kwargs)
             if output.num_scheduled_tokens:
-                drafts = {k: list(v) for k, v in output.scheduled_spec_decode_tokens.items()}
-                self.steps.append({"overlaps": bool(self.core.batch_queue), "drafts": drafts})
+                self.steps.append({"overlaps": bool(self.core.batch_queue), "drafts": {}})
+                note_drafts(output)
             return output
 
-        self.scheduler.schedule = recording
+        def note_drafts(output):
+            drafts = output.scheduled_spec_decode_tokens
+            self.steps[-1]["drafts"] = {id_: list(draft) for id_, draft in drafts.items()}
+
+        def recording_late(output, finish):
+            filled = draft_late(output, finish)
+            note_drafts(output)
+            self.steps[-1]["is_late"] = True
+            return filled
+
+        self.scheduler.schedule, self.scheduler._draft_late = recording, recording_late
         vocabulary = self.model.vocabulary
         text = self.model.format.write([("lamp", json.dumps(ARGUMENTS))])
         self.call = [*vocabulary.encode_marked(text), min(vocabulary.stop_ids)]
+
+    def planner_with_graphs(self, length):
+        """A CPU has none, and so would never fill drafts up."""
+        seam = self.scheduler.seam
+        return Planner(length, 512, [length], seam.speculator_tokens, filler=self.call[-1])
 
     def ask_for_call(self, wants_forbidden=False, is_scripted=True, **options):
         """With `wants_forbidden`, the model likes that token best at every step."""

@@ -6,7 +6,7 @@ import pytest
 
 from strictcall.backends.vllm.pace import Pace
 from strictcall_grammars.drafts.drafter import Drafter
-from tests.backends.gpu_path.driver import DEAR, FORBIDDEN, FREE
+from tests.backends.gpu_path.driver import DEAR, FORBIDDEN, FREE, LATE
 
 
 class Promises:
@@ -15,13 +15,39 @@ class Promises:
         driver.prices = FREE
         driver.finish()
 
-    def test_drafts_give_the_same_greedy_call_on_random_weights(self, driver):
+    @pytest.fixture
+    def late_planner(self, driver, monkeypatch):
+        length = min(7, driver.scheduler.seam.draft_tokens)
+        monkeypatch.setattr(driver.scheduler, "_planner", driver.planner_with_graphs(length))
+
+    def test_drafts_give_the_same_greedy_call_on_random_weights(self, driver, late_planner):
         plain = driver.ask_for_call(is_scripted=False, has_drafts=False)
         driver.finish()
-        drafted = driver.ask_for_call(is_scripted=False)
-        driver.finish()
-        driver.assert_valid_call(drafted)
-        assert drafted.tokens == plain.tokens
+        for driver.prices in (FREE, LATE):
+            drafted = driver.ask_for_call(is_scripted=False)
+            steps = driver.finish()
+            driver.assert_valid_call(drafted)
+            assert drafted.tokens == plain.tokens
+            assert any("is_late" in step for step in steps) == (driver.prices is LATE)
+
+    @pytest.mark.parametrize("event", ["abort", "preemption"])
+    def test_late_drafts_keep_their_masks_while_requests_come_and_go(
+        self, driver, late_planner, event
+    ):
+        driver.prices = LATE
+        hit, other = (driver.ask_for_call(wants_forbidden=True) for _ in range(2))
+        driver.step_until(lambda: len(hit.tokens) > 5)
+        newcomer = driver.ask_for_call(wants_forbidden=True)
+        if event == "abort":
+            driver.llm.abort_request([hit.id])
+        else:
+            driver.scheduler._preempt_request(driver.scheduler.running.pop(0), 0)
+        _, *steps = driver.finish()
+        assert sum("is_late" in step for step in steps) >= len(steps) - 1
+        assert len(steps) < len(driver.call) / 2
+        assert other.tokens == newcomer.tokens == driver.call
+        assert hit.tokens == driver.call[: len(hit.tokens) if event == "abort" else None]
+        assert not (driver.scheduler.requests or driver.scheduler._drafts)
 
     def test_a_wrong_guess_of_the_very_token_that_the_model_wants(self, driver, monkeypatch):
         propose, places = Drafter.propose, itertools.cycle(range(3))

@@ -15,8 +15,8 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
 from strictcall.backends.hardware import fallback_kernels, vllm_arguments
-from strictcall.backends.vllm import speculation
-from strictcall.backends.vllm.seam import Seam
+from strictcall.backends.vllm import interfaces, speculation
+from strictcall.backends.vllm.seam import Seam, uses_v2_runner
 from strictcall.config import Config
 from strictcall.errors import StartupError
 from strictcall.model.adapters import adapter_rank
@@ -43,6 +43,8 @@ def engine_arguments(model: Model, config: Config, is_headless: bool = False) ->
     """Asks vLLM what it would do without us, and keeps all of that."""
     arguments = stock_arguments(model, config)
     stock = _stock_config(arguments, is_headless)
+    if uses_v2_runner(stock) and (absent := interfaces.missing(interfaces.V2_MASKS)):
+        raise interfaces.unfit_vllm(f"it lacks {absent}")
     length = speculation.draft_length(stock, config.draft_tokens)
     arguments["async_scheduling"] = stock.scheduler_config.async_scheduling
     own = speculation.speculator_tokens(stock)
@@ -82,17 +84,15 @@ def _with_verification(
     arguments: dict[str, Any], stock: Any, length: int, config: Config, is_headless: bool
 ) -> dict[str, Any] | None:
     """None where our drafts are optional, and would cost something that `vllm serve` has."""
-    most = stock.scheduler_config.max_num_seqs
     try:
-        ours = engine_config(speculation.verifying(arguments, stock, length, most), is_headless)
+        ours = engine_config(speculation.verifying(arguments, stock, length), is_headless)
     except (ValueError, NotImplementedError, VLLMError) as error:
         speculation.forgo_drafts(config.draft_tokens, f"these arguments ({_cause(error)})")
         return None
     if config.draft_tokens is None and speculation.loses_stocks_graphs(ours, stock):
         return None
     # Drafts raise the size of vLLM's largest graph, so that is only known now.
-    widest = speculation.fully_drafted_requests(ours, length)
-    return speculation.verifying(arguments, stock, length, widest)
+    return speculation.verifying(arguments, stock, length, speculation.graph_tokens(ours) or 1)
 
 
 def _cause(error: Exception) -> str:

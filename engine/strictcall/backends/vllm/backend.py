@@ -64,6 +64,9 @@ class _SamplingParams(SamplingParams):  # type: ignore[misc]
         """0.32 refuses `min_p` and `logit_bias` beside drafts. Its V2 runner applies both, and
         on V1 our scheduler leaves such a request without drafts."""
 
+    def _validate_structured_outputs(self, *given: Any, **named: Any) -> None:
+        """vLLM would start a thread for each request, to compile a placeholder that nobody uses."""
+
 
 def sampling_params(job: Job, seam: Seam) -> SamplingParams:
     """The job's settings, with what our scheduler needs for its masks, drafts and queue."""

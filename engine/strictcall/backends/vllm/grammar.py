@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import logging
-from functools import lru_cache
-
-import torch
-from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+from collections.abc import Sequence
 
 from strictcall.errors import without_text
 from strictcall_grammars.masks.constraint import Constraint
@@ -16,19 +13,13 @@ from strictcall_grammars.vocabulary import Mask
 logger = logging.getLogger(__name__)
 
 
-@lru_cache(maxsize=1)
-def _rows(bitmask: torch.Tensor) -> Mask:
-    """vLLM fills one tensor for good, and viewing it takes longer than copying a mask."""
-    return bitmask.numpy()
-
-
-class RequestGrammar(StructuredOutputGrammar):  # type: ignore[misc]
+class RequestGrammar:
     """An exception here would end every request, so a failure only marks this one as broken,
     and vLLM ends it at its next token."""
 
     def __init__(self, constraint: Constraint) -> None:
         self.constraint = constraint
-        self._given, self._is_broken = len(constraint.tokens), False
+        self._is_broken = False
 
     def _break(self, error: Exception) -> None:
         # Only a draft may have led there. If the reply follows it, its next token is refused.
@@ -45,7 +36,7 @@ class RequestGrammar(StructuredOutputGrammar):  # type: ignore[misc]
                 return True
         except Exception as error:
             self._break(error)
-        self.rollback(len(self.constraint.tokens) - before)
+        self._go_back(before)
         return False
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
@@ -55,21 +46,28 @@ class RequestGrammar(StructuredOutputGrammar):  # type: ignore[misc]
             self._break(error)
             return []
 
-    def rollback(self, num_tokens: int) -> None:
+    def masks(self, draft: Sequence[int]) -> list[Mask]:
+        """For the next token, and for the one after each of the draft's, as far as a reply can go
+        on. A token that has no mask is still checked by `accept_tokens`."""
+        constraint, masks = self.constraint, []
+        before, stop_ids = len(constraint.tokens), constraint.grammar.vocabulary.stop_ids
         try:
-            self.constraint.rollback(num_tokens)
+            masks.append(constraint.mask())
+            for token in draft:
+                if token in stop_ids or not constraint.accept(token):
+                    break
+                masks.append(constraint.mask())
         except Exception as error:
             self._break(error)
+        if draft:
+            self._go_back(before)
+        return masks
 
-    def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
+    def _go_back(self, length: int) -> None:
         try:
-            _rows(bitmask)[batch_index] = self.constraint.mask()
+            self.constraint.rollback(len(self.constraint.tokens) - length)
         except Exception as error:
             self._break(error)
-            bitmask[batch_index] = -1  # an empty mask would feed NaN to the whole batch's sampler
 
     def is_terminated(self) -> bool:
         return self.constraint.is_stopped
-
-    def reset(self) -> None:
-        self.rollback(len(self.constraint.tokens) - self._given)

@@ -29,6 +29,8 @@ _SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
 _ASYNC_SCHEDULER = "vllm.v1.core.sched.async_scheduler:AsyncScheduler"
 _REQUEST = "vllm.v1.request:Request"
 _STEP = "vllm.v1.core.sched.output:SchedulerOutput"
+_V2_RUNNER = "vllm.v1.worker.gpu.model_runner:GPUModelRunner"
+_V2_BATCH = "vllm.v1.worker.gpu.input_batch:InputBatch"
 
 MASKS: Interfaces = {
     _ARGUMENTS: "scheduler_cls worker_cls additional_config structured_outputs_config",
@@ -43,10 +45,13 @@ MASKS: Interfaces = {
     _REQUEST: "sampling_params structured_output_request",
     "vllm.v1.structured_output:StructuredOutputManager": "grammar_init grammar_bitmask tokenizer",
     "vllm.v1.structured_output.request:StructuredOutputRequest": "grammar",
-    "vllm.v1.structured_output.backend_types:StructuredOutputGrammar": (
-        "accept_tokens validate_tokens rollback fill_bitmask is_terminated"
-    ),
+    "vllm.v1.core.sched.output:GrammarOutput": "grammar_bitmask",
+    "vllm.utils.torch_utils": "async_tensor_h2d",
     "vllm.v1.worker.worker_base:WorkerBase": "init_device execute_model sample_tokens",
+}
+V2_MASKS: Interfaces = {
+    _V2_RUNNER: "structured_outputs_worker decode_query_len max_num_reqs",
+    _V2_BATCH: "req_ids idx_mapping_np expanded_idx_mapping expanded_local_pos",
 }
 FAIRNESS: Interfaces = {
     _SCHEDULER: (
@@ -68,23 +73,23 @@ DRAFTS: Interfaces = {
 OVERLAPPED_DRAFTS: Interfaces = {
     "vllm.v1.engine.core:EngineCore": "step_with_batch_queue batch_queue check_for_draft_tokens",
     _ASYNC_SCHEDULER: "has_requests _update_after_schedule update_draft_token_ids_in_output",
-    _STEP: "num_spec_tokens_to_schedule has_structured_output_requests",
+    _STEP: (
+        "num_spec_tokens_to_schedule has_structured_output_requests "
+        "pending_structured_output_tokens"
+    ),
+    "vllm.config:VllmConfig": "max_concurrent_batches",
+    "vllm.v1.worker.gpu.model_states.interface:ModelState": "prepare_attn",
+    _V2_BATCH: "input_ids query_start_loc_np",
 }
 V2_DRAFTS: Interfaces = {
     "vllm.config:SpeculativeConfig": "num_speculative_tokens_per_batch_size",
     "vllm.config:CompilationConfig": "resolve_cudagraph_mode_and_sizes",
-    "vllm.utils.torch_utils": "async_tensor_h2d",
     "vllm.v1.attention.backend:AttentionCGSupport": "UNIFORM_SINGLE_TOKEN_DECODE",
     "vllm.v1.worker.gpu_worker": "warmup_kernels",
-    "vllm.v1.worker.gpu.model_runner": (
-        "init_speculator DraftTokensHandler RequestState StructuredOutputsWorker"
-    ),
-    "vllm.v1.worker.gpu.model_runner:GPUModelRunner": (
-        "req_states structured_outputs_worker decode_query_len"
-    ),
+    "vllm.v1.worker.gpu.model_runner": "init_speculator DraftTokensHandler RequestState",
+    _V2_RUNNER: "req_states model_state",
     "vllm.v1.worker.gpu.spec_decode.speculator:BaseSpeculator": "propose",
     "vllm.v1.worker.gpu.states:RequestState": "draft_tokens req_id_to_index",
-    "vllm.v1.worker.gpu.structured_outputs:StructuredOutputsWorker": "mask_stride",
 }
 V1_DRAFTS: Interfaces = {
     _SCHEDULER: "dynamic_sd_lookup",

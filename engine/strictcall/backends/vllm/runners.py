@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import copy
-from functools import partial
 from itertools import chain
 from typing import Any
 
 import torch
-
-from strictcall.backends.vllm.mask_rows import keep_rows, shorter_strides
 
 
 def silence_v2_proposer() -> None:
@@ -66,31 +64,33 @@ def keep_plain_graphs(config: Any) -> None:
 
 def fit_warm_up(requests: int) -> None:
     """vLLM warms up with a full draft for every request, which takes gigabytes of logits. The
-    planner gives full drafts to no more than `requests`. And vLLM compiles the kernel for masks
-    only for its own count of rows, so each of ours would stall a step."""
+    planner gives full drafts to no more than `requests`."""
     from vllm.v1.worker import gpu_worker
 
     warm_up = gpu_worker.warmup_kernels
 
-    def fitted(runner: Any, execute: Any, sample: Any, *more: Any, **named: Any) -> None:
+    def fitted(runner: Any, *more: Any, **named: Any) -> None:
         limits = runner.scheduler_config
         runner.scheduler_config = copy(limits)
         try:
             runner.scheduler_config.max_num_seqs = min(requests, limits.max_num_seqs)
-            warm_up(runner, execute, sample, *more, **named)
-            runner.scheduler_config.max_num_seqs = 1
-            for rows in shorter_strides(runner.decode_query_len):
-                warm_up(runner, execute, partial(_sample_with_rows, sample, rows), *more, **named)
+            warm_up(runner, *more, **named)
         finally:
             runner.scheduler_config = limits
 
     gpu_worker.warmup_kernels = fitted
 
 
-def _sample_with_rows(sample: Any, rows: int, masks: Any) -> Any:
-    if masks:
-        keep_rows(masks, rows)
-    return sample(masks)
+def before_each_pass(runner: Any, call: Callable[[Any], None]) -> None:
+    """`call` gets the batch when all else is prepared, and may still change its tokens."""
+    prepare = runner.model_state.prepare_attn
+
+    def preparing(batch: Any, *more: Any, **named: Any) -> Any:
+        metadata = prepare(batch, *more, **named)
+        call(batch)
+        return metadata
+
+    runner.model_state.prepare_attn = preparing
 
 
 def silence_v1_proposer() -> None:

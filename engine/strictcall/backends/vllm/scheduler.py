@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import multiprocessing
 import os
 import pickle
@@ -10,8 +11,9 @@ import signal
 import sys
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import partial
 from itertools import zip_longest
 from threading import Thread
@@ -19,15 +21,21 @@ from typing import TYPE_CHECKING, Any
 
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler as StockAsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler as StockScheduler
-from vllm.v1.structured_output import StructuredOutputManager
 
 from strictcall.backends.step_costs import Prices
-from strictcall.backends.vllm.drafting import Planner, RequestDrafts, Running
+from strictcall.backends.vllm.drafting import RequestDrafts, Running
 from strictcall.backends.vllm.fairness import FairScheduler
 from strictcall.backends.vllm.grammar import RequestGrammar
-from strictcall.backends.vllm.mask_rows import drop_unused_rows
-from strictcall.backends.vllm.seam import MASKS_KEY, SOURCES_KEY, Seam, uses_v2_runner
-from strictcall.backends.vllm.speculation import graph_tokens, has_full_graphs
+from strictcall.backends.vllm.planner import Planner, Timing
+from strictcall.backends.vllm.seam import (
+    LATE_DRAFTS_KEY,
+    MASKS_KEY,
+    SOURCES_KEY,
+    Seam,
+    uses_v2_runner,
+)
+from strictcall.backends.vllm.speculation import full_graph_lengths, graph_tokens, has_full_graphs
+from strictcall.backends.vllm.step_masks import StepMasks
 from strictcall.backends.vllm.step_timer import StepTimer
 from strictcall.collector import Collector
 from strictcall_grammars.drafts.index import Index, warm_up
@@ -61,38 +69,40 @@ class _Hooks(FairScheduler):
         self._vocabulary = Vocabulary.from_tokenizer(
             manager.tokenizer, config.model_config.get_vocab_size(), seam.stop_ids
         )
-        masks_of(self._vocabulary)
+        self._full_mask = masks_of(self._vocabulary).watching.everything(None)
         if seam.draft_tokens:
             warm_up(self._vocabulary)
         Thread(target=_end_with_server, daemon=True).start()
         _keep_tokens_out_of_logs()
         sys.setswitchinterval(_SECONDS_BETWEEN_THREADS)
-        manager.fill_bitmask_parallel_threshold = sys.maxsize  # threads would only share the GIL
         # Compiling here is several times faster than serialising a grammar to send it.
         self._compiler = ThreadPoolExecutor(2, "strictcall-grammar")
         self._indexer = ThreadPoolExecutor(1, "strictcall-index")  # never behind a slow grammar
         # While a grammar that was not known is being built, no other is waited for.
         self._slow_grammar: Future[RequestGrammar] | None = None
-        self._init_placeholder, manager.grammar_init = manager.grammar_init, self._init_grammar
+        manager.grammar_init, manager.grammar_bitmask = self._init_grammar, self._step_masks
         self._collector, self._next_collection = Collector(), 0.0
 
         self._drafts: dict[str, RequestDrafts] = {}
         self._undrafted: dict[str, Any] = {}  # requests whose settings no draft would respect
         self._is_v2, self._overlaps = uses_v2_runner(config), self.scheduler_config.async_scheduling
-        can_fill = seam.drafts_alone and has_full_graphs(config)
+        lengths = full_graph_lengths(config, seam.speculator_tokens)
         self._planner = Planner(
-            seam.draft_tokens, graph_tokens(config), can_fill, seam.speculator_tokens
+            seam.draft_tokens,
+            graph_tokens(config),
+            lengths,
+            seam.speculator_tokens,
+            min(seam.stop_ids),
         )
-        self._timer = StepTimer(seam, has_full_graphs(config), self._overlaps)
+        self._timer = StepTimer(
+            seam.speculator_tokens, lengths, has_full_graphs(config), self._overlaps
+        )
         if config.speculative_config and not (self._is_v2 or self.dynamic_sd_lookup):
             # With a table of lengths, vLLM gives a new request no drafts of its own accord.
             self.dynamic_sd_lookup = [self.num_spec_tokens] * (self.max_num_running_reqs + 1)
 
     def _init_grammar(self, request: Any) -> None:
         """On the thread that receives requests, so that a known grammar misses no step."""
-        if self._init_placeholder:  # once, for the backend with which 0.32 allocates its masks
-            self._init_placeholder(request)
-            self._init_placeholder = None
         # What is popped is not sent on to the workers.
         masks = request.sampling_params.extra_args.pop(MASKS_KEY)
         grammar = self._compiler.submit(self._grammar, masks)
@@ -123,6 +133,8 @@ class _Hooks(FairScheduler):
         sources: Sources = pickle.loads(pickled)  # from our own server process
         build = partial(Index, self._vocabulary, request.prompt_token_ids, sources.texts)
         drafts = RequestDrafts(build, self._indexer, sources.question, is_seeded)
+        if self._planner.wants_index(self._drafts.values()):
+            drafts.build_index()
         self._drafts[request.request_id] = drafts
 
     def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
@@ -133,8 +145,11 @@ class _Hooks(FairScheduler):
 
     def follow_plan(self) -> None:
         """Gives the next step its drafts, while no step is in flight."""
-        has_prompts = bool(self.waiting) or any(one.is_prefill_chunk for one in self.running)
-        self._planner.plan(*self._batch(), has_prompts).follow()
+        self._planner.plan(*self._batch(), self._has_prompts).follow()
+
+    @property
+    def _has_prompts(self) -> bool:
+        return bool(self.waiting) or any(one.is_prefill_chunk for one in self.running)
 
     def _batch(self) -> tuple[Running, int, Prices]:
         batch = self.unpaused
@@ -157,11 +172,14 @@ class _Hooks(FairScheduler):
             self._timer.begin(output)
         return output
 
-    def get_grammar_bitmask(self, scheduler_output: Any) -> Any:
-        masks = super().get_grammar_bitmask(scheduler_output)
-        if masks and self.seam.widens_steps:
-            drop_unused_rows(masks, scheduler_output.scheduled_spec_decode_tokens)
-        return masks
+    def _step_masks(
+        self, requests: Mapping[str, Any], ids: Sequence[str], drafts: Mapping[str, Sequence[int]]
+    ) -> StepMasks:
+        masks = (
+            (id_, requests[id_].structured_output_request.grammar.masks(drafts.get(id_, ())))
+            for id_ in ids
+        )
+        return StepMasks.of(masks, drafts, self._full_mask)
 
     def update_from_output(self, scheduler_output: Any, model_runner_output: Any) -> Any:
         generated = sum(map(len, model_runner_output.sampled_token_ids or ()))
@@ -185,7 +203,7 @@ class Scheduler(_Hooks):
 
 
 class AsyncScheduler(_Hooks, StockAsyncScheduler):  # type: ignore[misc]
-    """Steps overlap, but for those that have our drafts: see `steps`.
+    """Steps overlap, as far as our drafts let them: see `steps`.
 
     The masks of a step must be made for the very tokens that it verifies. The worker takes
     ours from the step. A -1 there stands for a speculator's, which is fetched from the worker.
@@ -195,20 +213,60 @@ class AsyncScheduler(_Hooks, StockAsyncScheduler):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         self.is_held = False  # the core should finish the step in flight, and begin no other
         self.fetch_proposals: Callable[[], DraftTokenIds | None] | None = None
+        self._late: tuple[int, Callable[[], None]] | None = None
+        # The worker has to call back, while just one step is in flight.
+        config = self.vllm_config
+        is_one_process = config.parallel_config.distributed_executor_backend == "uni"
+        self._can_draft_late = is_one_process and config.max_concurrent_batches == 2
         if self.seam.draft_tokens:
             from strictcall.backends.vllm.steps import take_turns
 
             take_turns()
 
-    def is_worth_waiting(self) -> bool:
-        return self._planner.is_worth_waiting(*self._batch())
+    def timing(self) -> Timing:
+        """Of the next step, while one is in flight."""
+        running, requests, prices = self._batch()
+        if not self._can_draft_late:
+            prices = prices._replace(late=math.inf)
+        return self._planner.timing(running, requests, prices, self._has_prompts)
+
+    @contextmanager
+    def drafting_late(self, slots: int, finish_last_step: Callable[[], None]) -> Iterator[None]:
+        """The step that is scheduled in this has that many slots for each request's draft."""
+        self._late = slots, finish_last_step
+        try:
+            yield
+        finally:
+            self._late = None
+
+    def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._late:
+            return super().schedule(*args, **kwargs)
+        (slots, finish_last_step), (running, *_) = self._late, self._batch()
+        self._planner.reserve(running, slots)
+        output = super().schedule(*args, **kwargs)
+        for request, _ in running:
+            if request.request_id not in output.num_scheduled_tokens:
+                request.spec_token_ids = []
+        vars(output)[LATE_DRAFTS_KEY] = partial(self._draft_late, output, finish_last_step)
+        return output
+
+    def _draft_late(
+        self, output: Any, finish_last_step: Callable[[], None]
+    ) -> dict[str, list[int]]:
+        """The worker calls this once the step is prepared. It gets the tokens that have changed."""
+        finish_last_step()
+        self._timer.mark_as_late()
+        output.pending_structured_output_tokens = False  # so the core won't wait for them again
+        running, _, prices = self._batch()
+        return self._planner.fill(running, output.scheduled_spec_decode_tokens, prices)
 
     def has_requests(self) -> bool:
         return not self.is_held and super().has_requests()
 
     def _update_after_schedule(self, scheduler_output: Any) -> None:
-        if self.seam.drafts_alone:
-            scheduler_output.num_spec_tokens_to_schedule = 0  # no slots for vLLM's proposer
+        if self.seam.widens_steps:  # vLLM's proposer keeps its own length, whatever the tier
+            scheduler_output.num_spec_tokens_to_schedule = self.seam.speculator_tokens
         super()._update_after_schedule(scheduler_output)
         if len(scheduled := scheduler_output.num_scheduled_tokens) < len(self.running):
             # A speculator's proposal can be fetched, for its masks, only from the step just before.
@@ -251,14 +309,13 @@ def _end_with_server() -> None:
 def _keep_tokens_out_of_logs() -> None:
     """They spell users' text."""
     logging.getLogger("vllm.logging_utils.dump_input").disabled = True
-    for source in (StockScheduler, StructuredOutputManager):
-        logging.getLogger(source.__module__).addFilter(_without_tokens)
+    logging.getLogger(StockScheduler.__module__).addFilter(_without_tokens)
 
 
 def _without_tokens(record: logging.LogRecord) -> bool:
     if "rejected tokens" in str(record.msg):
         record.msg, record.args = "A request ended, because its grammar rejected a token.", ()
-    return "rejected draft" not in str(record.msg)  # a filler, which its mask then rejects
+    return True
 
 
 def _log_failure(grammar: Future[RequestGrammar]) -> None:

@@ -9,6 +9,7 @@ from vllm.lora.request import LoRARequest
 
 MASKS_KEY, SOURCES_KEY = "strictcall_masks", "strictcall_sources"  # in a request's `extra_args`
 OWNER_KEY, CONTINUES_KEY = "strictcall_owner", "strictcall_continues"  # there too
+LATE_DRAFTS_KEY = "strictcall_late_drafts"  # a step's attribute, for a worker in the same process
 _KEY = "strictcall"  # in the engine's `additional_config`
 
 

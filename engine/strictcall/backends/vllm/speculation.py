@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ _RECURRENT_DRAFT_TOKENS, _FEW_REQUESTS = 3, 8
 _HPC_DRAFT_TOKENS = 3  # all that this attention kernel takes
 # Some GPUs have graphs of 8,192 tokens. Long before that, a drafted token costs what it gains.
 _MOST_STEP_TOKENS = 1024
+_SHORTEST_TIER = 3  # a shorter draft gains less than it costs to make
 _UNVERIFIED = ("synthetic", "fly")
 # These propose a token at a time, and so can stop short of the longest draft.
 _STEPWISE = ("eagle", "eagle3", "mtp", "draft_model", "ngram_gpu")
@@ -141,28 +143,44 @@ def graph_tokens(vllm_config: Any) -> int | None:
     return min(captured or 0, _MOST_STEP_TOKENS) or None
 
 
-def fully_drafted_requests(vllm_config: Any, length: int) -> int:
-    """The largest batch in which every request can have a draft of that length."""
-    return max(1, (graph_tokens(vllm_config) or 0) // (length + 1))
+def full_graph_lengths(vllm_config: Any, own: int) -> list[int]:
+    """Those of our drafts for which a step has a full graph, if every request has that many."""
+    speculation = vllm_config.speculative_config
+    tiers = speculation.num_speculative_tokens_per_batch_size if speculation else None
+    if not (tiers and has_full_graphs(vllm_config)):
+        return []
+    return [length for *_, length in tiers if length > own]
 
 
-def verifying(arguments: dict[str, Any], stock: Any, length: int, widest: int) -> dict[str, Any]:
-    """With room for drafts of that length. Alone, ours get a full graph for up to `widest`
-    requests, and the worker silences the n-gram proposer that switches verification on."""
+def verifying(
+    arguments: dict[str, Any], stock: Any, length: int, step_tokens: int | None = None
+) -> dict[str, Any]:
+    """With room for drafts of that length, and full graphs for them in steps of up to
+    `step_tokens`. The worker silences the n-gram proposer that switches verification on."""
     if not uses_v2_runner(stock):
         settings = {"method": "ngram", "num_speculative_tokens": length}
         return arguments | {"speculative_config": settings, "async_scheduling": False}
-    # vLLM captures full graphs for each tier's length, and a speculator proposes that many.
-    requests = stock.scheduler_config.max_num_seqs
+    given = {"method": "ngram_gpu"}
     if own := speculator_tokens(stock):
-        given, tiers = arguments["speculative_config"], [(1, requests, own)]
+        given = arguments["speculative_config"]
         arguments = {name: value for name, value in arguments.items() if name != "spec_tokens"}
-    else:
-        widest = max(1, min(widest, requests - 1))
-        given = {"method": "ngram_gpu"}
-        tiers = [(1, widest, length), (widest + 1, max(requests, widest + 1), 0)]
+    tiers = _tiers(length, own, stock.scheduler_config.max_num_seqs, step_tokens or sys.maxsize)
     lengths = {"num_speculative_tokens": length, "num_speculative_tokens_per_batch_size": tiers}
     return arguments | {"speculative_config": given | lengths}
+
+
+def _tiers(length: int, own: int, requests: int, step_tokens: int) -> list[tuple[int, int, int]]:
+    """From and to a number of requests, a length for which vLLM captures full graphs. Each is half
+    as wide as the one before, and the last is the speculator's `own`."""
+    tiers, first = [], 1
+    # Only widths that are powers of two leave each other's graphs alone.
+    while length > own and (own + 1).bit_count() == 1:
+        last = min(step_tokens // (length + 1), requests - 1)
+        if last >= first or not (tiers or own):
+            tiers.append((first, max(first, last), length))
+            first = max(first, last) + 1
+        length = length // 2 if length // 2 >= _SHORTEST_TIER else own
+    return [*tiers, (first, max(first, requests), own)]
 
 
 def loses_stocks_graphs(ours: Any, stock: Any) -> bool:

@@ -1,8 +1,9 @@
-"""Lets drafts and asynchronous scheduling take turns. Runs in the engine core.
+"""Fits drafts into asynchronous scheduling. Runs in the engine core.
 
 An overlapped step is scheduled before the last one's tokens are known, and a draft has to follow
-those tokens. So while drafts gain more than the wait costs, each step is finished before the next
-is planned. Otherwise steps overlap, as they do in vLLM.
+those tokens. So a step with drafts either waits until the last one has ended, or it is prepared
+with empty slots, which get their drafts just before its pass is launched. Where neither pays,
+steps overlap, as they do in vLLM.
 """
 
 from __future__ import annotations
@@ -27,11 +28,21 @@ def _step(core: Any) -> Any:
     if not core.batch_queue:
         scheduler.follow_plan()
         return _overlapped_step(core)  # which only launches it
-    if not scheduler.is_worth_waiting():
+    timing = scheduler.timing()
+    if timing.waits:
+        return _finish(core), True  # the core sleeps after a step that ran nothing
+    if not timing.slots:
         return _overlapped_step(core)
-    scheduler.is_held = True
+    finished: list[Any] = []
+    with scheduler.drafting_late(timing.slots, lambda: finished.append(_finish(core))):
+        outputs, has_run = _overlapped_step(core)
+    return finished[0] if finished else outputs, has_run
+
+
+def _finish(core: Any) -> Any:
+    """The outputs of the step in flight. No other is begun."""
+    core.scheduler.is_held = True
     try:
-        outputs, _ = _overlapped_step(core)
+        return _overlapped_step(core)[0]
     finally:
-        scheduler.is_held = False
-    return outputs, True  # the core sleeps after a step that ran nothing
+        core.scheduler.is_held = False
