@@ -63,3 +63,16 @@ def test_a_lost_overlap_and_a_lost_graph_are_priced_apart():
     assert prices.ragged == pytest.approx(3 * prices.wait, rel=0.25)
     assert prices.wait == pytest.approx(0.001 / 0.0064, rel=0.25)
     assert prices.step < prices.wait / 4
+
+
+def test_causes_that_come_together_are_not_priced_above_what_they_cost_together():
+    """A step that waits and then has no draft is slowest, as when a new request holds it up."""
+    costs, draw = StepCosts(), random.Random(0)
+    for _ in range(600):
+        drafted, is_late, seconds = draw.choices(
+            [(0, False, 0.005), (15, True, 0.006), (0, True, 0.012)], [20, 20, 1]
+        )[0]
+        costs.record(Step(1, drafted, 0, 1, seconds, is_late=is_late))
+    prices = costs.prices(1)
+    together = prices.late + prices.step + 15 * prices.token
+    assert together / prices.second == pytest.approx(0.001, rel=0.3)

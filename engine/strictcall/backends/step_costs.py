@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 _KEPT = 0.995  # of what is known, at each step
 _STEPS_BETWEEN_FITS = 8
@@ -40,6 +41,7 @@ class Prices(NamedTuple):
     ragged: float = 0  # of going without a full CUDA graph
     wait: float = 0  # of not overlapping the step before, whose tokens a draft has to follow
     late: float = math.inf  # of overlapping it only with the step's preparation
+    second: float = 0  # of keeping the model idle for that long
 
     @property
     def least_odds(self) -> float:
@@ -83,14 +85,27 @@ class _Fit:
             self._longest_run = min(2 * self._longest_run, _LONGEST_RUN)
         if self._steps % _STEPS_BETWEEN_FITS == 0:
             ridge = _RIDGE / scale**2
-            seconds = np.linalg.solve(self._products[:-1, :-1] + ridge, self._products[:-1, -1])
-            any_draft, late, alone, ragged, token, prompt_token, _ = seconds.clip(0).tolist()
+            seconds = _solve_nonnegative(self._products[:-1, :-1] + ridge, self._products[:-1, -1])
+            any_draft, late, alone, ragged, token, prompt_token, _ = seconds.tolist()
             self._prompt_token_seconds = prompt_token
             if self._decoding_seconds:
                 rate = self._generated / self._decoding_seconds
                 odds = min(token * rate, _MOST_ODDS)
                 shapes = any_draft, ragged, late + alone, late
-                self.prices = Prices(odds, *(seconds * rate for seconds in shapes))
+                self.prices = Prices(odds, *(seconds * rate for seconds in shapes), rate)
+
+
+def _solve_nonnegative(products: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:
+    """Causes that mostly come together can get one negative cost and one that is far too high. So
+    the others are fitted again without the lowest, until none is negative."""
+    costs, kept = np.zeros(len(targets)), np.arange(len(targets))
+    while len(kept):
+        solved = np.linalg.solve(products[kept][:, kept], targets[kept])
+        if solved.min() >= 0:
+            costs[kept] = solved
+            break
+        kept = np.delete(kept, (solved * np.sqrt(products[kept, kept])).argmin())
+    return costs
 
 
 def _work(step: Step) -> tuple[float, ...]:

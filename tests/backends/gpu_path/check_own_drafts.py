@@ -26,8 +26,9 @@ class TestOwnDrafts(Promises):
         assert len(steps) <= len(reply.tokens) / 4
         assert not any(step["overlaps"] for step in steps if step["drafts"])
 
-    def test_a_request_with_a_known_grammar_is_in_the_very_next_step(self, driver, monkeypatch):
-        monkeypatch.setattr("strictcall.backends.vllm.scheduler._KNOWN_GRAMMAR_SECONDS", 60)
+    def test_a_request_with_a_known_grammar_is_in_the_very_next_step(self, driver):
+        driver.ask_for_call(max_tokens=1)
+        driver.finish()
         driver.ask_for_call(max_tokens=1)
         driver.step()
         assert driver.steps

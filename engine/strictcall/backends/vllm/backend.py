@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import pickle
-import secrets
 from argparse import Namespace
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from vllm.engine.arg_utils import AsyncEngineArgs
@@ -76,14 +76,14 @@ def sampling_params(job: Job, seam: Seam) -> SamplingParams:
     if job.continues_reply:
         extra[CONTINUES_KEY] = True
     if job.needs_masks:
-        extra[MASKS_KEY] = pickle.dumps((job.spec, job.start))
+        extra[MASKS_KEY] = pickle.dumps(job.spec), pickle.dumps(job.start)
     if job.sources and seam.draft_tokens:
         extra[SOURCES_KEY] = pickle.dumps(job.sources)
     return _settings(job, seam, extra or None)
 
 
 def _settings(job: Job, seam: Seam, extra: dict[str, Any] | None = None) -> SamplingParams:
-    chosen = {name: value for name, value in asdict(job.sampling).items() if value is not None}
+    chosen = {name: value for name, value in vars(job.sampling).items() if value is not None}
     if job.needs_masks:
         # A placeholder makes vLLM ask for masks, and keeps its checks away from our schemas.
         chosen["structured_outputs"] = StructuredOutputsParams(regex="!")
@@ -117,6 +117,7 @@ class VllmBackend:
         self._seam, loaded = Seam.of(self._llm.vllm_config), self._llm.model_config
         self._model, self._asked = model, config.draft_tokens
         self._passes = PassCounter(self._llm.output_processor)
+        self._numbers = count()  # vLLM adds a random part to each request's id
         self._adapters = self._seam.lora_requests()
         self.context_length: int = loaded.max_model_len
         is_limited = loaded.max_logprobs >= 0
@@ -173,7 +174,7 @@ class VllmBackend:
         results = self._llm.generate(
             prompt,
             sampling_params(job, self._seam),
-            request_id := secrets.token_hex(8),
+            request_id := str(next(self._numbers)),
             lora_request=self._adapters.get(job.conversation.adapter or ""),
             data_parallel_rank=rank,
         )

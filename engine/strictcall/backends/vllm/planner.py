@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ _SEEDED_ODDS = 0.25
 # The newest value's share of a running mean, for one request and for all.
 _NEWEST, _NEWEST_OF_ALL = 0.1, 0.01
 _ODDS_UP, _ODDS_DOWN = 0.05, 0.01  # a step that drops whole drafts loses more than one with room
+_DEAREST_GUESS = 0.25  # in tokens, however slow the last ones were
 _PROBES = 4  # requests that are drafted for in an overlapped step, to see what drafts would gain
 _INDEXED = 32  # requests from which those are taken, while drafts don't pay
 
@@ -61,6 +63,7 @@ class Planner:
         self._outlook = 1.0  # of a request that has not been drafted for yet
         # The tokens that a request's draft has lately been expected to add, if cut to each length.
         self._yields = dict.fromkeys(lengths, 1.0)
+        self._guess_seconds = 0.0  # a running mean
         self._probed = 0
         self._is_overlapping = False  # as the latest `timing` had it
         self._odds_for_room = 0.0  # rises while steps have no room for all drafts
@@ -118,7 +121,13 @@ class Planner:
         self, running: Running, scheduled: dict[str, list[int]], prices: Prices
     ) -> dict[str, list[int]]:
         """Puts drafts into a step's reserved slots, and returns them."""
-        self._propose(running, prices)
+        # The slots are paid for, but the model idles while each token is guessed.
+        began, least_odds = time.perf_counter(), self._guess_seconds * prices.second
+        longest = max(self._fitting(running, len(running)), default=self._most)
+        self._propose(running, prices, min(least_odds, _DEAREST_GUESS), longest)
+        if guesses := sum(len(drafts.draft) + 1 for _, drafts in running):
+            seconds = (time.perf_counter() - began) / guesses
+            self._guess_seconds += _NEWEST_OF_ALL * (seconds - self._guess_seconds)
         filled = {}
         for request, drafts in running:
             if drafts.draft and (slots := scheduled.get(id_ := request.request_id)):
@@ -171,14 +180,16 @@ class Planner:
         first = self._speculator_tokens
         return sum(sum(drafts.odds[first:length]) for _, drafts in running if drafts.odds)
 
-    def _propose(self, running: Running, prices: Prices) -> None:
+    def _propose(
+        self, running: Running, prices: Prices, least_odds: float = 0, longest: int = 0
+    ) -> None:
         """For those that have written more since their last drafts."""
-        least_odds, fresh = max(prices.least_odds, self._odds_for_room), []
+        least_odds, fresh = max(least_odds, prices.least_odds, self._odds_for_room), []
         for request, drafts in running:
             if (written := len(request.output_token_ids)) <= drafts.seen:
                 continue
             odds = _SEEDED_ODDS if drafts.is_seeded else least_odds
-            drafts.propose(request, written, self._most, odds)
+            drafts.propose(request, written, longest or self._most, odds)
             further = drafts.odds[min(len(request.spec_token_ids), self._speculator_tokens) :]
             drafts.added, drafts.gain = len(further), sum(further) - prices.token * len(further)
             if drafts.is_drafting:

@@ -12,7 +12,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import zip_longest
@@ -41,8 +41,9 @@ from strictcall.collector import Collector
 from strictcall_grammars.drafts.index import Index, warm_up
 from strictcall_grammars.drafts.sources import Sources
 from strictcall_grammars.masks.constraint import Constraint
-from strictcall_grammars.masks.grammar import grammar_of
+from strictcall_grammars.masks.grammar import Grammar, grammar_of
 from strictcall_grammars.masks.thread_masks import masks_of
+from strictcall_grammars.spec import Start
 from strictcall_grammars.vocabulary import Vocabulary
 
 if TYPE_CHECKING:  # masks must work on a vLLM that lacks what drafts need
@@ -54,7 +55,6 @@ _SECONDS_BETWEEN_COLLECTIONS = 1
 # With one GPU, the model's kernels are launched from this process. Python's default lets a thread
 # that compiles a grammar hold up each launch for 5 ms.
 _SECONDS_BETWEEN_THREADS = 0.0005
-_KNOWN_GRAMMAR_SECONDS = 0.005  # ample for one that is cached. Other requests wait behind it.
 
 
 class _Hooks(FairScheduler):
@@ -78,8 +78,7 @@ class _Hooks(FairScheduler):
         # Compiling here is several times faster than serialising a grammar to send it.
         self._compiler = ThreadPoolExecutor(2, "strictcall-grammar")
         self._indexer = ThreadPoolExecutor(1, "strictcall-index")  # never behind a slow grammar
-        # While a grammar that was not known is being built, no other is waited for.
-        self._slow_grammar: Future[RequestGrammar] | None = None
+        self._grammars = weakref.WeakValueDictionary[bytes, Grammar]()  # by their pickled specs
         manager.grammar_init, manager.grammar_bitmask = self._init_grammar, self._step_masks
         self._collector, self._next_collection = Collector(), 0.0
 
@@ -104,15 +103,15 @@ class _Hooks(FairScheduler):
     def _init_grammar(self, request: Any) -> None:
         """On the thread that receives requests, so that a known grammar misses no step."""
         # What is popped is not sent on to the workers.
-        masks = request.sampling_params.extra_args.pop(MASKS_KEY)
-        grammar = self._compiler.submit(self._grammar, masks)
+        spec, pickled_start = request.sampling_params.extra_args.pop(MASKS_KEY)
+        start: Start = pickle.loads(pickled_start)  # from our own server process, as is the spec
+        if (known := self._grammars.get(spec)) and not start.written:
+            request.structured_output_request.grammar = RequestGrammar(Constraint(known, start))
+            return
+        grammar = self._compiler.submit(self._grammar, spec, start)
         grammar.add_done_callback(_log_failure)
         weakref.finalize(request, grammar.cancel)  # if it is aborted while it waits
         request.structured_output_request.grammar = grammar
-        if not self._slow_grammar or self._slow_grammar.done():
-            self._slow_grammar = (
-                grammar if wait([grammar], _KNOWN_GRAMMAR_SECONDS).not_done else None
-            )
 
     def add_request(self, request: Any) -> None:
         sampling = request.sampling_params
@@ -125,9 +124,9 @@ class _Hooks(FairScheduler):
             self._start_drafts(request, sources, is_seeded and not self._overlaps)
         super().add_request(request)
 
-    def _grammar(self, masks: bytes) -> RequestGrammar:
-        spec, start = pickle.loads(masks)  # from our own server process
-        return RequestGrammar(Constraint(grammar_of(spec, self._vocabulary), start))
+    def _grammar(self, spec: bytes, start: Start) -> RequestGrammar:
+        grammar = self._grammars[spec] = grammar_of(pickle.loads(spec), self._vocabulary)
+        return RequestGrammar(Constraint(grammar, start))
 
     def _start_drafts(self, request: Any, pickled: bytes, is_seeded: bool) -> None:
         sources: Sources = pickle.loads(pickled)  # from our own server process
