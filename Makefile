@@ -14,7 +14,7 @@ TRACES ?= "$(DATA)"/traces/coding.jsonl.xz "$(DATA)"/traces/support.jsonl.xz
 
 .PHONY: run test test-quick lint soak test-model test-clients test-production test-vllm-next \
 	bench bench-accuracy bench-scaling bench-schemas bench-drafts bench-overhead fit-drafts \
-	gpu-check fuzz test-browser test-corpora test-cuda bench-emulated \
+	gpu-check fuzz test-browser test-corpora test-cuda bench-emulated bench-stall \
 	need-traces need-tools need-schemas
 
 run: .venv/serving
@@ -63,17 +63,19 @@ test-vllm-next: .venv/vllm-next
 		-k 'vllm_grammar or v2 or gpu_path' tests/backends tests/e2e/test_drafts_on_real_weights.py $(ARGS)
 
 # vLLM's processes take twice as long to start where Python may not keep their bytecode.
-test-cuda bench-emulated: export PYTHONDONTWRITEBYTECODE :=
+test-cuda bench-emulated bench-stall: export PYTHONDONTWRITEBYTECODE :=
 
 test-cuda: $(CUDA_RELEASES:%=.venv/cuda-%/ready)
 	failed=0; for release in $(CUDA_RELEASES); do echo "vLLM $$release"; \
 		.venv/cuda-$$release/bin/pytest tests/cuda $(ARGS) || failed=1; done; exit $$failed
 
-bench-emulated: $(if $(filter file,$(origin TRACES)),need-traces) $(CUDA_BIN:/bin=/ready)
-	$(CUDA_BIN)/python -c 'from tests.support.models import qwen_tokenizer as tokenizer; \
-		tokenizer().save_pretrained(".venv/qwen-tokenizer")'
+bench-emulated: $(if $(filter file,$(origin TRACES)),need-traces) .venv/qwen-tokenizer
 	PYTHONPATH=emulator $(CUDA_BIN)/python -m strictcall_emulator $(TRACES) \
 		--tokenizer .venv/qwen-tokenizer $(ARGS)
+
+bench-stall: need-tools .venv/qwen-tokenizer
+	PYTHONPATH=emulator $(CUDA_BIN)/python -m strictcall_emulator.stall \
+		"$(DATA)"/tools/mcp_github.json --tokenizer .venv/qwen-tokenizer $(ARGS)
 
 bench: .venv/testing
 	$(BIN)/strictcall bench speed "$(MODEL)" $(ARGS)
@@ -125,6 +127,11 @@ fuzz: .venv/testing
 
 .venv/qwen-vocabulary: | .venv/testing
 	$(BIN)/python -m tests.support.models $@
+
+.venv/qwen-tokenizer: $(CUDA_BIN:/bin=/ready)
+	$(CUDA_BIN)/python -c 'from tests.support.models import qwen_tokenizer as tokenizer; \
+		tokenizer().save_pretrained("$@")'
+	touch $@
 
 # Other people's programs, which some slow tests drive. They stay out of our own environment.
 .venv/tools/ready: | .venv/testing

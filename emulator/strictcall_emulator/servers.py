@@ -21,6 +21,15 @@ from strictcall_emulator.gpu.driver import emulated_environment, scripted_enviro
 from strictcall_emulator.gpu.script import Script
 
 NAME = "emulated"
+# Stock is left unconstrained, which is its fastest. These parsers are those of Qwen3's template.
+STOCK_TOOLS = {
+    "enable_auto_tool_choice": True,
+    "tool_call_parser": "hermes",
+    "enable_prompt_tokens_details": True,
+    "enable_prefix_caching": True,
+    # With too few, prompts queue up to be tokenised. With too many, they hold up the engine.
+    "renderer_num_workers": max(1, min(4, (os.cpu_count() or 1) // 2)),
+}
 
 _SHARED = {"load_format": "dummy"}
 

@@ -11,8 +11,10 @@ from strictcall_bench.gpu_check.command import Shape
 
 class Workload(StrEnum):
     AGENT = "agent"
+    COPY = "copy"
     PROSE = "prose"
     PROSE_WITH_TOOLS = "prose-with-tools"
+    REASONING = "reasoning"
 
 
 class Contender(StrEnum):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,15 +26,6 @@ from strictcall_emulator.gpu.script import Reply, Script
 from strictcall_emulator.shapes import save_shape, speculator
 
 _MOST_CLIENTS = 1024  # vLLM's limit on an H100
-# Stock is left unconstrained, which is its fastest. These parsers are those of Qwen3's template.
-_STOCK = {
-    "enable_auto_tool_choice": True,
-    "tool_call_parser": "hermes",
-    "enable_prompt_tokens_details": True,
-    "enable_prefix_caching": True,
-    # With too few, prompts queue up to be tokenised. With too many, they hold up the engine.
-    "renderer_num_workers": max(1, min(4, (os.cpu_count() or 1) // 2)),
-}
 _STOCK_REASONING = {"reasoning_parser": "qwen3"}
 
 
@@ -97,7 +87,7 @@ class Run:
         if not contender.is_stock:
             return servers.ours(self._models[pace], arguments)
         reasons = any(one.reasons for replays in self.replays.values() for one in replays)
-        parsers = _STOCK | (_STOCK_REASONING if reasons else {})
+        parsers = servers.STOCK_TOOLS | (_STOCK_REASONING if reasons else {})
         return servers.stock(self._models[pace], parsers | arguments)
 
     def _ngrams(self, pace: Shape) -> dict[str, Any]:

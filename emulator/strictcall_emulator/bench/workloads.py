@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
+import json
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from itertools import count, cycle, islice
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -22,6 +25,15 @@ from strictcall_emulator.gpu.script import cue
 
 _PROSE_TURNS, _PROSE_WORDS = 8, 90
 _SPARE_TOKENS = 256
+_COPIED_MODULES, _COPIED_LINES = ("bisect", "colorsys", "fnmatch", "glob", "netrc", "sched"), 60
+_FILE = {"path": {"type": "string"}, "content": {"type": "string"}}
+_WRITE = {
+    "type": "function",
+    "function": {
+        "name": "write",
+        "parameters": {"type": "object", "properties": _FILE, "required": list(_FILE)},
+    },
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +73,12 @@ class Workloads:
             replays = [one for file in self._recorded for one in self._agent_turns(file)]
             random.Random(0).shuffle(replays)
             return replays
+        if workload is Workload.COPY:
+            return list(filter(None, map(self._copy, _COPIED_MODULES)))
         offered = (row["tools"] for rows in self._recorded.values() for row in rows)
         tools = next(filter(None, offered), None)
-        return list(self._prose(tools if workload is Workload.PROSE_WITH_TOOLS else None))
+        has_tools, reasons = workload is not Workload.PROSE, workload is Workload.REASONING
+        return list(self._prose(tools if has_tools else None, reasons))
 
     def _agent_turns(self, file: Path) -> list[Replay]:
         sample = self._sample
@@ -85,14 +100,27 @@ class Workloads:
             raise BenchError(f"{file} has no valid reply that is within the limits on length")
         return taken
 
-    def _prose(self, tools: list[Json] | None) -> Iterator[Replay]:
+    def _prose(self, tools: list[Json] | None, reasons: bool) -> Iterator[Replay]:
         """Passages of Python's manual, which have nothing to copy from their questions."""
         paragraphs = (one.split() for text in topics.values() for one in text.split("\n\n"))
         passages = sorted({" ".join(p[:_PROSE_WORDS]) for p in paragraphs if len(p) > _PROSE_WORDS})
         for question, passage in zip(cycle(CHATS), random.Random(0).sample(passages, _PROSE_TURNS)):
             asked = {"role": "user", "content": question}
-            if replay := self._replay([asked, {"role": "assistant", "content": passage}], tools):
+            reply = {"reasoning": passage, "content": "Yes."} if reasons else {"content": passage}
+            if replay := self._replay([asked, {"role": "assistant", **reply}], tools):
                 yield replay
+
+    def _copy(self, module: str) -> Replay | None:
+        """A call that writes out the first lines of one of Python's own modules."""
+        text = "\n".join(inspect.getsource(import_module(module)).splitlines()[:_COPIED_LINES])
+        arguments = json.dumps({"path": f"backup/{module}.py", "content": text})
+        call = {
+            "id": "1",
+            "type": "function",
+            "function": {"name": "write", "arguments": arguments},
+        }
+        asked = {"role": "user", "content": f"{text}\n\nSave that as backup/{module}.py."}
+        return self._replay([asked, {"role": "assistant", "tool_calls": [call]}], [_WRITE])
 
     def _replay(self, messages: list[Json], tools: list[Json] | None) -> Replay | None:
         """The last message is the reply."""
