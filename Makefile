@@ -141,7 +141,7 @@ fuzz: .venv/testing
 		litellm llama-index-llms-openai-like instructor jsonref schemathesis vllm-router
 	npm install --prefix .venv/tools --no-audit --no-fund @openai/codex \
 		@anthropic-ai/claude-code @google/gemini-cli opencode-ai \
-		@modelcontextprotocol/server-filesystem \
+		@earendil-works/pi-coding-agent @modelcontextprotocol/server-filesystem \
 		ai @ai-sdk/openai @ai-sdk/anthropic @ai-sdk/google @ai-sdk/openai-compatible zod
 	touch $@
 

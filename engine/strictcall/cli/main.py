@@ -12,6 +12,7 @@ import typer
 
 from strictcall import __version__
 from strictcall.cli.chat import chat
+from strictcall.cli.launch import launch
 from strictcall.cli.serve import serve
 from strictcall.cli.serve.command import ServeCommand
 
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 app.command(cls=ServeCommand)(serve)
 app.command()(chat)
+app.command()(launch)
 # `bench` is found in this way because the benchmarks import this package.
 app.add_typer(resolve_name("strictcall_bench.cli:app"), name="bench")
 

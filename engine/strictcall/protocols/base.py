@@ -26,6 +26,7 @@ class ServerInfo:
     context_length: int
     max_body_bytes: int
     shelf: Shelf
+    can_reason: bool = False
     sampling: Sampling = field(default_factory=Sampling)  # for a request that sets none
     started: int = field(default_factory=lambda: int(time.time()))
 
@@ -46,6 +47,7 @@ class HttpRequest:
     query: Mapping[str, str]  # the parameters that the route declares
     headers: Mapping[str, str]
     body: Any  # any JSON value
+    is_eager_by_default: bool = False  # the key's or the server's choice, for calls in a stream
 
     @property
     def model(self) -> Any:

@@ -17,7 +17,6 @@ Dumps: TypeAlias = Callable[[Json], str]
 class Renderer(ABC):
     """One reply in a protocol's shapes. It hears every event, whether or not they are streamed."""
 
-    keep_alive = ": keep-alive\n\n"
     media_type = "text/event-stream"
     is_stored = False  # its `Finish` and its failure write to the store, so they run in a thread
 
@@ -32,6 +31,11 @@ class Renderer(ABC):
     @abstractmethod
     def failure(self, error: StrictcallError) -> str:
         """The end of a stream that fails."""
+
+    def keep_alive(self, dumps: Dumps = json.dumps) -> str:
+        """What a stream sends when it has nothing to say. A protocol should add an event that
+        changes nothing, since parsers drop a comment before an agent's idle timer sees it."""
+        return ": keep-alive\n"  # with no blank line, which some SDKs take for an empty event
 
     def ending(self) -> str:
         """The end of a stream that succeeds."""

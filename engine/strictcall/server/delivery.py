@@ -30,6 +30,7 @@ from strictcall.server.retries import without_retry
 from strictcall.server.storage import Storage
 from strictcall.server.transport import (
     EventStream,
+    Silence,
     json_response,
     long_json,
     long_json_response,
@@ -41,7 +42,7 @@ _LONG_REPLY_TOKENS = 256  # with logprobs, so many take longer to render than a 
 _LONG_STREAM_CHARS = 256 << 10  # likewise
 _DELTAS = (TextDelta, ReasoningDelta, ArgumentsDelta)
 
-# Each event with the index of its choice, and None when it is time for a keep-alive.
+# Each event with the index of its choice, and None when a keep-alive may be due.
 _MergedEvents: TypeAlias = AsyncGenerator[tuple[int, ReplyEvent] | None]
 
 
@@ -93,12 +94,14 @@ class Delivery:
         self.recorder.on_delivery()
 
     async def _stream(self, events: _MergedEvents) -> AsyncGenerator[str]:
-        renderer, recorder, sent = self.renderer, self.recorder, 0
+        renderer, recorder, silence, sent = self.renderer, self.recorder, Silence(), 0
         try:
             async with aclosing(events):
                 async for entry in events:
                     if entry is None:
-                        yield renderer.keep_alive
+                        if silence.needs_keep_alive() and (text := await self._keep_alive(sent)):
+                            yield text
+                            silence.end()
                     elif chunks := await self._feed(*entry):
                         # Any event but a delta may repeat all that the stream has sent.
                         if sent > _LONG_STREAM_CHARS and not isinstance(entry[1], _DELTAS):
@@ -107,6 +110,7 @@ class Delivery:
                             text = "".join(map(renderer.encode, chunks))
                         sent += len(text)
                         yield text
+                        silence.end()
         except Exception as error:
             recorder.metrics.stream_errors.inc()
             yield await self._fail(public_error(error, recorder.request_id))
@@ -127,6 +131,11 @@ class Delivery:
         elif isinstance(event, Finish) and self.renderer.is_stored:
             return await self.storage.in_turn(self.recorder.request_id, lambda: list(chunks))
         return list(chunks)
+
+    async def _keep_alive(self, sent: int) -> str:
+        if sent > _LONG_STREAM_CHARS:  # it may repeat all that the stream has sent
+            return await asyncio.to_thread(self.renderer.keep_alive, long_json)
+        return self.renderer.keep_alive()
 
     def _encode_long(self, chunks: Sequence[Json]) -> str:
         return "".join(self.renderer.encode(chunk, long_json) for chunk in chunks)

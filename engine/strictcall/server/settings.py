@@ -49,6 +49,7 @@ class Settings:
     store_file: Path | None = None
     on_conflict: OnConflict = DEFAULT_ON_CONFLICT
     fail_on_decline: bool = False
+    eager_arguments: bool = False
     audit_log: Path | None = None
     mcp_config: Path | None = None
     builtins: BuiltinSettings = field(default_factory=BuiltinSettings)
@@ -78,6 +79,9 @@ class Settings:
 
     def fails_on_decline(self, key: Key) -> bool:
         return self.fail_on_decline if key.fail_on_decline is None else key.fail_on_decline
+
+    def is_eager_by_default(self, key: Key) -> bool:
+        return self.eager_arguments if key.eager_arguments is None else key.eager_arguments
 
     def may_go_unconstrained(self, key: Key) -> bool:
         return key.tools is None and key.on_conflict is None and not self.forbid_unconstrained

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import re
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import aclosing, suppress
 from itertools import islice
@@ -17,7 +18,8 @@ from starlette.types import Receive, Scope, Send
 from strictcall.errors import EngineStoppedError, RequestError, SlowRequestError, TooLargeError
 
 BODY_SECONDS = 120.0
-KEEP_ALIVE_SECONDS = 5.0
+KEEP_ALIVE_SECONDS = 5.0  # the longest that a stream stays silent
+_TICKS = 5  # in that time
 # A body of tiny values would take a hundred times its size to parse and check.
 MAX_PIECES = 1_000_000
 _PIECE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[,\[{]', re.DOTALL)
@@ -133,11 +135,9 @@ async def _unless(
 async def merged(
     streams: Sequence[AsyncGenerator[T]], stopping: asyncio.Event
 ) -> AsyncGenerator[tuple[int, T] | None]:
-    """Each stream's items with its index, and None whenever all have been silent for a while."""
+    """Each stream's items with its index, and None at each tick, when a `Silence` is to be asked."""
     # Unbounded, so that a slow client never holds the model up. `max_tokens` bounds it.
     queue: asyncio.Queue[tuple[int, T] | asyncio.Task[None] | None] = asyncio.Queue()
-    clock = asyncio.get_running_loop().time
-    heard_at = clock()
 
     async def pump(index: int) -> None:
         async with aclosing(streams[index]) as items:
@@ -148,26 +148,24 @@ async def merged(
         await stopping.wait()
         raise EngineStoppedError("the server shut down before the reply was complete")
 
-    async def keep_alive() -> None:
+    async def tick() -> None:
         """One timer for the reply, since one for each item would cost more than the item."""
         while True:
-            if (left := heard_at + KEEP_ALIVE_SECONDS - clock()) <= 0 and queue.empty():
-                queue.put_nowait(None)
-            await asyncio.sleep(left if left > 0 else KEEP_ALIVE_SECONDS)
+            await asyncio.sleep(KEEP_ALIVE_SECONDS / _TICKS)
+            queue.put_nowait(None)
 
     def start(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         task.add_done_callback(queue.put_nowait)
         return task
 
-    tasks = {*map(start, [stop(), keep_alive(), *map(pump, range(len(streams)))])}
+    tasks = {*map(start, [stop(), tick(), *map(pump, range(len(streams)))])}
     try:
         while len(tasks) > 2:
             if isinstance(entry := await queue.get(), asyncio.Task):
                 tasks.remove(entry)
                 entry.result()
             else:
-                heard_at = clock()
                 yield entry
     finally:
         # An ended task's error leads back to the queue and to this frame, so neither may keep it.
@@ -177,6 +175,21 @@ async def merged(
         while not queue.empty():
             queue.get_nowait()
         entry = None
+
+
+class Silence:
+    """The time since a client was last sent anything. The model may be busy all that while, with
+    reasoning that the client is not shown."""
+
+    def __init__(self) -> None:
+        self.end()
+
+    def end(self) -> None:
+        self._since = time.monotonic()
+
+    def needs_keep_alive(self) -> bool:
+        """Whether the next tick would be too late."""
+        return time.monotonic() - self._since >= KEEP_ALIVE_SECONDS * (1 - 1 / _TICKS)
 
 
 class EventStream(StreamingResponse):

@@ -44,6 +44,24 @@ def langchain(tool=get_weather, question=QUESTION):
         yield state["messages"][-1].text
 
 
+def impatient_langchain_chat(**options):
+    """It gives up on a stream after 8 seconds with no chunk. Only its async calls have a limit."""
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    options |= {"streaming": True, "stream_chunk_timeout": 8}
+    model = ChatOpenAI(model=MODEL, base_url=f"{URL}/v1", api_key=KEY, **options)
+    try:
+        run = create_agent(model, [get_weather]).ainvoke({"messages": [("user", QUESTION)]})
+        yield asyncio.run(run)["messages"][-1].text
+    except TimeoutError as error:
+        yield type(error).__name__
+
+
+def impatient_langchain_responses():
+    return impatient_langchain_chat(use_responses_api=True)
+
+
 def openai_agents(tool=get_weather, question=QUESTION):
     import agents
     from openai import AsyncOpenAI

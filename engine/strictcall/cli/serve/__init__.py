@@ -168,6 +168,9 @@ def serve(
     fail_on_decline: Annotated[
         bool, _option("Tools", "End a declined reply as an error.", "--fail-on-decline")
     ] = False,
+    eager_arguments: Annotated[
+        bool, _option("Tools", "Stream a call as it is written, by default.", "--eager-arguments")
+    ] = False,
     audit_log: Annotated[Path | None, _option("Tools", "A file for one line a tool call.")] = None,
     mcp_config: Annotated[Path | None, _option("Tools", "A JSON file of MCP servers.")] = None,
     skills: Annotated[Path | None, _option("Tools", "A folder of Agent Skills.")] = None,
@@ -229,6 +232,7 @@ def serve(
             store_file=store_file,
             on_conflict=on_conflict,
             fail_on_decline=fail_on_decline,
+            eager_arguments=eager_arguments,
             audit_log=audit_log,
             mcp_config=mcp_config,
             builtins=BuiltinSettings(skills=read_library(skills)),

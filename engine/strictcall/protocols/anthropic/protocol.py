@@ -59,6 +59,7 @@ class AnthropicProtocol(ApiProtocol):
         renderer = renderer_for(body, self.server.model_name(body.model))
         # A header may come several times, and `get` would give only the first.
         betas = [value for name, value in request.headers.items() if name == "anthropic-beta"]
+        betas += [_EAGER_BETA] if request.is_eager_by_default else []
         return body.translate(has_eager_beta=any(_EAGER_BETA in one for one in betas)), renderer
 
     def count_tokens(self, request: HttpRequest) -> ParsedRequest:

@@ -28,7 +28,7 @@ from strictcall.protocols.anthropic.skills import EDITOR_RESULT, as_view
 from strictcall.protocols.common.conflicts import report
 from strictcall.protocols.common.explanation import explained
 from strictcall.protocols.common.wire import encode_reasoning
-from strictcall.protocols.renderer import NamedEventRenderer
+from strictcall.protocols.renderer import Dumps, NamedEventRenderer
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -53,8 +53,6 @@ def error_body(error: StrictcallError) -> Json:
 class MessagesRenderer(NamedEventRenderer):
     """The content blocks that are done, and the one that is still open."""
 
-    keep_alive = 'event: ping\ndata: {"type": "ping"}\n\n'
-
     def __init__(self, request: MessagesRequest, model: str) -> None:
         self._request = request
         self._hides_thinking = bool(request.thinking and request.thinking.display == "omitted")
@@ -73,6 +71,9 @@ class MessagesRenderer(NamedEventRenderer):
 
     def whole(self) -> Json:
         return self._head | {"content": list(self._content)}
+
+    def keep_alive(self, dumps: Dumps = json.dumps) -> str:
+        return self.encode({"type": "ping"}, dumps)
 
     def failure(self, error: StrictcallError) -> str:
         return self.encode(error_body(error))

@@ -35,6 +35,7 @@ class OpenAiProtocol(ApiProtocol):
             "owned_by": "strictcall",
             "created": self.server.started,
             "max_model_len": self.server.context_length,
+            "supports_reasoning": self.server.can_reason,
         }
 
 

@@ -70,9 +70,6 @@ class _Candidate:
 class GenerateRenderer(Renderer):
     """Each candidate's parts so far."""
 
-    # The Python SDK takes a comment for the start of an error.
-    keep_alive = "\n\n"
-
     def __init__(self, request: GenerateRequest, model: str, is_sse: bool) -> None:
         self._config, self._is_sse, self._has_sent = request.generation_config, is_sse, False
         self._head = {"modelVersion": model, "responseId": secrets.token_hex(12)}
@@ -84,6 +81,14 @@ class GenerateRenderer(Renderer):
         """Without `alt=sse`, a stream is one JSON array."""
         opener, self._has_sent = ",\n" if self._has_sent else "[", True
         return super().encode(chunk, dumps) if self._is_sse else opener + dumps(chunk)
+
+    def keep_alive(self, dumps: Dumps = json.dumps) -> str:
+        """An empty text. The Python SDK takes a comment for the start of an error, and its chat
+        forgets a turn that has a chunk with no parts."""
+        index = next((n for n, one in enumerate(self._candidates) if not one.finish), None)
+        if index is None:
+            return ""
+        return self.encode({"candidates": [self._candidate(index, [], [])], **self._head}, dumps)
 
     def ending(self) -> str:
         return "" if self._is_sse else "]"

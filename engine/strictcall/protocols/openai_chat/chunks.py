@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 import time
 from abc import abstractmethod
@@ -10,7 +11,7 @@ from typing import ClassVar
 from strictcall.conversation import Json, Usage
 from strictcall.errors import StrictcallError
 from strictcall.protocols.common.openai import DONE, error_body
-from strictcall.protocols.renderer import Renderer
+from strictcall.protocols.renderer import Dumps, Renderer
 
 
 class ChoicesRenderer(Renderer):
@@ -29,6 +30,15 @@ class ChoicesRenderer(Renderer):
 
     @abstractmethod
     def _total(self) -> Usage: ...
+
+    @abstractmethod
+    def _empty_chunk(self) -> Json | None:
+        """With a choice that is not finished, since clients read `choices[0]` unchecked."""
+
+    def keep_alive(self, dumps: Dumps = json.dumps) -> str:
+        # After a comment, `vllm bench serve` does not take the chunk for the first token.
+        chunk = self._empty_chunk()
+        return super().keep_alive() + (self.encode(chunk, dumps) if chunk else "")
 
     def ending(self) -> str:
         if not self._streams_usage:

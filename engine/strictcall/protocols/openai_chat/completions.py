@@ -92,6 +92,11 @@ class CompletionRenderer(ChoicesRenderer):
         choices = [self._choice(n, self._deltas.get(n, [])) for n in sorted(self._finishes)]
         return self._chunk(choices) | {"usage": self._usage()} | self._explained()
 
+    def _empty_chunk(self) -> Json | None:
+        index = next((n for n in range(self._choices) if n not in self._finishes), None)
+        blank = {"text": "", "logprobs": None, "finish_reason": None, "stop_reason": None}
+        return None if index is None else self._chunk([{"index": index} | blank])
+
     def _explained(self) -> Json:
         return explained(*self._finishes.values()) if self._choices == 1 else {}
 

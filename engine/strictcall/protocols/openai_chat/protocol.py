@@ -36,6 +36,8 @@ class ChatProtocol(OpenAiProtocol):
 
     def chat_completions(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
         body = ChatRequest.parse(request.body)
+        if "eager_input_streaming" not in body.model_fields_set:
+            body.eager_input_streaming = request.is_eager_by_default
         renderer = ChatRenderer(body, self.server.model_name(body.model), request.headers)
         return body.translate(), renderer
 

@@ -57,6 +57,7 @@ class ChatRenderer(ChoicesRenderer):
         self._events: list[list[Event]] = [[] for _ in range(request.n)]
         self._reads: list[list[Json]] = [[] for _ in range(request.n)]
         self._calls: Counter[int] = Counter()
+        self._has_role: set[int] = set()
         self._has_output: set[int] = set()
         self._is_eager: set[int] = set()  # the choices whose newest call streams in pieces
         self._finishes: dict[int, Finish] = {}
@@ -81,7 +82,7 @@ class ChatRenderer(ChoicesRenderer):
             self._events[choice].append(event)
         match event:
             case Begin():
-                yield self._delta(choice, {"role": "assistant", "content": self._echo or None})
+                yield self._delta(choice, self._role(choice) | {"content": self._echo or None})
             case ReasoningDelta() if self._request.shows_reasoning:
                 yield self._delta(choice, _reasoning(event.text))
             case TextDelta():
@@ -104,6 +105,16 @@ class ChatRenderer(ChoicesRenderer):
                 yield self._delta(choice, {"skill_reads": [place | read]})
             case Finish():
                 yield from self._finish(choice, event)
+
+    def _empty_chunk(self) -> Json | None:
+        choice = next((n for n in range(self._request.n) if n not in self._finishes), None)
+        return None if choice is None else self._delta(choice, self._role(choice))
+
+    def _role(self, choice: int) -> Json:
+        """In a choice's first chunk, where clients look for it. SDKs would join two into one."""
+        is_first = choice not in self._has_role
+        self._has_role.add(choice)
+        return {"role": "assistant"} if is_first else {}
 
     def _finish(self, choice: int, finish: Finish) -> Iterator[Json]:
         self._finishes[choice] = finish

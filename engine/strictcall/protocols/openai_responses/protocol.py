@@ -91,6 +91,8 @@ class ResponsesProtocol(OpenAiProtocol):
         owner, model = request.owner, self.server.model_name(body.model)
         body.input = self._store.resolved(owner, body.input, self.server.max_body_bytes)
         body.store = body.store and self.server.shelf.seconds > 0
+        if "eager_input_streaming" not in body.model_fields_set:
+            body.eager_input_streaming = request.is_eager_by_default
         earlier = self._store.history(owner, body.previous_response_id)
         translation = body.translate(earlier)
         return translation.parsed, renderer(

@@ -42,7 +42,7 @@ from strictcall.protocols.openai_responses.stream import (
     summary_part,
 )
 from strictcall.protocols.openai_responses.tools import Declared
-from strictcall.protocols.renderer import NamedEventRenderer
+from strictcall.protocols.renderer import Dumps, NamedEventRenderer
 from strictcall_grammars.schema.text_input import INPUT
 
 _ID_PREFIXES = {
@@ -128,6 +128,12 @@ class ResponsesRenderer(NamedEventRenderer):
         chunks.append(self._stream.event("") | detail | {"type": "error", "error": detail})
         chunks.append(self._stream.ending(self._response()))
         return "".join(map(self.encode, chunks)) + DONE
+
+    def keep_alive(self, dumps: Dumps = json.dumps) -> str:
+        if self._head["status"] != "in_progress":
+            return ""
+        chunks = list(self._begin()) or [self._stream.keep_alive(self._response(), self._open)]
+        return "".join(self.encode(chunk, dumps) for chunk in chunks)
 
     def ending(self) -> str:
         return DONE

@@ -32,8 +32,15 @@ class Stream:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
 
     def beginning(self, response: Json) -> Iterator[Json]:
-        for kind in ("created", "in_progress"):
-            yield self.event(kind, response=self.shown(response))
+        yield self.event("created", response=self.shown(response))
+        yield self.keep_alive(response, None)
+
+    def keep_alive(self, response: Json, growing: Json | None) -> Json:
+        """An event of the specification that changes nothing. A client may replace its copy of the
+        response with the event's, which would lose an item that is still growing."""
+        if growing is None:
+            return self.event("in_progress", response=self.shown(response))
+        return self.delta(growing, "") | ({"logprobs": []} if growing["type"] == "message" else {})
 
     def ending(self, response: Json) -> Json:
         return self.event(response["status"], response=self.shown(response))
