@@ -1,6 +1,5 @@
-"""A stream while it holds a call back, and when generation fails."""
+"""A stream when generation fails."""
 
-import asyncio
 import json
 
 import httpx
@@ -19,23 +18,6 @@ async def post(engine, **fields):
     transport = httpx.ASGITransport(create_app(engine, Settings(["m"])))
     async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
         return await client.post("/v1/chat/completions", json=REQUEST | fields)
-
-
-async def test_keep_alives_are_sent_while_a_call_is_held(replaying, monkeypatch):
-    monkeypatch.setattr("strictcall.server.transport.KEEP_ALIVE_SECONDS", 0.001)
-    engine = replaying(CALL)
-    generate = engine.backend.generate
-
-    async def slowly(job):
-        async for output in generate(job):
-            await asyncio.sleep(0.01)
-            yield output
-
-    engine.backend.generate = slowly
-    before, found, after = (await post(engine, stream=True)).text.partition('"tool_calls": [')
-    assert found
-    assert "\n\n: keep-alive\n\n" in before
-    assert after.endswith("data: [DONE]\n\n")
 
 
 async def test_a_failed_generation_is_an_error_and_never_a_call(replaying):

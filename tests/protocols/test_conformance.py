@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from strictcall.server.transport import merged
 from tests.support.judge import assert_valid
 from tests.support.sdks import SDKS
 from tests.support.tools import INTEGER, SAVE, WEATHER, tool
@@ -130,21 +129,6 @@ def test_context_overflow_has_each_protocols_own_words(server, sdk):
     assert status == 400
     assert words.get(type(sdk).__name__, "context_length_exceeded") in message
     assert "4096" in message
-
-
-def test_keep_alives_disturb_no_sdk(server, kind, monkeypatch):
-    monkeypatch.setattr("strictcall.server.transport.KEEP_ALIVE_SECONDS", 0.0002)
-    silences = []
-
-    async def watched(*arguments):
-        async for entry in merged(*arguments):
-            silences.append(entry is None)
-            yield entry
-
-    monkeypatch.setattr("strictcall.server.service.merged", watched)
-    server.wants(NOTE)
-    assert kind(server.url, stream=True).user("Go.").ask(TOOLS).values == [NOTE]
-    assert any(silences)
 
 
 def test_a_failure_in_a_stream_reaches_the_sdk_and_logs_no_text(server, kind, monkeypatch, caplog):

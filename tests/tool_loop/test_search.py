@@ -145,3 +145,12 @@ def test_209_real_tools_are_found_from_a_small_prompt(site):
     assert (len(tools), len(QUERIES)) == (209, 50)
     assert len(missed) <= 5
     assert first < full / 10
+
+
+@pytest.mark.parametrize("kind", [Chat, Responses, Anthropic])
+def test_without_constraints_a_deferred_tool_is_shown_at_once(site, kind):
+    site.server.wants(OSLO)
+    turn = kind(site.server.url).user("Go.").ask(DEFERRED, extra_body={"constrain": False})
+    assert turn.values == [OSLO]
+    assert '"save"' in site.server.prompt()
+    assert "tool_search" not in site.server.prompt()

@@ -135,7 +135,7 @@ async def _unless(
 async def merged(
     streams: Sequence[AsyncGenerator[T]], stopping: asyncio.Event
 ) -> AsyncGenerator[tuple[int, T] | None]:
-    """Each stream's items with its index, and None at each tick, when a `Silence` is to be asked."""
+    """Each stream's items with its index, and None whenever it is time to check a `Silence`."""
     # Unbounded, so that a slow client never holds the model up. `max_tokens` bounds it.
     queue: asyncio.Queue[tuple[int, T] | asyncio.Task[None] | None] = asyncio.Queue()
 

@@ -27,7 +27,8 @@ def launch(
         str | None, typer.Option(help="An adapter's name. By default, the server's model.")
     ] = None,
     only_prints: Annotated[
-        bool, typer.Option("--print", help="Show the settings as shell commands, and start nothing.")
+        bool,
+        typer.Option("--print", help="Show the settings as shell commands, and start nothing."),
     ] = False,
 ) -> None:
     """Start a coding agent on a running server's model, with the agent's telemetry off."""

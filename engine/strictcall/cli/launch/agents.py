@@ -1,4 +1,4 @@
-"""Each agent's settings for a served model. They override the user's own, and leave them on disk."""
+"""Each agent's settings for a served model. They override the user's own, which stay on disk."""
 
 from __future__ import annotations
 

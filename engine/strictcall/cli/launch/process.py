@@ -17,7 +17,7 @@ _NO_KEY = "none"  # agents insist on one
 
 def without_proxy(url: str) -> dict[str, str]:
     """The variables that keep an agent's requests to the server away from the user's proxy."""
-    earlier = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    earlier = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     hosts = earlier if earlier == "*" else ",".join(filter(None, [earlier, httpx.URL(url).host]))
     return dict.fromkeys(["NO_PROXY", "no_proxy"], hosts)
 

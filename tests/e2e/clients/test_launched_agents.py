@@ -78,7 +78,9 @@ def launch(server, project, agent, *flags, is_pasted=False, **environment):
         options = {"cwd": project, "env": environment, "stdin": subprocess.DEVNULL, "timeout": 240}
         done = subprocess.run(command, capture_output=True, text=True, **options)
         if is_pasted:
-            done = subprocess.run(["sh", "-c", done.stdout], capture_output=True, text=True, **options)
+            done = subprocess.run(
+                ["sh", "-c", done.stdout], capture_output=True, text=True, **options
+            )
     assert not elsewhere
     return done
 
@@ -167,7 +169,11 @@ def test_an_agent_compacts_and_goes_on_past_the_contexts_end(server, project, ag
     def replies_for(job):
         server.backend.jobs.append(job)
         last = job.conversation.messages[-1]
-        if not job.conversation.tools or (last.role == "user" and "summary" in last.content[-300:] + last.content[:600] and "ROUNDS" not in last.content):
+        if not job.conversation.tools or (
+            last.role == "user"
+            and "summary" in last.content[-300:] + last.content[:600]
+            and "ROUNDS" not in last.content
+        ):
             summaries.append(len(job.prompt.ids))
             return ["<summary>SOME ROUNDS are done.</summary>"]
         if not rounds:
@@ -209,7 +215,9 @@ def launch_impatient(server, project, agent):
 
 
 @pytest.mark.parametrize("has_keep_alives", [True, False], ids=["kept-alive", "silent"])
-@pytest.mark.parametrize("client", ["claude", "codex", "opencode", "langchain_chat", "langchain_responses"])
+@pytest.mark.parametrize(
+    "client", ["claude", "codex", "opencode", "langchain_chat", "langchain_responses"]
+)
 def test_an_idle_limit_outlasts_a_slow_call_and_a_slow_start(
     server, project, client, has_keep_alives, monkeypatch
 ):
