@@ -126,7 +126,7 @@ def test_an_agent_edits_a_file_and_runs_a_command(server, project, agent, is_pas
 USERS_SETTINGS = {
     "claude": (
         ".claude/settings.json",
-        '{"model": "opus", "env": {"ANTHROPIC_BASE_URL": "URL", "ANTHROPIC_AUTH_TOKEN": "theirs"}}',
+        '{"model": "theirs", "env": {"ANTHROPIC_BASE_URL": "URL", "ANTHROPIC_AUTH_TOKEN": "x"}}',
     ),
     "codex": (
         ".codex/config.toml",
@@ -149,7 +149,8 @@ def test_the_users_own_provider_is_neither_used_nor_changed(server, project, age
     (file := project.parent / name).parent.mkdir(parents=True)
     server.wants("All done.")
     with dead_end_proxy() as (theirs, requests):
-        file.write_text(text := text.replace("URL", theirs).replace("PROJECT", str(project)))
+        text = text.replace('"URL"', f'"{theirs}"').replace("PROJECT", str(project))
+        file.write_text(text)
         assert_finished(launch(server, project, agent))
     assert (requests, file.read_text()) == ([], text)
 
@@ -162,28 +163,31 @@ def test_claude_code_knows_the_context_and_runs_unconstrained(server, project):
     assert not server.backend.jobs[-1].constrain
 
 
+def asks_for_a_summary(conversation):
+    last = conversation.messages[-1]
+    is_new_request = last.role == "user" and "ROUNDS" not in last.content
+    says_so = "summary" in last.content[:600] + last.content[-300:]
+    return not conversation.tools or (is_new_request and says_so)
+
+
 @pytest.mark.parametrize("agent", UNATTENDED)
 def test_an_agent_compacts_and_goes_on_past_the_contexts_end(server, project, agent):
+    """The outputs of the 30 commands have about 100,000 tokens."""
     rounds, summaries = list(range(1, 31)), []
 
     def replies_for(job):
         server.backend.jobs.append(job)
-        last = job.conversation.messages[-1]
-        if not job.conversation.tools or (
-            last.role == "user"
-            and "summary" in last.content[-300:] + last.content[:600]
-            and "ROUNDS" not in last.content
-        ):
+        if asks_for_a_summary(job.conversation):
             summaries.append(len(job.prompt.ids))
             return ["<summary>SOME ROUNDS are done.</summary>"]
         if not rounds:
             return ["All done."]
-        first = 1000 * rounds.pop(0)
-        return [server.spell(shell(agent, f"seq {first} {first + 600}"))]
+        # In words, since agents estimate the tokens of an output by its length.
+        line = f"Round {rounds.pop(0)} of the work went as well as anyone could have hoped"
+        return [server.spell(shell(agent, f"yes {line} | head -n 220"))]
 
     with patch.object(server.backend, "replies_for", replies_for):
         assert_finished(launch(server, project, agent))
-    print(agent, summaries, [len(job.prompt.ids) for job in server.backend.jobs])
     assert not rounds
     assert summaries
     assert "SOME ROUNDS" in server.prompt()
