@@ -97,6 +97,13 @@ def test_another_of_the_servers_models_can_be_named(server):
     assert report()["environment"]["ANTHROPIC_MODEL"] == "second"
 
 
+def test_claude_codes_idle_limit_is_raised_unless_the_user_has_set_one(server, monkeypatch):
+    for given, expected in [("", "1800000"), ("5000", "5000")]:
+        monkeypatch.setenv("CLAUDE_STREAM_IDLE_TIMEOUT_MS", given)
+        launch(server.url, "claude")
+        assert report()["environment"]["CLAUDE_STREAM_IDLE_TIMEOUT_MS"] == expected
+
+
 def test_only_a_model_that_reasons_is_asked_to(server, smollm2):
     launch(server.url, "claude")
     assert "CLAUDE_CODE_DISABLE_THINKING" not in report()["environment"]

@@ -9,7 +9,7 @@ import pytest
 
 from strictcall.server.transport import Silence, merged
 from tests.support.responses import AS_SDK, Specification, post, typed_events
-from tests.support.sdks import SDKS, Chat, Gemini
+from tests.support.sdks import SDKS, Anthropic, Chat, Gemini
 from tests.support.served import NAME
 from tests.support.tools import SAVE
 
@@ -142,6 +142,21 @@ def test_responses_keeps_to_openais_types_and_the_specification(
     kinds = [event["type"] for event in typed_events(post(server, headers=AS_SDK, **fields))]
     assert (kinds.count("response.created"), kinds[-1]) == (1, "response.completed")
     assert Specification().check_reply(post(server, headers={}, **fields))["status"] == "completed"
+
+
+def test_an_open_block_gets_a_delta_since_anthropics_sdks_drop_a_ping(
+    server, keep_alives_everywhere
+):
+    keep_alives_everywhere()
+    server.wants(thoughtful_call(server))
+    sdk = Anthropic(server.url)
+    tools = [sdk.tools([SAVE])[0] | {"eager_input_streaming": True}]
+    fields = {"tools": tools, "thinking": {"type": "adaptive"}, "max_tokens": 200}
+    with sdk.client.messages.stream(model=NAME, messages=HI, **fields) as stream:
+        deltas = [event.delta for event in stream if event.type == "content_block_delta"]
+        assert stream.get_final_message().content[-1].input == NOTE[1]
+    empty = {delta.type for delta in deltas if "" in delta.model_dump().values()}
+    assert empty >= {"thinking_delta", "text_delta", "input_json_delta"}
 
 
 def test_googles_chat_remembers_the_turn(server, keep_alives_everywhere):

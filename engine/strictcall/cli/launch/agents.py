@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,9 +73,11 @@ def _claude(model: ServedModel, folder: Path) -> Setup:
         "skipWebFetchPreflight": True,  # it tells Anthropic each host that the agent fetches from
     }
     file = folder / "claude-settings.json"
+    # It gives up after 10 minutes of pings, and a server allows a request 30 by default.
+    idle_limit = "CLAUDE_STREAM_IDLE_TIMEOUT_MS"
     return Setup(
         arguments=["--settings", str(file)],
-        environment=environment,
+        environment=environment | {idle_limit: os.environ.get(idle_limit) or "1800000"},
         files={file: json.dumps(settings, indent=2)},
     )
 

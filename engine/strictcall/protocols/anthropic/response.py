@@ -30,6 +30,12 @@ from strictcall.protocols.common.explanation import explained
 from strictcall.protocols.common.wire import encode_reasoning
 from strictcall.protocols.renderer import Dumps, NamedEventRenderer
 
+# For each kind of block that grows: its deltas' type, and their field.
+_DELTAS = {
+    "text": ("text_delta", "text"),
+    "thinking": ("thinking_delta", "thinking"),
+    "tool_use": ("input_json_delta", "partial_json"),
+}
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -73,7 +79,11 @@ class MessagesRenderer(NamedEventRenderer):
         return self._head | {"content": list(self._content)}
 
     def keep_alive(self, dumps: Dumps = json.dumps) -> str:
-        return self.encode({"type": "ping"}, dumps)
+        """SDKs drop a ping, so an open block gets an empty delta too."""
+        chunks: list[Json] = [{"type": "ping"}]
+        if self._open and (delta := _DELTAS.get(self._open["type"])):
+            chunks.append(self._delta(delta[0], **{delta[1]: ""}))
+        return "".join(self.encode(chunk, dumps) for chunk in chunks)
 
     def failure(self, error: StrictcallError) -> str:
         return self.encode(error_body(error))
