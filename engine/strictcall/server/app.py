@@ -47,6 +47,7 @@ def create_app(
         context_length=engine.backend.context_length,
         max_body_bytes=settings.max_body_mib << 20,
         shelf=storage.shelf("responses", settings.store_mib << 20, settings.store_seconds),
+        can_reason=engine.can_reason,
         sampling=engine.model.sampling,
     )
     protocols = [kind(info) for kind in PROTOCOLS]

@@ -139,6 +139,7 @@ class Service:
             query=query,
             headers=request.headers,
             body=body,
+            is_eager_by_default=self.settings.is_eager_by_default(request.state.key),
         )
 
     def _recorder(self, request: Request) -> Recorder:
@@ -182,6 +183,9 @@ class Service:
         if is_limited and parsed.raw_prompts:
             reason = "no rule holds a raw completion, so it is not allowed here"
             raise ForbiddenError(f"{reason}. Use Chat Completions.", "prompt")
+        if not conversation.constrain:  # the server runs no search for such a model's calls
+            shown = [replace(tool, deferred=False) for tool in conversation.tools]
+            conversation = replace(conversation, tools=shown)
         if not self.engine.can_reason:
             is_wanted = conversation.reasoning_effort not in (None, "none", "minimal")
             omitted += parsed.reasoning_fields if conversation.thinking or is_wanted else []
