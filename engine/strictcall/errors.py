@@ -47,6 +47,10 @@ class UnknownResponseError(RequestError):
     code = "previous_response_not_found"
 
 
+class SocketAgeError(RequestError):
+    code = "websocket_connection_limit_reached"
+
+
 class UnknownKeyError(RequestError):
     status, code = 401, "invalid_api_key"
 
@@ -73,6 +77,10 @@ class SlowRequestError(RequestError):
 
 class TooLargeError(RequestError):
     status, code = 413, "request_too_large"
+
+
+class UpgradeRequiredError(RequestError):
+    status, code = 426, "upgrade_required"
 
 
 class OverloadedError(RequestError):

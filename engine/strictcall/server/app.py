@@ -23,6 +23,7 @@ from strictcall.server.playground import playground_routes
 from strictcall.server.service import OMITTED_HEADER, Service
 from strictcall.server.settings import Settings
 from strictcall.server.skills import skill_routes
+from strictcall.server.sockets import Sockets
 from strictcall.server.storage import Storage
 from strictcall.server.tokens import token_routes
 from strictcall.server.transport import json_response
@@ -80,6 +81,8 @@ def create_app(
     )
 
     app.state.stopping = service.stopping
+    app.state.draining = asyncio.Event()
+    app.state.open_replies = lambda: service.open_replies
 
     @app.get("/health")
     @app.api_route("/health", methods=["HEAD", "POST"], include_in_schema=False)
@@ -120,4 +123,5 @@ def create_app(
             allow_credentials=settings.cors_credentials,
             expose_headers=["x-request-id", "request-id", "retry-after", OMITTED_HEADER],
         )
+    app.add_middleware(Sockets, settings=settings, draining=app.state.draining)
     return app

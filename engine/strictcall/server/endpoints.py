@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from strictcall.protocols.base import ApiProtocol, CountRoute, GenerateRoute, Replay, Route
+from strictcall.errors import UpgradeRequiredError
+from strictcall.protocols.base import (
+    ApiProtocol,
+    CountRoute,
+    GenerateRoute,
+    Replay,
+    Route,
+    SocketRoute,
+)
 from strictcall.protocols.renderer import Renderer
 from strictcall.server.missing_routes import no_such_route
 from strictcall.server.openapi import body_of, signature_of
 from strictcall.server.service import Service
+from strictcall.server.sockets import Handshake, Received
 from strictcall.server.transport import json_response, long_json_response
 
 
@@ -51,7 +62,9 @@ def _add_model_routes(router: APIRouter) -> None:
 def _add_route(router: APIRouter, route: Route, service: Service) -> None:
     async def endpoint(request: Request, **_: str) -> Response:
         if isinstance(route, GenerateRoute):
-            return _GeneratedResponse(service, route)
+            return _GeneratedResponse(service, _as_received(route, request))
+        if isinstance(route, SocketRoute):
+            return _open_socket(route, request, service)
         if isinstance(route, CountRoute):
             count = await service.count_tokens(route, request)
             return json_response(route.other_fields | {route.count_field: count})
@@ -68,6 +81,25 @@ def _add_route(router: APIRouter, route: Route, service: Service) -> None:
         name=route.handler.__name__,
         openapi_extra=body_of(route.body) if route.body else None,
     )
+
+
+def _open_socket(route: SocketRoute, request: Request, service: Service) -> Response:
+    handshake: Handshake | None = getattr(request.state, "handshake", None)
+    if not handshake:
+        request.state.headers["Upgrade"] = "websocket"
+        advice = "Send a POST, or have any proxy pass the Upgrade header on."
+        raise UpgradeRequiredError(f"a GET of this path must open a WebSocket. {advice}")
+    handshake.held.enter_context(service.sockets.taken(request.state.key.name, 1))
+    handshake.session = route.handler()
+    return Response(status_code=101)
+
+
+def _as_received(route: GenerateRoute, request: Request) -> GenerateRoute:
+    """A socket's message has a handler of its own, which knows what the socket remembers."""
+    received: Received | None = getattr(request.state, "received", None)
+    if received and received.refusal:
+        raise copy(received.refusal)
+    return replace(route, handler=received.request.handler) if received else route
 
 
 class _GeneratedResponse(Response):

@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -136,20 +136,27 @@ class Middleware:
             request.state.headers["WWW-Authenticate"] = "Bearer"
         return json_response(request.state.protocol.error_body(error), error.status)
 
+    def _check_origin(self, headers: Headers) -> None:
+        if (origin := headers.get("origin")) is None:
+            return
+        is_invited = not {origin, "*"}.isdisjoint(self._settings.cors_origins)
+        is_own = origin.partition("://")[2] == headers.get("host")
+        if not (is_invited or is_own or _is_local(origin)):
+            raise ForbiddenError("this Origin is not among those of --cors-origin")
+
     def _authenticate(self, request: Request) -> Key:
         headers = request.headers
         if not self._keys:
             # A web page could otherwise reach this machine's server through its visitor's browser.
-            origin = headers.get("origin")
-            is_invited = not {origin, "*"}.isdisjoint(self._settings.cors_origins)
             if not _is_local(f"//{headers.get('host', 'localhost')}"):
                 raise ForbiddenError(
                     "a server with no API key takes only a loopback Host header. To reach it from "
                     "a container or through a proxy, set a key with --api-key or STRICTCALL_API_KEY"
                 )
-            if origin is not None and not (is_invited or _is_local(origin)):
-                raise ForbiddenError("this Origin is not among those of --cors-origin")
+            self._check_origin(headers)
             return ANONYMOUS
+        if hasattr(request.state, "handshake"):  # browsers leave a socket's origin to the server
+            self._check_origin(headers)
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         for given in (
             bearer if scheme.lower() == "bearer" else None,

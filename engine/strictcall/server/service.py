@@ -15,7 +15,7 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.types import Send
 
-from strictcall.conversation import Conversation, Json, Message
+from strictcall.conversation import Conversation, Json, Message, Usage
 from strictcall.engine.engine import Engine
 from strictcall.engine.truncation import truncated
 from strictcall.errors import (
@@ -73,6 +73,7 @@ class Service:
         seconds = max(settings.store_seconds, _LEAST_APPROVAL_SECONDS)
         self._approvals = storage.shelf("approvals", _APPROVAL_BYTES, seconds)
         self._slots = Slots(settings.max_requests, len(settings.keys))
+        self.sockets = Slots(settings.max_requests, len(settings.keys), "sockets")
         self.stopping = asyncio.Event()  # ends every open reply with an error
         self._retries = RetryGuard(storage, settings.request_seconds + 600)
         self.metrics.open.set_function(lambda: self._slots.open)
@@ -101,7 +102,8 @@ class Service:
                 choices = await self._prepare(parsed, request, recorder, deadline)
                 if self.settings.is_shared and len(choices) > 1:
                     choices = list(map(partial(_begun_in_turn, asyncio.Lock()), choices))
-                choices = list(map(recorder.recording, choices))
+                if not parsed.is_warm_up:
+                    choices = list(map(recorder.recording, choices))
                 if self.settings.fails_on_decline(request.state.key):
                     choices = list(map(_failing_on_decline, choices))
                 events = merged(choices, self.stopping)
@@ -111,6 +113,10 @@ class Service:
                 else:
                     response = await delivery.whole(events, request, deadline)
                 await response(request.scope, request.receive, send)
+
+    @property
+    def open_replies(self) -> int:
+        return self._slots.open
 
     async def count_tokens(self, route: CountRoute, request: Request) -> int:
         with self.slots(request):
@@ -159,6 +165,8 @@ class Service:
         return self._slots.taken(request.state.key.name, count)
 
     async def body(self, request: Request) -> Any:
+        if received := getattr(request.state, "received", None):
+            return received.request.body  # its socket has read it, under the same limits
         return await read_json(request, self.settings.max_body_mib << 20)
 
     def _with_adapter(self, parsed: ParsedRequest, given: HttpRequest) -> ParsedRequest:
@@ -216,6 +224,9 @@ class Service:
         """Each choice's events, not yet started. It is the last step before a stream's 200."""
         conversation, loop = parsed.conversation, await self._tool_loop(parsed, request.state.key)
         start = partial(self._start, parsed, loop, request, recorder, deadline)
+        if parsed.is_warm_up:
+            await start([Message("user", "Hello.")])  # its own history may have no message yet
+            return [_empty_reply()]
         if not (rule := parsed.compaction):
             return await start(conversation.messages)
         shown = loop.as_shown() if loop else conversation
@@ -249,6 +260,10 @@ class Service:
         _name_omitted(request, [*parsed.omitted, *jobs[0].omitted])
         each = range(parsed.choices // len(jobs))
         return [engine.run(job.reseeded(index), deadline) for job in jobs for index in each]
+
+
+async def _empty_reply() -> AsyncGenerator[ReplyEvent]:
+    yield Finish("stop", Usage(0))
 
 
 async def _begun_in_turn(

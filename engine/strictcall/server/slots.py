@@ -1,4 +1,4 @@
-"""Counts open requests, for the server and for each key."""
+"""Counts open requests or sockets, for the server and for each key."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ class Slots:
     """One key may take them all. Each of the others still gets an equal part of that number, so
     fewer than twice as many are ever open."""
 
-    def __init__(self, most: int, keys: int) -> None:
+    def __init__(self, most: int, keys: int, noun: str = "requests") -> None:
         self._most, self._share = most, max(1, most // max(1, keys))
         self._by_key = Counter[str]()
+        self._noun = noun
 
     @property
     def open(self) -> int:
@@ -26,7 +27,7 @@ class Slots:
     def taken(self, key_name: str, count: int) -> Iterator[None]:
         is_full = self.open + count > self._most
         if count and is_full and self._by_key[key_name] + count > self._share:
-            raise OverloadedError(f"the server is at its limit of {self._most} open requests")
+            raise OverloadedError(f"the server is at its limit of {self._most} open {self._noun}")
         self._by_key[key_name] += count
         try:
             yield

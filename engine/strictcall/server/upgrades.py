@@ -1,6 +1,6 @@
-"""Serves a request that offers another protocol, as Java's `HttpClient` offers HTTP/2.
+"""Serves a request that offers another protocol: a WebSocket, or HTTP/2 as Java's client does.
 
-A server may ignore the offer (RFC 9110, 7.8). But httptools ends such a request at its headers, and
+A server may ignore an offer (RFC 9110, 7.8). But httptools ends such a request at its headers, and
 uvicorn then drops the body. Its other parser, h11, keeps it, and is slower for every request.
 """
 
@@ -10,10 +10,25 @@ import sys
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from strictcall.server.sockets import CLOSING_SECONDS
 
 
-class NoUpgradeProtocol(HttpToolsProtocol):
-    """Where uvicorn would start a WebSocket, it reads the request again without the offer."""
+class SocketProtocol(WebSocketsSansIOProtocol):
+    """Leaves it to the app when a socket ends."""
+
+    def shutdown(self) -> None:
+        """uvicorn would close it at once, in the middle of a reply."""
+
+    async def run_asgi(self) -> None:
+        await super().run_asgi()
+        if not self.disconnected:  # closing waits for the client to read, which it may never do
+            self.loop.call_later(CLOSING_SECONDS, self.transport.abort)
+
+
+class HttpProtocol(HttpToolsProtocol):
+    """Starts a WebSocket, or else reads the request again without its offer."""
 
     def data_received(self, data: bytes) -> None:
         self._unread: bytes | None = data
@@ -27,6 +42,10 @@ class NoUpgradeProtocol(HttpToolsProtocol):
 
     def handle_websocket_upgrade(self) -> None:
         """uvicorn calls it as it handles the parser's exception, which says where the body is."""
+        is_idle = self.cycle is None or self.cycle.response_complete
+        if is_idle and self.scope["method"] == "GET" and super()._should_upgrade():
+            super().handle_websocket_upgrade()
+            return
         offer, parser = sys.exception(), self.parser
         assert isinstance(offer, httptools.HttpParserUpgrade)
         version = parser.get_http_version().encode()

@@ -18,6 +18,7 @@ from strictcall.protocols.openai_responses.layout import (
     response_id_of,
     response_name,
 )
+from strictcall.protocols.openai_responses.recent import Unstored
 from strictcall.protocols.openai_responses.request import ResponsesRequest
 from strictcall.protocols.shelf import Entry, FirstKept, Shelf
 
@@ -26,12 +27,17 @@ class Store:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
 
-    def put(self, owner: str, given: Sequence[Json], response: Json) -> bool:
-        """`given` is the request's own input. False if the response can't be kept."""
+    def put(
+        self, owner: str, given: Sequence[Json], response: Json, unstored: Unstored | None = None
+    ) -> bool:
+        """`given` is the request's own input, and `unstored` the previous response, if only a
+        socket has it. False if the response can't be kept."""
 
         def entries(first_kept: FirstKept) -> dict[bytes, Entry]:
             layout = Layout(first_kept)
-            if previous_id := response["previous_response_id"]:
+            if unstored:
+                layout.begin([*unstored.items, *given])
+            elif previous_id := response["previous_response_id"]:
                 layout.go_on(response_name(previous_id), given)
             else:
                 layout.begin(given)

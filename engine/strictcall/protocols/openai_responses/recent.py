@@ -1,0 +1,59 @@
+"""The histories that one socket keeps in memory, so that it can go on with `store: false`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from threading import Lock
+from typing import Any
+
+from cachetools import FIFOCache
+
+from strictcall.conversation import Json
+from strictcall.protocols.openai_responses.request import Translation
+
+
+@dataclass(frozen=True)
+class Unstored:
+    """A response that the store does not have."""
+
+    id: str
+    items: Sequence[Json]  # all, up to its end
+    size: int  # of their JSON
+
+
+class Recent:
+    """Each lane's latest response. Past `max_bytes` in all, the oldest go."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._by_lane = FIFOCache[str | None, Unstored](max_bytes, lambda one: one.size)
+        self._lock = Lock()  # requests are read in threads
+
+    def find(self, response_id: str | None) -> Unstored | None:
+        """In any lane, so that another can fork from it."""
+        with self._lock:
+            return next((one for one in self._by_lane.values() if one.id == response_id), None)
+
+    def note(
+        self, lane: str | None, parent: Unstored | None, asked: Translation, response: Json
+    ) -> None:
+        """A stored response is left to the store, where deleting it takes effect."""
+        latest = None if response["store"] else _unstored(parent, asked, response)
+        with self._lock:
+            self._by_lane.pop(lane, None)
+            if latest and latest.size <= self._by_lane.maxsize:
+                self._by_lane[lane] = latest
+
+    def forget(self, lane: str | None, response_id: Any) -> None:
+        """After a failed continuation. A failed fork leaves the other lane as it was."""
+        with self._lock:
+            if (latest := self._by_lane.get(lane)) and latest.id == response_id:
+                del self._by_lane[lane]
+
+
+def _unstored(parent: Unstored | None, asked: Translation, response: Json) -> Unstored:
+    # Plain copies, because a referenced item would link to a stored response that may be deleted.
+    new = list(map(dict, [*asked.request.input, *response["output"]]))
+    size = len(json.dumps(new)) + (parent.size if parent else len(json.dumps(asked.earlier)))
+    return Unstored(response["id"], [*asked.earlier, *new], size)
