@@ -83,10 +83,13 @@ class Specification:
         Draft202012Validator(schema).validate(value)
         return value
 
+    def check_event(self, event):
+        return self.check(event, self._events[event["type"]])
+
     def check_reply(self, reply):
         """Whole or streamed. Returns the final response."""
         assert reply.status_code == 200, reply.text
         if reply.headers["content-type"] == "application/json":
             return self.check(reply.json())
-        events = [self.check(event, self._events[event["type"]]) for event in events_of(reply)]
+        events = list(map(self.check_event, events_of(reply)))
         return [event["response"] for event in events if "response" in event][-1]

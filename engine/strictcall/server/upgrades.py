@@ -20,6 +20,7 @@ class SocketProtocol(WebSocketsSansIOProtocol):
 
     def shutdown(self) -> None:
         """uvicorn would close it at once, in the middle of a reply."""
+        self.close_timeout = 1.0  # an idle client may not read, and so never answers the closing
 
     async def run_asgi(self) -> None:
         await super().run_asgi()

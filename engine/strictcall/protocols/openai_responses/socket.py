@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
-from strictcall.conversation import Json, Message
+from strictcall.conversation import Json
 from strictcall.errors import RequestError
 from strictcall.protocols.base import HttpRequest, ParsedRequest
 from strictcall.protocols.common.wire import Wire, parsed
@@ -101,13 +101,15 @@ class _Create(SocketRequest):
         fields = {name: value for name, value in self.body.items() if name not in _ENVELOPE}
         body = parsed(ResponsesRequest, fields | {"stream": True})
         parent = self.recent.find(body.previous_response_id)
+        if parent and "store" not in body.model_fields_set:
+            body.store = False  # a default must not put a history on disk that was kept off it
         renderer = partial(_SocketRenderer, on_end=partial(self.recent.note, self.lane, parent))
         asked, rendering = self.reply(request, body, renderer, parent)
         return replace(asked, is_warm_up=not envelope.generate), rendering
 
     def refuse(self, status: int, body: Json) -> Json:
         self.recent.forget(self.lane, self.body.get("previous_response_id"))
-        code = body["error"]["code"] or ("invalid_request" if status < 500 else "server_error")
+        code = body["error"].get("code") or ("invalid_request" if status < 500 else "server_error")
         return {"type": "error", "status": status, "error": body["error"] | {"code": code}}
 
 
@@ -154,21 +156,12 @@ def _check_results(translation: Translation) -> None:
     """HTTP takes a result that answers no call, since clients trim histories. Open Responses'
     own tests of a socket expect a continuation to refuse it."""
     given = translation.request.input
+    calls = [item for item in (*translation.earlier, *given) if item.get("type") == "function_call"]
+    known = {str(call.get(name)) for call in calls for name in ("call_id", "id")}
+    messages = translation.parsed.conversation.messages  # with other shapes, and compacted calls
+    known.update(call.id for message in messages for call in message.tool_calls)
     for index, item in enumerate(given):
         call_id = item.get("call_id") if item.get("type") == "function_call_output" else None
-        if call_id and not (
-            _has_call([*translation.earlier, *given], call_id)
-            or _shows_call(translation.parsed.conversation.messages, call_id)
-        ):
+        if call_id and str(call_id) not in known:
             at = f"input[{index}].call_id"
             raise RequestError(f"{at} is the id of no call in this conversation", at)
-
-
-def _has_call(items: Sequence[Json], call_id: Any) -> bool:
-    calls = (item for item in reversed(items) if item.get("type") == "function_call")
-    return any(call_id in (call.get("call_id"), call.get("id")) for call in calls)
-
-
-def _shows_call(messages: Sequence[Message], call_id: Any) -> bool:
-    """Also one in another shape, or inside a compaction."""
-    return any(call.id == call_id for message in messages for call in message.tool_calls)
