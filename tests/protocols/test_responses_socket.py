@@ -182,6 +182,8 @@ def test_a_warm_up_generates_nothing_and_can_be_continued(server, socket, given)
     assert (warm["output"], len(server.backend.jobs)) == ([], jobs)
     socket.respond(previous_response_id=warm["id"])
     assert ("A first question." in server.prompt()) == bool(given)
+    assert "Hello." not in server.prompt()
+    assert socket.refusal(generate=False, input="word " * 5000)[1] == "context_length_exceeded"
     broken = TOOL | {"parameters": {"$ref": "#/nowhere"}}
     assert socket.refusal(generate=False, input=given, tools=[broken])[0] == 400
 

@@ -11,6 +11,7 @@ from strictcall import Conversation, Message
 from strictcall.collector import Collector
 from strictcall.errors import GenerationError
 from tests.support.live import live, until
+from tests.support.sockets import open_socket
 from tests.support.tools import SAVE, tool
 
 PAY = tool("pay", {"amount": {"type": "number", "minimum": 10}})
@@ -86,6 +87,14 @@ def test_a_failure_is_freed(server, monkeypatch, stream):
 
     monkeypatch.setattr(server.backend, "generate", failing)
     assert "it broke" in server.chat(stream=stream).text
+
+
+def test_a_sockets_requests_are_freed(server):
+    server.wants()
+    with open_socket(server) as socket:
+        first = socket.respond()
+        socket.respond(previous_response_id=first["id"])
+        assert socket.refusal(input="word " * 5000)[1] == "context_length_exceeded"
 
 
 def test_a_python_callers_request_is_freed(server):

@@ -3,6 +3,8 @@
 import json
 import logging
 import re
+from contextlib import suppress
+from socket import create_connection
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -175,18 +177,18 @@ def test_a_large_message_is_refused_and_a_huge_one_closes_the_socket(server):
 
 def test_a_socket_remembers_no_more_than_a_body_may_hold(server):
     with open_socket(server) as socket:
-        fields = {"generate": False, "input": "a" * 400_000}
-        previous = None
+        previous, heavy = None, [{"role": "user", "content": "Hi", "id": "a" * 400_000}]
         for _ in range(3):
-            previous = socket.respond(previous_response_id=previous, **fields)["id"]
+            previous = socket.respond(previous_response_id=previous, input=heavy)["id"]
         assert socket.refusal(previous_response_id=previous)[1] == "previous_response_not_found"
 
 
 def test_the_limit_on_silent_connections_spares_a_socket(server, monkeypatch):
-    with open_socket(server) as socket:
+    address = ("127.0.0.1", server.http.base_url.port)
+    with open_socket(server) as socket, create_connection(address, 60) as silent:
         monkeypatch.setattr("strictcall.server.http.HEADER_SECONDS", 0)
-        server.http.get("/health")
-        until(lambda: len(server.process.server_state.connections) == 1)
+        with suppress(ConnectionResetError):
+            assert silent.recv(1) == b""
         assert socket.respond()
 
 
@@ -203,7 +205,8 @@ def test_a_drain_closes_an_idle_socket_and_gives_a_response_its_time(smollm2, se
         server.process.should_exit = True
         assert close_code(idle) == 1012
         if seconds:
-            assert busy.refusal(stream_id="late")[0] == 503
+            busy.send(stream_id="late")
+            assert busy.events()[-1]["status"] == 503
             server.backend.running.set()
-        assert busy.response(ending)
+        assert busy.events()[-1]["type"] == f"response.{ending}"
         assert close_code(busy) == 1012

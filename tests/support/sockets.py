@@ -57,5 +57,6 @@ class Socket:
 def open_socket(server, secret=KEY, path="/v1/responses", headers=(), **options):
     headers = dict(headers) | ({"Authorization": f"Bearer {secret}"} if secret else {})
     url = server.url.replace("http", "ws") + path
-    with connect(url, additional_headers=headers, proxy=None, max_size=None, **options) as opened:
+    options |= {"proxy": None, "max_size": None, "max_queue": None}
+    with connect(url, additional_headers=headers, **options) as opened:
         yield Socket(opened)

@@ -102,8 +102,9 @@ class Service:
                 choices = await self._prepare(parsed, request, recorder, deadline)
                 if self.settings.is_shared and len(choices) > 1:
                     choices = list(map(partial(_begun_in_turn, asyncio.Lock()), choices))
-                if not parsed.is_warm_up:
-                    choices = list(map(recorder.recording, choices))
+                choices = list(map(recorder.recording, choices))
+                if parsed.is_warm_up:
+                    choices = [_empty_reply()]  # the others have not started, and never do
                 if self.settings.fails_on_decline(request.state.key):
                     choices = list(map(_failing_on_decline, choices))
                 events = merged(choices, self.stopping)
@@ -224,9 +225,6 @@ class Service:
         """Each choice's events, not yet started. It is the last step before a stream's 200."""
         conversation, loop = parsed.conversation, await self._tool_loop(parsed, request.state.key)
         start = partial(self._start, parsed, loop, request, recorder, deadline)
-        if parsed.is_warm_up:
-            await start([Message("user", "Hello.")])  # its own history may have no message yet
-            return [_empty_reply()]
         if not (rule := parsed.compaction):
             return await start(conversation.messages)
         shown = loop.as_shown() if loop else conversation

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
-from strictcall.conversation import Json
+from strictcall.conversation import Json, Message
 from strictcall.errors import RequestError
 from strictcall.protocols.base import HttpRequest, ParsedRequest
 from strictcall.protocols.common.wire import Wire, parsed
@@ -105,7 +105,7 @@ class _Create(SocketRequest):
             body.store = False  # a default must not put a history on disk that was kept off it
         renderer = partial(_SocketRenderer, on_end=partial(self.recent.note, self.lane, parent))
         asked, rendering = self.reply(request, body, renderer, parent)
-        return replace(asked, is_warm_up=not envelope.generate), rendering
+        return asked if envelope.generate else _as_warm_up(asked), rendering
 
     def refuse(self, status: int, body: Json) -> Json:
         self.recent.forget(self.lane, self.body.get("previous_response_id"))
@@ -150,6 +150,15 @@ class _SocketRenderer(ResponsesRenderer):
             self._on_end(chunk["response"])
             chunk = chunk | self._error
         return super().encode(chunk, dumps)
+
+
+def _as_warm_up(asked: ParsedRequest) -> ParsedRequest:
+    """Codex sends one before its user has spoken, and a chat template may need a question."""
+    messages = asked.conversation.messages
+    if not any(message.role == "user" for message in messages):
+        messages = [*messages, Message("user", "Hello.")]
+    conversation = replace(asked.conversation, messages=messages)
+    return replace(asked, conversation=conversation, is_warm_up=True)
 
 
 def _check_results(translation: Translation) -> None:
