@@ -291,7 +291,8 @@ def test_the_sdks_lanes_and_its_async_client_get_their_responses(server):
             await connection.send(create)
             async for event in connection:
                 if event.type in ("response.completed", "error"):
-                    return event.response.output_text
+                    break
+        return event.response.output_text
 
     assert asyncio.run(text()) == "Done."
 

@@ -55,7 +55,8 @@ class Sockets:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "websocket":
-            return await self.app(scope, receive, send)
+            await self.app(scope, receive, send)
+            return
         await receive()  # which only says that the client has connected
         handshake = Handshake()
         opening = _as_http(scope, "GET", handshake=handshake)
