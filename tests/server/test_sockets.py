@@ -107,7 +107,8 @@ def test_each_response_is_logged_counted_and_audited(server, caplog):
             ids.append(socket.events()[0]["headers"]["x-request-id"])
     until(lambda: ids[-1] in caplog.text)
     assert list(map(server.metric, series)) == [before[0] + 2, before[1] + 1]
-    lines = [re.sub(r" [\d.]+s id=\w+|\w+_tokens=\d+ ", "", line) for line in caplog.messages]
+    told = re.compile(r"^\S+ \S+ \d+| (?:key|finish|valid_calls|error)=\w+")
+    lines = ["".join(told.findall(line)) for line in caplog.messages]
     assert lines == [
         "GET /v1/responses 101 key=test",
         *["POST /v1/responses 200 key=test finish=tool_calls valid_calls=1"] * 2,
