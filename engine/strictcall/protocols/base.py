@@ -15,6 +15,7 @@ from strictcall.conversation import Conversation, Json, RawPrompt, Sampling, Too
 from strictcall.errors import StrictcallError, UnknownModelError
 from strictcall.protocols.renderer import Renderer
 from strictcall.protocols.shelf import Shelf
+from strictcall.protocols.socket import Session
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +82,7 @@ class ParsedRequest:
     raw_prompts: Sequence[RawPrompt] = ()  # each has an equal share of the choices, in order
     truncates: bool = False  # the oldest messages give way, if the context has no room for them
     compaction: Compaction | None = None
+    is_warm_up: bool = False  # it is checked and prepared, but the model does not run
     loop_options: ToolLoopOptions = field(default_factory=ToolLoopOptions)
     omitted: Sequence[str] = ()  # tools and fields that have no effect here
     reasoning_fields: Sequence[str] = ("reasoning",)  # named too, if the model can't reason
@@ -117,7 +119,15 @@ class JsonRoute(_Route):
     handler: Callable[[HttpRequest], Json | Replay]
 
 
-Route: TypeAlias = GenerateRoute | CountRoute | JsonRoute
+@dataclass(frozen=True, kw_only=True)
+class SocketRoute(_Route):
+    """A WebSocket, whose messages are requests to the `GenerateRoute` with the same path."""
+
+    handler: Callable[[], Session]
+    method: Literal["GET"] = "GET"
+
+
+Route: TypeAlias = GenerateRoute | CountRoute | JsonRoute | SocketRoute
 
 
 class ApiProtocol(ABC):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from strictcall.conversation import Json
@@ -16,13 +16,16 @@ from strictcall.protocols.base import (
     Replay,
     Route,
     ServerInfo,
+    SocketRoute,
 )
 from strictcall.protocols.common.openai import DONE, OpenAiProtocol
 from strictcall.protocols.common.wire import Wire, parsed
 from strictcall.protocols.openai_responses.echo import filled, is_openai_sdk
 from strictcall.protocols.openai_responses.input_items import page_of
+from strictcall.protocols.openai_responses.recent import Unstored
 from strictcall.protocols.openai_responses.request import CompactRequest, ResponsesRequest
 from strictcall.protocols.openai_responses.response import CompactionRenderer, ResponsesRenderer
+from strictcall.protocols.openai_responses.socket import ResponsesSession
 from strictcall.protocols.openai_responses.store import Store
 from strictcall.protocols.openai_responses.stream import Stream
 from strictcall.protocols.renderer import Renderer, named_event
@@ -46,6 +49,7 @@ class ResponsesProtocol(OpenAiProtocol):
         stored = "/responses/{response_id}"
         return [
             GenerateRoute(path="/responses", body=ResponsesRequest, handler=self.responses),
+            SocketRoute(path="/responses", handler=self.socket),
             GenerateRoute(path="/responses/compact", body=CompactRequest, handler=self.compact),
             CountRoute(
                 path="/responses/input_tokens",
@@ -76,6 +80,9 @@ class ResponsesProtocol(OpenAiProtocol):
     def responses(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
         return self._reply(request, parsed(ResponsesRequest, request.body), ResponsesRenderer)
 
+    def socket(self) -> ResponsesSession:
+        return ResponsesSession(self._reply, self.server.max_body_bytes)
+
     def compact(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
         body = parsed(CompactRequest, request.body)
         if "model" not in request.body:  # OpenAI's SDK may send it as null
@@ -86,21 +93,26 @@ class ResponsesProtocol(OpenAiProtocol):
         return self.responses(request)[0]
 
     def _reply(
-        self, request: HttpRequest, body: ResponsesRequest, renderer: type[ResponsesRenderer]
+        self,
+        request: HttpRequest,
+        body: ResponsesRequest,
+        renderer: Callable[..., ResponsesRenderer],
+        unstored: Unstored | None = None,
     ) -> tuple[ParsedRequest, Renderer]:
         owner, model = request.owner, self.server.model_name(body.model)
         body.input = self._store.resolved(owner, body.input, self.server.max_body_bytes)
         body.store = body.store and self.server.shelf.seconds > 0
         if "eager_input_streaming" not in body.model_fields_set:
             body.eager_input_streaming = request.is_eager_by_default
-        earlier = self._store.history(owner, body.previous_response_id)
+        previous_id = body.previous_response_id
+        earlier = unstored.items if unstored else self._store.history(owner, previous_id)
         translation = body.translate(earlier)
         return translation.parsed, renderer(
             translation,
             model=model,
             sampling=self.server.sampling,
             is_openai_sdk=is_openai_sdk(request.headers),
-            save=partial(self._store.put, owner, body.input),
+            save=partial(self._store.put, owner, body.input, unstored=unstored),
         )
 
     def stored_response(self, request: HttpRequest) -> Json | Replay:

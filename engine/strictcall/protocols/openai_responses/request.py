@@ -170,7 +170,7 @@ class ResponsesRequest(ExtraFields):
             loop_options=options,
             omitted=[*omitted, *toolbox.hosted, *toolbox.omitted, *reader.omitted],
         )
-        return Translation(self, parsed, toolbox.declared, reader.settings)
+        return Translation(self, parsed, toolbox.declared, reader.settings, earlier)
 
     def _unused(self) -> list[str]:
         for name in self.unknown():
@@ -230,6 +230,7 @@ class Translation:
     parsed: ParsedRequest
     declared: Mapping[str, Declared]
     settings: Sequence[Json]  # the items that change the tools or the configuration
+    earlier: Sequence[Json]  # the items up to the end of the previous response
 
     @property
     def has_answer_rule(self) -> bool:
