@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, cached_property
@@ -18,6 +19,8 @@ Mask: TypeAlias = npt.NDArray[np.int32]
 
 # Added tokens that control a model, though not marked special: <think>, [e~[, DSML, /nothink.
 _MARKUP = re.compile(r"[<\[\]｜].*[>\]\[｜]|/\w+")
+# On more of the cores, a compile would hold up the replies that are being written.
+_COMPILER_THREADS = max(1, min(8, (os.cpu_count() or 1) // 4))
 
 
 class Vocabulary:
@@ -51,7 +54,9 @@ class Vocabulary:
         self.info = xgrammar.TokenizerInfo(self.texts, stop_token_ids=sorted(stop_ids))
         # Its cache holds masks, whose size is the vocabulary's: 64 MiB for Qwen's.
         limit = max(4 << 20, 440 * self.size)
-        self.compiler = xgrammar.GrammarCompiler(self.info, cache_limit_bytes=limit)
+        self.compiler = xgrammar.GrammarCompiler(
+            self.info, max_threads=_COMPILER_THREADS, cache_limit_bytes=limit
+        )
 
         self.stops = self.mask_of(self.stop_ids)
         self.written = self.mask_where(bool)

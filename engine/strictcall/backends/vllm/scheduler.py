@@ -52,9 +52,9 @@ if TYPE_CHECKING:  # masks must work on a vLLM that lacks what drafts need
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_COLLECTIONS = 1
-# With one GPU, the model's kernels are launched from this process. Python's default lets a thread
-# that compiles a grammar hold up each launch for 5 ms.
-_SECONDS_BETWEEN_THREADS = 0.0005
+# With one GPU, the model's kernels are launched from this process. Python's default lets another
+# thread hold up each launch for 5 ms. A step has a hundred, and a new grammar takes many steps.
+_SECONDS_BETWEEN_THREADS, _SECONDS_BESIDE_A_GRAMMAR = 0.0005, 0.00001
 
 
 class _Hooks(FairScheduler):
@@ -125,7 +125,11 @@ class _Hooks(FairScheduler):
         super().add_request(request)
 
     def _grammar(self, spec: bytes, start: Start) -> RequestGrammar:
-        grammar = self._grammars[spec] = grammar_of(pickle.loads(spec), self._vocabulary)
+        sys.setswitchinterval(_SECONDS_BESIDE_A_GRAMMAR)
+        try:
+            grammar = self._grammars[spec] = grammar_of(pickle.loads(spec), self._vocabulary)
+        finally:
+            sys.setswitchinterval(_SECONDS_BETWEEN_THREADS)
         return RequestGrammar(Constraint(grammar, start))
 
     def _start_drafts(self, request: Any, pickled: bytes, is_seeded: bool) -> None:
