@@ -14,6 +14,16 @@ Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh",
 OnConflict: TypeAlias = Literal["decline", "revise", "retry", "nearest"]
 ConflictOutcome: TypeAlias = Literal["respelled", "corrected", "declined", "nearest", "dropped"]
 DEFAULT_ON_CONFLICT: OnConflict = "revise"
+# The tools that providers host, and that an MCP tool can stand for, by the model's name for each.
+HostedKind: TypeAlias = Literal["web_search", "web_fetch", "code_execution"]
+HostedFault: TypeAlias = Literal[
+    "max_uses_exceeded", "url_not_allowed", "url_not_in_prior_context", "unavailable"
+]
+HOSTED_ARGUMENTS: dict[HostedKind, str] = {
+    "web_search": "query",
+    "web_fetch": "url",
+    "code_execution": "code",
+}
 
 TOOL_SEARCH = "tool_search"  # what the model calls the search for deferred tools
 MCP_SEPARATOR = "__"
@@ -258,12 +268,42 @@ class SkillChoice:
     field: str  # where the request has it
 
 
+@dataclass(frozen=True)
+class HostedChoice:
+    """A request's wish for a tool that a provider hosts, and its restrictions on that tool."""
+
+    kind: HostedKind
+    name: str  # as the request has it
+    _: KW_ONLY
+    max_uses: int | None = None
+    allowed_domains: Sequence[str] = ()
+    blocked_domains: Sequence[str] = ()
+    max_content_tokens: int | None = None
+    offline_field: str = ""  # the setting that forbids it the internet, if one does
+    unmet: Sequence[str] = ()  # settings that no stand-in can keep to
+    hints: Sequence[str] = ()  # settings that it can do without
+    is_deferred: bool = False
+    is_implied: bool = False  # it comes with another tool, so nobody is told if it is lacking
+    runs_first: bool = False  # unless the request has tools of its own
+    label: str = ""  # of the MCP server that stands in, once the server has chosen one
+
+
+@dataclass(frozen=True)
+class Page:
+    """One of a search's results. Text that names no address has an empty `url`."""
+
+    url: str
+    title: str = ""
+    text: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToolLoopOptions:
     """What a request asks of the tools that the server runs. The engine never sees it."""
 
     servers: Sequence[McpServerChoice] = ()
     skills: Sequence[SkillChoice] = ()
+    hosted: Sequence[HostedChoice] = ()
     whole_servers: Sequence[str] = ()  # labels whose tools all join the tool choice's names
     keeps_names: bool = False  # those names are a limit for every round, and not a forced choice
     approved: Sequence[ToolCall] = ()  # calls in the history that the client now lets run
@@ -271,6 +311,12 @@ class ToolLoopOptions:
     can_approve: bool = False  # the protocol has a step for it
     can_pause: bool = False
     limits_each_round: bool = False  # `max_tokens` holds for each round, and not for their sum
+
+    @property
+    def labels(self) -> list[str]:
+        """Of every MCP server that the request uses."""
+        chosen = [one.label for one in self.servers] + [one.label for one in self.hosted]
+        return list(dict.fromkeys(chosen))
 
     def later_choice(self, first: ToolChoice) -> ToolChoice:
         """The choice once a call has met `first`, which would otherwise force calls for ever."""
@@ -322,6 +368,18 @@ def found_tools_text(names: Sequence[str]) -> str:
     if not names:
         return "No tool matches. Try other words."
     return f"You can now call these tools: {', '.join(names)}"
+
+
+HOSTED_FAULTS: Mapping[str, str] = {
+    "max_uses_exceeded": "not run: this tool can't be used again. Answer with what you have.",
+    "url_not_allowed": "not run: this address is not allowed",
+    "url_not_in_prior_context": "not run: use an address that the user or a tool has given",
+}
+
+
+def pages_text(pages: Sequence[Page]) -> str:
+    texts = ("\n".join(filter(None, [page.title, page.url, page.text])) for page in pages)
+    return "\n\n".join(texts) or "Nothing was found."
 
 
 def result_text(text: str, is_error: bool) -> str:

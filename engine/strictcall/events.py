@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, TypeAlias
 
-from strictcall.conversation import Conflict, McpTool, Message, Tool, ToolCall, Usage
+from strictcall.conversation import (
+    Conflict,
+    HostedFault,
+    HostedKind,
+    McpTool,
+    Message,
+    Page,
+    Tool,
+    ToolCall,
+    Usage,
+)
 
 FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "refusal"]
 
@@ -142,6 +152,15 @@ class McpResult:
     is_error: bool
     error_code: int | None = None  # JSON-RPC's, where the protocol failed and not the tool
     was_approved: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostedResult(McpResult):
+    """That of an MCP tool which stood for a hosted one."""
+
+    kind: HostedKind
+    pages: Sequence[Page] = ()  # of a search
+    fault: HostedFault | None = None  # of an error that is not the tool's own answer
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from strictcall.conversation import McpTool, ToolCall
-from strictcall.events import ApprovalRequest, McpResult, ReplyEvent
+from strictcall.conversation import McpTool, Message, ToolCall
+from strictcall.events import ApprovalRequest, HostedResult, McpResult, ReplyEvent
 from strictcall.tool_loop.loop import ToolLoop
 from strictcall.tool_loop.mcp.outcome import Outcome
 from strictcall.tool_loop.order import Order, Step
@@ -55,24 +56,27 @@ class Calls:
         self._loop, self._offer, self._options = loop, loop.offer, loop.options
         self._recorder, self._clock = recorder, asyncio.get_running_loop().time
         self._until = min(deadline, self._clock() + loop.executor.limits.total_seconds)
-        self._count = 0
+        self._uses: Counter[str] = Counter()  # of each tool
         # A client may run a call as soon as it sees it, so beside MCP calls it waits its turn.
         self.holds_clients = bool(self._offer.mcp_tools)
 
     @property
     def are_used_up(self) -> bool:
-        return self._options.max_calls is not None and self._count >= self._options.max_calls
+        most = self._options.max_calls
+        return most is not None and self._uses.total() >= most
 
     @property
     def seconds_left(self) -> float:
         return self._until - self._clock()
 
     async def take_turn(
-        self, calls: Sequence[ToolCall], order: Order
+        self, calls: Sequence[ToolCall], order: Order, history: Sequence[Message]
     ) -> AsyncGenerator[ReplyEvent]:
         """Closing the stream cancels the calls that are running, and starts no more."""
         for batch in order.batches(calls):
-            tasks = [asyncio.create_task(self._take(c, order.step(c), order)) for c in batch]
+            tasks = [
+                asyncio.create_task(self._take(c, order.step(c), order, history)) for c in batch
+            ]
             try:
                 for task in tasks:
                     if event := await task:
@@ -81,7 +85,9 @@ class Calls:
                 for task in tasks:
                     task.cancel()
 
-    async def _take(self, call: ToolCall, step: Step, order: Order) -> ReplyEvent | None:
+    async def _take(
+        self, call: ToolCall, step: Step, order: Order, history: Sequence[Message]
+    ) -> ReplyEvent | None:
         if builtin := self._offer.builtins.get(call.name):
             return await asyncio.to_thread(builtin.run, call)
         if call.name not in self._offer.mcp_tools:
@@ -96,7 +102,7 @@ class Calls:
         if await self._is_repeat(call):  # whatever else holds, the model must not hear "not run"
             outcome = _REPEATED
         else:
-            outcome = await self._execute(call, tool) if step is Step.RUN else _PUT_OFF
+            outcome = await self._execute(call, tool, history) if step is Step.RUN else _PUT_OFF
         result = self._result(call, tool, outcome)
         self._recorder.ended(result, outcome.status, time.monotonic() - start)
         if outcome.is_pending and not tool.is_read_only:
@@ -104,7 +110,7 @@ class Calls:
         return result
 
     def _result(self, call: ToolCall, tool: McpTool, outcome: Outcome) -> McpResult:
-        return McpResult(
+        result = McpResult(
             call=call,
             label=tool.label,
             name=tool.name,
@@ -113,15 +119,25 @@ class Calls:
             error_code=outcome.error_code,
             was_approved=call in self._options.approved,
         )
+        if not (stand_in := self._loop.stand_ins.get(call.name)):
+            return result
+        is_answer = outcome.status != "skipped" and not outcome.is_pending
+        fault = outcome.fault or (None if is_answer else "unavailable")
+        kind = stand_in.choice.kind
+        return HostedResult(**vars(result), kind=kind, pages=outcome.pages, fault=fault)
 
     async def _is_repeat(self, call: ToolCall) -> bool:
         return call in self._options.approved and not await self._loop.approvals.is_open(call)
 
-    async def _execute(self, call: ToolCall, tool: McpTool) -> Outcome:
+    async def _execute(self, call: ToolCall, tool: McpTool, history: Sequence[Message]) -> Outcome:
         loop, seconds = self._loop, self.seconds_left
         if seconds <= 0 or self.are_used_up:
             return _PAST_LIMIT
-        self._count += 1
+        stand_in = loop.stand_ins.get(call.name)
+        if stand_in and (refusal := stand_in.refusal(call, self._uses[call.name], history)):
+            return refusal
+        self._uses[call.name] += 1
+        arguments = stand_in.arguments(call) if stand_in else call.arguments
         cancelled = self._result(call, tool, _CANCELLED)
         sent_at: float | None = None
 
@@ -138,9 +154,10 @@ class Calls:
                     raise _ApprovalUsedError
 
         try:
-            return await loop.executor.execute(
-                loop.owner, tool, call.arguments, seconds, before_sending
+            outcome = await loop.executor.execute(
+                loop.owner, loop.key_name, tool, arguments, seconds, before_sending
             )
+            return await asyncio.to_thread(stand_in.shown, outcome) if stand_in else outcome
         except _ApprovalUsedError:
             return _REPEATED
         except BaseException:

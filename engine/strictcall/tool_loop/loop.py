@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -20,6 +20,7 @@ from strictcall.engine.truncation import truncated
 from strictcall.errors import ForbiddenError, RequestError
 from strictcall.tool_loop.builtin import BUILTIN_TOOLS
 from strictcall.tool_loop.builtin.base import Caller
+from strictcall.tool_loop.hosted.stand_in import StandIn
 from strictcall.tool_loop.mcp.approvals import Approvals
 from strictcall.tool_loop.mcp.executor import Executor
 from strictcall.tool_loop.offer import Offer
@@ -29,7 +30,7 @@ from strictcall.tool_loop.settings import BuiltinSettings
 def needs_tool_loop(conversation: Conversation, options: ToolLoopOptions) -> bool:
     """Any other request goes straight to the engine."""
     return (
-        bool(options.servers or options.whole_servers or options.approved)
+        bool(options.labels or options.whole_servers or options.approved)
         or any(tool.deferred for tool in conversation.tools)
         or any(kind.is_wanted(conversation, options) for kind in BUILTIN_TOOLS)
     )
@@ -44,7 +45,9 @@ class ToolLoop:
     conversation: Conversation
     options: ToolLoopOptions
     offer: Offer
+    stand_ins: Mapping[str, StandIn]  # by the model's name for each
     approvals: Approvals
+    key_name: str
     truncates: bool = False  # in each round, since results make the history grow
 
     @classmethod
@@ -64,19 +67,33 @@ class ToolLoop:
             raise ForbiddenError(reason, "constrain")
         labels = [server.label for server in options.servers]
         _check_labels(labels, known=list(filter(caller.may_use, executor.labels)))
-        with executor.holding(approvals.owner, labels):
-            listings = await asyncio.gather(
-                *(executor.list_tools(approvals.owner, label) for label in labels)
+        with executor.holding(approvals.owner, options.labels):
+            listed = await asyncio.gather(
+                *(executor.list_tools(approvals.owner, label) for label in options.labels)
             )
+        by_label = dict(zip(options.labels, listed, strict=True))
+        stand_ins: dict[str, StandIn] = {
+            one.kind: StandIn(
+                one,
+                executor.configs[one.label].hosted[one.kind],
+                by_label[one.label],
+                executor.limits.max_result_chars,
+            )
+            for one in options.hosted
+        }
+        listings = [by_label[label] for label in labels]
+        hosted = [(one.definition(), one.tool) for one in stand_ins.values()]
         return cls(
             engine=engine,
             executor=executor,
             conversation=conversation,
             options=options,
             offer=await engine.in_thread(
-                lambda: Offer(conversation, options, listings, caller, builtins)
+                lambda: Offer(conversation, options, listings, caller, builtins, hosted)
             ),
+            stand_ins=stand_ins,
             approvals=approvals,
+            key_name=caller.name,
         )
 
     @property

@@ -43,6 +43,7 @@ class Offer:
         listings: Sequence[ToolsListed],
         caller: Caller,
         settings: BuiltinSettings,
+        hosted: Sequence[tuple[Tool, McpTool]] = (),
     ) -> None:
         self._tools = list(conversation.tools)
         self.mcp_tools: dict[str, OfferedMcpTool] = {}  # by the model's name for each
@@ -50,6 +51,9 @@ class Offer:
         self.omitted: list[str] = []  # tools that the model would have been offered, but can't be
         for server, listing in zip(options.servers, listings, strict=True):
             self._add_server(server, listing, caller, options.can_approve)
+        for shown, stand_in in hosted:
+            self._tools.append(shown)
+            self.mcp_tools[shown.name] = OfferedMcpTool(stand_in, needs_approval=False)
 
         with_mcp = replace(conversation, tools=self._tools)
         self.builtins: dict[str, BuiltinTool] = {}  # by their names and aliases
@@ -59,7 +63,7 @@ class Offer:
         )
         builtins = self.builtins.values()
         self.loads_deferred_tools = any(builtin.loads_deferred_tools for builtin in builtins)
-        if options.servers or builtins:
+        if options.labels or builtins:
             # The results of a turn's server-side calls would fall into the middle of an eager one.
             self._tools = [replace(tool, eager=False) for tool in self._tools]
         # Refuses or names now what a search would load.
@@ -68,7 +72,8 @@ class Offer:
         self._deferred = {tool.name: tool for tool in self._tools if tool.deferred}
 
         choice, labels = conversation.tool_choice, options.whole_servers
-        whole = [name for name, one in self.mcp_tools.items() if one.tool.label in labels]
+        listed = (one for listing in self.listings for one in listing.tools)
+        whole = [mcp_tool_name(one.label, one.name) for one in listed if one.label in labels]
         names = None if choice.names is None else [*choice.names, *whole]
         callable_names = [tool.name for tool in self._tools] if names is None else names
         self._has_other_tools = any(name not in self.builtins for name in callable_names)

@@ -39,8 +39,7 @@ class Rounds:
         self._explanations: list[Explanation] = []
 
     async def events(self, first: Job, choice_index: int) -> AsyncGenerator[ReplyEvent]:
-        labels = [server.label for server in self._options.servers]
-        with self._loop.executor.holding(self._loop.owner, labels):
+        with self._loop.executor.holding(self._loop.owner, self._options.labels):
             async with aclosing(self._rounds(first, choice_index)) as events:
                 async for event in events:
                     if isinstance(event, Finish | Pause) and self._explanations:
@@ -155,7 +154,8 @@ class Rounds:
         self, calls: Sequence[ToolCall], order: Order
     ) -> AsyncGenerator[ReplyEvent]:
         """Each result also joins the history."""
-        async with aclosing(self._calls.take_turn(calls, order)) as events:
+        history = list(self._messages)  # what the model had read when it made the calls
+        async with aclosing(self._calls.take_turn(calls, order, history)) as events:
             async for event in events:
                 if isinstance(event, McpResult | BuiltinResult):
                     self._messages.append(_as_message(event))

@@ -17,6 +17,7 @@ from strictcall.conversation import (
     mcp_tool_name,
     media_placeholder,
 )
+from strictcall.protocols.anthropic.hosted import read_hosted
 from strictcall.protocols.anthropic.skills import from_view
 from strictcall.protocols.common.compaction import summary_text
 from strictcall.protocols.common.history import History
@@ -241,7 +242,9 @@ class BlockReader:
             history.result(search.tool_use_id, [found_tools_text(names)], found=names)
         elif str(kind).endswith("_tool_result"):
             result = parsed(Result, block, at)
-            history.result(result.tool_use_id, [as_text(_readable(result.content))])
+            ours = read_hosted(kind, result.content, f"{at}.content")
+            text = as_text(_readable(result.content)) if ours is None else ours
+            history.result(result.tool_use_id, [text])
         elif kind in _UNREADABLE:
             self.omitted.append(kind)
         else:

@@ -124,9 +124,15 @@ class MessagesRequest(extra_fields.ExtraFields):
         toolbox = Toolbox(self.tools, reader, self.stream, has_eager_beta)
         servers, skills = toolbox.servers(self.mcp_servers), selected_skills(self.container)
         options = ToolLoopOptions(
-            servers=servers, skills=skills, can_pause=True, limits_each_round=True
+            servers=servers,
+            skills=skills,
+            hosted=toolbox.wanted,
+            can_pause=True,
+            limits_each_round=True,
         )
-        choice = self._choice(toolbox.hosted, bool(toolbox.tools or servers or skills))
+        choice = self._choice(
+            toolbox.hosted, bool(toolbox.tools or servers or skills or toolbox.wanted)
+        )
         is_resumed = self.messages[-1].role == "assistant" and any(
             message.role == "tool" for message in messages[-1:]
         )

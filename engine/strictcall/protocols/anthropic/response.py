@@ -14,6 +14,7 @@ from strictcall.events import (
     Begin,
     CallBegin,
     Finish,
+    HostedResult,
     McpResult,
     Pause,
     ReasoningDelta,
@@ -22,6 +23,7 @@ from strictcall.events import (
     TextDelta,
     ToolsFound,
 )
+from strictcall.protocols.anthropic.hosted import request_counts, result_content
 from strictcall.protocols.anthropic.messages import BlockReader
 from strictcall.protocols.anthropic.request import MessagesRequest, NoThreadsError
 from strictcall.protocols.anthropic.skills import EDITOR_RESULT, as_view
@@ -74,6 +76,7 @@ class MessagesRenderer(NamedEventRenderer):
         self._index = -1  # of the newest block in the stream, where one that is left out counts too
         self._open: Json | None = None
         self._pieces: list[str] = []
+        self._hosted: list[HostedResult] = []
 
     def whole(self) -> Json:
         return self._head | {"content": list(self._content)}
@@ -109,6 +112,11 @@ class MessagesRenderer(NamedEventRenderer):
                 yield self._input(event.text)
             case ToolCall():
                 yield from self._use("tool_use", event, name=event.name)
+            case HostedResult():
+                self._hosted.append(event)
+                yield from self._use("server_tool_use", event.call, name=event.kind)
+                kind = f"{event.kind}_tool_result"
+                yield from self._result(kind, event.call, result_content(event))
             case McpResult():
                 yield from self._use(
                     "mcp_tool_use", event.call, name=event.name, server_name=event.label
@@ -190,7 +198,8 @@ class MessagesRenderer(NamedEventRenderer):
             yield from self._close()
         # Last, since an SDK that then removes the block would renumber those after it.
         yield from unfinished
-        totals = {"usage": self._usage(end.usage)} | report(end.conflicts) | explained(end)
+        usage = self._usage(end.usage) | request_counts(self._hosted)
+        totals = {"usage": usage} | report(end.conflicts) | explained(end)
         yield from self._stop(delta, totals)
 
     def _usage(self, usage: Usage, is_final: bool = True) -> Json:

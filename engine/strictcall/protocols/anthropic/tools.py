@@ -8,6 +8,7 @@ from typing import Any
 from strictcall.conversation import (
     SCHEMA_KEYS,
     TOOL_SEARCH,
+    HostedChoice,
     Json,
     McpServerChoice,
     McpTool,
@@ -16,6 +17,7 @@ from strictcall.conversation import (
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.anthropic.client_tools import client_tool
+from strictcall.protocols.anthropic.hosted import hosted_choice
 from strictcall.protocols.anthropic.messages import BlockReader
 from strictcall.protocols.common.misplaced import tool_schema
 from strictcall.protocols.common.wire import Wire, as_text, parsed
@@ -53,7 +55,7 @@ class McpServer(Wire):
 
 
 class Toolbox:
-    """Sorts a request's tools into those to offer, MCP toolsets, and those that we lack."""
+    """Sorts a request's tools into those to offer, MCP toolsets, hosted ones, and those that we lack."""
 
     def __init__(
         self, entries: list[Json], reader: BlockReader, is_streamed: bool, has_eager_beta: bool
@@ -61,7 +63,8 @@ class Toolbox:
         self._reader, self._is_streamed, self._has_eager_beta = reader, is_streamed, has_eager_beta
         self._toolsets: dict[str, Toolset] = {}
         self.tools: list[Tool] = []
-        self.hosted: list[str] = []
+        self.wanted: list[HostedChoice] = []  # hosted tools that an MCP tool may stand for
+        self.hosted: list[str] = []  # the others
         self.omitted: list[str] = []
         placed = [
             (entry, f"tools[{index}]")
@@ -92,6 +95,8 @@ class Toolbox:
         elif kind == "mcp_toolset":
             toolset = parsed(Toolset, entry, at)
             self._toolsets[toolset.mcp_server_name] = toolset
+        elif choice := hosted_choice(entry, at):
+            self.wanted.append(choice)
         elif not kind.startswith(TOOL_SEARCH):  # deferred tools bring the search with them
             self.hosted.append(str(entry.get("name") or kind))
 

@@ -10,10 +10,12 @@ from pydantic import AliasChoices, Field, model_validator
 from strictcall.conversation import Json, Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
+from strictcall.protocols.common.hosted import hosted_call
 from strictcall.protocols.common.misplaced import refuse_on_message, unread_on_message
 from strictcall.protocols.common.parts import Media, read_file
 from strictcall.protocols.common.skills import read_of_path
 from strictcall.protocols.common.wire import as_text, decode_reasoning
+from strictcall.protocols.gemini.hosted import as_hosted_call
 from strictcall.protocols.gemini.protobuf import Proto, Repeated
 
 
@@ -54,12 +56,14 @@ class ServerSide(Proto):
 
     def to_call(self) -> ToolCall:
         read = read_of_path(self.id, self.args.get("path"))
+        read = read or as_hosted_call(self.id, self.tool_type, self.args)
         return read or ToolCall(self.id, self.tool_type.lower(), as_text(self.args))
 
 
 class Code(Proto):
-    """Code that Google ran, or its output."""
+    """Code that a server ran, or its output. With an id, it is read as a call or its result."""
 
+    id: str = ""
     language: str = ""
     code: str = ""
     outcome: str = ""
@@ -164,6 +168,10 @@ class ContentReader:
             self._has_thoughts = self._has_thoughts or bool(part.thought and part.text)
             if part.thought and part.text is not None:
                 self._history.assistant(reasoning=part.text)
+            elif (code := part.executable_code) and code.id:
+                self._history.assistant(calls=[hosted_call(code.id, "code_execution", code.code)])
+            elif (ran := part.code_execution_result) and ran.id:
+                self._history.result(ran.id, [ran.output], is_error=ran.outcome != "OUTCOME_OK")
             elif shown := part.content(place):
                 self._history.assistant(shown)
             if (call := part.function_call) and call.will_continue:
@@ -182,5 +190,6 @@ class ContentReader:
             parts = [text, *_content(result.parts, f"{at}.functionResponse")]
             self._history.result(result.id, parts, is_error=is_error, name=result.name)
         elif done := part.tool_response:
-            self._history.result(done.id, [_result(done.response)[0]])
+            text, is_error = _result(done.response)
+            self._history.result(done.id, [text], is_error=is_error)
         return bool(part.function_response or part.tool_response)

@@ -22,6 +22,7 @@ from strictcall.protocols.common.skills import named_skills
 from strictcall.protocols.common.wire import TemplateOptions, check_not_forced
 from strictcall.protocols.gemini.config import GenerationConfig
 from strictcall.protocols.gemini.contents import Content, ContentReader
+from strictcall.protocols.gemini.hosted import hosted_choices
 from strictcall.protocols.gemini.protobuf import Proto, Repeated, Upper
 from strictcall.protocols.gemini.schema import to_json_schema
 
@@ -71,6 +72,7 @@ class Calling(Proto):
 
 class ToolConfig(Proto):
     function_calling_config: Calling = Calling()
+    include_server_side_tool_invocations: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -95,7 +97,7 @@ class GenerateRequest(Proto):
     def translate(self, stream: bool) -> ParsedRequest:
         config, calling = self.generation_config, self.tool_config.function_calling_config
         omitted = self._unused()
-        hosted = [name for entry in self.tools for name in entry.model_extra or ()]
+        wanted, hosted = hosted_choices(self.tools)
         tools = [
             declaration.to_tool(calling.stream_function_call_arguments and stream)
             for entry in self.tools
@@ -103,7 +105,7 @@ class GenerateRequest(Proto):
         ]
         names = calling.allowed_function_names or None
         if calling.mode == "ANY":
-            check_not_forced(hosted, None, bool(tools or self.skills))
+            check_not_forced(hosted, None, bool(tools or self.skills or wanted))
             choice = ToolChoice("required", names)
         else:
             choice = ToolChoice("none") if calling.mode == "NONE" else ToolChoice("auto", names)
@@ -135,7 +137,7 @@ class GenerateRequest(Proto):
             stream=stream,
             choices=config.candidate_count,
             loop_options=ToolLoopOptions(
-                skills=named_skills(self.skills), keeps_names=calling.mode != "ANY"
+                skills=named_skills(self.skills), hosted=wanted, keeps_names=calling.mode != "ANY"
             ),
             omitted=omitted + hosted + reader.omitted,
         )

@@ -16,6 +16,7 @@ from strictcall.events import (
     ArgumentsDelta,
     CallBegin,
     Finish,
+    HostedResult,
     ReasoningDelta,
     ReplyEvent,
     SkillRead,
@@ -28,6 +29,7 @@ from strictcall.protocols.common.openai import logprob_entry
 from strictcall.protocols.common.partial_json import PartialJson, PartialValue
 from strictcall.protocols.common.skills import path_of_read
 from strictcall.protocols.common.wire import as_text, encode_reasoning
+from strictcall.protocols.gemini.hosted import as_parts, metadata
 from strictcall.protocols.gemini.request import GenerateRequest
 from strictcall.protocols.renderer import Dumps, Renderer
 
@@ -64,6 +66,7 @@ class _Candidate:
     logprobs: list[TokenLogprob] = field(default_factory=list)
     sent_logprobs: int = 0
     streamed: tuple[str, PartialJson] | None = None
+    hosted: list[HostedResult] = field(default_factory=list)
     finish: Finish | None = None
 
 
@@ -74,6 +77,7 @@ class GenerateRenderer(Renderer):
         self._config, self._is_sse, self._has_sent = request.generation_config, is_sse, False
         self._head = {"modelVersion": model, "responseId": secrets.token_hex(12)}
         self._candidates = [_Candidate() for _ in range(self._config.candidate_count)]
+        self._shows_invocations = request.tool_config.include_server_side_tool_invocations
         if not is_sse:
             self.media_type = "application/json"
 
@@ -143,6 +147,9 @@ class GenerateRenderer(Renderer):
                 )
                 signature = {"thoughtSignature": encode_reasoning(thoughts)} if thoughts else {}
                 yield {"functionCall": call} | signature
+            case HostedResult():
+                candidate.hosted.append(event)
+                yield from as_parts(event, self._shows_invocations)
             case SkillRead():
                 about = {"id": event.call.id}
                 yield {"toolCall": about | {"args": {"path": path_of_read(event.call)}}}
@@ -162,6 +169,7 @@ class GenerateRenderer(Renderer):
         if finish := self._candidates[index].finish:
             candidate["finishReason"] = _FINISH_REASONS.get(finish.reason, "STOP")
             candidate |= {"finishMessage": finish.refusal} if finish.refusal else {}
+            candidate |= metadata(self._candidates[index].hosted)
             candidate |= explained_choice(finish, len(self._candidates))
         return candidate | _logprobs(logprobs) if logprobs else candidate
 

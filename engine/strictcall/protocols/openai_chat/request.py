@@ -15,6 +15,7 @@ from strictcall.protocols.common.history import without_prefill
 from strictcall.protocols.common.misplaced import unread_on_message
 from strictcall.protocols.common.skills import named_skills
 from strictcall.protocols.common.wire import Wire, parsed
+from strictcall.protocols.openai_chat.hosted import hosted_choices
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
 from strictcall.protocols.openai_chat.sampled import SampledRequest
 from strictcall.protocols.openai_chat.tools import ChatTool, ChatToolChoice, Function, Named
@@ -70,6 +71,7 @@ class ChatRequest(SampledRequest):
     tool_choice: ChatToolChoice | None = None
     parallel_tool_calls: bool = True
     skills: list[str] = []
+    web_search_options: Wire | None = None
     functions: list[Function] = []
     function_call: Literal["auto", "none"] | Named | None = None
     prediction: Prediction | None = None
@@ -105,7 +107,11 @@ class ChatRequest(SampledRequest):
         on_messages = (name for message in self.messages for name in message.unknown())
         omitted += unread_on_message(on_messages, "messages")
         is_limit = self.tool_choice is not None and self.tool_choice.type == "allowed_tools"
-        options = ToolLoopOptions(skills=named_skills(self.skills), keeps_names=is_limit)
+        options = ToolLoopOptions(
+            skills=named_skills(self.skills),
+            hosted=hosted_choices(self.web_search_options),
+            keeps_names=is_limit,
+        )
         return ParsedRequest(
             conversation=self.to_conversation(),
             stream=self.stream,

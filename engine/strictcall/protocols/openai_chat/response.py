@@ -29,6 +29,7 @@ from strictcall.protocols.common.explanation import explained, explained_choice
 from strictcall.protocols.common.openai import logprob_entry
 from strictcall.protocols.common.wire import as_text
 from strictcall.protocols.openai_chat.chunks import ChoicesRenderer
+from strictcall.protocols.openai_chat.hosted import Sources
 from strictcall.protocols.openai_chat.messages import to_messages
 from strictcall.protocols.openai_chat.request import ChatRequest
 from strictcall_grammars.schema.text_input import INPUT
@@ -56,6 +57,7 @@ class ChatRenderer(ChoicesRenderer):
         )
         self._events: list[list[Event]] = [[] for _ in range(request.n)]
         self._reads: list[list[Json]] = [[] for _ in range(request.n)]
+        self._sources = [Sources(self._echo) for _ in range(request.n)]
         self._calls: Counter[int] = Counter()
         self._has_role: set[int] = set()
         self._has_output: set[int] = set()
@@ -66,7 +68,7 @@ class ChatRenderer(ChoicesRenderer):
         choices = [
             {
                 "index": index,
-                "message": self._message(reply, self._reads[index]),
+                "message": self._message(reply, self._reads[index]) | self._sources[index].fields(),
                 "logprobs": self._logprobs(reply.logprobs),
                 "finish_reason": self._reason(reply.finish_reason),
                 **report(reply.conflicts),
@@ -80,6 +82,7 @@ class ChatRenderer(ChoicesRenderer):
     def feed(self, choice: int, event: ReplyEvent) -> Iterator[Json]:
         if isinstance(event, Event) and not self._request.stream:
             self._events[choice].append(event)
+        self._sources[choice].hear(event)
         match event:
             case Begin():
                 yield self._delta(choice, self._role(choice) | {"content": self._echo or None})
@@ -121,6 +124,8 @@ class ChatRenderer(ChoicesRenderer):
         if finish.refusal:
             self._has_output.add(choice)
             yield self._delta(choice, {"refusal": finish.refusal})
+        if sources := self._sources[choice].fields():
+            yield self._delta(choice, sources)
         last = {} if choice in self._has_output else {"content": ""}
         reason = self._reason(finish.reason)
         about = report(finish.conflicts) | explained_choice(finish, self._request.n)

@@ -15,6 +15,7 @@ from strictcall.protocols.common.parts import Media, Parts, read_content, read_r
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
 from strictcall.protocols.openai_responses import compaction
 from strictcall.protocols.openai_responses.fixed_tools import FIXED_TOOLS, arguments_of, output_of
+from strictcall.protocols.openai_responses.hosted import read_item
 from strictcall.protocols.openai_responses.mcp_items import McpItems
 from strictcall.protocols.openai_responses.settings import Format, Update
 from strictcall.protocols.openai_responses.skills import as_skill_read
@@ -228,6 +229,11 @@ class ItemReader:
             read = as_skill_read(item, at, has_shell) if name == "shell" else None
             self._skill_reads.update([call_id] if read else [])
             self._add_call(item, at, read or ToolCall(call_id, name, arguments_of(item, name)))
+            return
+        if hosted := read_item(item, at):
+            call, text = hosted
+            self._add_call(item, at, call)
+            self._history.result(call.id, [text], name=call.name)
             return
         given = {k: v for k, v in item.items() if k not in (*_LABELS, holder) and v is not None}
         self._add_call(item, at, ToolCall(call_id, name, as_text(given)))

@@ -24,6 +24,7 @@ from strictcall.protocols.common.misplaced import Setting, refuse_misplaced
 from strictcall.protocols.common.openai import answer_schema
 from strictcall.protocols.common.wire import Wire, check_not_forced
 from strictcall.protocols.openai_responses import compaction
+from strictcall.protocols.openai_responses.hosted import kinds_of
 from strictcall.protocols.openai_responses.items import TRIGGER, ItemReader
 from strictcall.protocols.openai_responses.settings import Reasoning, Text
 from strictcall.protocols.openai_responses.tools import (
@@ -156,6 +157,7 @@ class ResponsesRequest(ExtraFields):
         options = ToolLoopOptions(
             servers=toolbox.servers,
             skills=toolbox.skills,
+            hosted=toolbox.wanted,
             whole_servers=whole_servers,
             keeps_names=is_limit,
             approved=reader.approved,
@@ -194,7 +196,7 @@ class ResponsesRequest(ExtraFields):
     def _choice(self, toolbox: Toolbox) -> tuple[ToolChoice, list[str]]:
         choice, has_tools = (
             self.tool_choice,
-            bool(toolbox.tools or toolbox.servers or toolbox.skills),
+            bool(toolbox.tools or toolbox.servers or toolbox.skills or toolbox.wanted),
         )
         if isinstance(choice, str):
             if choice == "required":
@@ -204,12 +206,14 @@ class ResponsesRequest(ExtraFields):
         entries: Sequence[Named] = choice.tools if is_list else [choice]
         kinds = {"function", "custom", "mcp", *(one.type for one in toolbox.declared.values())}
         ours = [one for one in entries if one.type in kinds]
+        named = [kind for one in entries for kind in kinds_of(one.type)][: None if is_list else 1]
+        hosted = [one.kind for one in toolbox.wanted if one.kind in named]
         mode = choice.mode if is_list else "required"
         if mode == "required":
             check_not_forced(
-                [one.type for one in entries if one.type not in kinds], None, bool(ours)
+                [one.type for one in entries if one.type not in kinds], None, bool(ours or hosted)
             )
-        names = [name for one in ours if (name := one.full_name())]
+        names = [name for one in ours if (name := one.full_name())] + hosted
         labels = [one.server_label for one in ours if not one.full_name()]
         return ToolChoice(mode, names, self.parallel_tool_calls and is_list), labels
 

@@ -18,6 +18,7 @@ from strictcall.events import (
     CallBegin,
     Compacted,
     Finish,
+    HostedResult,
     McpResult,
     ReasoningDelta,
     ReplyEvent,
@@ -28,11 +29,13 @@ from strictcall.events import (
 )
 from strictcall.protocols.common.conflicts import report
 from strictcall.protocols.common.explanation import explained
+from strictcall.protocols.common.hosted import citations, sources_of
 from strictcall.protocols.common.openai import DONE, error_body, logprob_entry
 from strictcall.protocols.common.partial_json import PartialJson
 from strictcall.protocols.common.wire import encode_reasoning
 from strictcall.protocols.openai_responses.echo import echoed, filled
 from strictcall.protocols.openai_responses.fixed_tools import FIXED_TOOLS, call_fields
+from strictcall.protocols.openai_responses.hosted import CODE_CALL, SEARCH_CALL, as_item
 from strictcall.protocols.openai_responses.request import Translation
 from strictcall.protocols.openai_responses.skills import as_shell_items
 from strictcall.protocols.openai_responses.stream import (
@@ -51,6 +54,7 @@ _ID_PREFIXES = {
     **{"shell_call": "sh", "shell_call_output": "sho", "local_shell_call": "lsh"},
     **{"tool_search_call": "ts", "tool_search_output": "tso"},
     **{"mcp_list_tools": "mcpl", "mcp_call": "mcp", "mcp_approval_request": "mcpr"},
+    **{SEARCH_CALL: "ws", CODE_CALL: "ci"},
 }
 
 
@@ -79,6 +83,7 @@ class ResponsesRenderer(NamedEventRenderer):
         self._pieces: list[str] = []
         self._logprobs: list[Json] = []
         self._input = PartialJson()
+        self._hosted: list[HostedResult] = []
 
     def whole(self) -> Json:
         return self._stream.shown(self._response())
@@ -107,6 +112,10 @@ class ResponsesRenderer(NamedEventRenderer):
             case Compacted():
                 contents = self._translation.compaction_of(event.messages)
                 yield from self._add("compaction", encrypted_content=contents)
+            case HostedResult():
+                kind, fields = as_item(event)
+                yield from self._add(kind, **fields)
+                self._hosted.append(event)
             case ToolsListed() | ApprovalRequest() | McpResult() | ToolsFound() | SkillRead():
                 for kind, fields in _loop_items(event):
                     yield from self._add(kind, **fields)
@@ -186,6 +195,9 @@ class ResponsesRenderer(NamedEventRenderer):
             item["summary"] = [summary_part(text)] if self._has_summary else []
             if "reasoning.encrypted_content" in self._request.include:
                 item["encrypted_content"] = encode_reasoning(text)
+        else:
+            cited = citations(text, sources_of(self._hosted))
+            item["content"][0]["annotations"] = [{"type": "url_citation"} | one for one in cited]
         return item
 
     def _close(self, status: str = "completed") -> Iterator[Json]:

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from strictcall.conversation import Json
+from strictcall.protocols.openai_responses import hosted
 from strictcall.protocols.openai_responses.echo import as_open_responses
 from strictcall_grammars.schema.text_input import INPUT
 
@@ -81,6 +82,9 @@ class Stream:
             yield self._about(item, "mcp_call_arguments.delta", delta=item["arguments"])
             yield self._about(item, "mcp_call_arguments.done", arguments=item["arguments"])
             yield self._about(item, f"mcp_call.{item['status']}")
+        elif kind in (hosted.SEARCH_CALL, hosted.CODE_CALL):
+            yield self.added(hosted.as_begun(item))
+            yield from (self._about(item, step, **more) for step, more in hosted.steps(item))
         elif kind == "shell_call":
             yield self.added(begun | {"action": item["action"] | {"commands": []}})
             yield from self._commands(item["action"]["commands"])
@@ -109,6 +113,10 @@ class Stream:
             (content,) = item["content"]
             said = {name: content[name] for name in ("text", "logprobs") if name in content}
             stem, part = self._part(item, content["text"], content.get("logprobs", []))
+            for index, note in enumerate(content.get("annotations", ())):
+                part["annotations"].append(note)
+                fields = {"annotation_index": index, "annotation": note}
+                yield self._about(item, "output_text.annotation.added", **fields)
             yield self._about(item, done, **said)
             yield self._about(item, f"{stem}.done", part=part)
         yield self._done(item)

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 
 from strictcall.conversation import (
     TOOL_SEARCH,
+    HostedChoice,
     InputGrammar,
     McpServerChoice,
     McpTool,
@@ -25,6 +26,7 @@ from strictcall.protocols.openai_responses.fixed_tools import (
     LocalSkill,
     shell_description,
 )
+from strictcall.protocols.openai_responses.hosted import hosted_choices, kinds_of
 from strictcall.protocols.openai_responses.skills import is_hosted, selected_skills
 from strictcall_grammars.schema.text_input import arguments_schema
 
@@ -159,15 +161,22 @@ class Toolbox:
         self._withdrawn: set[str] = set()
         self._sweeps = 0
         self._server_places: dict[str, int] = {}  # in `servers`, by label
+        self._wanted: dict[str, list[HostedChoice]] = {}  # by the type of their tool
         self.declared: dict[str, Declared] = {}
         self.servers: list[McpServerChoice] = []
         self.skills: list[SkillChoice] = []
-        self.hosted: list[str] = []
+        self.hosted: list[str] = []  # those that no MCP tool can stand for
         self.omitted: list[str] = []
 
     @property
     def tools(self) -> list[Tool]:
         return [tool for tool in self._tools if tool.name not in self._withdrawn]
+
+    @property
+    def wanted(self) -> list[HostedChoice]:
+        """The hosted tools that an MCP tool may stand for."""
+        choices = (one for choices in self._wanted.values() for one in choices)
+        return [one for one in choices if one.name not in self._withdrawn]
 
     def add(self, entries: Sequence[Any], at: str, may_repeat: bool = False) -> list[str]:
         """Returns their names. With `may_repeat`, a tool replaces an earlier one of its name."""
@@ -181,7 +190,7 @@ class Toolbox:
         if change.replace is not None:
             if self.servers or self.skills:
                 raise _unsupported_update(f"{at}.replace")
-            self._withdrawn = set(self._swept(f"{at}.replace"))
+            self._withdrawn = {*self._swept(f"{at}.replace"), *self._wanted}
         for index, entry in enumerate(change.remove):
             self._withdrawn.update(self._referred(entry, f"{at}.remove[{index}]"))
         for field, entries in (("replace", change.replace or []), ("add", change.add)):
@@ -265,6 +274,9 @@ class Toolbox:
                 McpServerChoice(mcp.server_label, mcp.policy, mcp.server_description)
             )
             self.omitted += mcp.unknown(harmless=("type",))
+        elif kinds_of(kind):
+            self._wanted[kind] = hosted_choices(entry, at)
+            self._withdrawn.discard(kind)
         else:
             self.hosted.append(kind)  # also a hosted shell with skills, since it runs no command
             self.skills += selected_skills(entry, at) if kind == "shell" else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,11 +22,13 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from strictcall.conversation import MCP_SEPARATOR
+from strictcall.conversation import HOSTED_ARGUMENTS, MCP_SEPARATOR, HostedKind
 from strictcall.engine.spec import is_tool_name
 from strictcall.errors import StartupError
 
+KEY_NAME = "${keyName}"  # in a bound value
 _MAX_LABEL_CHARS = 64
+_FILTERS = ("allowed_domains", "blocked_domains")
 _WRAPPERS = ("mcpServers", "mcp_servers", "servers")  # the last is VS Code's
 _URL_KEYS = ("url", "serverUrl", "httpUrl")  # the others are Windsurf's and Gemini CLI's
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
@@ -50,6 +53,20 @@ def _expanded(text: str) -> str:
     if "${" in _VARIABLE.sub("", text):
         raise ValueError("only ${NAME} and ${NAME:-default} can be filled in")
     return _VARIABLE.sub(value, text)
+
+
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Changes each string of a JSON value, but for its keys."""
+    if isinstance(value, dict):
+        return {key: map_texts(one, change) for key, one in value.items()}
+    if isinstance(value, list):
+        return [map_texts(one, change) for one in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _bound(value: Any) -> Any:
+    """The key's name is filled in for each call."""
+    return map_texts(value, lambda text: KEY_NAME.join(map(_expanded, text.split(KEY_NAME))))
 
 
 def _from_home(text: str) -> str:
@@ -92,11 +109,26 @@ class OAuth(Section):
     scopes: list[str] = Field(default_factory=list)
 
 
+class StandInConfig(Section):
+    """The tool that stands for a hosted one. Its name alone says the same as `{"tool": NAME}`."""
+
+    tool: str
+    arguments: dict[str, str] = Field(default_factory=dict)  # its name for each of the hosted's
+    offline: bool = False  # it reaches nothing beyond the premises
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"tool": value} if isinstance(value, str) else value
+
+
 class ServerConfig(Section):
     """One server: how to reach it, and which of its tools may run."""
 
     allow: list[str]
     require_approval: list[str] = Field(default_factory=list)
+    bind: dict[str, dict[str, Annotated[Any, AfterValidator(_bound)]]] = Field(default_factory=dict)
+    hosted: dict[HostedKind, StandInConfig] = Field(default_factory=dict)
     type: Literal["stdio", "http", "sse", "streamable-http", "streamableHttp"] | None = None
     shared: bool = False  # all keys use one session
     command: Annotated[Word, _FROM_HOME] | None = None
@@ -132,7 +164,21 @@ class ServerConfig(Section):
             raise ValueError('tools are listed by their whole names, or all of them as "*"')
         if stray := [n for n in self.require_approval if n != "*" and not self.allows(n)]:
             raise ValueError(f'"requireApproval" names {stray[0]}, which is not in "allow"')
+        if stray := [name for name in self.bind if name != "*" and not self.allows(name)]:
+            raise ValueError(f'"bind" names {stray[0]}, which is not in "allow"')
+        for kind, stand_in in self.hosted.items():
+            self._check_stand_in(kind, stand_in)
         return self
+
+    def _check_stand_in(self, kind: HostedKind, stand_in: StandInConfig) -> None:
+        named = f'"hosted" names {stand_in.tool}, which'
+        if not self.allows(stand_in.tool):
+            raise ValueError(f'{named} is not in "allow"')
+        if self.needs_approval(stand_in.tool):
+            raise ValueError(f"{named} needs approval, and no protocol can ask that for {kind}")
+        known = [HOSTED_ARGUMENTS[kind], *(() if kind == "code_execution" else _FILTERS)]
+        if stray := [name for name in stand_in.arguments if name not in known]:
+            raise ValueError(f"{kind} has no argument {stray[0]}. It has: {', '.join(known)}")
 
     def allows(self, name: str) -> bool:
         return not {name, "*"}.isdisjoint(self.allow)
@@ -213,7 +259,7 @@ def read_config(file: Path) -> McpConfig:
         first = error.errors()[0]
         is_unknown = first["type"] == "extra_forbidden"
         reason = "it is not a setting" if is_unknown else first["msg"].removeprefix("Value error, ")
-        place = ".".join(map(str, first["loc"])) or "its top"
+        place = ".".join(str(step) for step in first["loc"] if step != "[key]") or "its top"
         raise StartupError(f"{file}: {place}: {reason}") from None
     except (OSError, ValueError) as error:
         raise StartupError(f"can't read {file} as JSON: {error}") from None

@@ -24,7 +24,7 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from strictcall.errors import UnreachableError
 from strictcall.tool_loop.mcp.config import ServerConfig
-from strictcall.tool_loop.mcp.content import output_fault, result_as_text
+from strictcall.tool_loop.mcp.content import blocks_of, output_fault, result_as_text
 from strictcall.tool_loop.mcp.listing import Listing, list_tools, mend_listings
 from strictcall.tool_loop.mcp.outcome import Outcome
 from strictcall.tool_loop.mcp.transport import CONNECT_SECONDS, Attempt, Way
@@ -171,7 +171,8 @@ class Link:
             return Outcome("failed", text)
         if schema is not None and (fault := await asyncio.to_thread(output_fault, result, schema)):
             return Outcome("failed", f"the call ran, but its result {fault}:\n{text}")
-        return Outcome("executed", text)
+        structured, blocks = result.structured_content, await asyncio.to_thread(blocks_of, result)
+        return Outcome("executed", text, structured=structured, blocks=blocks)
 
 
 class Connection:

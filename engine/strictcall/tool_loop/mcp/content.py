@@ -6,6 +6,7 @@ import base64
 import json
 from contextlib import suppress
 from email.message import Message
+from functools import lru_cache
 from typing import Any
 
 import jsonschema_rs
@@ -24,10 +25,34 @@ def result_as_text(result: types.CallToolResult) -> str:
     return "\n".join(texts)
 
 
+def blocks_of(result: types.CallToolResult) -> list[Any]:
+    """Each as the JSON value that it spells, or else as text."""
+    return list(map(_value, result.content))
+
+
+def _value(block: types.ContentBlock) -> Any:
+    if isinstance(block, types.ResourceLink):
+        return {"uri": block.uri, "title": block.title or block.name, "text": block.description}
+    value = _parsed(text := _text(block))
+    if isinstance(block, types.EmbeddedResource) and not isinstance(value, dict | list):
+        return {"uri": block.resource.uri, "text": text}
+    return value if isinstance(value, dict | list) else text
+
+
+@lru_cache(maxsize=1024)
+def _validator(schema: str) -> jsonschema_rs.Validator | None:
+    """By the schema's text, since the tools are listed anew before each call."""
+    try:
+        return jsonschema_rs.validator_for(json.loads(schema), offline=True, validate_formats=False)
+    except (ValueError, jsonschema_rs.ReferencingError):
+        return None
+
+
 def output_fault(result: types.CallToolResult, schema: dict[str, Any]) -> str | None:
     """How the result breaks the tool's `outputSchema`. A schema that is not sound binds nothing."""
+    if (validator := _validator(json.dumps(schema))) is None:
+        return None
     try:
-        validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
         if result.structured_content is None and not validator.is_valid(None):
             return "lacks the structured content that the tool declares"
         error = next(validator.iter_errors(result.structured_content), None)

@@ -6,22 +6,25 @@ import asyncio
 import logging
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from strictcall.conversation import McpTool, mcp_tool_name
 from strictcall.engine.spec import compile_cached
 from strictcall.errors import MisconfiguredServerError, StartupError, UnreachableError
 from strictcall.events import ToolsListed
 from strictcall.tool_loop.mcp.config import Limits, McpConfig, ServerConfig
-from strictcall.tool_loop.mcp.outcome import Outcome
+from strictcall.tool_loop.mcp.outcome import Outcome, cut
 from strictcall_grammars import SchemaError
 
 if TYPE_CHECKING:
     from strictcall.tool_loop.mcp.sessions import Sessions
+
+# The validator's own words could quote a bound value, which may be a secret.
+_UNFIT = "breaks the tool's schema once the arguments that the operator has bound are in it"
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +34,7 @@ class Executor:
 
     def __init__(self, config: McpConfig | None) -> None:
         self.limits = config.limits if config else Limits()
+        self.configs = config.mcp_servers if config else {}
         self._servers: dict[str, Sessions] = {}
         if config is None:
             return
@@ -64,23 +68,21 @@ class Executor:
     async def list_tools(self, owner: str, label: str) -> ToolsListed:
         async with self._servers[label].link(owner) as link:
             listing, instructions = link.listing, link.instructions
-        if listing.unknown:  # a misspelt name would leave its tool missing, or running unapproved
-            reason = (
-                f"MCP server '{label}' has no tool '{listing.unknown[0]}', "
-                "which its allow or requireApproval names"
-            )
+        if listing.unknown:  # a misspelt name would leave a tool missing, unapproved or unbound
+            reason = f"MCP server '{label}' has no {listing.unknown[0]}"
             logger.error("The %s", reason)
             raise MisconfiguredServerError(f"the {reason}", "tools")
         return ToolsListed(
             label,
             listing.tools,
-            instructions=self._cut(instructions),
+            instructions=cut(instructions, self.limits.max_result_chars),
             unusable=[mcp_tool_name(label, name) for name in listing.unusable],
         )
 
     async def execute(
         self,
         owner: str,
+        key_name: str,
         tool: McpTool,
         arguments: str,
         seconds: float,
@@ -98,8 +100,13 @@ class Executor:
                 current = next((one for one in link.listing.tools if one.name == tool.name), None)
                 if current is None:
                     return _not_sent("the server no longer has this tool")
-                if fault := await asyncio.to_thread(_fault, current, arguments):
+                if fault := await asyncio.to_thread(_fault, current.schema, arguments):
                     return _not_sent(f"the arguments were refused: {fault}")
+                if binding := link.listing.bindings.get(tool.name):
+                    arguments = binding.completed(arguments, key_name)
+                    if await asyncio.to_thread(_fault, binding.schema, arguments):
+                        logger.warning("A call to '%s' %s", tool.name, _UNFIT)
+                        return _not_sent(f"the call {_UNFIT}")
                 await before_sending()
                 is_sent = True
                 limit.reschedule(min(last, loop.time() + self.limits.call_seconds))
@@ -111,12 +118,7 @@ class Executor:
             return Outcome("failed", text, is_pending=True)
         except UnreachableError as error:
             return _not_sent(str(error))
-        return replace(outcome, text=self._cut(outcome.text))
-
-    def _cut(self, text: str) -> str:
-        most = self.limits.max_result_chars
-        note = f"\n[cut: {len(text) - most} more characters]" if len(text) > most else ""
-        return text[:most] + note
+        return replace(outcome, text=cut(outcome.text, self.limits.max_result_chars))
 
 
 def _missing_path(server: ServerConfig) -> str | None:
@@ -135,8 +137,8 @@ def _not_sent(cause: str) -> Outcome:
     return Outcome("skipped", f"not run: {cause}", is_pending=True)
 
 
-def _fault(tool: McpTool, arguments: str) -> str | None:
+def _fault(schema: Mapping[str, Any], arguments: str) -> str | None:
     try:
-        return compile_cached(tool.schema, "tool").validator.fault(arguments)
+        return compile_cached(schema, "tool").validator.fault(arguments)
     except SchemaError:
         return "its schema can't be checked"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from strictcall.conversation import McpTool
 from strictcall.errors import UnreachableError
+from strictcall.tool_loop.mcp.binding import Binding, declared
 from strictcall.tool_loop.mcp.config import ServerConfig
 
 _MAX_PAGES = 1000
@@ -27,20 +28,24 @@ class Listing:
 
     tools: Sequence[McpTool] = ()
     unusable: Sequence[str] = ()  # names of tools that are malformed, or that run only as tasks
-    unknown: Sequence[str] = ()  # names in the configuration that the server does not have
+    unknown: Sequence[str] = ()  # what the configuration names and the server lacks, in words
+    bindings: Mapping[str, Binding] = field(default_factory=dict)
     output_schemas: Mapping[str, dict[str, Any] | None] = field(default_factory=dict)
 
 
 async def list_tools(client: Client, label: str, config: ServerConfig) -> Listing:
     found = {tool.name: tool async for page in _pages(client) for tool in page.tools}
     allowed = [tool for tool in found.values() if config.allows(tool.name)]
+    bindings = {tool.name: one for tool in allowed if (one := _binding(tool, config))}
     return Listing(
         tools=[
             McpTool(
                 label=label,
                 name=tool.name,
                 description=tool.description,
-                schema=tool.input_schema,
+                schema=bindings[tool.name].open_schema()
+                if tool.name in bindings
+                else tool.input_schema,
                 is_read_only=bool(tool.annotations and tool.annotations.read_only_hint),
                 needs_approval=config.needs_approval(tool.name),
             )
@@ -48,9 +53,31 @@ async def list_tools(client: Client, label: str, config: ServerConfig) -> Listin
             if _is_usable(tool)
         ],
         unusable=[tool.name for tool in allowed if not _is_usable(tool)],
-        unknown=sorted({*config.allow, *config.require_approval} - {"*", *found}),
+        unknown=list(_unknown(found, config)),
+        bindings=bindings,
         output_schemas={tool.name: tool.output_schema for tool in allowed},
     )
+
+
+def _binding(tool: types.Tool, config: ServerConfig) -> Binding | None:
+    """What is bound for "*" holds for each tool that has such an argument."""
+    for_all = config.bind.get("*", {})
+    values = {name: one for name, one in for_all.items() if name in declared(tool.input_schema)}
+    values |= config.bind.get(tool.name, {})
+    return Binding(values, tool.input_schema) if values else None
+
+
+def _unknown(found: Mapping[str, types.Tool], config: ServerConfig) -> Iterator[str]:
+    for name in sorted({*config.allow, *config.require_approval} - {"*", *found}):
+        yield f"tool '{name}', which its allow or requireApproval names"
+    for name, values in config.bind.items():
+        tools = [tool for tool in found.values() if name in ("*", tool.name)]
+        if not tools and name != "*":
+            yield f"tool '{name}', which its bind names"
+        elif name == "*" or _is_usable(tools[0]):
+            known = {argument for tool in tools for argument in declared(tool.input_schema)}
+            for argument in sorted(values.keys() - known):
+                yield f"argument '{argument}' of '{name}', which its bind names"
 
 
 async def _pages(client: Client) -> AsyncIterator[types.ListToolsResult]:

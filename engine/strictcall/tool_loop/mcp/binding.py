@@ -1,0 +1,105 @@
+"""Arguments that the operator sets: out of the schema that others see, and into each call."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from strictcall.conversation import Json
+from strictcall.tool_loop.mcp.config import KEY_NAME, map_texts
+
+_DEFINITIONS = ("$defs", "definitions")
+_BRANCHES = ("allOf", "anyOf", "oneOf")
+# Rules that tie arguments together. Each group stands or goes as one.
+_TIES = (
+    *(("if", "then", "else"), ("not",), ("examples",), ("default",)),
+    *(("dependentRequired",), ("dependentSchemas",), ("dependencies",)),
+)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """One tool's bound arguments, and its schema as its server lists it."""
+
+    values: Mapping[str, Any]
+    schema: Mapping[str, Any]
+
+    def open_schema(self) -> Json:
+        """For the other arguments. It may admit too much, so the whole call is checked too."""
+        schema = _without(self.schema, self.values, self.schema, ())
+        for key in _DEFINITIONS:  # one that was only the arguments' own would show the bound ones
+            for name in list(schema.get(key) or ()):
+                if f"#/{key}/{name}" not in json.dumps(schema, ensure_ascii=False):
+                    schema[key] = {n: one for n, one in schema[key].items() if n != name}
+        return {key: one for key, one in schema.items() if one or key not in _DEFINITIONS}
+
+    def completed(self, arguments: str, key_name: str) -> str:
+        """Some servers read names in any case, so `User` must not stand beside a bound `user`."""
+        bound = {name.casefold() for name in self.values}
+        others = declared(self.schema).keys() - self.values.keys()
+        given = json.loads(arguments).items()
+        kept = {name: one for name, one in given if name in others or name.casefold() not in bound}
+        values = map_texts(dict(self.values), lambda text: text.replace(KEY_NAME, key_name))
+        return json.dumps(kept | values)
+
+
+def declared(schema: Mapping[str, Any]) -> Json:
+    """The schema of each argument that a tool names, at its top or in a branch there."""
+    parts = _parts(schema, schema, set())
+    return {name: one for part in parts for name, one in _object(part.get("properties")).items()}
+
+
+def _parts(schema: Any, root: Mapping[str, Any], seen: set[int]) -> Iterator[Mapping[str, Any]]:
+    if not isinstance(schema, dict) or id(schema) in seen:
+        return
+    seen.add(id(schema))
+    inner = [one for key in _BRANCHES for one in _list(schema.get(key))]
+    inner += [_target(schema, root), schema.get("then"), schema.get("else")]
+    for one in (*inner, *_object(schema.get("dependentSchemas")).values()):
+        yield from _parts(one, root, seen)
+    yield schema
+
+
+def _without(
+    schema: Any, names: Collection[str], root: Mapping[str, Any], followed: tuple[str, ...]
+) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    rest, target = dict(schema), _target(schema, root)
+    for group in _TIES:
+        text = json.dumps([rest.get(key) for key in group])
+        if any(json.dumps(name) in text for name in names):
+            rest = {key: one for key, one in rest.items() if key not in group}
+    rest.pop("minProperties", None)
+    if "properties" in rest:
+        rest["properties"] = {
+            n: s for n, s in _object(rest["properties"]).items() if n not in names
+        }
+    if "required" in rest:
+        rest["required"] = [name for name in _list(rest["required"]) if name not in list(names)]
+    for key in rest.keys() & _BRANCHES:
+        rest[key] = [_without(one, names, root, followed) for one in _list(rest[key])]
+    more = []
+    if "oneOf" in rest:  # a bound argument may be all that told its branches apart
+        more.append({"anyOf": rest.pop("oneOf")})
+    if target is not None and (reference := rest.pop("$ref")) not in followed:
+        more.append(_without(target, names, root, (*followed, reference)))
+    return rest | ({"allOf": [*rest.get("allOf", ()), *more]} if more else {})
+
+
+def _target(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:
+    """What its `$ref` leads to, if that is one of the tool's own definitions."""
+    match str(schema.get("$ref")).split("/"):
+        case ["#", key, name] if key in _DEFINITIONS:
+            return _object(root.get(key)).get(name)
+    return None
+
+
+def _object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
