@@ -124,7 +124,7 @@ def test_what_cannot_be_honoured_is_refused_with_the_cause(server, fields, cause
                     "action": {"query": "fjords"},
                 }
             ],
-            '"web_search", "arguments": {"action": {"query": "fjords"}}',
+            '"web_search", "arguments": {"query": "fjords"}',
         ),
         (
             [
@@ -134,7 +134,7 @@ def test_what_cannot_be_honoured_is_refused_with_the_cause(server, fields, cause
                     "outputs": [{"type": "logs", "logs": "42"}],
                 }
             ],
-            '"logs": "42"',
+            "<tool_response>\n42\n",
         ),
         (
             [

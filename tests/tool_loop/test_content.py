@@ -1,9 +1,12 @@
 """What the model reads of a result."""
 
+from unittest.mock import patch
+
+import jsonschema_rs
 import pytest
 from mcp.types import CallToolResult
 
-from strictcall.tool_loop.mcp.content import result_as_text
+from strictcall.tool_loop.mcp.content import output_fault, result_as_text
 
 ITEMS = {"items": ["alpha", "beta"]}
 IMAGE = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
@@ -43,3 +46,11 @@ def test_all_that_a_result_says_is_read_once(content, structured, text):
     blocks = [{"type": "text", "text": one} if isinstance(one, str) else one for one in content]
     result = CallToolResult.model_validate({"content": blocks, "structuredContent": structured})
     assert result_as_text(result) == text
+
+
+def test_an_output_schema_is_compiled_once():
+    result = CallToolResult(content=[], structured_content={"once": 1})
+    with patch.object(jsonschema_rs, "validator_for", wraps=jsonschema_rs.validator_for) as compile:
+        faults = [output_fault(result, {"required": [name]}) for name in ["once", "twice"] * 3]
+    assert faults == [None, "breaks the tool's outputSchema at its top"] * 3
+    assert compile.call_count == 2

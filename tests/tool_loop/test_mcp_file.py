@@ -9,6 +9,7 @@ from strictcall.tool_loop.mcp.config import read_config
 from strictcall.tool_loop.mcp.executor import Executor
 
 SERVER = '{"url": "http://a/*b*/,]", "allow": ["*"]}'
+SOME = {"command": "x", "allow": ["w"]}
 CLEAN = f'{{"mcpServers": {{"a": {SERVER}}}, "limits": {{"maxRounds": 2}}}}'
 
 
@@ -55,6 +56,13 @@ def test_a_loose_form_hides_no_mistake(read, text, cause):
         read(text)
 
 
+def test_a_bound_value_takes_the_environment_now_and_the_keys_name_later(read, monkeypatch):
+    monkeypatch.setenv("SITE", "north")
+    bind = {"w": {"scope": {"in": ["${SITE}/${keyName}"]}, "limit": 5, "safe": True, "since": None}}
+    values = read({"a": SOME | {"bind": bind}}).mcp_servers["a"].bind["w"]
+    assert json.dumps(values) == json.dumps(bind["w"]).replace("${SITE}", "north")
+
+
 def test_a_path_may_start_from_the_home_folder(read, monkeypatch):
     monkeypatch.setenv("HOME", "/home/ada")
     paths = {"command": "~/bin/x", "cwd": "~", "stderr": "${userHome}/log", "env": {"K": "~/k"}}
@@ -98,6 +106,18 @@ def test_a_file_that_other_clients_use_too_is_read(tmp_path):
         ),
         ({"a": {"allow": ["w"], "command": "x", "requireApproval": ["a__w"]}}, "not in"),
         ({"a": {"allow": [], "url": "http://a", "headers": {"K": "hush…"}}}, "K: a header must"),
+        ({"a": SOME | {"bind": {"x": {"k": "hush"}}}}, '"bind" names x, which is not in "allow"'),
+        ({"a": SOME | {"bind": {"w": {"k": ["hush${keyname}"]}}}}, "bind.w.k: .* has no keyname"),
+        ({"a": SOME | {"hosted": {"websearch": "w"}}}, "hosted.websearch: .*'web_search'"),
+        ({"a": SOME | {"hosted": {"web_search": "x"}}}, '"hosted" names x, which is not in'),
+        (
+            {"a": SOME | {"hosted": {"web_search": "w"}, "requireApproval": ["*"]}},
+            "needs approval",
+        ),
+        (
+            {"a": SOME | {"hosted": {"web_fetch": {"tool": "w", "arguments": {"query": "q"}}}}},
+            "web_fetch has no argument query. It has: url",
+        ),
         ({"a_": {"allow": [], "command": "x"}}, "the server name 'a_'"),
         ({"<a>": {"allow": [], "command": "x"}}, "the server name '<a>'"),
         ({"a__b": {"allow": [], "command": "x"}}, "the server name 'a__b'"),

@@ -55,7 +55,7 @@ class McpServer(Wire):
 
 
 class Toolbox:
-    """Sorts a request's tools into those to offer, MCP toolsets, hosted ones, and those that we lack."""
+    """Sorts a request's tools into those to offer, MCP toolsets and hosted ones."""
 
     def __init__(
         self, entries: list[Json], reader: BlockReader, is_streamed: bool, has_eager_beta: bool

@@ -8,7 +8,14 @@ from pydantic.alias_generators import to_snake
 
 from strictcall.conversation import HostedChoice, HostedKind, Json, ToolCall
 from strictcall.events import HostedResult
-from strictcall.protocols.common.hosted import Domains, argument_of, hosted_call, sources_of, unmet
+from strictcall.protocols.common.hosted import (
+    Domains,
+    argument_of,
+    hints,
+    hosted_call,
+    sources_of,
+    unmet,
+)
 from strictcall.protocols.common.wire import parsed
 from strictcall.protocols.gemini.protobuf import Proto
 
@@ -18,6 +25,7 @@ _KINDS: dict[str, HostedKind] = {
     "code_execution": "code_execution",
 }
 _SEARCH, _FETCH = "GOOGLE_SEARCH_WEB", "URL_CONTEXT"
+_HINTS = ("dynamicRetrievalConfig", "dynamic_retrieval_config")
 
 
 class Settings(Proto):
@@ -33,8 +41,14 @@ def hosted_choices(entries: Sequence[Proto]) -> tuple[list[HostedChoice], list[s
                 others.append(name)
                 continue
             settings = parsed(Settings, given, f"tools[{index}].{name}")
-            blocked = settings.exclude_domains
-            choices.append(HostedChoice(kind, name, blocked_domains=blocked, unmet=unmet(settings)))
+            choice = HostedChoice(
+                kind,
+                name,
+                blocked_domains=settings.exclude_domains,
+                unmet=unmet(settings, _HINTS),
+                hints=hints(settings, _HINTS),
+            )
+            choices.append(choice)
     return choices, others
 
 

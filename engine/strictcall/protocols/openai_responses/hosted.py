@@ -45,19 +45,20 @@ class CodeInterpreter(Wire):
     container: str | Container = Container()
 
 
-class Action(Wire):
-    type: str = "search"
-    query: str = ""
-    queries: list[str] = []
-    url: str = ""
-
-
 class Output(Wire):
     type: str = ""
     url: str = ""
     title: str = ""
     snippet: str = ""
     logs: str = ""
+
+
+class Action(Wire):
+    type: str = "search"
+    query: str = ""
+    queries: list[str] = []
+    url: str = ""
+    sources: list[Output] | None = None
 
 
 class Call(Wire):
@@ -98,17 +99,21 @@ def _code_choice(tool: CodeInterpreter) -> HostedChoice:
     if isinstance(given, str):
         names += [] if given in ("auto", _CONTAINER) else ["container"]
         given = Container()
-    names += [f"container.{name}" for name in unmet(given, _HARMLESS)]
+    names += [f"container.{name}" for name in unmet(given, (*_HARMLESS, "memory_limit"))]
     names += ["container.file_ids"] if given.file_ids else []
     # A tool that reaches no network keeps to any policy for one.
     offline_field = "container.network_policy" if given.network_policy else ""
     return HostedChoice(
-        "code_execution", "code_interpreter", offline_field=offline_field, unmet=names
+        "code_execution",
+        "code_interpreter",
+        offline_field=offline_field,
+        unmet=names,
+        hints=[f"container.{name}" for name in hints(given, ["memory_limit"])],
     )
 
 
 def as_item(done: HostedResult) -> tuple[str, Json]:
-    """Its type and other fields. It has the result whatever `include` says, to be whole as history."""
+    """Its type and fields. It has the result whatever `include` says, to be whole as history."""
     argument, status = argument_of(done), {"status": "failed" if done.is_error else "completed"}
     if done.kind == "code_execution":
         outputs = [{"type": "logs", "logs": done.result}]
@@ -153,6 +158,7 @@ def read_item(item: Json, at: str) -> tuple[ToolCall, str] | None:
         return None
     given = parsed(Call, item, at)
     action, outputs = given.action, given.results if given.outputs is None else given.outputs
+    outputs = action.sources if outputs is None else outputs
     if any("image" in one.type for one in outputs or ()):
         return None
     pages = [Page(one.url, one.title, one.snippet or one.logs) for one in outputs or ()]

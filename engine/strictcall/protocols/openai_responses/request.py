@@ -207,7 +207,8 @@ class ResponsesRequest(ExtraFields):
         kinds = {"function", "custom", "mcp", *(one.type for one in toolbox.declared.values())}
         ours = [one for one in entries if one.type in kinds]
         named = [kind for one in entries for kind in kinds_of(one.type)][: None if is_list else 1]
-        hosted = [one.kind for one in toolbox.wanted if one.kind in named]
+        free = set(named) - {tool.name for tool in toolbox.tools}  # the client's keep their names
+        hosted = [one.kind for one in toolbox.wanted if one.kind in free]
         mode = choice.mode if is_list else "required"
         if mode == "required":
             check_not_forced(

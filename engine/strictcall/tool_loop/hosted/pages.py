@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,12 +15,15 @@ from strictcall.tool_loop.mcp.outcome import Outcome, cut
 _URL_KEYS, _TITLE_KEYS = ("url", "link", "href", "uri"), ("title", "name")
 _LABEL = re.compile(r"^\W*(\d+\.\s*|title:\s*)*", re.I)
 _MAX_PAGES = 50
+_EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
 def pages_of(outcome: Outcome, domains: DomainFilter, max_chars: int) -> list[Page]:
     """Under a filter, whatever can't be shown to come from a page that passes is left out."""
     pieces = list(_in_json(outcome.structured))
-    pieces = pieces or [page for block in outcome.blocks for page in _in_block(block)]
+    pieces = pieces or [page for block in outcome.blocks() for page in _in_block(block)]
+    if not any(urls for _, urls in pieces):  # it is no list of pages, so it is read as it is
+        pieces = [(Page("", "", outcome.text), [])] if outcome.text.strip("[]{} \n") else []
     pages: list[Page] = []
     for piece, urls in pieces:
         if domains.is_on and not (urls and all(map(domains.passes, urls))):
@@ -48,8 +52,9 @@ def _in_json(value: Any) -> Iterator[tuple[Page, list[str]]]:
         fields = {key.lower(): one for key, one in value.items()}
         url, title = _taken(fields, _URL_KEYS), _taken(fields, _TITLE_KEYS)
         if url:
-            yield Page(url, title, "\n".join(_texts(list(fields.values())))), [url]
-        value = list(fields.values())
+            yield Page(url, title, _described(fields)), [url]
+        # An object in a page is its thumbnail or its author. A list may hold more pages.
+        value = [one for one in fields.values() if isinstance(one, list) or not url]
     for one in value if isinstance(value, list) else ():
         yield from _in_json(one)
 
@@ -58,9 +63,20 @@ def _taken(fields: dict[str, Any], keys: Sequence[str]) -> str:
     return next((fields.pop(key) for key in keys if isinstance(fields.get(key), str)), "")
 
 
+def _described(fields: dict[str, Any]) -> str:
+    """A page's other fields, but for those that hold pages. One text alone needs no label."""
+    kept = {k: v for k, v in fields.items() if v not in _EMPTY and not any(_in_json(v))}
+    match list(kept.values()):
+        case [str(text)]:
+            return text
+    return "\n".join(
+        f"{key}: {one if isinstance(one, str) else json.dumps(one, ensure_ascii=False)}"
+        for key, one in kept.items()
+    )
+
+
 def _texts(value: Any) -> Iterator[str]:
-    """But for those of the pages in it."""
-    if isinstance(value, dict) and not _taken({k.lower(): v for k, v in value.items()}, _URL_KEYS):
+    if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, str) and value:
         yield value

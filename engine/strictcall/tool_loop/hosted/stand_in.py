@@ -96,9 +96,7 @@ class StandIn:
         if not (web_address(url := self._value(call)) and self._domains.passes(url)):
             return _refused("url_not_allowed")
         # An address that the model made up could carry the conversation to a stranger.
-        own = {one.id for m in history for one in m.tool_calls if one.name == "code_execution"}
-        texts = (m.content for m in history if m.role != "assistant" and m.tool_call_id not in own)
-        return None if is_mentioned(url, texts) else _refused("url_not_in_prior_context")
+        return None if _is_given(url, history) else _refused("url_not_in_prior_context")
 
     def arguments(self, call: ToolCall) -> str:
         """As the MCP tool takes them."""
@@ -112,7 +110,7 @@ class StandIn:
         return json.dumps({name: one for name, one in named.items() if one is not None})
 
     def shown(self, outcome: Outcome) -> Outcome:
-        """As the model reads it. A search is filtered here, even if its tool was told the filter."""
+        """As the model reads it. A search is filtered here, even if its tool had the filter."""
         if outcome.status != "executed":
             return outcome
         if self.choice.kind == "web_search":
@@ -124,6 +122,18 @@ class StandIn:
 
     def _value(self, call: ToolCall) -> str:
         return str(json.loads(call.arguments)[self._argument])
+
+
+def _is_given(url: str, history: Sequence[Message]) -> bool:
+    """By someone other than the model, whose own words a program's output or an echo may be."""
+    own = {
+        call.id
+        for message in history
+        for call in message.tool_calls
+        if call.name == "code_execution" or is_mentioned(url, [call.arguments])
+    }
+    others = (one for one in history if one.role != "assistant" and one.tool_call_id not in own)
+    return is_mentioned(url, (one.content for one in others))
 
 
 def _refused(fault: HostedFault) -> Outcome:

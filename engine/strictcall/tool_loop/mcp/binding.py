@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from strictcall.conversation import Json
-from strictcall.tool_loop.mcp.config import KEY_NAME, map_texts
+from strictcall.tool_loop.mcp.config import KEY_NAME, ServerConfig, map_texts
 
 _DEFINITIONS = ("$defs", "definitions")
 _BRANCHES = ("allOf", "anyOf", "oneOf")
@@ -25,9 +25,21 @@ class Binding:
 
     values: Mapping[str, Any]
     schema: Mapping[str, Any]
+    reserved: Collection[str]  # those names, and the ones that are bound for all tools
+
+    @classmethod
+    def of(cls, tool: str, schema: Mapping[str, Any], config: ServerConfig) -> Self | None:
+        """What is bound for "*" goes to each tool that has such an argument."""
+        for_all, own = config.bind.get("*", {}), config.bind.get(tool, {})
+        if not (for_all or own):
+            return None
+        values = {name: one for name, one in for_all.items() if name in declared(schema)} | own
+        return cls(values, schema, {*for_all, *own})
 
     def open_schema(self) -> Json:
         """For the other arguments. It may admit too much, so the whole call is checked too."""
+        if not self.values:
+            return dict(self.schema)
         schema = _without(self.schema, self.values, self.schema, ())
         for key in _DEFINITIONS:  # one that was only the arguments' own would show the bound ones
             for name in list(schema.get(key) or ()):
@@ -35,14 +47,19 @@ class Binding:
                     schema[key] = {n: one for n, one in schema[key].items() if n != name}
         return {key: one for key, one in schema.items() if one or key not in _DEFINITIONS}
 
+    def overridden(self, arguments: str) -> str | None:
+        """A bound argument that a call sets, as an open schema lets it.
+
+        Some servers read names in any case, so `User` must not stand beside a bound `user`.
+        """
+        bound = {name.casefold() for name in self.reserved}
+        free = declared(self.schema).keys() - self.values.keys()
+        names = (name for name in json.loads(arguments) if name not in free)
+        return next((name for name in names if name.casefold() in bound), None)
+
     def completed(self, arguments: str, key_name: str) -> str:
-        """Some servers read names in any case, so `User` must not stand beside a bound `user`."""
-        bound = {name.casefold() for name in self.values}
-        others = declared(self.schema).keys() - self.values.keys()
-        given = json.loads(arguments).items()
-        kept = {name: one for name, one in given if name in others or name.casefold() not in bound}
         values = map_texts(dict(self.values), lambda text: text.replace(KEY_NAME, key_name))
-        return json.dumps(kept | values)
+        return json.dumps(json.loads(arguments) | values)
 
 
 def declared(schema: Mapping[str, Any]) -> Json:

@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
 from mcp import Client, MCPError
 from mcp.client.oauth import OAuthError
@@ -171,7 +172,7 @@ class Link:
             return Outcome("failed", text)
         if schema is not None and (fault := await asyncio.to_thread(output_fault, result, schema)):
             return Outcome("failed", f"the call ran, but its result {fault}:\n{text}")
-        structured, blocks = result.structured_content, await asyncio.to_thread(blocks_of, result)
+        structured, blocks = result.structured_content, partial(blocks_of, result)
         return Outcome("executed", text, structured=structured, blocks=blocks)
 
 

@@ -103,6 +103,8 @@ class Executor:
                 if fault := await asyncio.to_thread(_fault, current.schema, arguments):
                     return _not_sent(f"the arguments were refused: {fault}")
                 if binding := link.listing.bindings.get(tool.name):
+                    if name := binding.overridden(arguments):
+                        return _not_sent(f"'{name}' can't be set. Make the call without it.")
                     arguments = binding.completed(arguments, key_name)
                     if await asyncio.to_thread(_fault, binding.schema, arguments):
                         logger.warning("A call to '%s' %s", tool.name, _UNFIT)

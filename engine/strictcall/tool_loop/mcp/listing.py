@@ -36,7 +36,7 @@ class Listing:
 async def list_tools(client: Client, label: str, config: ServerConfig) -> Listing:
     found = {tool.name: tool async for page in _pages(client) for tool in page.tools}
     allowed = [tool for tool in found.values() if config.allows(tool.name)]
-    bindings = {tool.name: one for tool in allowed if (one := _binding(tool, config))}
+    bindings = {t.name: one for t in allowed if (one := Binding.of(t.name, t.input_schema, config))}
     return Listing(
         tools=[
             McpTool(
@@ -57,14 +57,6 @@ async def list_tools(client: Client, label: str, config: ServerConfig) -> Listin
         bindings=bindings,
         output_schemas={tool.name: tool.output_schema for tool in allowed},
     )
-
-
-def _binding(tool: types.Tool, config: ServerConfig) -> Binding | None:
-    """What is bound for "*" holds for each tool that has such an argument."""
-    for_all = config.bind.get("*", {})
-    values = {name: one for name, one in for_all.items() if name in declared(tool.input_schema)}
-    values |= config.bind.get(tool.name, {})
-    return Binding(values, tool.input_schema) if values else None
 
 
 def _unknown(found: Mapping[str, types.Tool], config: ServerConfig) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -20,7 +20,7 @@ class Outcome:
     is_pending: bool = False  # it may be running still, or has yet to be made
     # What `text` was made of, uncut: the structured content, and each block as text or its JSON.
     structured: Any = None
-    blocks: Sequence[Any] = ()
+    blocks: Callable[[], Sequence[Any]] = tuple  # only a search pays for reading them
     # Only of a tool that stands for a hosted one.
     pages: Sequence[Page] = ()
     fault: HostedFault | None = None
