@@ -29,7 +29,7 @@ def notes(tmp_path_factory):
 @pytest.fixture(scope="module")
 def url(tmp_path_factory, notes):
     folder = tmp_path_factory.mktemp("server")
-    (text,) = snippets("mcp.md", "json")
+    text, *_ = snippets("mcp.md", "json")
     config = json.loads(text.replace("/srv/notes", str(notes)))
     config["mcpServers"]["files"]["cwd"] = str(ROOT / ".venv/tools")  # where npx finds it installed
     (folder / "mcp.json").write_text(json.dumps(config))
@@ -57,7 +57,7 @@ def test_each_protocol_runs_a_loop(url, kind):
 
 
 def test_the_docs_mcp_example_reads_a_file_and_answers_from_it(url, notes):
-    (code,) = snippets("mcp.md")
+    code, *_ = snippets("mcp.md")
     response = run_snippet(code.replace("/srv/notes", str(notes)), url)["response"]
     assert "mcp_call" in [item.type for item in response.output]
     assert "7351" in response.output_text

@@ -42,16 +42,17 @@ def asked(server):
 
 def test_fields_that_cannot_change_the_reply_are_named(server):
     fields = {
-        **{"verbosity": "low", "web_search_options": {}, "moderation": {"model": "m"}},
+        **{"verbosity": "low", "moderation": {"model": "m"}},
         **{"reasoning_format": "parsed", "num_ctx": 8192, "keep_alive": 0, "chat_id": "c-1"},
         **{"promptCacheKey": "k", "cache_control": {"type": "ephemeral"}, "priority": 5},
         **{"request_id": "r", "session_id": "s", "vllm_xargs": {"a": 1}},
         **{"return_token_ids": True, "skip_special_tokens": False},
     }
     more = {"stream_options": {"continuous_usage_stats": True}, "tools": [{"type": "web_search"}]}
-    message, names = ask(server, **fields, **more)
+    message, names = ask(server, **fields, **more, web_search_options={})
     assert message.content == "Hello"
-    assert names == [*fields, "stream_options.continuous_usage_stats", "web_search"]
+    hosted = ["web_search", "web_search_options"]
+    assert names == [*fields, "stream_options.continuous_usage_stats", *hosted]
 
 
 def test_vllms_fields_at_their_defaults_pass_in_silence(server):

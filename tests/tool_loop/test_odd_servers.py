@@ -47,7 +47,7 @@ async def listed(server):
 async def called(server):
     async with executor_of(server) as executor:
         tool = (await executor.list_tools("key", "s")).tools[0]
-        return await executor.execute("key", tool, "{}", 60, AsyncMock())
+        return await executor.execute("key", "key", tool, "{}", 60, AsyncMock())
 
 
 def page(*names, **fields):
@@ -162,7 +162,7 @@ async def test_a_server_that_refuses_is_named_with_its_status(kind, status):
 async def test_what_a_tool_started_lasts_as_long_as_its_session():
     async with executor_of(odd_server(SPAWNS)) as executor:
         (tool,) = (await executor.list_tools("key", "s")).tools
-        outcome = await executor.execute("key", tool, "{}", 60, AsyncMock())
+        outcome = await executor.execute("key", "key", tool, "{}", 60, AsyncMock())
         await executor.list_tools("key", "s")
         pids = list(map(int, outcome.text.split()))
         assert list(map(psutil.pid_exists, pids)) == [True] * 3

@@ -134,6 +134,7 @@ def test_the_executor_checks_name_and_arguments_itself(site, whole_site):
             return [
                 await executor.execute(
                     "key",
+                    "key",
                     McpTool(label="local", name=name, description=None, schema={}),
                     arguments,
                     60,

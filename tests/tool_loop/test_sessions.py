@@ -36,7 +36,7 @@ def with_executor(tmp_path):
 
         async def pid(owner):
             (tool,) = (await executor.list_tools(owner, "old")).tools
-            return int((await executor.execute(owner, tool, "{}", 60, AsyncMock())).text)
+            return int((await executor.execute(owner, owner, tool, "{}", 60, AsyncMock())).text)
 
         async def main():
             try:
