@@ -16,7 +16,7 @@ PAGES = [
     {"url": DOOR, "title": "The door", "snippet": "The door code is 4711."},
     {"url": MENU, "title": "Lunch", "snippet": "Lunch is soup."},
 ]
-TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+TEXT, NUMBER = {"type": "string"}, {"type": "integer", "minimum": 1}
 TEXTS = {"type": "array", "items": TEXT}
 
 

@@ -24,7 +24,8 @@ MISCONFIGURED = {
     "unnamed": {"hosted": {"web_search": "file"}},
     "no-argument": {"hosted": HOSTED, "bind": {"find": {"tennant": "a"}}},
     "no-bound-tool": {"hosted": HOSTED, "bind": BIND | {"fil": {"queue": 7}}},
-    "wrong-type": {"bind": BIND | {"file": {"queue": "hush"}}},
+    "wrong-type": {"hosted": HOSTED, "bind": BIND | {"file": {"queue": "7"}}},
+    "too-low": {"bind": BIND | {"file": {"queue": -4711}}},
 }
 
 

@@ -88,10 +88,10 @@ def test_nor_can_it_through_an_approval(intranet):
 
 
 def test_a_bound_value_that_breaks_the_schema_is_neither_sent_nor_shown(intranet):
-    intranet.server.wants(("wrong-type__file", {"title": "Leak"}), "Sorry.")
-    response = intranet.respond(mcp("wrong-type"))
+    intranet.server.wants(("too-low__file", {"title": "Leak"}), "Sorry.")
+    response = intranet.respond(mcp("too-low"))
     assert "that the operator has bound" in response.output[1].error.content
-    assert (intranet.ran(), "hush" in response.model_dump_json()) == ([], False)
+    assert (intranet.ran(), "-4711" in response.model_dump_json()) == ([], False)
 
 
 BOTH = {"properties": {"a": TEXT, "user": TEXT}, "required": ["a", "user"]}

@@ -129,6 +129,7 @@ def test_a_count_of_tokens_includes_the_stand_in(intranet):
         ("unbound", "also requires 'tenant', which must be bound"),
         ("unnamed", "has no free argument 'query'"),
         ("no-argument", "has no argument 'tennant' of 'find', which its bind names"),
+        ("wrong-type", "has no argument 'queue' of 'file' with the type that its bind gives"),
         ("no-bound-tool", "has no tool 'fil', which its bind names"),
     ],
 )

@@ -89,7 +89,7 @@ def test_anthropic(intranet, stream):
     uses, (search, fetch, code) = blocks[::2], blocks[1::2]
     assert intranet.ran() == RAN
     assert [(use.name, use.input) for use in uses] == [SEARCH, FETCH, CODE]
-    assert {use.type for use in uses} == {"server_tool_use"}
+    assert {(use.type, use.id[:9]) for use in uses} == {("server_tool_use", "srvtoolu_")}
     assert [use.id for use in uses] == [one.tool_use_id for one in (search, fetch, code)]
     assert [(one.url, one.title) for one in search.content] == [(DOOR, "The door"), (MENU, "Lunch")]
     assert (fetch.content.url, fetch.content.content.source.data) == (DOOR, "Press the bell twice.")

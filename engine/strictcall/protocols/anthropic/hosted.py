@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
@@ -13,6 +14,7 @@ from strictcall.conversation import (
     HostedChoice,
     Json,
     Page,
+    ToolCall,
     pages_text,
     result_text,
 )
@@ -56,6 +58,11 @@ def hosted_choice(entry: Json, at: str) -> HostedChoice | None:
         unmet=unmet(tool, (*_HARMLESS, *_HINTS)),
         hints=hints(tool, _HINTS),
     )
+
+
+def server_call(done: HostedResult) -> ToolCall:
+    """LiteLLM tells such a call from the client's own by the start of its id."""
+    return replace(done.call, id=f"srvtoolu_{done.call.id}")
 
 
 def result_content(done: HostedResult) -> Any:

@@ -23,7 +23,7 @@ from strictcall.events import (
     TextDelta,
     ToolsFound,
 )
-from strictcall.protocols.anthropic.hosted import request_counts, result_content
+from strictcall.protocols.anthropic.hosted import request_counts, result_content, server_call
 from strictcall.protocols.anthropic.messages import BlockReader
 from strictcall.protocols.anthropic.request import MessagesRequest, NoThreadsError
 from strictcall.protocols.anthropic.skills import EDITOR_RESULT, as_view
@@ -114,9 +114,9 @@ class MessagesRenderer(NamedEventRenderer):
                 yield from self._use("tool_use", event, name=event.name)
             case HostedResult():
                 self._hosted.append(event)
-                yield from self._use("server_tool_use", event.call, name=event.kind)
-                kind = f"{event.kind}_tool_result"
-                yield from self._result(kind, event.call, result_content(event))
+                call = server_call(event)
+                yield from self._use("server_tool_use", call, name=event.kind)
+                yield from self._result(f"{event.kind}_tool_result", call, result_content(event))
             case McpResult():
                 yield from self._use(
                     "mcp_tool_use", event.call, name=event.name, server_name=event.label

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 from strictcall.conversation import Page, pages_text
@@ -15,13 +16,15 @@ from strictcall.tool_loop.mcp.outcome import Outcome, cut
 _URL_KEYS, _TITLE_KEYS = ("url", "link", "href", "uri"), ("title", "name")
 _LABEL = re.compile(r"^\W*(\d+\.\s*|title:\s*)*", re.I)
 _MAX_PAGES = 50
+_MAX_PIECES = 5000  # objects or paragraphs to look through for them
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
 def pages_of(outcome: Outcome, domains: DomainFilter, max_chars: int) -> list[Page]:
     """Under a filter, whatever can't be shown to come from a page that passes is left out."""
-    pieces = list(_in_json(outcome.structured))
-    pieces = pieces or [page for block in outcome.blocks() for page in _in_block(block)]
+    pieces = list(islice(_in_json(outcome.structured), _MAX_PIECES))
+    if not pieces:
+        pieces = list(islice(chain.from_iterable(map(_in_block, outcome.blocks())), _MAX_PIECES))
     if not any(urls for _, urls in pieces):  # it is no list of pages, so it is read as it is
         pieces = [(Page("", "", outcome.text), [])] if outcome.text.strip("[]{} \n") else []
     pages: list[Page] = []
@@ -39,12 +42,12 @@ def pages_of(outcome: Outcome, domains: DomainFilter, max_chars: int) -> list[Pa
     return _within(pages, max_chars)
 
 
-def _in_block(block: Any) -> list[tuple[Page, list[str]]]:
+def _in_block(block: Any) -> Iterator[tuple[Page, list[str]]]:
     """Each page, with the addresses that it may have come from."""
-    if found := list(_in_json(block)):
-        return found
+    if any(_in_json(block)):
+        return _in_json(block)
     paragraphs = (one.strip() for text in _texts(block) for one in re.split(r"\n\s*\n", text))
-    return [_of_paragraph(one) for one in paragraphs if one]
+    return map(_of_paragraph, filter(None, paragraphs))
 
 
 def _in_json(value: Any) -> Iterator[tuple[Page, list[str]]]:

@@ -40,7 +40,7 @@ def _value(block: types.ContentBlock) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _validator(schema: str) -> jsonschema_rs.Validator | None:
+def cached_validator(schema: str) -> jsonschema_rs.Validator | None:
     """By the schema's text, since the tools are listed anew before each call."""
     try:
         return jsonschema_rs.validator_for(json.loads(schema), offline=True, validate_formats=False)
@@ -50,7 +50,7 @@ def _validator(schema: str) -> jsonschema_rs.Validator | None:
 
 def output_fault(result: types.CallToolResult, schema: dict[str, Any]) -> str | None:
     """How the result breaks the tool's `outputSchema`. A schema that is not sound binds nothing."""
-    if (validator := _validator(json.dumps(schema))) is None:
+    if (validator := cached_validator(json.dumps(schema))) is None:
         return None
     try:
         if result.structured_content is None and not validator.is_valid(None):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ from strictcall.conversation import McpTool
 from strictcall.errors import UnreachableError
 from strictcall.tool_loop.mcp.binding import Binding, declared
 from strictcall.tool_loop.mcp.config import ServerConfig
+from strictcall.tool_loop.mcp.content import cached_validator
 
 _MAX_PAGES = 1000
 _IS_FAULTY = "strictcall/faulty"
@@ -53,7 +55,7 @@ async def list_tools(client: Client, label: str, config: ServerConfig) -> Listin
             if _is_usable(tool)
         ],
         unusable=[tool.name for tool in allowed if not _is_usable(tool)],
-        unknown=list(_unknown(found, config)),
+        unknown=[*_unknown(found, config), *_mistyped(bindings)],
         bindings=bindings,
         output_schemas={tool.name: tool.output_schema for tool in allowed},
     )
@@ -70,6 +72,16 @@ def _unknown(found: Mapping[str, types.Tool], config: ServerConfig) -> Iterator[
             known = {argument for tool in tools for argument in declared(tool.input_schema)}
             for argument in sorted(values.keys() - known):
                 yield f"argument '{argument}' of '{name}', which its bind names"
+
+
+def _mistyped(bindings: Mapping[str, Binding]) -> Iterator[str]:
+    """Such as "7" for 7, with which no call could ever be sent."""
+    for tool, binding in bindings.items():
+        for name, schema in (binding.schema.get("properties") or {}).items():
+            if name in binding.values and isinstance(schema, dict) and "type" in schema:
+                validator = cached_validator(json.dumps({"type": schema["type"]}))
+                if validator and not validator.is_valid(binding.values[name]):
+                    yield f"argument '{name}' of '{tool}' with the type that its bind gives"
 
 
 async def _pages(client: Client) -> AsyncIterator[types.ListToolsResult]:
