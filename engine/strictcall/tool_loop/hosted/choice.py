@@ -76,11 +76,11 @@ def _without(
     choice = conversation.tool_choice
     if choice.names is None:
         gone, names = list(lacking), None
-        has_others = conversation.tools or options.servers or options.skills or options.hosted
+        has_others = any((conversation.tools, options.servers, options.skills, options.hosted))
     else:
         gone = [name for name in choice.names if name in lacking]
         names = [name for name in choice.names if name not in lacking]
-        has_others = names or options.whole_servers
+        has_others = bool(names or options.whole_servers)
     if choice.mode == "required" and gone and not has_others:
         raise RequestError(f"the request forces {lacking[gone[0]]}", "tool_choice")
     return replace(choice, names=names)
