@@ -45,6 +45,7 @@ from strictcall.server.settings import Settings
 from strictcall.server.slots import Slots
 from strictcall.server.storage import Storage
 from strictcall.server.transport import merged, parse_in_thread, read_json, unless_stopping
+from strictcall.tool_loop.hosted.choice import with_stand_ins
 from strictcall.tool_loop.loop import ToolLoop, needs_tool_loop
 from strictcall.tool_loop.mcp.approvals import Approvals
 from strictcall.tool_loop.mcp.executor import Executor
@@ -89,9 +90,9 @@ class Service:
             body = await self.body(request)
             given = await self._given(route, request, body)
             parsed, renderer = await parse_in_thread(route.handler, given)
-            if parsed.loop_options.servers:
-                await self._retries.watch(request, given.owner, body, recorder)
             parsed = self._permitted(self._with_adapter(parsed, given), request.state.key)
+            if parsed.loop_options.labels:
+                await self._retries.watch(request, given.owner, body, recorder)
             recorder.model = parsed.conversation.adapter or recorder.model
             if parsed.choices > (most := self.settings.max_requests):
                 raise RequestError(f"this server makes at most {most} choices at a time")
@@ -206,7 +207,11 @@ class Service:
             on_conflict=policy,
             eager_answer=parsed.stream,
         )
-        return replace(parsed, conversation=conversation, omitted=omitted)
+        conversation, options, unused = with_stand_ins(
+            conversation, parsed.loop_options, self._executor.configs, key
+        )
+        omitted += unused
+        return replace(parsed, conversation=conversation, loop_options=options, omitted=omitted)
 
     async def _tool_loop(self, parsed: ParsedRequest, key: Key) -> ToolLoop | None:
         conversation, options = parsed.conversation, parsed.loop_options
