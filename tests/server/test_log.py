@@ -35,7 +35,7 @@ def test_a_reply_has_its_counts(server, line_of, stream):
     server.wants(("get_weather", {"city": "hush"}))
     assert re.fullmatch(
         r"POST /v1/chat/completions 200 key=test prompt_tokens=[1-9]\d+ cached_tokens=\d+ "
-        r"completion_tokens=[1-9]\d+ finish=tool_calls valid_calls=1",
+        r"completion_tokens=[1-9]\d+ finish=tool_calls valid_calls=1( parted=none)?",
         line_of(server.chat(tools=[WEATHER], stream=stream)),
     )
 

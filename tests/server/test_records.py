@@ -127,6 +127,8 @@ def test_metrics_count_what_happened_and_hold_no_users_text(server):
     }
     assert {name: server.metric(f"strictcall_{name}") for name in expected} == expected
     assert accepted
+    assert server.metric("strictcall_schema_cache_hits_total")
+    assert server.metric("strictcall_schema_compile_seconds_sum")
     assert "strictcall_validator_catches_total 0.0" in text  # a missing series also sums to 0
 
 

@@ -3,7 +3,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 from strictcall.backends.embedded.turns import Turns
@@ -93,17 +92,3 @@ async def test_a_job_that_leaves_the_queue_never_keeps_the_turn():
     await asyncio.wait_for(last, 60)
     await asyncio.wait_for(run("d"), 60)
     assert ran == ["c", "d"]
-
-
-def test_metrics_tell_a_key_nothing_of_anothers_schemas(smollm2):
-    with live(smollm2) as server:
-        server.wants(TOO_LITTLE)
-        server.chat(tools=[TRANSFER], on_conflict="decline")
-        seen = httpx.get(f"{server.url}/metrics", headers={"Authorization": "Bearer other"}).text
-        assert 'strictcall_conflicts_total{keyword="",outcome="declined"} 1' in seen
-        assert "minimum" not in seen and "strictcall_schema" not in seen
-        assert server.metric('strictcall_conflicts_total{keyword="minimum"') == 1
-    with live(smollm2, keys=[key("test")]) as server:
-        server.chat(tools=[TRANSFER])
-        assert server.metric("strictcall_schema_cache_hits_total")
-        assert server.metric("strictcall_schema_compile_seconds_sum")

@@ -1,6 +1,7 @@
 """The real app on a loopback port in this process, around the scripted model."""
 
 import json
+import re
 import socket
 import time
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ from tests.support.wishes import InTurn
 
 
 def key(name, **limits):
+    limits = {"all_metrics": name == "test"} | limits
     return Key(name, digest(KEY if name == "test" else name), **limits)
 
 
@@ -70,11 +72,22 @@ class Live:
 
 def _values(url, series):
     text = httpx.get(f"{url}/metrics", headers={"Authorization": f"Bearer {KEY}"}).text
-    return [float(line.split()[-1]) for line in text.splitlines() if line.startswith(series)]
+    wanted = [_name_and_labels(one) for one in ([series] if isinstance(series, str) else series)]
+    return [
+        float(line.split()[-1])
+        for line in text.splitlines()
+        for name, labels in wanted
+        if line.startswith(name) and labels <= _name_and_labels(line)[1]
+    ]
+
+
+def _name_and_labels(series):
+    name, _, labels = series.partition("{")
+    return name, set(re.findall(r'\w+="[^"]*"', labels))
 
 
 def metric(url, series):
-    """The sum of the series that start so. It is 0 if there is none."""
+    """The sum of the series whose name starts so and that have those labels, or else 0."""
     return sum(_values(url, series))
 
 

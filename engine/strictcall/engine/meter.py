@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
 from strictcall.backends.base import Backend, Job, Output
 from strictcall.conversation import Usage
+from strictcall.engine.deadline import Deadline
 from strictcall.engine.explain.trace import Trace
+from strictcall.engine.work import Work, on_run
 
 
 class Meter:
@@ -17,7 +18,7 @@ class Meter:
 
     def __init__(self, backend: Backend, job: Job, deadline: float | None) -> None:
         """At `deadline`, by the event loop's clock, every generation is cut."""
-        self.backend, self._job, self._deadline = backend, job, deadline
+        self.backend, self.job, self._deadline = backend, job, deadline
         self.in_turn = self.reasoning_in_turn = 0
         self._tokens = self._reasoning = self._turns = 0  # of the turns that have ended
         self._last_prompt, self._last_turn = len(job.prompt.ids), 0
@@ -26,6 +27,8 @@ class Meter:
         self._accepted = self._rejected = 0
         self._generations = 0
         self.trace = Trace(job) if job.conversation.explain else None
+        self.work = Work()
+        on_run.get()(self)
 
     @property
     def has_retried(self) -> bool:
@@ -50,7 +53,7 @@ class Meter:
 
     @property
     def usage(self) -> Usage:
-        prompt = len(self._job.prompt.ids)
+        prompt = len(self.job.prompt.ids)
         return Usage(
             prompt_tokens=prompt,
             cached_tokens=min(self._cached or 0, prompt),
@@ -73,22 +76,20 @@ class Meter:
         run, hides_logprobs = self.trace and self.trace.begin(job), False
         if run and job.top_logprobs is None:
             job, hides_logprobs = replace(job, top_logprobs=0), True
+        is_read = False
         if room > 0:
-            async with aclosing(self.backend.generate(job)) as outputs:
-                while output := await self._next(outputs):
-                    self._cached = output.cached_tokens if is_first else self._cached
-                    self._accepted = accepted + output.accepted_drafts
-                    self._rejected = rejected + output.rejected_drafts
-                    if run:
-                        run.add(output)
-                    yield replace(output, logprobs=()) if hides_logprobs else output
-                    if output.finish:
-                        return
+            with Deadline(self._deadline) as deadline:
+                async with aclosing(self.backend.generate(job)) as outputs:
+                    while output := await deadline.next(outputs):
+                        if not is_read and (is_read := bool(output.tokens)):
+                            self.work.read(job, output)
+                        self.work.generated += len(output.tokens)
+                        self._cached = output.cached_tokens if is_first else self._cached
+                        self._accepted = accepted + output.accepted_drafts
+                        self._rejected = rejected + output.rejected_drafts
+                        if run:
+                            run.add(output)
+                        yield replace(output, logprobs=()) if hides_logprobs else output
+                        if output.finish:
+                            return
         yield Output((), finish="length", is_late=room > 0)
-
-    async def _next(self, outputs: AsyncGenerator[Output]) -> Output | None:
-        try:
-            async with asyncio.timeout_at(self._deadline):
-                return await anext(outputs, None)
-        except TimeoutError:
-            return None

@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http import HTTPMethod
@@ -15,11 +15,12 @@ from threading import Event, Thread
 from starlette.requests import Request
 
 from strictcall.errors import StrictcallError
-from strictcall.events import Finish, Pause
+from strictcall.server.partings import Parting
 from strictcall.server.settings import LogLevel
 
 PROGRESS_SECONDS = 15.0
 _POLLED_PATHS = ("/health", "/metrics")
+_TOKENS = ("prompt", "cached", "completion")
 _VLLM_TELLS = {"VLLM_LOGGING_LEVEL": "INFO"}  # at DEBUG it would log prompts
 # Its warnings at a start are mostly about settings that strictcall chose.
 _VLLM_IS_QUIET = {
@@ -60,23 +61,16 @@ def showing_progress() -> Iterator[None]:
 
 @dataclass
 class Summary:
-    """What a request's line tells. It holds only counts, and words of our own."""
+    """What a request's line tells. It holds only counts, and words that may be metrics' labels."""
 
     start: float = field(default_factory=time.monotonic)
     tokens: Counter[str] = field(default_factory=Counter)  # over all choices and rounds
     calls: Counter[str] = field(default_factory=Counter)  # by their status in the audit log
+    conflicts: Counter[str] = field(default_factory=Counter)  # by "tool:outcome"
+    media_left_out: Counter[str] = field(default_factory=Counter)  # by kind
+    partings: list[Parting] = field(default_factory=list)  # a reply's rounds each have a prompt
     finish: str | None = None
     error: str | None = None
-
-    def count(self, end: Finish | Pause) -> None:
-        usage = end.usage
-        self.tokens.update(
-            prompt=usage.prompt_tokens,
-            cached=usage.cached_tokens,
-            completion=usage.completion_tokens,
-        )
-        if isinstance(end, Finish):
-            self.finish = end.reason
 
     def fail(self, error: Exception) -> None:
         if isinstance(error, StrictcallError) and (error.code or error.status < 500):
@@ -96,12 +90,26 @@ def log_request(request: Request, status: int) -> None:
     facts = {
         "id": request.state.id,
         "key": key and key.name,
-        **{f"{kind}_tokens": count for kind, count in summary.tokens.items()},
+        **{f"{kind}_tokens": summary.tokens.get(kind) for kind in _TOKENS},
         "finish": summary.finish,
         **{f"{kind}_calls": count for kind, count in summary.calls.items() if kind != "started"},
+        "conflicts": _listed(summary.conflicts),
+        "media_left_out": _listed(summary.media_left_out),
+        **_costliest(summary.partings),
         "error": summary.error,
     }
     told = " ".join(f"{name}={value}" for name, value in facts.items() if value is not None)
     route = getattr(scope.get("route"), "path_format", "-")
     seconds = time.monotonic() - summary.start
     logger.log(level, "%s %s %d %.3fs %s", method, route, status, seconds, told)
+
+
+def _listed(counts: Counter[str]) -> str | None:
+    return ",".join(f"{name}:{count}" for name, count in counts.most_common()) or None
+
+
+def _costliest(partings: Sequence[Parting]) -> dict[str, str | int | None]:
+    if not partings:
+        return {}
+    part, message, lost_tokens = max(partings, key=lambda parting: parting.lost_tokens)
+    return {"parted": part, "parted_message": message, "parted_tokens": lost_tokens or None}

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
+from starlette.requests import ClientDisconnect
+
 from strictcall.conversation import Conflict, Json, ToolCall, Usage
-from strictcall.errors import OverloadedError
+from strictcall.errors import OverloadedError, StrictcallError
 from strictcall.events import (
     ApprovalRequest,
     ArgumentsDelta,
@@ -18,12 +20,17 @@ from strictcall.events import (
     Finish,
     McpResult,
     Pause,
+    ReasoningDelta,
     ReplyEvent,
+    TextDelta,
 )
 from strictcall.protocols.common.conflicts import entry
 from strictcall.server.audit import AuditLog
 from strictcall.server.log import Summary
 from strictcall.server.metrics import Metrics
+from strictcall.server.tally import Tally
+
+_TEXTS = (TextDelta, ReasoningDelta)  # nearly all events, and nothing is recorded of them
 
 
 @dataclass(frozen=True)
@@ -60,24 +67,67 @@ class Recorder:
     on_delivery: Callable[[], None] = lambda: None  # the reply is complete, and its client is there
     _on_calls: list[Conflict] = field(default_factory=list)  # those that a call's line has
     _unsent: list[Json] = field(default_factory=list)  # lines of calls that wait for a whole reply
+    _tally: Tally = field(default_factory=Tally)
+    _unfinished: int = 0  # choices
 
-    async def recording(self, source: AsyncGenerator[ReplyEvent]) -> AsyncGenerator[ReplyEvent]:
+    @contextmanager
+    def replying(self) -> Iterator[None]:
+        """Around all the work for a reply, which is counted however that ends."""
+        is_failed = False
+        with self.metrics.duration.time(), self._tally.listening():
+            try:
+                yield
+            except Exception as error:
+                is_failed = not isinstance(error, ClientDisconnect)
+                raise
+            finally:
+                self._count(self._unfinished > 0 and not (is_failed or self.summary.error))
+
+    def _count(self, is_abandoned: bool) -> None:
+        metrics, key, summary, tally = self.metrics, self.key_name, self.summary, self._tally
+        summary.tokens, summary.media_left_out = tally.usage(), tally.media_left_out()
+        metrics.count_tokens(key, summary.tokens, tally.work())
+        metrics.count_media(key, summary.media_left_out)
+        if is_abandoned:
+            summary.finish = "abandoned"
+            metrics.count_abandoned(key, summary.tokens)
+        for meter in tally.prompts():
+            if parting := metrics.partings.follow(key, meter.job, meter.usage.cached_tokens):
+                metrics.count_parting(key, parting)
+                summary.partings.append(parting)
+
+    def stream_failed(self, error: Exception) -> None:
+        self.metrics.stream_errors.inc()
+        self.summary.fail(error)
+
+    def refused(self, error: StrictcallError) -> None:
+        """For an error that is sent as the reply, and so never reaches the middleware."""
+        self.metrics.refusals.labels(error.code).inc()
+        self.summary.fail(error)
+
+    def recording(self, source: AsyncGenerator[ReplyEvent]) -> AsyncGenerator[ReplyEvent]:
         """Passes one choice's events on. A call is recorded before it leaves."""
+        self._unfinished += 1  # at once, since its client may leave before it is first read
+        return self._recording(source)
+
+    async def _recording(self, source: AsyncGenerator[ReplyEvent]) -> AsyncGenerator[ReplyEvent]:
         is_queued, begun, pieces = True, None, list[str]()
         self.metrics.queued.inc()
         try:
             async with aclosing(source):
                 async for event in source:
-                    if is_queued and isinstance(event, Begin):
-                        is_queued = False
-                        self.metrics.queued.dec()
-                        self.metrics.first_token.observe(self._seconds)
-                    if is_queued and isinstance(event, Finish) and not self.executions:
-                        raise OverloadedError("the request's time ran out while it was queued")
-                    if isinstance(event, CallBegin | ToolCall):
-                        begun, pieces = event if isinstance(event, CallBegin) else None, []
-                    pieces += [event.text] if isinstance(event, ArgumentsDelta) else []
-                    self._note(event, is_streaming_a_call=begun is not None)
+                    if isinstance(event, ArgumentsDelta):
+                        pieces.append(event.text)
+                    elif not isinstance(event, _TEXTS):
+                        if is_queued and isinstance(event, Begin):
+                            is_queued = False
+                            self.metrics.queued.dec()
+                            self.metrics.first_token.observe(self._seconds)
+                        if is_queued and isinstance(event, Finish) and not self.executions:
+                            raise OverloadedError("the request's time ran out while it was queued")
+                        if isinstance(event, CallBegin | ToolCall):
+                            begun, pieces = event if isinstance(event, CallBegin) else None, []
+                        self._note(event, is_streaming_a_call=begun is not None)
                     yield event
         except Exception as error:
             self.summary.fail(error)
@@ -99,10 +149,10 @@ class Recorder:
         elif isinstance(event, BuiltinResult):
             self._record(event.call, event.status, seconds)
         elif isinstance(event, Finish | Pause):
-            self.metrics.count(event.usage)
-            self.summary.count(event)
+            self._unfinished -= 1
+            self.summary.finish = event.reason if isinstance(event, Finish) else "pause"
             if isinstance(event, Finish) and event.has_cut_call and not is_streaming_a_call:
-                self.metrics.calls.labels("cut").inc()
+                self.metrics.calls.add(1, self.key_name, "cut")
             for call in event.withheld if isinstance(event, Finish) else ():
                 self._record(call, _status(call.conflicts, "withheld"), seconds)
             self._record_the_rest(event, seconds)
@@ -184,10 +234,15 @@ class Recorder:
             self.audit.write(lines, has_happened)
         for line in lines:
             if line["call_id"] is not None:
-                self.metrics.calls.labels(line["status"]).inc()
+                self.metrics.calls.add(1, self.key_name, line["status"])
                 self.summary.calls[line["status"]] += 1
             for conflict in line["conflicts"]:
-                self.metrics.count_conflict(self.key_name, conflict["outcome"], conflict["keyword"])
+                self._count_conflict(conflict["tool"], conflict["keyword"], conflict["outcome"])
+
+    def _count_conflict(self, name: str | None, keyword: str, outcome: str) -> None:
+        tool = self.metrics.tool_label(self.key_name, name, name in self._tally.tools)
+        self.metrics.conflicts.add(1, self.key_name, tool, keyword, outcome)
+        self.summary.conflicts[f"{tool}:{outcome}"] += 1
 
 
 def _status(conflicts: Sequence[Conflict], otherwise: str) -> str:
