@@ -83,7 +83,7 @@ class Delivery:
             if isinstance(error, ClientDisconnect) or not recorder.executions:
                 raise
             failure = without_retry(public_error(error, recorder.request_id), recorder)
-            recorder.metrics.refusals.labels(failure.code).inc()
+            recorder.refused(failure)
             body = request.state.protocol.error_body(failure)
             body["error"]["executed"] = [one.report() for one in recorder.executions.values()]
             return json_response(body, failure.status)
@@ -112,7 +112,7 @@ class Delivery:
                         yield text
                         silence.end()
         except Exception as error:
-            recorder.metrics.stream_errors.inc()
+            recorder.stream_failed(error)
             yield await self._fail(public_error(error, recorder.request_id))
         except (asyncio.CancelledError, GeneratorExit):
             if renderer.is_stored:  # nobody reads this, but the client may go on from it

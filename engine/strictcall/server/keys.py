@@ -18,7 +18,7 @@ from strictcall.server.toml import read_toml
 _VARIABLE = re.compile(r"STRICTCALL_API_KEY(?:_(\w+))?")
 _VLLM_VARIABLE = "VLLM_API_KEY"
 _LISTS = ("tools", "mcp_servers", "skills")
-_SWITCHES = ("explain", "fail_on_decline", "eager_arguments")
+_SWITCHES = ("explain", "fail_on_decline", "eager_arguments", "all_metrics")
 _POLICIES = get_args(OnConflict)
 
 
@@ -40,6 +40,7 @@ class Key:
     on_conflict: OnConflict | None = None  # its default, and the loosest that a request may ask for
     fail_on_decline: bool | None = None  # None leaves it to the server
     eager_arguments: bool | None = None  # likewise
+    all_metrics: bool = False  # it reads each key's series, and not just the others' sums
 
     def may_ask_for(self, policy: OnConflict) -> bool:
         return _POLICIES.index(policy) <= _POLICIES.index(self.on_conflict or policy)

@@ -122,7 +122,7 @@ class Middleware:
                 await response(scope, receive, send_marked)
         finally:
             if scope["method"] == "POST" and not (is_probe or path.startswith(PAGE_PATH)):
-                self._metrics.requests.labels(protocol.name, str(status)).inc()
+                self._metrics.count_request(getattr(state, "key", None), protocol.name, status)
             if self._settings.logs_requests and asked not in self._settings.unlogged_paths:
                 log_request(request, status)
 

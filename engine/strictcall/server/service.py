@@ -69,7 +69,7 @@ class Service:
         storage: Storage,
     ) -> None:
         self.engine, self.settings = engine, settings
-        self.metrics = Metrics(engine, settings.is_shared)
+        self.metrics = Metrics(engine, settings.keys)
         self._executor, self._audit, self._storage = executor, audit, storage
         seconds = max(settings.store_seconds, _LEAST_APPROVAL_SECONDS)
         self._approvals = storage.shelf("approvals", _APPROVAL_BYTES, seconds)
@@ -98,7 +98,7 @@ class Service:
                 raise RequestError(f"this server makes at most {most} choices at a time")
             recorder.is_constrained = parsed.conversation.constrain
             recorder.is_streamed = parsed.stream
-            with self.slots(request, parsed.choices - 1), self.metrics.duration.time():
+            with self.slots(request, parsed.choices - 1), recorder.replying():
                 # Not cancelled if the client leaves: the slot stands for its thread too.
                 choices = await self._prepare(parsed, request, recorder, deadline)
                 if self.settings.is_shared and len(choices) > 1:
