@@ -70,6 +70,7 @@ class Generation:
         if is_delivered:
             has_cut_call = first.has_cut_call or self._last.has_cut_call
             writer.finish([*self._reports, *given_up], is_cut, has_cut_call)
+            self._remember()
         else:
             writer.decline(settlement.declined(), self._words, self._last.is_cut)
         if trace := self._meter.trace:
@@ -77,6 +78,15 @@ class Generation:
             trace.standing = taken_back or [*self._shown.tokens, *self._shown.stop]
         for event in writer.take_events():
             yield event
+
+    def _remember(self) -> None:
+        """Only a turn whose tokens say just what the client got may stand for it in a prompt."""
+        job, turn = self._job, self._first
+        is_whole = turn is self._last and turn.stop and turn.before_departure is None
+        # Without masks, nothing has kept control tokens to the places that the format has for them.
+        is_sound = job.needs_masks or self._vocabulary.reserved_ids.isdisjoint(turn.tokens)
+        if job.prompt.place and is_whole and is_sound and (said := turn.writer.as_written):
+            self._prompter.replies.remember(job.conversation, job.prompt.place, said, turn.tokens)
 
     async def _settle(self, settlement: Settlement) -> AsyncGenerator[EngineEvent]:
         """It yields the retries' reasoning. A call that is still faulty after it is declined."""

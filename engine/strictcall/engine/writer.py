@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from strictcall.backends.base import Job
-from strictcall.conversation import Conflict, ToolCall
+from strictcall.conversation import Conflict, Message, ToolCall
 from strictcall.engine.conflicts import wording
 from strictcall.engine.conflicts.diagnosis import Diagnosis, dropped
 from strictcall.engine.conflicts.repeats import FEW_COPIES, MOST_COPIES, Repeats
@@ -70,6 +70,7 @@ class ReplyWriter:
             self.opening = BareCalls([name for name, _ in spec.tools], spec.format)
         self._eager: _EagerCall | None = None
         self._calls: list[ToolCall] = []  # that have left
+        self._reasoning: list[str] = []
         self.sent_calls: list[Diagnosis] = []  # those that left before the turn's end
         self.reports: list[Conflict] = []  # that belong to no call that left
 
@@ -104,6 +105,14 @@ class ReplyWriter:
     def holds_opening(self) -> bool:
         return any(part and part.held for part in (self.opening, self._answer))
 
+    @property
+    def as_written(self) -> Message | None:
+        """The finished reply, unless something of it was changed or left out."""
+        if self.reports or self._text.stop_string or any(call.conflicts for call in self._calls):
+            return None
+        text, reasoning = "".join(self._text.sent), "".join(self._reasoning)
+        return Message("assistant", text, self._calls, reasoning=reasoning)
+
     def take_events(self) -> Iterator[EngineEvent]:
         return self._outbox.take()
 
@@ -126,6 +135,7 @@ class ReplyWriter:
             self._text.logprobs.clear()
 
     def add_reasoning(self, text: str) -> None:
+        self._reasoning.append(text)
         self._outbox.send(ReasoningDelta(text))
 
     def add_text(self, text: str) -> Outcome | None:

@@ -17,6 +17,9 @@ from strictcall.model.files import Model
 from strictcall.model.prompt.cache import TextCache
 from strictcall.model.prompt.hiding import Hider, well_formed
 from strictcall.model.prompt.history import fitted
+from strictcall.model.prompt.notes import with_notes
+from strictcall.model.prompt.order import ToolOrder
+from strictcall.model.prompt.replies import Place, ReplyMemory
 from strictcall.model.prompt.thinking import Thinking
 from strictcall.model.prompt.tools import definition, takeable
 from strictcall.model.renderer import TEMPLATE_ERRORS
@@ -43,6 +46,7 @@ class Prompt:
     ids: list[int]
     reasoning: Reasoning
     question: str  # the newest user message and what follows it, for drafts to copy from
+    place: Place | None = None  # of the reply, if that may be remembered
 
 
 class Prompter:
@@ -53,6 +57,8 @@ class Prompter:
         self._tokenizer, self._hider = model.tokenizer, Hider(model.vocabulary.reserved)
         self._thinking = Thinking(model.template, model.template_options)
         self._tokens = TextCache(self._tokenise, CACHE_BYTES)
+        self._order = ToolOrder()
+        self.replies = ReplyMemory(model, self.render, self._hider.hide)
         self.can_reason = self._thinking.is_possible
         arguments = inspect.signature(model.tokenizer.apply_chat_template).parameters
         self._reserved_options = {*arguments, *model.tokenizer.special_tokens_map, "messages"}
@@ -73,15 +79,15 @@ class Prompter:
         hide = self._hider.hide
         if taken := self._reserved_options.intersection(conversation.template_options):
             raise RequestError(f"'{min(taken)}' is not a template option", "chat_template_kwargs")
-        # A model that is shown tools it may not call writes their JSON as text.
-        offered = () if conversation.tool_choice.mode == "none" else conversation.tools
-        shown = [tool for tool in offered if not tool.is_hidden]
+        shown = [tool for tool in conversation.tools if not tool.is_hidden]
+        if len(shown) > 1 and _may_recall(conversation):
+            shown = self._order.kept(shown, conversation)
         template = self._template if shown else self._template.without_tools
         options = hide(self._thinking.options(conversation))
         try:
             tools = [self._hider.hide_tool(definition(tool, template)) for tool in shown]
             system = self._instructions(conversation, tools, options.get("documents"))
-            history = list(map(self._thinking.apart, conversation.messages))
+            history = list(map(self._thinking.apart, with_notes(conversation)))
             messages = fitted(history, system, template, hide)
             return _rendered(template, messages, tools if template.shows_tools else [], options)
         except TEMPLATE_ERRORS as error:
@@ -124,7 +130,7 @@ class Prompter:
     def counts(self, text: str, salt: str | None) -> Iterator[int]:
         """The tokens of a long text, piece by piece. Their sum is at most a few too low."""
         for start in range(0, len(text), _PIECE):
-            yield max(0, len(self._ids(text[start : start + _PIECE], salt)) - _SEAM_TOKENS)
+            yield max(0, len(self._ids([text[start : start + _PIECE]], salt)) - _SEAM_TOKENS)
 
     def estimate(self, text: str, salt: str | None, most_counted: int) -> int:
         """The tokens of a long text. After `most_counted`, the rest is taken to be as dense."""
@@ -134,16 +140,19 @@ class Prompter:
                 return max(total, total * len(text) // (pieces * _PIECE))
         return total
 
-    def _ids(self, text: str, salt: str | None) -> array[int]:
+    def _ids(self, parts: Sequence[str | bytes], salt: str | None) -> array[int]:
         """No token crosses a reserved one. So the texts between them are tokenised apart, and
-        those of a conversation's earlier turns are found in the cache."""
-        pieces, ids = self._vocabulary.split_marked(text), array("I")
+        those of a conversation's earlier turns are found in the cache. Bytes are packed tokens."""
+        pieces: list[int | str | bytes] = []
+        for part in parts:
+            pieces += self._vocabulary.split_marked(part) if isinstance(part, str) else [part]
+        ids = array("I")
         packed = self._tokens.results((one for one in pieces if isinstance(one, str)), salt)
         for piece in pieces:
-            if isinstance(piece, str):
-                ids.frombytes(packed[piece])
-            else:
+            if isinstance(piece, int):
                 ids.append(piece)
+            else:
+                ids.frombytes(packed[piece] if isinstance(piece, str) else piece)
         return ids
 
     def encode(self, text: str, conversation: Conversation) -> Prompt:
@@ -152,11 +161,15 @@ class Prompter:
         text, reasoning = self._thinking.finish(text, conversation)
         if prefill := conversation.prefill:
             text, reasoning = self._thinking.prefilled(text, prefill, reasoning, self._hider.hide)
-        ids = self._ids(text, conversation.cache_salt)
-        messages = conversation.messages
+        messages, salt = conversation.messages, conversation.cache_salt
+        parts: Sequence[str | bytes] = [text]
+        place = None
+        if _may_recall(conversation):
+            parts, place = self.replies.spliced(text, [*map(self._thinking.apart, messages)], salt)
         newest = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
         question = "\n".join(message.content for message in messages[newest:])
-        return Prompt(ids.tolist(), reasoning, well_formed(question))
+        ids = self._ids(parts, salt).tolist()
+        return Prompt(ids, reasoning, well_formed(question), None if prefill else place)
 
     def after_turn(
         self, conversation: Conversation, said: Message, replies: Sequence[Message]
@@ -213,6 +226,11 @@ class Prompter:
     def _tokenise(self, texts: Sequence[str]) -> Iterator[bytes]:
         batch = self._vocabulary.encode_batch(list(map(self._hider.restore, texts)))
         return (array("I", ids).tobytes() for ids in batch)
+
+
+def _may_recall(conversation: Conversation) -> bool:
+    """A seeded reply must depend on its request alone."""
+    return conversation.sampling.seed is None
 
 
 def _rendered(

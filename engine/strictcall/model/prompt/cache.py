@@ -26,7 +26,7 @@ class TextCache:
     def results(self, texts: Iterable[str], salt: str | None) -> dict[str, bytes]:
         salted = salt_digest(salt)
         keys = {
-            text: hashlib.sha256(salted + _utf8(text)).digest() for text in dict.fromkeys(texts)
+            text: hashlib.sha256(salted + utf8(text)).digest() for text in dict.fromkeys(texts)
         }
         with self._lock:
             known = {t: self._results[key] for t, key in keys.items() if key in self._results}
@@ -41,10 +41,10 @@ class TextCache:
 
 def salt_digest(salt: str | None) -> bytes:
     """A salt may be of any length."""
-    return hashlib.sha256(_utf8(salt or "")).digest()
+    return hashlib.sha256(utf8(salt or "")).digest()
 
 
-def _utf8(text: str) -> bytes:
+def utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 

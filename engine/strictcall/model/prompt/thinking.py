@@ -16,6 +16,8 @@ from strictcall_grammars.spec import Reasoning
 _LEVELS: tuple[str, ...] = get_args(Effort)
 _SWITCHES = ("enable_thinking", "thinking")
 _EFFORTS = ("reasoning_effort", "thinking_effort")
+# By default these templates erase earlier reasoning at each new question, and with it the cache.
+_KEEPING = {"preserve_thinking": True, "clear_thinking": False, "truncate_history_thinking": False}
 
 
 def _quotes(source: str, word: str) -> bool:
@@ -31,6 +33,7 @@ class Thinking:
         self._format = tool_format = template.format
         source = template.source
         self._effort = next((name for name in _EFFORTS if name in source), _EFFORTS[0])
+        self._keeping = {name: value for name, value in _KEEPING.items() if name in source}
         self._has_modes = "thinking_mode" in source and _quotes(source, "disabled")
         self._levels = tool_format.efforts or [
             level
@@ -100,13 +103,14 @@ class Thinking:
     def options(self, conversation: Conversation) -> dict[str, Any]:
         """All that the template is given: the server's, under the request's own."""
         wanted, own = self._wanted(conversation), conversation.template_options
+        usual = {**(self._keeping if conversation.tools else {}), **self._defaults}
         if wanted is None:
-            return {**self._defaults, **own}
+            return {**usual, **own}
         effort = conversation.reasoning_effort
         if effort is None and self._defaults.get("reasoning_effort") in _LEVELS[1:]:
             effort = self._defaults["reasoning_effort"]
         switches = self._switches(wanted) if conversation.prefill else {}
-        return {**self._defaults, **self._options(wanted, effort), **own, **switches}
+        return {**usual, **self._options(wanted, effort), **own, **switches}
 
     def _split(self, text: str) -> tuple[str, str, str, str]:
         """The reasoning that `text` opens with: its opener, its words, any closer, and the rest."""

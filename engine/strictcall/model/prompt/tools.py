@@ -30,15 +30,17 @@ def _noted(description: str | None, schema: Any) -> str:
     return f"{description or ''} {_NOTE} {json.dumps(schema, ensure_ascii=False)}".lstrip()
 
 
-def definition(tool: Tool, template: Template) -> Fields:
+def definition(tool: Tool, template: Template | None = None) -> Fields:
+    """For a template's list of tools, or else for the text of a message."""
     description, schema = tool.description, tool.shown_parameters or tool.parameters
     if grammar := tool.grammar:
         rule = f"All of the input follows this {grammar.syntax} grammar:\n{grammar.definition}"
         description = f"{description or ''}\n{rule}".strip()
-    if template.shows_tools and not template.shows_schemas and not _is_simple(schema):
-        description, schema = _noted(description, schema), _with_plain_defaults(schema)
-    if template.shows_tools and template.needs_every_field:
-        description, schema = description or "", schema or {"type": "object", "properties": {}}
+    if template and template.shows_tools:
+        if not template.shows_schemas and not _is_simple(schema):
+            description, schema = _noted(description, schema), _with_plain_defaults(schema)
+        if template.needs_every_field:
+            description, schema = description or "", schema or {"type": "object", "properties": {}}
     function = {"name": tool.name, "description": description, "parameters": schema}
     return {"type": "function", "function": {k: v for k, v in function.items() if v is not None}}
 
