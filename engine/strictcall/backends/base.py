@@ -12,6 +12,13 @@ from strictcall_grammars.drafts.sources import Sources
 from strictcall_grammars.spec import Reasoning, ReplySpec, Start
 
 
+@dataclass
+class Placement:
+    """Where a reply's first generation ran, and so where its others find their cache."""
+
+    rank: int | None = None  # among data-parallel engines. The backend fills it in.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """A checked request, ready to generate. Each attempt is a copy with another `start`."""
@@ -26,6 +33,7 @@ class Job:
     constrain: bool = True
     start: Start = field(default_factory=Start)
     continues_reply: bool = False  # it follows another attempt, and so has queued once already
+    placement: Placement = field(default_factory=Placement, compare=False)  # shared by a reply's
     cache_salt: str | None = None
     sources: Sources | None = None  # of drafts. Without them, there are none.
     omitted: Sequence[str] = ()  # tools that can never be called, and settings with no effect

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 
-from strictcall.backends.base import Job
+from strictcall.backends.base import Job, Placement
 from strictcall.conversation import Conflict
 from strictcall.engine.conflicts.check import Check
 from strictcall.engine.conflicts.diagnosis import Diagnosis, as_it_stands, diagnose, rejected
@@ -44,6 +45,7 @@ class Generation:
         on_end: Callable[[Sequence[int]], None],
     ) -> None:
         """`on_end` is given the tokens of the first turn."""
+        job = replace(job, placement=Placement())
         self._job, self._meter, self._vocabulary, self._prompter = job, meter, vocabulary, prompter
         self._on_catch, self._on_end = on_catch, on_end
         self._first = Turn(job, meter, vocabulary, on_catch)
@@ -70,23 +72,26 @@ class Generation:
         if is_delivered:
             has_cut_call = first.has_cut_call or self._last.has_cut_call
             writer.finish([*self._reports, *given_up], is_cut, has_cut_call)
-            self._remember()
         else:
             writer.decline(settlement.declined(), self._words, self._last.is_cut)
+        self._remember(is_delivered)
         if trace := self._meter.trace:
             taken_back = None if is_delivered else first.before_departure
             trace.standing = taken_back or [*self._shown.tokens, *self._shown.stop]
         for event in writer.take_events():
             yield event
 
-    def _remember(self) -> None:
-        """Only a turn whose tokens say just what the client got may stand for it in a prompt."""
-        job, turn = self._job, self._first
-        is_whole = turn is self._last and turn.stop and turn.before_departure is None
+    def _remember(self, is_delivered: bool) -> None:
+        """Only tokens that say just what the client got may stand for it in a later prompt."""
+        job, turn, writer = self._job, self._first, self._first.writer
         # Without masks, nothing has kept control tokens to the places that the format has for them.
         is_sound = job.needs_masks or self._vocabulary.reserved_ids.isdisjoint(turn.tokens)
-        if job.prompt.place and is_whole and is_sound and (said := turn.writer.as_written):
-            self._prompter.replies.remember(job.conversation, job.prompt.place, said, turn.tokens)
+        if job.prompt.place and is_sound:
+            is_one_turn = turn is self._last and turn.before_departure is None
+            is_whole = is_delivered and is_one_turn and bool(turn.stop) and writer.is_as_written
+            self._prompter.replies.remember(
+                job.conversation, job.prompt.place, turn.tokens, writer.message, is_whole
+            )
 
     async def _settle(self, settlement: Settlement) -> AsyncGenerator[EngineEvent]:
         """It yields the retries' reasoning. A call that is still faulty after it is declined."""

@@ -106,12 +106,16 @@ class ReplyWriter:
         return any(part and part.held for part in (self.opening, self._answer))
 
     @property
-    def as_written(self) -> Message | None:
-        """The finished reply, unless something of it was changed or left out."""
-        if self.reports or self._text.stop_string or any(call.conflicts for call in self._calls):
-            return None
+    def message(self) -> Message:
+        """What has left."""
         text, reasoning = "".join(self._text.sent), "".join(self._reasoning)
         return Message("assistant", text, self._calls, reasoning=reasoning)
+
+    @property
+    def is_as_written(self) -> bool:
+        """Whether nothing of the finished reply was changed or left out."""
+        has_conflicts = self.reports or any(call.conflicts for call in self._calls)
+        return not (has_conflicts or self._text.stop_string)
 
     def take_events(self) -> Iterator[EngineEvent]:
         return self._outbox.take()

@@ -87,14 +87,16 @@ class Prompter:
         try:
             tools = [self._hider.hide_tool(definition(tool, template)) for tool in shown]
             system = self._instructions(conversation, tools, options.get("documents"))
-            history = list(map(self._thinking.apart, with_notes(conversation)))
-            messages = fitted(history, system, template, hide)
+            messages = fitted(self._history(conversation), system, template, hide)
             return _rendered(template, messages, tools if template.shows_tools else [], options)
         except TEMPLATE_ERRORS as error:
             reason = well_formed(self._hider.restore(str(error)))
             raise RequestError(
                 f"the chat template refused the request: {reason}", "messages"
             ) from None
+
+    def _history(self, conversation: Conversation) -> list[Message]:
+        return list(map(self._thinking.apart, with_notes(conversation)))
 
     def _instructions(
         self, conversation: Conversation, tools: list[Fields], documents: object
@@ -165,7 +167,7 @@ class Prompter:
         parts: Sequence[str | bytes] = [text]
         place = None
         if _may_recall(conversation):
-            parts, place = self.replies.spliced(text, [*map(self._thinking.apart, messages)], salt)
+            parts, place = self.replies.spliced(text, self._history(conversation), salt)
         newest = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
         question = "\n".join(message.content for message in messages[newest:])
         ids = self._ids(parts, salt).tolist()

@@ -4,6 +4,7 @@ A template writes an earlier reply in its own way, which is seldom quite the mod
 spaces, another order of keys, or other tokens for the same text. The prefix cache would miss from
 there on. So where a prompt starts as the one that a reply followed, and its history has that reply
 with the same meaning, the sampled tokens take the place of the template's, up to the stop token.
+If only the thought is the same, they do so as far as that goes.
 """
 
 from __future__ import annotations
@@ -12,8 +13,10 @@ import hashlib
 import json
 import re
 from array import array
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import accumulate
 from threading import Lock
 from typing import NamedTuple
 
@@ -27,9 +30,11 @@ from strictcall.model.prompt.hiding import Hide
 from strictcall.model.samples import Word
 
 MEMORY_BYTES = 32 << 20
-_ENTRY_BYTES = 700  # two digests, a tuple, and their places in the cache's tables
+_ENTRY_BYTES = 700  # a key, a place, and their slots in the cache's tables
 _ENDING_CHARS = 256  # more than any markers that end a prompt
-_THOUGHT_CHARS = 128
+_KNOWN_BY_CHARS = 128  # of a thought's start
+
+_Key = tuple[bytes, int]  # the salt's digest, and a hash
 
 
 class Place(NamedTuple):
@@ -41,10 +46,13 @@ class Place(NamedTuple):
     ending: str  # markers that open or close reasoning, which a history may write otherwise
 
 
-class _Reply(NamedTuple):
+class _Sampled(NamedTuple):
+    """A whole reply, or else the start of one that is all thought."""
+
     place: Place
     tokens: bytes
-    thought: str  # its end, to see whether the template still shows it
+    thought_length: int = 0  # in characters, of that start
+    thought_hash: int = 0
 
 
 class ReplyMemory:
@@ -56,27 +64,47 @@ class ReplyMemory:
         self._render, self._hide = render, hide
         stops = [text for text, i in vocabulary.reserved.items() if i in vocabulary.stop_ids]
         self._stop = re.compile("|".join(map(re.escape, stops)) or "(?!)")
-        markers = [re.escape(marker.strip()) for marker in tool_format.reasoning]
-        self._ending = re.compile(rf"(?:\s|{'|'.join(markers)})*\Z")
+        markers = "|".join(re.escape(marker.strip()) for marker in tool_format.reasoning)
+        self._markers = re.compile(rf"(?:\s|{markers})*")
+        self._ending = re.compile(rf"(?:\s|{markers})*\Z")
         self._writes_ids = any(slot in tool_format.call[0] for slot in ("$id", "$index"))
         self._is_one_turn = cache(self._probe)
-        self._replies: LRUCache[bytes, _Reply] = LRUCache(MEMORY_BYTES, _size)
+        self._known: LRUCache[_Key, _Sampled] = LRUCache(MEMORY_BYTES, _size)
         self._lock = Lock()
 
     def remember(
-        self, conversation: Conversation, place: Place, said: Message, tokens: Sequence[int]
+        self,
+        conversation: Conversation,
+        place: Place,
+        tokens: Sequence[int],
+        said: Message,
+        is_whole: bool,
     ) -> None:
-        """`tokens` were sampled at `place`, and the client was given `said` for them."""
-        if self._has_marker_as_data(said, tokens) or self._has_own_ids(conversation, said, tokens):
+        """`tokens` were sampled at `place`. If `is_whole`, the client was given `said` for them and
+        nothing else. Otherwise only its reasoning is as it was written."""
+        salt, thought = salt_digest(conversation.cache_salt), said.reasoning.strip()
+        if self._has_marker_as_data(said, tokens):
             return
-        thought = str(self._hide(said.reasoning.strip()[-_THOUGHT_CHARS:]))
-        reply = _Reply(place, array("I", tokens).tobytes(), thought)
-        key = _key(salt_digest(conversation.cache_salt), place.history, said)
+        if thought:
+            spellings = [*map(self._vocabulary.spellings.__getitem__, tokens)]
+            before, found, after = b"".join(spellings).partition(utf8(thought))
+            if not (found and self._markers.fullmatch(before.decode(errors="replace"))):
+                return
+            count, length = _whole_tokens(spellings, before, found)
+            if length:
+                start = _Sampled(place, _packed(tokens[:count]), length, hash(thought[:length]))
+                self._keep(_thought_key(salt, place.history, thought), start)
+            # A call that was taken from reasoning that never closed is better as a template has it.
+            is_whole = is_whole and self._format.reasoning[1].strip().encode() in after
+        if is_whole and not self._has_own_ids(conversation, said, tokens):
+            self._keep(_reply_key(salt, place.history, said), _Sampled(place, _packed(tokens)))
+
+    def _keep(self, key: _Key, sampled: _Sampled) -> None:
         with self._lock:
             # Another conversation may have gone on from the first spelling.
-            is_known = key in self._replies and self._replies[key].place == place
-            if not is_known and _size(reply) <= self._replies.maxsize:
-                self._replies[key] = reply
+            is_known = key in self._known and self._known[key].place == sampled.place
+            if not is_known and _size(sampled) <= self._known.maxsize:
+                self._known[key] = sampled
 
     def _has_marker_as_data(self, said: Message, tokens: Sequence[int]) -> bool:
         """The model may have copied it from a user, so in a prompt it has to be plain text."""
@@ -106,37 +134,66 @@ class ReplyMemory:
         history, replies = self._recalled(messages, salt_digest(salt))
         parts: list[str | bytes] = []
         digest, hashed, copied = hashlib.sha256(), 0, 0
-        for place, tokens, thought in replies:
-            if place.length < max(hashed, copied) or not (
-                stop := self._stop.search(text, place.length)
-            ):
+        for message, sampled in replies:
+            place = sampled.place
+            if not max(hashed, copied) <= place.length <= len(text):
                 continue
             digest.update(utf8(text[hashed : place.length]))
             hashed = place.length
-            if digest.digest() == place.digest and text.find(thought, hashed, stop.start()) >= 0:
-                parts += [text[copied:hashed] + place.ending, tokens]
-                copied = stop.start()
+            if digest.digest() == place.digest and (end := self._end(text, message, sampled)):
+                parts += [text[copied:hashed] + place.ending, sampled.tokens]
+                copied = end
         ending = self._ending.search(text, max(hashed, len(text) - _ENDING_CHARS))
         assert ending
         digest.update(utf8(text[hashed : ending.start()]))
         return [*parts, text[copied:]], Place(history, ending.start(), digest.digest(), ending[0])
 
-    def _recalled(self, messages: Sequence[Message], salt: bytes) -> tuple[int, list[_Reply]]:
+    def _end(self, text: str, message: Message, sampled: _Sampled) -> int | None:
+        """Of the text that the tokens stand for. None if the template has dropped the thought."""
+        end = sampled.place.length
+        if thought := message.reasoning.strip()[: sampled.thought_length or None]:
+            markers = self._markers.match(text, end)
+            assert markers
+            if not text.startswith(self._hide(thought), markers.end()):
+                return None
+            end = markers.end() + len(thought)
+        if sampled.thought_length:
+            return end if hash(thought) == sampled.thought_hash else None
+        stop = self._stop.search(text, end)
+        return stop.start() if stop else None
+
+    def _recalled(
+        self, messages: Sequence[Message], salt: bytes
+    ) -> tuple[int, list[tuple[Message, _Sampled]]]:
         """The hash of all the messages, and the replies that are known among them."""
-        history, keys = 0, []
+        history, found, last_role = 0, [], ""
         for message, after in zip(messages, [*messages[1:], None], strict=True):
-            if message.role == "assistant" and after and self._stands_alone(message, after):
-                keys.append(_key(salt, history, message))
             if message.role != "assistant":
                 history = hash((history, message.content))
+            elif last_role != "assistant" and (one := self._find(salt, history, message, after)):
+                found.append((message, one))
+            last_role = message.role
+        return history, found
+
+    def _find(
+        self, salt: bytes, history: int, message: Message, after: Message | None
+    ) -> _Sampled | None:
+        if after and self._stands_alone(message, after):
+            if whole := self._get(_reply_key(salt, history, message)):
+                return whole
+        thought = message.reasoning.strip()
+        return self._get(_thought_key(salt, history, thought)) if thought else None
+
+    def _get(self, key: _Key) -> _Sampled | None:
         with self._lock:
-            return history, [self._replies[key] for key in keys if key in self._replies]
+            return self._known.get(key)
 
     def _stands_alone(self, message: Message, after: Message) -> bool:
         has_text, calls = bool(message.content.strip()), min(len(message.tool_calls), 2)
         if calls:  # their results are moved up to them
             return self._is_one_turn(has_text, calls, "tool")
-        return has_text and after.role in ("user", "system") and self._is_one_turn(True, 0, after.role)
+        is_answered = has_text and after.role in ("user", "system")
+        return is_answered and self._is_one_turn(True, 0, after.role)
 
     def _probe(self, has_text: bool, calls: int, next_role: str) -> bool:
         """Whether the first stop token comes after all of such a reply, and before what follows."""
@@ -155,10 +212,24 @@ class ReplyMemory:
         return all(word in turn for word in words) and Word.LATER not in turn
 
 
-def _key(salt: bytes, history: int, said: Message) -> bytes:
+def _whole_tokens(spellings: Sequence[bytes], before: bytes, thought: bytes) -> tuple[int, int]:
+    """How many tokens end within the thought, at a character's end, and how many of its
+    characters they spell."""
+    ends = list(accumulate(map(len, spellings), initial=-len(before)))
+    count = bisect_right(ends, len(thought)) - 1
+    while 0 < ends[count] < len(thought) and thought[ends[count]] >> 6 == 0b10:
+        count -= 1
+    return count, len(thought[: max(0, ends[count])].decode(errors="surrogatepass"))
+
+
+def _thought_key(salt: bytes, history: int, thought: str) -> _Key:
+    """By its start, since a retry's thought may have been added to it."""
+    return salt, hash((history, thought[:_KNOWN_BY_CHARS]))
+
+
+def _reply_key(salt: bytes, history: int, said: Message) -> _Key:
     """The same for two messages that mean the same."""
-    meaning = [history, said.content.strip(), said.reasoning.strip(), *_calls(said)]
-    return hashlib.sha256(salt + ascii(meaning).encode()).digest()
+    return salt, hash((history, said.content.strip(), said.reasoning.strip(), *_calls(said)))
 
 
 def _calls(said: Message) -> Iterator[tuple[str, str]]:
@@ -179,5 +250,9 @@ _loads = json.JSONDecoder(parse_float=_number).decode
 _dumps = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 
 
-def _size(reply: _Reply) -> int:
-    return _ENTRY_BYTES + len(reply.tokens) + 4 * len(reply.thought + reply.place.ending)
+def _packed(tokens: Sequence[int]) -> bytes:
+    return array("I", tokens).tobytes()
+
+
+def _size(sampled: _Sampled) -> int:
+    return _ENTRY_BYTES + len(sampled.tokens) + 4 * len(sampled.place.ending)
