@@ -16,6 +16,7 @@ Hide = Callable[..., Any]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BREAK = "\udbff"  # stands for nothing
+_MAPPINGS, _LISTS = (dict, Mapping), (list, tuple)  # a dict is far quicker to test for
 
 
 class _Hidden(str):
@@ -42,13 +43,14 @@ class Hider:
 
     def hide(self, value: Any, may_be_tags: bool = False) -> Any:
         if isinstance(value, str):
-            text = hidden = well_formed(value)
+            text = hidden = value if value.isascii() else well_formed(value)
             for start, stand_in in self._stand_ins.items():
-                hidden = hidden.replace(start, stand_in)
-            return text if hidden == text else _Hidden(hidden)
-        if isinstance(value, dict | Mapping):  # the first is far quicker to test
+                if start in text:
+                    hidden = hidden.replace(start, stand_in)
+            return text if hidden is text else _Hidden(hidden)
+        if isinstance(value, _MAPPINGS):
             return {self._key(k, may_be_tags): self.hide(v, may_be_tags) for k, v in value.items()}
-        is_list = isinstance(value, list | tuple)
+        is_list = isinstance(value, _LISTS)
         return [self.hide(item, may_be_tags) for item in value] if is_list else value
 
     def hide_tool(self, tool: Mapping[str, Any]) -> dict[str, Any]:

@@ -57,6 +57,7 @@ class Thinking:
             tuple(marker.strip() for marker in tool_format.reasoning),
             THINKING_MARKERS,
         ]
+        self._openers = tuple(opener for opener, _ in self._markers)
 
     def _switches(self, wanted: bool) -> dict[str, Any]:
         mode = {"thinking_mode": "enabled" if wanted else "disabled"} if self._has_modes else {}
@@ -121,9 +122,9 @@ class Thinking:
 
     def apart(self, message: Message) -> Message:
         """With the reasoning that a client left in its text where the template looks for it."""
-        _, thought, closer, rest = self._split(
-            message.content if message.role == "assistant" else ""
-        )
+        if message.role != "assistant" or not message.content.lstrip().startswith(self._openers):
+            return message
+        _, thought, closer, rest = self._split(message.content)
         if not closer:
             return message
         return replace(
