@@ -25,6 +25,7 @@ CALL = {
     "reasoning_content": THOUGHT,
     "tool_calls": [{"function": {"name": "pay", "arguments": ARGUMENTS}}],
 }
+SHOW_NO_THOUGHTS = ("deepseek-v3", "deepseek-v3.1")
 ANSWER = {"reasoning_content": THOUGHT, "content": "It is paid."}
 
 
@@ -34,9 +35,6 @@ class Speller(NoWeights):
     def __init__(self, model):
         self._model, self.reply, self.held = model, CALL, []
         self._bytes = {text: n for n, text in enumerate(model.vocabulary.texts) if len(text) == 1}
-
-    async def prove_masks(self):
-        pass
 
     async def generate(self, job):
         text = self.reply if isinstance(self.reply, str) else written(self._model, job, self.reply)
@@ -100,14 +98,15 @@ def agent():
 @pytest.mark.parametrize("family", EACH_FAMILY)
 def test_each_round_of_a_tool_loop_keeps_all_of_the_last(agent, family):
     agent = agent(family)
-    for _ in range(3):
-        assert agent.turn().lost(tools=TOOLS[::-1]) == ""
+    call = CALL | {"reasoning_content": ""} if family in SHOW_NO_THOUGHTS else CALL
+    for text in "", "One moment.", "":
+        assert agent.turn(call | {"content": text}).lost(tools=TOOLS[::-1]) == ""
     assert agent.text().count("Paid.") == 3
 
 
 @pytest.mark.parametrize("family", EACH_FAMILY)
 def test_switching_the_tools_off_keeps_the_prompt(agent, family):
-    agent = agent(family).turn()
+    agent = agent(family).turn(CALL | {"reasoning_content": ""})
     usual, off = agent.text(), agent.text(tool_choice=ToolChoice("none"))
     assert "Paid." in commonprefix([usual, off])
     assert "switched off" in off and "switched off" not in usual
@@ -137,7 +136,7 @@ def test_a_changed_call_is_shown_as_it_came_and_its_thought_is_still_kept(agent,
     messages = agent.with_reply(tool_calls=[replace(call, arguments=text)])
     assert agent.text(messages=messages) == agent.text(messages=messages, cache_salt="new")
     assert text in agent.text(messages=messages)
-    assert agent.lost(messages=messages).startswith("\n</think>")
+    assert agent.lost(messages=messages).lstrip().startswith("<tool_call>")
 
 
 def test_a_thought_is_kept_if_a_retrys_follows_it_and_not_if_it_was_edited(agent):
@@ -183,7 +182,9 @@ def test_the_memory_is_bounded_and_forgets_the_conversation_that_rested_longest(
     for salt in "abc":
         agent.conversation = replace(opening, cache_salt=salt)
         turns[salt] = agent.turn().conversation.messages
-    found = {salt: not agent.is_afresh(messages=one, cache_salt=salt) for salt, one in turns.items()}
+    found = {
+        salt: not agent.is_afresh(messages=one, cache_salt=salt) for salt, one in turns.items()
+    }
     assert found == {"a": False, "b": True, "c": True}
 
 
@@ -230,4 +231,4 @@ def test_loading_a_deferred_tool_only_adds_to_the_prompt(family):
         (call,) = reply.json()["choices"][0]["message"]["tool_calls"]
         assert call["function"]["name"] == "pay"
         assert server.prompt(1).startswith(server.prompt(0))
-        assert ['"amount"' in server.prompt(n) for n in (0, 1)] == [False, True]
+        assert ["amount" in server.prompt(n) for n in (0, 1)] == [False, True]

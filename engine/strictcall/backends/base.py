@@ -33,7 +33,7 @@ class Job:
     constrain: bool = True
     start: Start = field(default_factory=Start)
     continues_reply: bool = False  # it follows another attempt, and so has queued once already
-    placement: Placement = field(default_factory=Placement, compare=False)  # shared by a reply's
+    placement: Placement = field(default_factory=Placement, compare=False)  # one for each reply
     cache_salt: str | None = None
     sources: Sources | None = None  # of drafts. Without them, there are none.
     omitted: Sequence[str] = ()  # tools that can never be called, and settings with no effect

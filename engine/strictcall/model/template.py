@@ -95,7 +95,13 @@ class Template(Renderer):
     @cached_property
     def keeps_later_system(self) -> bool:
         later = say("system", Word.LATER)
-        return self._keeps(USER, *self._round(), later) and self._keeps(USER, later, ANSWER, SECOND)
+        if not (
+            self._keeps(USER, *self._round(), later) and self._keeps(USER, later, ANSWER, SECOND)
+        ):
+            return False
+        # Olmo's takes any system message for a reason to leave out its own, at the prompt's start.
+        texts = (self.attempt(USER, *rest, tools=TOOLS) for rest in ([], [later]))
+        return len({text.partition(Word.FIRST)[0] for text in texts}) == 1
 
     @cached_property
     def keeps_text_beside_calls(self) -> bool:

@@ -25,9 +25,7 @@ class TextCache:
 
     def results(self, texts: Iterable[str], salt: str | None) -> dict[str, bytes]:
         salted = salt_digest(salt)
-        keys = {
-            text: hashlib.sha256(salted + utf8(text)).digest() for text in dict.fromkeys(texts)
-        }
+        keys = {text: hashlib.sha256(salted + utf8(text)).digest() for text in dict.fromkeys(texts)}
         with self._lock:
             known = {t: self._results[key] for t, key in keys.items() if key in self._results}
         missing = [text for text in keys if text not in known]

@@ -16,7 +16,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, dropwhile
 from threading import Lock
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ from strictcall.model.samples import Word
 MEMORY_BYTES = 32 << 20
 _ENTRY_BYTES = 700  # a key, a place, and their slots in the cache's tables
 _ENDING_CHARS = 256  # more than any markers that end a prompt
-_KNOWN_BY_CHARS = 128  # of a thought's start
+_KNOWN_BY_CHARS = 128  # of a thought's start or end
 
 _Key = tuple[bytes, int]  # the salt's digest, and a hash
 
@@ -55,6 +55,10 @@ class _Sampled(NamedTuple):
     thought_hash: int = 0
 
 
+# With the turns that the whole reply takes in the text, or 0 if only its thought is known.
+_Found = tuple[Message, _Sampled, int]
+
+
 class ReplyMemory:
     """A reply is found only under its own salt. Threads may share the memory."""
 
@@ -68,7 +72,7 @@ class ReplyMemory:
         self._markers = re.compile(rf"(?:\s|{markers})*")
         self._ending = re.compile(rf"(?:\s|{markers})*\Z")
         self._writes_ids = any(slot in tool_format.call[0] for slot in ("$id", "$index"))
-        self._is_one_turn = cache(self._probe)
+        self._probed_turns = cache(self._probe)
         self._known: LRUCache[_Key, _Sampled] = LRUCache(MEMORY_BYTES, _size)
         self._lock = Lock()
 
@@ -134,13 +138,19 @@ class ReplyMemory:
         history, replies = self._recalled(messages, salt_digest(salt))
         parts: list[str | bytes] = []
         digest, hashed, copied = hashlib.sha256(), 0, 0
-        for message, sampled in replies:
+        for message, sampled, turns in replies:
             place = sampled.place
             if not max(hashed, copied) <= place.length <= len(text):
                 continue
             digest.update(utf8(text[hashed : place.length]))
             hashed = place.length
-            if digest.digest() == place.digest and (end := self._end(text, message, sampled)):
+            if digest.digest() != place.digest:
+                continue
+            if turns:
+                end = self._end_of_reply(text, message, hashed, turns)
+            else:
+                end = self._end_of_thought(text, message, sampled)
+            if end:
                 parts += [text[copied:hashed] + place.ending, sampled.tokens]
                 copied = end
         ending = self._ending.search(text, max(hashed, len(text) - _ENDING_CHARS))
@@ -148,55 +158,62 @@ class ReplyMemory:
         digest.update(utf8(text[hashed : ending.start()]))
         return [*parts, text[copied:]], Place(history, ending.start(), digest.digest(), ending[0])
 
-    def _end(self, text: str, message: Message, sampled: _Sampled) -> int | None:
-        """Of the text that the tokens stand for. None if the template has dropped the thought."""
-        end = sampled.place.length
-        if thought := message.reasoning.strip()[: sampled.thought_length or None]:
-            markers = self._markers.match(text, end)
-            assert markers
-            if not text.startswith(self._hide(thought), markers.end()):
-                return None
-            end = markers.end() + len(thought)
-        if sampled.thought_length:
-            return end if hash(thought) == sampled.thought_hash else None
-        stop = self._stop.search(text, end)
-        return stop.start() if stop else None
+    def _end_of_thought(self, text: str, message: Message, sampled: _Sampled) -> int | None:
+        thought = message.reasoning.strip()[: sampled.thought_length]
+        markers = self._markers.match(text, sampled.place.length)
+        assert markers
+        is_shown = text.startswith(self._hide(thought), markers.end())
+        is_same = is_shown and hash(thought) == sampled.thought_hash
+        return markers.end() + len(thought) if is_same else None
 
-    def _recalled(
-        self, messages: Sequence[Message], salt: bytes
-    ) -> tuple[int, list[tuple[Message, _Sampled]]]:
+    def _end_of_reply(self, text: str, message: Message, start: int, turns: int) -> int | None:
+        """Where its stop token is. None if the template has dropped its thought."""
+        stop = self._stop.search(text, start)
+        if stop and turns == 2:
+            words = self._hide(message.content.strip())
+            is_apart = text[start : stop.start()].rstrip().endswith(words)
+            stop = self._stop.search(text, stop.end()) if is_apart else None
+        if not stop:
+            return None
+        thought = message.reasoning.strip()[-_KNOWN_BY_CHARS:]
+        is_dropped = thought and text.find(self._hide(thought), start, stop.start()) < 0
+        return None if is_dropped else stop.start()
+
+    def _recalled(self, messages: Sequence[Message], salt: bytes) -> tuple[int, list[_Found]]:
         """The hash of all the messages, and the replies that are known among them."""
         history, found, last_role = 0, [], ""
         for message, after in zip(messages, [*messages[1:], None], strict=True):
             if message.role != "assistant":
                 history = hash((history, message.content))
             elif last_role != "assistant" and (one := self._find(salt, history, message, after)):
-                found.append((message, one))
+                found.append(one)
             last_role = message.role
         return history, found
 
     def _find(
         self, salt: bytes, history: int, message: Message, after: Message | None
-    ) -> _Sampled | None:
-        if after and self._stands_alone(message, after):
-            if whole := self._get(_reply_key(salt, history, message)):
-                return whole
+    ) -> _Found | None:
+        turns = self._turns(message, after) if after else 0
+        if turns and (whole := self._get(_reply_key(salt, history, message))):
+            return message, whole, turns
         thought = message.reasoning.strip()
-        return self._get(_thought_key(salt, history, thought)) if thought else None
+        start = self._get(_thought_key(salt, history, thought)) if thought else None
+        return (message, start, 0) if start else None
 
     def _get(self, key: _Key) -> _Sampled | None:
         with self._lock:
             return self._known.get(key)
 
-    def _stands_alone(self, message: Message, after: Message) -> bool:
+    def _turns(self, message: Message, after: Message) -> int:
         has_text, calls = bool(message.content.strip()), min(len(message.tool_calls), 2)
         if calls:  # their results are moved up to them
-            return self._is_one_turn(has_text, calls, "tool")
+            return self._probed_turns(has_text, calls, "tool")
         is_answered = has_text and after.role in ("user", "system")
-        return is_answered and self._is_one_turn(True, 0, after.role)
+        return self._probed_turns(True, 0, after.role) if is_answered else 0
 
-    def _probe(self, has_text: bool, calls: int, next_role: str) -> bool:
-        """Whether the first stop token comes after all of such a reply, and before what follows."""
+    def _probe(self, has_text: bool, calls: int, next_role: str) -> int:
+        """The turns, each up to a stop token, that such a reply takes in a history: two if its text
+        is set apart from its calls, and none if they hold something else too."""
         made = [ToolCall(str(n), f"{Word.ODD}{n}", "{}") for n in range(calls)]
         said = Message("assistant", Word.ANSWER * has_text, made)
         later = [Message("tool", Word.LATER, tool_call_id=call.id) for call in made]
@@ -205,11 +222,14 @@ class ReplyMemory:
         try:
             text = self._render(Conversation([Message("user", Word.FIRST), said, *later]))
         except RequestError:
-            return False
+            return 0
         words = [*[Word.ANSWER] * has_text, *(call.name for call in made)]
-        turns = self._stop.split(text.partition(Word.FIRST)[2])[:-1]
-        turn = next((one for one in turns if any(word in one for word in words)), "")
-        return all(word in turn for word in words) and Word.LATER not in turn
+        turns = self._stop.split(text.partition(Word.FIRST)[2].partition(Word.LATER)[0])[:-1]
+        turns = list(dropwhile(lambda turn: not any(word in turn for word in words), turns))
+        if turns and all(word in turns[0] for word in words):
+            return 1
+        is_apart = has_text and len(turns) > 1 and all(call.name in turns[1] for call in made)
+        return 2 if calls and is_apart and Word.ANSWER in turns[0] else 0
 
 
 def _whole_tokens(spellings: Sequence[bytes], before: bytes, thought: bytes) -> tuple[int, int]:
