@@ -3,7 +3,6 @@
 import asyncio
 import json
 from dataclasses import replace
-from os.path import commonprefix
 
 import pytest
 
@@ -13,7 +12,7 @@ from strictcall.model.prompt import replies
 from strictcall_bench.drafts import NoWeights
 from tests.support.families import EACH_FAMILY, model_of
 from tests.support.live import live
-from tests.support.replay import written
+from tests.support.replay import shared, written
 from tests.support.sdks import SDKS
 from tests.support.tools import STRING, WEATHER, tool
 
@@ -72,7 +71,7 @@ class Agent:
 
     def lost(self, **changes):
         """What the next prompt does not keep of the last one and its reply."""
-        kept = len(commonprefix([self.backend.held, self.ids(**changes)]))
+        kept = shared(self.backend.held, self.ids(**changes))
         return self.model.vocabulary.spell(self.backend.held[kept:]).decode(errors="replace")
 
     def with_reply(self, **changes):
@@ -108,7 +107,7 @@ def test_each_round_of_a_tool_loop_keeps_all_of_the_last(agent, family):
 def test_switching_the_tools_off_keeps_the_prompt(agent, family):
     agent = agent(family).turn(CALL | {"reasoning_content": ""})
     usual, off = agent.text(), agent.text(tool_choice=ToolChoice("none"))
-    assert "Paid." in commonprefix([usual, off])
+    assert "Paid." in usual[: shared(usual, off)]
     assert "switched off" in off and "switched off" not in usual
     assert agent.lost(tool_choice=ToolChoice("none")) == ""
 

@@ -14,7 +14,6 @@ import re
 from collections import Counter
 from dataclasses import replace
 from itertools import count
-from os.path import commonprefix
 from pathlib import Path
 
 from openai import OpenAI
@@ -29,6 +28,12 @@ from tests.support.live import live
 from tests.support.served import KEY, NAME
 
 BLOCK = 16
+
+
+def shared(first, second):
+    """The length of their common start."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 def written(model, job, message):
@@ -90,7 +95,7 @@ class Replay:
                 prompt, reply = self._generations[0]
                 if held:
                     kind = "result" if messages[-1]["role"] == "tool" else "question"
-                    yield kind, len(held), len(commonprefix([held, prompt]))
+                    yield kind, len(held), shared(held, prompt)
                 held = [*prompt, *reply] if len(self._generations) == 1 else None
                 pairs = zip(recorded.get("tool_calls") or (), message["tool_calls"], strict=False)
                 ids = {old["id"]: new["id"] for old, new in pairs}

@@ -60,9 +60,9 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         # Jinja finds `message.role` only after it has caught an AttributeError.
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if type(obj) in _COUNTERS and self._is_safe.get((type(obj), attribute)):
-            if type(value := getattr(obj, attribute, None)) in (bool, int):
-                return value
+        is_safe = type(obj) in _COUNTERS and self._is_safe.get((type(obj), attribute))
+        if is_safe and type(value := getattr(obj, attribute, None)) in (bool, int):
+            return value
         return super().getattr(obj, attribute)
 
 
