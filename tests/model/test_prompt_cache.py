@@ -174,3 +174,10 @@ def test_a_template_still_cannot_change_its_input_or_reach_internals():
     for code in ["messages.pop()", "messages[0].clear()", "messages[0].__class__.__name__"] * 2:
         with pytest.raises(SecurityError):
             sandbox.render(tokenizer, f"{{{{ {code} }}}}", [{"role": "user"}], None)
+
+
+def test_a_template_cannot_reach_internals_through_a_strings_format():
+    code = "{{ 'a'.strip() }}{{ '{0.__class__.__name__}'.format(messages) }}"
+    for _ in range(2):
+        with pytest.raises(SecurityError):
+            sandbox.render(qwen_tokenizer(), code, [{"role": "user"}], None)

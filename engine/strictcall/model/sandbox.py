@@ -13,14 +13,11 @@ from functools import lru_cache
 from typing import Any
 
 from jinja2 import Template
-from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import Namespace
 from transformers import PreTrainedTokenizerBase
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-_COUNTERS = (LoopContext, Namespace)  # whose numbers and switches templates read for each message
 # A backslash, or a first surrogate that no second one follows.
 _ESCAPE = re.compile(r"\\\\|\\u(d[89ab][0-9a-f]{2})(?!\\ud[c-f])")
 
@@ -60,9 +57,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         # Jinja finds `message.role` only after it has caught an AttributeError.
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        is_safe = type(obj) in _COUNTERS and self._is_safe.get((type(obj), attribute))
-        if is_safe and type(value := getattr(obj, attribute, None)) in (bool, int):
-            return value
+        # Jinja wraps `str.format` before it asks, so that is never known to be safe.
+        if self._is_safe.get((type(obj), attribute)):
+            value = getattr(obj, attribute, None)
+            if type(obj) is str or type(value) in (bool, int):
+                return value
         return super().getattr(obj, attribute)
 
 

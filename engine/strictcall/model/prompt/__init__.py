@@ -11,8 +11,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-import numpy as np
-
 from strictcall.conversation import Conversation, Message, RawPrompt
 from strictcall.errors import RequestError
 from strictcall.model.files import Model
@@ -59,8 +57,6 @@ class Prompter:
         self._tokenizer, self._hider = model.tokenizer, Hider(model.vocabulary.reserved)
         self._thinking = Thinking(model.template, model.template_options)
         self._tokens = TextCache(self._tokenise, CACHE_BYTES)
-        # To share these is quicker than to make an object for each token of a prompt.
-        self._integers = np.arange(max(model.vocabulary.size, len(model.tokenizer))).astype(object)
         self._order = ToolOrder()
         self.replies = ReplyMemory(model, self.render, self._hider.hide)
         self.can_reason = self._thinking.is_possible
@@ -174,7 +170,7 @@ class Prompter:
             parts, place = self.replies.spliced(text, self._history(conversation), salt)
         newest = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
         question = "\n".join(message.content for message in messages[newest:])
-        ids = self._integers.take(np.asarray(self._ids(parts, salt))).tolist()
+        ids = self._ids(parts, salt).tolist()
         return Prompt(ids, reasoning, well_formed(question), None if prefill else place)
 
     def after_turn(

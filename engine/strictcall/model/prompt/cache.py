@@ -25,7 +25,7 @@ class TextCache:
 
     def results(self, texts: Iterable[str], salt: str | None) -> dict[str, bytes]:
         salted = salt_digest(salt)
-        keys = {text: hashlib.sha256(salted + utf8(text)).digest() for text in dict.fromkeys(texts)}
+        keys = {text: _digest(salted, text) for text in dict.fromkeys(texts)}
         with self._lock:
             known = {t: self._results[key] for t, key in keys.items() if key in self._results}
         missing = [text for text in keys if text not in known]
@@ -40,6 +40,12 @@ class TextCache:
 def salt_digest(salt: str | None) -> bytes:
     """A salt may be of any length."""
     return hashlib.sha256(utf8(salt or "")).digest()
+
+
+def _digest(salt: bytes, text: str) -> bytes:
+    digest = hashlib.sha256(salt)
+    digest.update(utf8(text))  # to join the two would copy a long text once more
+    return digest.digest()
 
 
 def utf8(text: str) -> bytes:

@@ -39,6 +39,7 @@ class Hider:
     def __init__(self, reserved: Collection[str]) -> None:
         starts = sorted({spelling[0] for spelling in reserved})
         self._stand_ins = {start: chr(0xD800 + index) for index, start in enumerate(starts)}
+        self._spares_words = not any(f"_{start}".isidentifier() for start in starts)
         self._tags = {s[1:-1].removeprefix("/") for s in reserved if s[0] + s[-1] == "<>"}
 
     def hide(self, value: Any, may_be_tags: bool = False) -> Any:
@@ -59,6 +60,8 @@ class Hider:
 
     def _key(self, key: Any, may_be_tag: bool) -> Any:
         """Templates write a schema's unknown keyword, or an argument's key, between brackets."""
+        if self._spares_words and type(key) is str and key.isidentifier() and key not in self._tags:
+            return key
         is_tag = may_be_tag and str(key).partition(">")[0].removeprefix("/") in self._tags
         return _Hidden(_BREAK + self.hide(key)) if is_tag else self.hide(key)
 

@@ -80,7 +80,8 @@ def _paired(
                 reason = f"answers '{message.tool_call_id}', which is no earlier tool call's id"
                 raise RequestError(f"messages[{index}] {reason}", f"messages[{index}].tool_call_id")
             place = calls.pop(0) if len(calls) > 1 else calls[0]
-        places |= {call.id: [] for call in message.tool_calls}
+        for call in message.tool_calls:
+            places[call.id] = []
         renamed = []
         for position, call in enumerate(message.tool_calls):
             places[call.id].append((index, position))

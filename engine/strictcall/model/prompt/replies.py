@@ -9,7 +9,6 @@ If only the thought is the same, they do so as far as that goes.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from array import array
@@ -32,6 +31,7 @@ from strictcall.model.samples import Word
 MEMORY_BYTES = 32 << 20
 _ENTRY_BYTES = 700  # a key, a place, and their slots in the cache's tables
 _ENDING_CHARS = 256  # more than any markers that end a prompt
+_BLOCK_CHARS = 2048
 _KNOWN_BY_CHARS = 128  # of a thought's start or end
 
 _Key = tuple[bytes, int]  # the salt's digest, and a hash
@@ -42,7 +42,7 @@ class Place(NamedTuple):
 
     history: int  # a hash of the messages before it
     length: int  # of the text, without `ending`
-    digest: bytes  # of that much
+    digest: int  # of that much
     ending: str  # markers that open or close reasoning, which a history may write otherwise
 
 
@@ -137,26 +137,22 @@ class ReplyMemory:
         """A prompt as texts and packed tokens, and the place of the reply that will follow it."""
         history, replies = self._recalled(messages, salt_digest(salt))
         parts: list[str | bytes] = []
-        digest, hashed, copied = hashlib.sha256(), 0, 0
+        digest_of, copied = _digests(text), 0
         for message, sampled, turns in replies:
-            place = sampled.place
-            if not max(hashed, copied) <= place.length <= len(text):
-                continue
-            digest.update(utf8(text[hashed : place.length]))
-            hashed = place.length
-            if digest.digest() != place.digest:
+            start = sampled.place.length
+            if not copied <= start <= len(text) or digest_of(start) != sampled.place.digest:
                 continue
             if turns:
-                end = self._end_of_reply(text, message, hashed, turns)
+                end = self._end_of_reply(text, message, start, turns)
             else:
                 end = self._end_of_thought(text, message, sampled)
             if end:
-                parts += [text[copied:hashed] + place.ending, sampled.tokens]
+                parts += [text[copied:start] + sampled.place.ending, sampled.tokens]
                 copied = end
-        ending = self._ending.search(text, max(hashed, len(text) - _ENDING_CHARS))
+        ending = self._ending.search(text, max(copied, len(text) - _ENDING_CHARS))
         assert ending
-        digest.update(utf8(text[hashed : ending.start()]))
-        return [*parts, text[copied:]], Place(history, ending.start(), digest.digest(), ending[0])
+        place = Place(history, ending.start(), digest_of(ending.start()), ending[0])
+        return [*parts, text[copied:]], place
 
     def _end_of_thought(self, text: str, message: Message, sampled: _Sampled) -> int | None:
         thought = message.reasoning.strip()[: sampled.thought_length]
@@ -230,6 +226,13 @@ class ReplyMemory:
             return 1
         is_apart = has_text and len(turns) > 1 and all(call.name in turns[1] for call in made)
         return 2 if calls and is_apart and Word.ANSWER in turns[0] else 0
+
+
+def _digests(text: str) -> Callable[[int], int]:
+    """A hash of any start of the text, by its length. Python's is keyed anew in each process."""
+    blocks = (text[at : at + _BLOCK_CHARS] for at in range(0, len(text), _BLOCK_CHARS))
+    chain = list(accumulate(blocks, lambda before, block: hash((before, block)), initial=0))
+    return lambda end: hash((chain[end // _BLOCK_CHARS], text[end - end % _BLOCK_CHARS : end]))
 
 
 def _whole_tokens(spellings: Sequence[bytes], before: bytes, thought: bytes) -> tuple[int, int]:
