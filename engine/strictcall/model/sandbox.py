@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from types import BuiltinMethodType
 from typing import Any
 
 from jinja2 import Template
@@ -63,6 +64,14 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             if type(obj) is str or type(value) in (bool, int):
                 return value
         return super().getattr(obj, attribute)
+
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # Such as `content.startswith`, which has no use for the variables that Jinja adds.
+        if type(function) is BuiltinMethodType and type(function.__self__) is str:
+            kwargs.pop("_loop_vars", None)
+            kwargs.pop("_block_vars", None)
+            return function(*args, **kwargs)
+        return super().call(context, function, *args, **kwargs)
 
 
 @lru_cache
