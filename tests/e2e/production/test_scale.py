@@ -26,6 +26,26 @@ def test_parallelism_of_size_2(start, kind):
         assert validator_catches(url) == 0
 
 
+def test_a_reply_and_its_rewinds_stay_on_one_rank(start):
+    """Random weights break the schema, so a reply takes several generations."""
+    with start("vllm", "--engine-arg=data-parallel-size=2", "--max-model-len=1024") as (url, _):
+
+        def looked_up():
+            return [metric(url, f'vllm:prefix_cache_queries_total{{engine="{n}"') for n in (0, 1)]
+
+        ranks, generations = set(), []
+        for number in range(6):
+            before, prompts = looked_up(), metric(url, "strictcall_prompt_tokens_total")
+            Chat(url).user(f"Lights on in room {number}").ask([SWITCH], "switch", max_tokens=40)
+            gains = [now - then for now, then in zip(looked_up(), before, strict=True)]
+            assert min(gains) == 0
+            ranks.add(gains.index(0))
+            generations.append(
+                max(gains) / (metric(url, "strictcall_prompt_tokens_total") - prompts)
+            )
+        assert ranks == {0, 1} and max(generations) >= 2
+
+
 def test_two_nodes(start, tiny_folders, monkeypatch):
     """Both are processes on loopback."""
     monkeypatch.setenv("VLLM_HOST_IP", "127.0.0.1")
