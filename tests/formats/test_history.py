@@ -197,6 +197,7 @@ def test_ordinary_text_gives_the_templates_own_ids(model):
         [{"role": role, "content": content} for role, content in messages],
         [{"type": "function", "function": one} for one in tools] or None,
         add_generation_prompt=True,
+        preserve_thinking=True,  # as in every conversation with tools
     )
     assert (
         ids_of(model, [Message(*m) for m in messages], [Tool(**t) for t in tools])
