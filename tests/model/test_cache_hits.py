@@ -222,7 +222,7 @@ def test_one_key_never_gets_anothers_tokens(qwen):
         assert ARGUMENTS not in server.prompt()
 
 
-@pytest.mark.parametrize("family", ["qwen", "gpt-oss", "mistral", "generic"])
+@pytest.mark.parametrize("family", ["qwen", "gpt-oss", "mistral", "generic", "smollm2"])
 def test_loading_a_deferred_tool_only_adds_to_the_prompt(family):
     with live(model_of(family)) as server:
         server.wants(("tool_search", {"query": "pay"}), ("pay", ARGUMENTS))
@@ -231,3 +231,4 @@ def test_loading_a_deferred_tool_only_adds_to_the_prompt(family):
         assert call["function"]["name"] == "pay"
         assert server.prompt(1).startswith(server.prompt(0))
         assert ["amount" in server.prompt(n) for n in (0, 1)] == [False, True]
+        assert ("Go on" in server.prompt(1)) == (family == "smollm2")

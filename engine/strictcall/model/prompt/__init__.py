@@ -96,7 +96,9 @@ class Prompter:
             ) from None
 
     def _history(self, conversation: Conversation) -> list[Message]:
-        return list(map(self._thinking.apart, with_notes(conversation)))
+        # At a user's message, templates drop the reasoning so far, and Mistral's move the tools.
+        may_add_user = not (self.can_reason or self._template.needs_alternation)
+        return list(map(self._thinking.apart, with_notes(conversation, may_add_user)))
 
     def _instructions(
         self, conversation: Conversation, tools: list[Fields], documents: object

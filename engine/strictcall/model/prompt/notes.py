@@ -13,20 +13,25 @@ from strictcall.conversation import Conversation, Message, Tool
 from strictcall.model.prompt.tools import definition
 
 _LOADED = "These tools are now loaded. Call them like any other:"
+# Without this, a small model takes the search's result for the end of its task.
+_GO_ON = "Go on with my request, and call a loaded tool if one fits."
 # Without this, a model that is shown tools it may not call writes their JSON as text.
 _NO_CALLS = "Tools are switched off for this reply. Do not call any, and answer directly."
 
 
-def with_notes(conversation: Conversation) -> Sequence[Message]:
+def with_notes(conversation: Conversation, may_add_user: bool) -> Sequence[Message]:
+    """`may_add_user` if one more user's message would leave the prompt before it as it is."""
     messages, tools = conversation.messages, conversation.tools
     if loaded := {tool.name: tool for tool in tools if tool.deferred and tool.is_hidden}:
-        messages = _with_definitions(messages, loaded)
+        messages = _with_definitions(messages, loaded, may_add_user)
     if tools and conversation.tool_choice.mode == "none":
         messages = [*messages, Message("system", _NO_CALLS)]
     return messages
 
 
-def _with_definitions(messages: Sequence[Message], undefined: dict[str, Tool]) -> list[Message]:
+def _with_definitions(
+    messages: Sequence[Message], undefined: dict[str, Tool], may_add_user: bool
+) -> list[Message]:
     """A tool is defined in the result that found it, or else just before its first call."""
 
     def define(names: Iterable[str]) -> str:
@@ -41,6 +46,8 @@ def _with_definitions(messages: Sequence[Message], undefined: dict[str, Tool]) -
         if text := define(message.found_tools):
             message = replace(message, content=f"{message.content}\n\n{text}".lstrip())
         noted.append(message)
+        if text and message.role == "tool" and may_add_user:
+            noted.append(Message("user", _GO_ON))
     if text := define(list(undefined)):
         noted.append(Message("system", text))
     return noted
