@@ -231,4 +231,4 @@ def test_loading_a_deferred_tool_only_adds_to_the_prompt(family):
         assert call["function"]["name"] == "pay"
         assert server.prompt(1).startswith(server.prompt(0))
         assert ["amount" in server.prompt(n) for n in (0, 1)] == [False, True]
-        assert ("Go on" in server.prompt(1)) == (family == "smollm2")
+        assert ("call a loaded tool" in server.prompt(1)) == (family == "smollm2")
