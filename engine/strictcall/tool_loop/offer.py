@@ -132,18 +132,17 @@ class Offer:
     def shown(
         self, messages: Sequence[Message], choice: ToolChoice, guessed: Sequence[str] = ()
     ) -> list[Tool]:
-        """Loaded tools come last and in the order of their loading, to keep the prompt's start."""
+        """Loaded tools stay out of the prompt's list, and are defined where they were loaded."""
         mentioned = [
             name
             for message in messages
             for name in (*message.found_tools, *(call.name for call in message.tool_calls))
         ]
         named = dict.fromkeys([*mentioned, *guessed, *(choice.names or ())])
-        return [
-            *(tool for tool in self._tools if not tool.deferred),
-            *self._definitions,
-            *(self._deferred[name] for name in named if name in self._deferred),
-        ]
+        listed = [*(tool for tool in self._tools if not tool.deferred), *self._definitions]
+        loaded = (self._deferred[name] for name in named if name in self._deferred)
+        # With no list at all, a template would not teach the model how to call.
+        return [*listed, *(replace(tool, is_hidden=bool(listed)) for tool in loaded)]
 
     def loadable(self, shown: Sequence[Tool], choice: ToolChoice) -> list[str]:
         """The deferred tools that a call by name would load."""

@@ -112,6 +112,9 @@ def stock_arguments(model: Model, config: Config) -> dict[str, Any]:
         "tokenizer_mode": "hf",  # for a Mistral, vLLM would load another kind than ours
         "tensor_parallel_size": config.tensor_parallel_size,
         "enable_prefix_caching": True,
+        # vLLM would keep a recurrent state or a sliding window only where a prompt ends, and a
+        # rewind or the next turn would then compute the whole reply again.
+        "prefix_cache_retention_interval": None,
         "enable_lora": bool(model.adapters),
         "language_model_only": True,  # we send no images, so a vision tower would only take room
         "trust_remote_code": config.trust_remote_code,

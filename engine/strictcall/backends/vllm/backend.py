@@ -27,6 +27,7 @@ from strictcall.backends.vllm.arguments import engine_arguments
 from strictcall.backends.vllm.interfaces import unfit_vllm
 from strictcall.backends.vllm.passes import PassCounter
 from strictcall.backends.vllm.proof import obeys_masks
+from strictcall.backends.vllm.ranks import Ranks
 from strictcall.backends.vllm.seam import CONTINUES_KEY, MASKS_KEY, OWNER_KEY, SOURCES_KEY, Seam
 from strictcall.backends.vllm.speculation import forgo_drafts
 from strictcall.config import Config
@@ -118,6 +119,7 @@ class VllmBackend:
         self._model, self._asked = model, config.draft_tokens
         self._passes = PassCounter(self._llm.output_processor)
         self._numbers = count()  # vLLM adds a random part to each request's id
+        self._ranks = Ranks(self._llm.engine_core)
         self._adapters = self._seam.lora_requests()
         self.context_length: int = loaded.max_model_len
         is_limited = loaded.max_logprobs >= 0
@@ -176,7 +178,7 @@ class VllmBackend:
             sampling_params(job, self._seam),
             request_id := str(next(self._numbers)),
             lora_request=self._adapters.get(job.conversation.adapter or ""),
-            data_parallel_rank=rank,
+            data_parallel_rank=self._ranks.of(request_id, job.placement) if rank is None else rank,
         )
         try:
             with self._passes.watching(request_id, job.conversation.explain) as passes:
