@@ -90,6 +90,16 @@ def test_the_server_joins_the_hosts_that_skip_a_proxy(server, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "intranet")
     launch(server.url, "pi")
     assert report()["environment"]["no_proxy"] == "intranet,127.0.0.1"
+    monkeypatch.setenv("no_proxy", "wiki")
+    launch(server.url, "pi")
+    assert report()["environment"]["NO_PROXY"] == "intranet,wiki,127.0.0.1"
+
+
+def test_no_setting_follows_a_subcommand_since_codex_would_drop_its_provider(server):
+    given = "exec -c a=1 --json resume --config=b=2 -cc=3 --config d=4 -- -c e"
+    launch(server.url, "codex", "--", *given.split())
+    passed = "-c a=1 --config=b=2 -cc=3 --config d=4 exec --json resume -- -c e"
+    assert " ".join(report()["arguments"]).endswith(f"--config=features.apps=false {passed}")
 
 
 def test_another_of_the_servers_models_can_be_named(server):
@@ -124,6 +134,7 @@ def test_each_failure_names_its_cause_and_starts_nothing(server, home):
             (launch(server.url, "pi", key="wrong"), "refuses this key"),
             (launch(server.url, "pi", key="clé"), "printable ASCII"),
             (launch(server.url, "pi", "--model=third"), "has no model 'third'"),
+            (launch(server.url, "claude", "--", "--settings={}"), "its settings files"),
             (launch(server.url, "codex"), "npm install -g @openai/codex"),
         ]:
             assert (result.exit_code, words in result.stderr) == (1, True), result.output

@@ -32,19 +32,20 @@ def launch(
     ] = False,
 ) -> None:
     """Start a coding agent on a running server's model, with the agent's telemetry off."""
-    api_key, arguments = api_key and api_key.strip(), arguments or []
+    api_key = api_key and api_key.strip()
     try:
+        own = AGENTS[agent].arguments(arguments or [])
         served = served_model(url, api_key, model)
         if only_prints:
             setup = _setup(agent, served, Path(typer.get_app_dir("strictcall")))
-            typer.echo(as_script([agent, *setup.arguments, *arguments], setup, bool(api_key)))
+            typer.echo(as_script([agent, *setup.arguments, *own], setup, bool(api_key)))
             return
         if not shutil.which(agent):
             advice = f"Install it with `npm install -g {AGENTS[agent].package}`."
             raise LaunchError(f"'{agent}' is not on the PATH. {advice}")
         with TemporaryDirectory(prefix="strictcall-") as folder:
             setup = _setup(agent, served, Path(folder))
-            raise typer.Exit(run([agent, *setup.arguments, *arguments], setup, api_key))
+            raise typer.Exit(run([agent, *setup.arguments, *own], setup, api_key))
     except (LaunchError, OSError) as error:
         typer.echo(plain(f"error: {error}"), err=True)
         raise typer.Exit(1) from None

@@ -6,10 +6,11 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from strictcall.cli.launch.server import ServedModel
+from strictcall.cli.launch.server import LaunchError, ServedModel
 
 # Every agent reads the key from here, so that it is in no file and on no command line.
 KEY_VARIABLE = "STRICTCALL_API_KEY"
@@ -82,6 +83,13 @@ def _claude(model: ServedModel, folder: Path) -> Setup:
     )
 
 
+def _claude_arguments(given: Sequence[str]) -> Sequence[str]:
+    if any(word.partition("=")[0] == "--settings" for word in takewhile("--".__ne__, given)):
+        reason = "would replace those that keep Claude Code on this server"
+        raise LaunchError(f"your --settings {reason}. Put them in its settings files.")
+    return given
+
+
 def _codex(model: ServedModel, folder: Path) -> Setup:
     efforts = ("none", "low", "medium", "high") if model.can_reason else ()
     metadata = {
@@ -124,6 +132,18 @@ def _codex(model: ServedModel, folder: Path) -> Setup:
         arguments=[f"--config={pair}" for pair in pairs],
         files={file: json.dumps({"models": [metadata]}, indent=2)},
     )
+
+
+def _codex_arguments(given: Sequence[str]) -> Sequence[str]:
+    """With each `--config` first. One that follows a subcommand makes Codex drop all that precede
+    it, and so turn to OpenAI (openai/codex#39012)."""
+    settings, others, words = list[str](), list[str](), iter(given)
+    for word in takewhile("--".__ne__, words):
+        if word in ("-c", "--config"):
+            settings += [word, *islice(words, 1)]
+        else:
+            (settings if word.startswith(("-c", "--config=")) else others).append(word)
+    return [*settings, *others, *given[len(settings) + len(others) :]]
 
 
 def _opencode(model: ServedModel, _: Path) -> Setup:
@@ -185,12 +205,15 @@ def _pi(model: ServedModel, folder: Path) -> Setup:
 class Agent(NamedTuple):
     package: str  # on npm
     setup: Callable[[ServedModel, Path], Setup]  # given a folder for its files
+    arguments: Callable[[Sequence[str]], Sequence[str]] = (
+        list  # the user's, as they may follow ours
+    )
 
 
 AgentName = Literal["claude", "codex", "opencode", "pi"]  # each is also the name of its program
 AGENTS: Mapping[AgentName, Agent] = {
-    "claude": Agent("@anthropic-ai/claude-code", _claude),
-    "codex": Agent("@openai/codex", _codex),
+    "claude": Agent("@anthropic-ai/claude-code", _claude, _claude_arguments),
+    "codex": Agent("@openai/codex", _codex, _codex_arguments),
     "opencode": Agent("opencode-ai", _opencode),
     "pi": Agent("@earendil-works/pi-coding-agent", _pi),
 }

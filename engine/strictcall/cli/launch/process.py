@@ -17,9 +17,9 @@ _NO_KEY = "none"  # agents insist on one
 
 def without_proxy(url: str) -> dict[str, str]:
     """The variables that keep an agent's requests to the server away from the user's proxy."""
-    earlier = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    hosts = earlier if earlier == "*" else ",".join(filter(None, [earlier, httpx.URL(url).host]))
-    return dict.fromkeys(["NO_PROXY", "no_proxy"], hosts)
+    names = ("NO_PROXY", "no_proxy")  # programs differ in which they read
+    lists = dict.fromkeys(filter(None, [*map(os.environ.get, names), httpx.URL(url).host]))
+    return dict.fromkeys(names, "*" if "*" in lists else ",".join(lists))
 
 
 def run(command: Sequence[str], setup: Setup, api_key: str | None) -> int:
