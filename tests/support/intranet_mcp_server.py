@@ -50,6 +50,7 @@ def create(log):
             print(json.dumps([params.name, params.arguments]), file=file)
         is_error = "fail" in json.dumps(params.arguments)
         text = "It broke." if is_error else _answer(params.name, params.arguments)
+        is_error |= "partly" in json.dumps(params.arguments)
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
 
     return Server("intranet", on_list_tools=list_tools, on_call_tool=call_tool)

@@ -22,6 +22,15 @@ def test_a_filter_goes_to_the_tool_and_holds_if_the_tool_ignores_it(intranet):
     assert "soup" not in intranet.server.prompt()
 
 
+@pytest.mark.parametrize("blocked", [[], ["blog.test"]])
+def test_a_filter_holds_for_the_pages_that_a_failure_quotes(intranet, blocked):
+    intranet.server.wants(("web_search", {"query": "partly"}), "Done.")
+    response = intranet.respond(WEB | {"filters": {"blocked_domains": blocked}})
+    assert response.output[0].status == "failed"
+    for seen in (intranet.server.prompt(), response.model_dump_json()):
+        assert ("soup" in seen) == (not blocked)
+
+
 def test_a_filter_that_is_no_domain_is_named(intranet):
     with pytest.raises(anthropic.BadRequestError, match=r"a\.test, b\.test.* is not a domain"):
         intranet.message(SEARCHER | {"blocked_domains": ["a.test, b.test"]})

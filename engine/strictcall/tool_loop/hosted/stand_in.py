@@ -111,9 +111,12 @@ class StandIn:
 
     def shown(self, outcome: Outcome) -> Outcome:
         """As the model reads it. A search is filtered here, even if its tool had the filter."""
+        is_search = self.choice.kind == "web_search"
+        if outcome.status == "failed" and is_search and self._domains.is_on:
+            return replace(outcome, text="the search failed")  # its own words may quote any page
         if outcome.status != "executed":
             return outcome
-        if self.choice.kind == "web_search":
+        if is_search:
             pages = pages_of(outcome, self._domains, self._max_chars)
             return replace(outcome, text=pages_text(pages), pages=pages)
         if tokens := self.choice.max_content_tokens:
