@@ -103,6 +103,13 @@ BOTH = {"properties": {"a": TEXT, "user": TEXT}, "required": ["a", "user"]}
         BOTH | {"additionalProperties": False, "minProperties": 2},
         BOTH | {"dependentRequired": {"a": ["user"]}, "examples": [{"a": "x", "user": "y"}]},
         {"allOf": [BOTH]},
+        BOTH
+        | {"properties": {"user": {"$ref": "#/$defs/Id"}, "a": {"$ref": "#/$defs/Idea"}}}
+        | {"$defs": {"Id": TEXT | {"title": "user"}, "Idea": TEXT}},
+        BOTH | {"properties": {"user": TEXT, "a": {"$ref": "#/properties/user"}}},
+        BOTH
+        | {"properties": {"user": TEXT, "a": {"$ref": "#/$defs/Id%3Ca~1b%3E"}}}
+        | {"$defs": {"Id<a/b>": TEXT}},
         {"$ref": "#/$defs/Both", "$defs": {"Both": BOTH}},
         {"oneOf": [BOTH, BOTH | {"properties": {"a": TEXT, "user": {"type": "null"}}}]},
     ],

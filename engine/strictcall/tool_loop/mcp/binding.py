@@ -6,6 +6,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
+from urllib.parse import unquote
 
 from strictcall.conversation import Json
 from strictcall.tool_loop.mcp.config import KEY_NAME, ServerConfig, map_texts
@@ -40,12 +41,8 @@ class Binding:
         """For the other arguments. It may admit too much, so the whole call is checked too."""
         if not self.values:
             return dict(self.schema)
-        schema = _without(self.schema, self.values, self.schema, ())
-        for key in _DEFINITIONS:  # one that was only the arguments' own would show the bound ones
-            for name in list(schema.get(key) or ()):
-                if f"#/{key}/{name}" not in json.dumps(schema, ensure_ascii=False):
-                    schema[key] = {n: one for n, one in schema[key].items() if n != name}
-        return {key: one for key, one in schema.items() if one or key not in _DEFINITIONS}
+        whole = _unshared(self.schema, self.values)
+        return _pruned(_without(whole, self.values, whole, ()))
 
     def overridden(self, arguments: str) -> str | None:
         """A bound argument that a call sets, as an open schema lets it.
@@ -77,6 +74,40 @@ def _parts(schema: Any, root: Mapping[str, Any], seen: set[int]) -> Iterator[Map
     for one in (*inner, *_object(schema.get("dependentSchemas")).values()):
         yield from _parts(one, root, seen)
     yield schema
+
+
+def _unshared(schema: Mapping[str, Any], names: Collection[str]) -> Json:
+    """Others may refer to a bound argument's schema, as Zod has them do. They get a copy."""
+    copies = {f"Shared{n}Type": name for n, name in enumerate(names)}
+
+    def moved(text: str) -> str:
+        for copy, name in copies.items():
+            if f"{unquote(text)}/".startswith(f"#/properties/{_step(name)}/"):
+                return "/".join([f"#/$defs/{copy}", *text.split("/")[3:]])
+        return text
+
+    own = _object(schema.get("properties"))
+    added = {copy: own[name] for copy, name in copies.items() if name in own}
+    return dict(map_texts({**schema, "$defs": _object(schema.get("$defs")) | added}, moved))
+
+
+def _pruned(schema: Json) -> Json:
+    """With only the definitions that it leads to. The others could show a bound argument."""
+    kept = {key: one for key, one in schema.items() if key not in _DEFINITIONS}
+    unused = {(k, n): one for k in _DEFINITIONS for n, one in _object(schema.get(k)).items()}
+    parts: list[Any] = [dict(kept)]
+    while parts:
+        text = unquote(json.dumps(parts.pop(), ensure_ascii=False))
+        for key, name in list(unused):
+            if any(f"#/{key}/{_step(name)}{end}" in text for end in '"/'):
+                parts.append(one := unused.pop((key, name)))
+                kept.setdefault(key, {})[name] = one
+    return kept
+
+
+def _step(name: str) -> str:
+    """As a JSON pointer spells it."""
+    return name.replace("~", "~0").replace("/", "~1")
 
 
 def _without(
