@@ -74,6 +74,32 @@ def test_events_come_before_the_model_has_written_anything(server, path, monkeyp
     assert [json.loads(frame[-1].removeprefix("data: ")) != {} for frame in early] == [True] * 5
 
 
+def test_they_go_on_while_a_conflict_is_retried(server, monkeypatch):
+    monkeypatch.setattr("strictcall.server.transport.KEEP_ALIVE_SECONDS", 0.01)
+    backend, replies_for = server.backend, server.backend.replies_for
+
+    def stalling_in_the_retry(job):
+        if len(backend.script) == 1 and not job.start.written and job.constrain:
+            backend.running.clear()
+        return replies_for(job)
+
+    monkeypatch.setattr(backend, "replies_for", stalling_in_the_retry)
+    server.wants(("save", {"words": 1}), NOTE)
+    body = {"messages": HI, "stream": True, "tools": [SAVE], "on_conflict": "retry"}
+    try:
+        with server.http.stream("POST", "/v1/chat/completions", json=body, timeout=10) as reply:
+            stream = frames(reply)
+            # Far more than could have been on their way when the retry began.
+            stalled = list(islice((one for one in stream if not backend.running.is_set()), 30))
+            assert "Error" in server.prompt()
+            backend.running.set()
+            assert "one two three" in str(list(stream))
+    finally:
+        backend.running.set()
+    chunks = [json.loads(frame[-1].removeprefix("data: ")) for frame in stalled]
+    assert [chunk["choices"][0]["delta"] for chunk in chunks[-10:]] == [{}] * 10
+
+
 def test_only_what_the_client_is_sent_ends_a_silence(server, monkeypatch):
     """Here the clock moves by 3 seconds with each event, and no reasoning is shown."""
     clock = type("Clock", (), {"now": 0, "monotonic": lambda self: self.now})()

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from strictcall import Sampling
+from strictcall.engine.conflicts.policy import MAX_RETRIES
 from strictcall.protocols.openai_responses.store import Store
 from strictcall.server.storage import Storage
 from tests.support.live import failing_generation, live
@@ -30,6 +31,7 @@ SMALL = {"type": "object", "properties": {"n": {"maximum": 9}}, "required": ["n"
 ANSWER = {"text": {"format": {"type": "json_schema", "name": "a", "schema": SMALL}}}
 LIMITED = {"tools": [BARE | {"parameters": SMALL}], "tool_choice": "required", "input": "n is 500"}
 ALLOWED = {"type": "allowed_tools", "tools": [{"type": "function", "name": "get_weather"}]}
+TURNS = 1 + MAX_RETRIES  # a retry with no wish that the masks allow would write at random
 # What the request has, what the model wants, and the status and items that result.
 CASES = {
     "text": ({"input": [{"type": "message"} | user("Hi")]}, "Yes.", "completed message"),
@@ -98,7 +100,7 @@ def test_the_specification_accepts_a_reply_its_stream_and_its_replay(
     server, specification, fields, wish, result
 ):
     for stream in (False, True):
-        server.wants(wish)
+        server.wants(*[wish] * TURNS)
         response = specification.check_reply(post(server, headers={}, stream=stream, **fields))
         assert outline(response) == result
     for query in ("", "?stream=true"):
@@ -108,7 +110,7 @@ def test_the_specification_accepts_a_reply_its_stream_and_its_replay(
 
 @every_case
 def test_the_sdks_types_accept_them(server, fields, wish, result):
-    server.wants(wish)
+    server.wants(*[wish] * TURNS)
     response = respond(server, stream=True, **fields)
     assert outline(response) == result
     replay = server.http.get(f"/v1/responses/{response['id']}?stream=true", headers=AS_SDK)
