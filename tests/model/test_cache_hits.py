@@ -127,6 +127,13 @@ def test_reasoning_that_the_template_or_the_client_drops_is_not_put_back(agent):
     assert THOUGHT not in agent.turn(ANSWER).text()
 
 
+@pytest.mark.parametrize("answer", [THOUGHT, THOUGHT[-150:]], ids=["whole", "end"])
+def test_an_answer_that_repeats_a_dropped_thought_does_not_bring_it_back(agent, answer):
+    agent = agent().turn(ANSWER | {"content": answer})
+    assert "<think>" not in agent.text()
+    assert agent.is_afresh(messages=agent.with_reply(content=f"{answer} Done."))
+
+
 @pytest.mark.parametrize("arguments", [{"amount": 13}, {"amount": "12"}, {"to": "Zoë "}, {"n": 1}])
 def test_a_changed_call_is_shown_as_it_came_and_its_thought_is_still_kept(agent, arguments):
     agent = agent().turn()

@@ -154,6 +154,19 @@ def test_at_its_age_limit_a_socket_finishes_its_response_and_says_why_it_closes(
             busy.receive()
 
 
+def test_one_keys_sockets_share_a_limit_on_what_they_keep(server, socket, monkeypatch):
+    def is_kept(one):
+        first = one.respond(input="word " * 600)
+        one.send(previous_response_id=first["id"])
+        return one.events()[-1]["type"] == "response.completed"
+
+    share = 5000 / (server.settings.max_body_mib << 20)
+    monkeypatch.setattr("strictcall.protocols.openai_responses.recent.FULL_SOCKETS", share)
+    with open_socket(server) as other:
+        assert (is_kept(other), is_kept(socket)) == (True, False)
+    until(lambda: is_kept(socket))
+
+
 def test_a_compacted_window_starts_a_new_chain(server, socket):
     server.wants("They chose Tuesday.")
     history = [user("When do we launch?"), assistant("On the second day.")]

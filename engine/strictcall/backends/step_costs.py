@@ -91,8 +91,8 @@ class _Fit:
             if self._decoding_seconds:
                 rate = self._generated / self._decoding_seconds
                 odds = min(token * rate, _MOST_ODDS)
-                shapes = any_draft, ragged, late + alone, late
-                self.prices = Prices(odds, *(seconds * rate for seconds in shapes), rate)
+                shapes = any_draft, ragged, late + alone, late, 1
+                self.prices = Prices(odds, *(rate * seconds for seconds in shapes))
 
 
 def _solve_nonnegative(products: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:

@@ -76,7 +76,7 @@ class Meter:
         run, hides_logprobs = self.trace and self.trace.begin(job), False
         if run and job.top_logprobs is None:
             job, hides_logprobs = replace(job, top_logprobs=0), True
-        is_read = False
+        is_read, before = False, self.work.generated
         if room > 0:
             with Deadline(self._deadline) as deadline:
                 async with aclosing(self.backend.generate(job)) as outputs:
@@ -85,7 +85,9 @@ class Meter:
                             self.work.read(job, output)
                         self.work.generated += len(output.tokens)
                         self._cached = output.cached_tokens if is_first else self._cached
-                        self._accepted = accepted + output.accepted_drafts
+                        # vLLM counts the drafts that it accepted after the stop token too.
+                        most = max(0, self.work.generated - before - 1)
+                        self._accepted = accepted + min(output.accepted_drafts, most)
                         self._rejected = rejected + output.rejected_drafts
                         if run:
                             run.add(output)

@@ -123,7 +123,7 @@ class JsonRoute(_Route):
 class SocketRoute(_Route):
     """A WebSocket, whose messages are requests to the `GenerateRoute` with the same path."""
 
-    handler: Callable[[], Session]
+    handler: Callable[[str], Session]  # which is given the key's name
     method: Literal["GET"] = "GET"
 
 

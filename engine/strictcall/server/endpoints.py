@@ -90,7 +90,7 @@ def _open_socket(route: SocketRoute, request: Request, service: Service) -> Resp
         advice = "Send a POST, or have any proxy pass the Upgrade header on."
         raise UpgradeRequiredError(f"a GET of this path must open a WebSocket. {advice}")
     handshake.held.enter_context(service.sockets.taken(request.state.key.name, 1))
-    handshake.session = route.handler()
+    handshake.session = route.handler(request.state.key.name)
     return Response(status_code=101)
 
 

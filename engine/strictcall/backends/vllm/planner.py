@@ -17,6 +17,8 @@ _SEEDED_ODDS = 0.25
 _NEWEST, _NEWEST_OF_ALL = 0.1, 0.01
 _ODDS_UP, _ODDS_DOWN = 0.05, 0.01  # a step that drops whole drafts loses more than one with room
 _DEAREST_GUESS = 0.25  # in tokens, however slow the last ones were
+# Steps of one length don't show what a token costs, so now and then one has the next best.
+_STEPS_BETWEEN_TRIALS = 12
 _PROBES = 4  # requests that are drafted for in an overlapped step, to see what drafts would gain
 _INDEXED = 32  # requests from which those are taken, while drafts don't pay
 
@@ -64,7 +66,7 @@ class Planner:
         # The tokens that a request's draft has lately been expected to add, if cut to each length.
         self._yields = dict.fromkeys(lengths, 1.0)
         self._guess_seconds = 0.0  # a running mean
-        self._probed = 0
+        self._probed = self._late_steps = 0
         self._is_overlapping = False  # as the latest `timing` had it
         self._odds_for_room = 0.0  # rises while steps have no room for all drafts
 
@@ -105,14 +107,17 @@ class Planner:
         """And their best number."""
         is_ragged = not has_prompts and len(running) < requests
         fixed = prices.late + prices.step + prices.ragged * is_ragged
-        gains = (
+        gains = sorted(
             (len(running) * self._yields[n] - self._price(n, len(running), prices) - fixed, n)
             for n in self._fitting(running, requests + has_prompts)
         )
+        if len(gains) > 1 and self._late_steps % _STEPS_BETWEEN_TRIALS == 0:
+            return gains[-1][0], gains[-2][1]
         return max(gains, default=(0, 0))
 
     def reserve(self, running: Running, slots: int) -> None:
         """Gives each request that many, beginning with the speculator's."""
+        self._late_steps += 1
         fillers = [self._filler] * slots
         for request, _ in running:
             request.spec_token_ids = _fitted(request.spec_token_ids, fillers)
@@ -121,13 +126,7 @@ class Planner:
         self, running: Running, scheduled: dict[str, list[int]], prices: Prices
     ) -> dict[str, list[int]]:
         """Puts drafts into a step's reserved slots, and returns them."""
-        # The slots are paid for, but the model idles while each token is guessed.
-        began, least_odds = time.perf_counter(), self._guess_seconds * prices.second
-        longest = max(self._fitting(running, len(running)), default=self._most)
-        self._propose(running, prices, min(least_odds, _DEAREST_GUESS), longest)
-        if guesses := sum(len(drafts.draft) + 1 for _, drafts in running):
-            seconds = (time.perf_counter() - began) / guesses
-            self._guess_seconds += _NEWEST_OF_ALL * (seconds - self._guess_seconds)
+        self._propose(running, prices, max(self._fitting(running, len(running)), default=0))
         filled = {}
         for request, drafts in running:
             if drafts.draft and (slots := scheduled.get(id_ := request.request_id)):
@@ -180,11 +179,12 @@ class Planner:
         first = self._speculator_tokens
         return sum(sum(drafts.odds[first:length]) for _, drafts in running if drafts.odds)
 
-    def _propose(
-        self, running: Running, prices: Prices, least_odds: float = 0, longest: int = 0
-    ) -> None:
+    def _propose(self, running: Running, prices: Prices, longest: int = 0) -> None:
         """For those that have written more since their last drafts."""
-        least_odds, fresh = max(least_odds, prices.least_odds, self._odds_for_room), []
+        # Even where a token is verified for nothing, the model idles while it is guessed.
+        guessing = min(self._guess_seconds * prices.second, _DEAREST_GUESS)
+        least_odds = max(guessing, prices.least_odds, self._odds_for_room)
+        began, fresh = time.perf_counter(), []
         for request, drafts in running:
             if (written := len(request.output_token_ids)) <= drafts.seen:
                 continue
@@ -197,8 +197,15 @@ class Planner:
                 drafts.outlook = outlook + _NEWEST * (drafts.gain - outlook)
                 self._outlook += _NEWEST_OF_ALL * (drafts.gain - self._outlook)
                 fresh.append((request, drafts))
-        for length, mean in self._yields.items() if fresh else ():
-            self._yields[length] += _NEWEST * (self._expected(fresh, length) / len(fresh) - mean)
+        if fresh:
+            self._learn(fresh, time.perf_counter() - began)
+
+    def _learn(self, drafted: Running, seconds: float) -> None:
+        guesses = sum(len(drafts.draft) + 1 for _, drafts in drafted)
+        self._guess_seconds += _NEWEST_OF_ALL * (seconds / guesses - self._guess_seconds)
+        for length, mean in self._yields.items():
+            latest = self._expected(drafted, length) / len(drafted)
+            self._yields[length] += _NEWEST * (latest - mean)
 
 
 def _fitted(draft: Sequence[int], slots: Sequence[int]) -> list[int]:

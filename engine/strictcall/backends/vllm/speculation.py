@@ -172,7 +172,8 @@ def verifying(
 def _tiers(length: int, own: int, requests: int, step_tokens: int) -> list[tuple[int, int, int]]:
     """From and to a number of requests, a length for which vLLM captures full graphs. Each is half
     as wide as the one before, and the last is the speculator's `own`."""
-    tiers, first = [], 1
+    tiers: list[tuple[int, int, int]] = []
+    first = 1
     # Only widths that are powers of two leave each other's graphs alone.
     while length > own and (own + 1).bit_count() == 1:
         last = min(step_tokens // (length + 1), requests - 1)

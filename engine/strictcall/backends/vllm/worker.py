@@ -52,6 +52,8 @@ class Worker(StockWorker):  # type: ignore[misc]
     def load_model(self, **options: Any) -> None:
         super().load_model(**options)
         runner = self.model_runner
+        sample = runner.sample_tokens  # which one of Ray's executors calls without the worker
+        runner.sample_tokens = lambda grammar_output: sample(self._for_runner(grammar_output))
         if self.is_v2:
             applier = MaskApplier(runner.max_num_reqs, runner.decode_query_len)
             runner.structured_outputs_worker = applier
@@ -73,12 +75,12 @@ class Worker(StockWorker):  # type: ignore[misc]
         self._late_drafts = vars(scheduler_output).pop(LATE_DRAFTS_KEY, None)
         return super().execute_model(scheduler_output)
 
-    def sample_tokens(self, grammar_output: Any) -> Any:
-        if grammar_output and isinstance(masks := grammar_output.grammar_bitmask, StepMasks):
-            applier = self.model_runner.structured_outputs_worker if self.is_v2 else None
-            rows = applier.take(masks) if applier else masks.rows()
-            grammar_output = replace(grammar_output, grammar_bitmask=rows)
-        return super().sample_tokens(grammar_output)
+    def _for_runner(self, grammar_output: Any) -> Any:
+        if not (grammar_output and isinstance(masks := grammar_output.grammar_bitmask, StepMasks)):
+            return grammar_output  # vLLM's warm-up makes its own
+        applier = self.model_runner.structured_outputs_worker if self.is_v2 else None
+        rows = applier.take(masks) if applier else masks.rows()
+        return replace(grammar_output, grammar_bitmask=rows)
 
     def _write_late_drafts(self, batch: Any) -> None:
         """Over the fillers among the pass's tokens. The GPU idles until this returns."""

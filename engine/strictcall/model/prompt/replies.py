@@ -32,7 +32,7 @@ MEMORY_BYTES = 32 << 20
 _ENTRY_BYTES = 700  # a key, a place, and their slots in the cache's tables
 _ENDING_CHARS = 256  # more than any markers that end a prompt
 _BLOCK_CHARS = 2048
-_KNOWN_BY_CHARS = 128  # of a thought's start or end
+_KNOWN_BY_CHARS = 128  # of a thought's start
 
 _Key = tuple[bytes, int]  # the salt's digest, and a hash
 
@@ -156,11 +156,17 @@ class ReplyMemory:
 
     def _end_of_thought(self, text: str, message: Message, sampled: _Sampled) -> int | None:
         thought = message.reasoning.strip()[: sampled.thought_length]
-        markers = self._markers.match(text, sampled.place.length)
+        start = self._start_of_thought(text, sampled.place.length, thought)
+        return start + len(thought) if start and hash(thought) == sampled.thought_hash else None
+
+    def _start_of_thought(self, text: str, start: int, thought: str) -> int | None:
+        """None unless the reply at `start` shows it as reasoning. Its answer may have the same
+        words."""
+        markers = self._markers.match(text, start)
         assert markers
-        is_shown = text.startswith(self._hide(thought), markers.end())
-        is_same = is_shown and hash(thought) == sampled.thought_hash
-        return markers.end() + len(thought) if is_same else None
+        is_open = markers[0].rstrip().endswith(self._format.reasoning[0].strip())
+        is_shown = is_open and text.startswith(self._hide(thought), markers.end())
+        return markers.end() if is_shown else None
 
     def _end_of_reply(self, text: str, message: Message, start: int, turns: int) -> int | None:
         """Where its stop token is. None if the template has dropped its thought."""
@@ -171,8 +177,8 @@ class ReplyMemory:
             stop = self._stop.search(text, stop.end()) if is_apart else None
         if not stop:
             return None
-        thought = message.reasoning.strip()[-_KNOWN_BY_CHARS:]
-        is_dropped = thought and text.find(self._hide(thought), start, stop.start()) < 0
+        thought = message.reasoning.strip()[:_KNOWN_BY_CHARS]
+        is_dropped = thought and not self._start_of_thought(text, start, thought)
         return None if is_dropped else stop.start()
 
     def _recalled(self, messages: Sequence[Message], salt: bytes) -> tuple[int, list[_Found]]:

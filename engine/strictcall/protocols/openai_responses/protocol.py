@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
+from weakref import WeakSet
 
 from strictcall.conversation import Json
 from strictcall.errors import RequestError
@@ -22,7 +24,7 @@ from strictcall.protocols.common.openai import DONE, OpenAiProtocol
 from strictcall.protocols.common.wire import Wire, parsed
 from strictcall.protocols.openai_responses.echo import filled, is_openai_sdk
 from strictcall.protocols.openai_responses.input_items import page_of
-from strictcall.protocols.openai_responses.recent import Unstored
+from strictcall.protocols.openai_responses.recent import Recent, Unstored
 from strictcall.protocols.openai_responses.request import CompactRequest, ResponsesRequest
 from strictcall.protocols.openai_responses.response import CompactionRenderer, ResponsesRenderer
 from strictcall.protocols.openai_responses.socket import ResponsesSession
@@ -44,6 +46,7 @@ class ResponsesProtocol(OpenAiProtocol):
     def __init__(self, server: ServerInfo) -> None:
         super().__init__(server)
         self._store = Store(server.shelf)
+        self._recent = defaultdict[str, WeakSet[Recent]](WeakSet)  # by key
 
     def routes(self) -> list[Route]:
         stored = "/responses/{response_id}"
@@ -80,8 +83,9 @@ class ResponsesProtocol(OpenAiProtocol):
     def responses(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
         return self._reply(request, parsed(ResponsesRequest, request.body), ResponsesRenderer)
 
-    def socket(self) -> ResponsesSession:
-        return ResponsesSession(self._reply, self.server.max_body_bytes)
+    def socket(self, key_name: str) -> ResponsesSession:
+        recent = Recent(self.server.max_body_bytes, self._recent[key_name])
+        return ResponsesSession(self._reply, recent)
 
     def compact(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
         body = parsed(CompactRequest, request.body)

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any
+from weakref import WeakSet
 
 from cachetools import FIFOCache
 
 from strictcall.conversation import Json
 from strictcall.protocols.openai_responses.request import Translation
+
+FULL_SOCKETS = 8  # one key's sockets hold as much as so many full ones
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,10 @@ class Unstored:
 class Recent:
     """Each lane's latest response. Past `max_bytes` in all, the oldest go."""
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, of_key: WeakSet[Recent]) -> None:
+        """`of_key` has those of the same key's open sockets, which share a limit."""
+        self._of_key = of_key
+        of_key.add(self)
         self._by_lane = FIFOCache[str | None, Unstored](max_bytes, lambda one: one.size)
         self._lock = Lock()  # requests are read in threads
 
@@ -42,7 +48,8 @@ class Recent:
         latest = None if response["store"] else _unstored(parent, asked, response)
         with self._lock:
             self._by_lane.pop(lane, None)
-            if latest and latest.size <= self._by_lane.maxsize:
+            held, most = sum(one._by_lane.currsize for one in self._of_key), self._by_lane.maxsize
+            if latest and latest.size <= min(most, FULL_SOCKETS * most - held):
                 self._by_lane[lane] = latest
 
     def forget(self, lane: str | None, response_id: Any) -> None:

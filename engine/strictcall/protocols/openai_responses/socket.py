@@ -57,8 +57,8 @@ class Reply(Protocol):
 class ResponsesSession(Session):
     """Sorts a socket's messages into lanes."""
 
-    def __init__(self, reply: Reply, max_bytes: int) -> None:
-        self._new = partial(_Create, reply, Recent(max_bytes))
+    def __init__(self, reply: Reply, recent: Recent) -> None:
+        self._new = partial(_Create, reply, recent)
         self._lanes = set[str]()
 
     def request(self, message: Any) -> SocketRequest:
