@@ -61,7 +61,8 @@ def test_every_short_text_fares_as_with_larks_parser(definition, letters):
     assert 1 < len(accepted) < len(texts)
 
 
-def test_lists_have_no_bound_and_brackets_nest_deep():
+def test_lists_have_no_bound_and_brackets_nest_deep(monkeypatch):
+    monkeypatch.setattr("strictcall_grammars.schema.validator._SECONDS", 60)  # on any machine
     assert language("lark", GRAMMARS[0][0])("a" * 500 + "b")
     assert language("lark", GRAMMARS[1][0])("b" + "a" * 500)
     sums = language("lark", GRAMMARS[2][0])

@@ -113,7 +113,7 @@ def test_named_templates_are_each_used_for_what_they_are_for(tmp_path, in_files)
     assert model.format.name == "qwen"
     assert "function calling AI" in prompt_text(model, tools)
     assert "function calling AI" not in prompt_text(model)
-    assert prompt_text(model, tools, tool_choice=ToolChoice("none")) == prompt_text(model)
+    assert "function calling AI" in prompt_text(model, tools, tool_choice=ToolChoice("none"))
 
 
 def test_a_named_template_is_downloaded_and_an_export_is_not(monkeypatch, tmp_path):

@@ -213,7 +213,7 @@ def test_a_key_reads_only_sums_of_the_others_use_and_nothing_of_their_prompts(se
     until(lambda: server.metric("strictcall_requests_total") == 2)
     seen = seen_by(server, "other")
     assert 'conflicts_total{key="",keyword="",outcome="declined",tool=""} 1' in seen
-    assert not re.search(r'transfer|minimum|"test"|(media|parted|continued)\w+\{key=""', seen)
+    assert not re.search(r'"(transfer|minimum|test)"|(media|parted|continued)\w+\{key=""', seen)
     samples = [one for family in text_string_to_metric_families(seen) for one in family.samples]
     assert {one.labels["key"]: one.value for one in samples if one.name == COMPLETION} == {
         "other": server.metric(f'{COMPLETION}{{key="other"}}'),

@@ -38,12 +38,13 @@ class Deadline:
         """None at their end, or once the moment has passed."""
         if self._has_passed:
             return None
-        task = self._waiting = asyncio.current_task(self._loop)
+        # In no local, which an error's traceback would keep in a cycle with the task.
+        self._waiting = asyncio.current_task(self._loop)
         try:
             return await anext(items, None)
         except asyncio.CancelledError:
             # Another's cancellation, even in the same instant as ours, must go on.
-            if not (self._has_passed and task) or task.uncancel():
+            if not (self._has_passed and self._waiting) or self._waiting.uncancel():
                 raise
             return None
         finally:

@@ -105,7 +105,7 @@ class Partings:
             records.update(dict.fromkeys(ends, new))
         if last and (lost := last.lost_in(ids, blocks)):
             return (change or Parting("template"))._replace(lost_tokens=lost)
-        return last and Parting("none")
+        return Parting("none") if last else None
 
 
 def _take_last(

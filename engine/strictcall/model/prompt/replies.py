@@ -170,15 +170,16 @@ class ReplyMemory:
 
     def _end_of_reply(self, text: str, message: Message, start: int, turns: int) -> int | None:
         """Where its stop token is. None if the template has dropped its thought."""
-        stop = self._stop.search(text, start)
+        stop, starts = self._stop.search(text, start), [start]  # of each turn
         if stop and turns == 2:
             words = self._hide(message.content.strip())
             is_apart = text[start : stop.start()].rstrip().endswith(words)
+            starts.append(stop.end())
             stop = self._stop.search(text, stop.end()) if is_apart else None
         if not stop:
             return None
         thought = message.reasoning.strip()[:_KNOWN_BY_CHARS]
-        is_dropped = thought and not self._start_of_thought(text, start, thought)
+        is_dropped = thought and not any(self._start_of_thought(text, at, thought) for at in starts)
         return None if is_dropped else stop.start()
 
     def _recalled(self, messages: Sequence[Message], salt: bytes) -> tuple[int, list[_Found]]:
