@@ -156,6 +156,11 @@ def test_the_users_own_provider_is_neither_used_nor_changed(server, project, age
     assert (requests, file.read_text()) == ([], text)
 
 
+def test_a_users_own_option_does_not_take_codex_back_to_its_default_provider(server, project):
+    server.wants("All done.")
+    assert_finished(launch(server, project, "codex", "-c", "hide_agent_reasoning=true"))
+
+
 def test_claude_code_knows_the_context_and_runs_unconstrained(server, project):
     server.wants("All done.")
     extra = {"CLAUDE_CODE_EXTRA_BODY": '{"constrain": false}'}
