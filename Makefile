@@ -62,8 +62,8 @@ test-vllm-next: .venv/vllm-next
 	PYTHONPATH=$(CURDIR)/$< $(BIN)/pytest -m 'slow or not slow' \
 		-k 'vllm_grammar or v2 or gpu_path' tests/backends tests/e2e/test_drafts_on_real_weights.py $(ARGS)
 
-# vLLM's processes take twice as long to start where Python may not keep their bytecode.
-test-cuda bench-emulated bench-stall: export PYTHONDONTWRITEBYTECODE :=
+# Servers take up to twice as long to start where Python may not keep their bytecode.
+test test-cuda bench-emulated bench-stall: export PYTHONDONTWRITEBYTECODE :=
 
 test-cuda: $(CUDA_RELEASES:%=.venv/cuda-%/ready)
 	failed=0; for release in $(CUDA_RELEASES); do echo "vLLM $$release"; \

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -12,6 +14,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Each collection would walk the tables of many vocabularies, for a tenth of the whole time.
+gc.set_threshold(50_000)
 
 STARTS_A_SERVER = "e2e"
 collect_ignore = ["cuda"]  # for `make test-cuda`, which has environments of its own

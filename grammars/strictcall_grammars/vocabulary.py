@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 
 # One bit per token, 32 to a word, as xgrammar and vLLM lay it out.
 Mask: TypeAlias = npt.NDArray[np.int32]
+_Table = TypeVar("_Table")
 
 # Added tokens that control a model, though not marked special: <think>, [e~[, DSML, /nothink.
 _MARKUP = re.compile(r"[<\[\]｜].*[>\]\[｜]|/\w+")
@@ -64,6 +65,7 @@ class Vocabulary:
         self.blanks = self.mask_where(lambda text: bool(text) and not text.strip(b" \t\r\n"))
         self.quotes = self.mask_where(lambda text: b'"' in text)
         self.longest = max(map(len, spellings))
+        self.tables: dict[object, Any] = {}  # see `per_vocabulary`
 
     @classmethod
     def from_tokenizer(
@@ -144,6 +146,18 @@ class Vocabulary:
         (bits,) = np.unpackbits(mask[words].view(np.uint8), bitorder="little").view(bool).nonzero()
         ids: list[int] = (words[bits >> 5] * 32 + (bits & 31)).tolist()
         return ids
+
+
+def per_vocabulary(build: Callable[[Vocabulary], _Table]) -> Callable[[Vocabulary], _Table]:
+    """Builds a table once for each vocabulary. The vocabulary holds it, so they go together."""
+
+    def table_of(vocabulary: Vocabulary) -> _Table:
+        if build not in vocabulary.tables:
+            vocabulary.tables.setdefault(build, build(vocabulary))
+        table: _Table = vocabulary.tables[build]
+        return table
+
+    return table_of
 
 
 @cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import random
-from functools import lru_cache
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.schema.errors import DeadEndError
 from strictcall_grammars.schema.spelling import Literals, literals
 from strictcall_grammars.strings.ranges import LAST
-from strictcall_grammars.vocabulary import Mask, Vocabulary
+from strictcall_grammars.vocabulary import Mask, Vocabulary, per_vocabulary
 
 MAX_TOKENS = 200_000
 _STOP = 256
@@ -24,7 +23,7 @@ class EndlessWalkError(DeadEndError):
     """The walk could go on, but chance did not end it."""
 
 
-@lru_cache(maxsize=8)
+@per_vocabulary
 def _by_first_byte(vocabulary: Vocabulary) -> Mask:
     firsts = np.array([text[0] if text else _STOP for text in vocabulary.texts])
     return np.array([vocabulary.pack(firsts == byte) for byte in range(_STOP + 1)])

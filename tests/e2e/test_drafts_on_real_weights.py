@@ -46,7 +46,11 @@ def without_drafts(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("backend", "environment"),
-    [("transformers", None), ("vllm", None), ("vllm", v2_runner.ENVIRONMENT)],
+    [
+        ("transformers", None),
+        ("vllm", None),
+        pytest.param("vllm", v2_runner.ENVIRONMENT, marks=pytest.mark.slow),
+    ],
     ids=["transformers", "vllm", "vllm-v2-runner"],
 )
 def test_drafts_give_the_same_reply_in_fewer_passes(tmp_path, without_drafts, backend, environment):

@@ -23,7 +23,7 @@ NAMES = [
     if name not in ("qwen", "smollm2") and not family.is_forced
 ]
 SHORT, LONG = 6, 100
-ON_VLLM = {SHORT: ["qwen-coder"], LONG: ["qwen-coder", "glm-4.7", "llama-3", "lfm2.5"]}
+ON_VLLM = {SHORT: ["glm-4.7"], LONG: ["qwen-coder", "glm-4.7", "llama-3", "lfm2.5"]}
 
 
 def favour(text):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from importlib.resources import files
 
 import numpy as np
@@ -12,7 +11,7 @@ from strictcall_grammars.drafts import votes
 from strictcall_grammars.drafts.sources import Origin, Tokens
 from strictcall_grammars.drafts.traits import traits_of
 from strictcall_grammars.drafts.weights import Writing, load_weights
-from strictcall_grammars.vocabulary import Vocabulary
+from strictcall_grammars.vocabulary import Vocabulary, per_vocabulary
 
 WEIGHTS = load_weights()
 _FIRST_ROOM = 1024  # for the reply, in tokens
@@ -98,7 +97,7 @@ class Index:
         return votes.gather(*arrays, end, self._written, writing, in_string, most)
 
 
-@lru_cache(maxsize=8)
+@per_vocabulary
 def _phrasebook(vocabulary: Vocabulary) -> Tokens:
     text = files(__package__).joinpath("phrasebook.txt").read_text("utf-8")
     return np.array(vocabulary.encode(text), np.int32)

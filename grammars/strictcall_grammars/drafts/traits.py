@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
 
 import numpy as np
 
 from strictcall_grammars.drafts.sources import Tokens
-from strictcall_grammars.vocabulary import Vocabulary
+from strictcall_grammars.vocabulary import Vocabulary, per_vocabulary
 
 # A token's traits are these flags, and above them the number of its word. Tokens that differ only
 # in case or a leading space are one word, so that `"omar` in a call matches ` Omar` in a sentence.
@@ -23,7 +22,7 @@ _PHRASE_END = re.compile(
 )
 
 
-@lru_cache(maxsize=8)
+@per_vocabulary
 def traits_of(vocabulary: Vocabulary) -> Tokens:
     """The last entry, past the vocabulary, is for the separator between two texts."""
     words: dict[bytes, int] = {}

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from strictcall_grammars.guard.states import WHITESPACE
-from strictcall_grammars.vocabulary import Mask, Vocabulary
+from strictcall_grammars.vocabulary import Mask, Vocabulary, per_vocabulary
 
 _ORDINARY = re.compile(rb"[ \t]{0,8}(?:[\r\n]{1,4}[ \t]{0,64})?")
 
@@ -40,7 +40,7 @@ def spacing_mask(vocabulary: Vocabulary, run: bytes) -> Mask:
     return vocabulary.pack(np.array([_fits(run, kind) for kind in kinds])[kind_of_token])
 
 
-@lru_cache(maxsize=8)
+@per_vocabulary
 def _kinds(vocabulary: Vocabulary) -> tuple[list[bytes], Mask]:
     kinds: dict[bytes, int] = {}
     indices = [kinds.setdefault(_leading(text), len(kinds)) for text in vocabulary.texts]

@@ -29,7 +29,7 @@ from strictcall_grammars.reply_graph.slots import Json, Prose, Raw, Thinking
 from strictcall_grammars.reply_graph.spelled import Quoted
 from strictcall_grammars.reply_graph.threads import Place, Thread, expanded, read
 from strictcall_grammars.schema.nodes import Choice, Object, Value, reachable
-from strictcall_grammars.vocabulary import Mask, Vocabulary
+from strictcall_grammars.vocabulary import Mask, Vocabulary, per_vocabulary
 
 _GENERATION = 2048  # masks, each of 19 KB for Qwen's vocabulary
 
@@ -180,4 +180,4 @@ def _may_follow_spacing(place: Place) -> bool:
     return isinstance(place, Raw) and place.is_bare_key
 
 
-masks_of = lru_cache(maxsize=8)(ThreadMasks)
+masks_of = per_vocabulary(ThreadMasks)
