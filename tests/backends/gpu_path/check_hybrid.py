@@ -58,7 +58,8 @@ def driver(tmp_path_factory):
     torch.manual_seed(0)
     Qwen3NextForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    return Driver(folder, "bfloat16")  # the only type of the CPU's recurrent kernels
+    # The CPU's recurrent kernels have no other type, and a larger batch would get no drafts.
+    return Driver(folder, "bfloat16", max_num_seqs=8)
 
 
 class TestHybrid(Promises):
