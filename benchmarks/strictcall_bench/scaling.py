@@ -12,7 +12,7 @@ from statistics import median
 
 import numpy as np
 
-from strictcall.backends.base import Job, Output
+from strictcall.backends.base import Job, Output, Vision
 from strictcall.config import DEFAULT_DRAFT_TOKENS
 from strictcall.conversation import Conversation, Message, Tool
 from strictcall.engine.engine import Engine
@@ -38,6 +38,7 @@ class Dictated:
     """Does what vLLM's scheduler does with a grammar, around a model that costs nothing."""
 
     description, context_length, max_logprobs, is_alive = "dictated", 1 << 20, 0, True
+    vision: Vision | None = None
 
     def __init__(self, model: Model) -> None:
         self._vocabulary = model.vocabulary

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import groupby
 from typing import Any, ClassVar, Literal, TypeAlias
 
 Json: TypeAlias = dict[str, Any]
@@ -122,23 +123,80 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Media:
+    """A part of a message that is not text. Its bytes say whether it is an image or a PDF."""
+
+    data: bytes = field(default=b"", repr=False)
+    _: KW_ONLY
+    url: str = ""  # in place of the bytes. It is fetched only from a host that the operator lists.
+    kind: str = "image"  # the request's word for it
+    fault: str = ""  # why no model can read it, if that is known already
+    place: str = field(default="", compare=False)  # the request's field
+    # If the model can't read it, it reads a note. Otherwise the request is refused.
+    is_optional: bool = field(default=False, compare=False)
+
+
+Content: TypeAlias = str | Sequence[str | Media]
+
+
+def content_of(parts: Iterable[str | Media], joint: str = "\n") -> Content:
+    """Texts that follow each other become one. Without media, that text is the content."""
+    merged: list[str | Media] = []
+    for is_text, group in groupby(parts, lambda part: isinstance(part, str)):
+        run = list(group)
+        merged += filter(None, [joint.join(map(str, run))]) if is_text else run
+    has_media = any(isinstance(part, Media) for part in merged)
+    return tuple(merged) if has_media else "".join(map(str, merged))
+
+
+def parts_of(content: Content) -> Sequence[str | Media]:
+    return [content] if isinstance(content, str) else content
+
+
+def text_of(content: Content) -> str:
+    """Without its media."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part for part in content if isinstance(part, str))
+
+
+def prefixed(prefix: str, content: Content) -> Content:
+    first, *rest = parts_of(content) or [""]
+    return content_of([prefix + first, *rest] if isinstance(first, str) else [prefix, first, *rest])
+
+
+@dataclass(frozen=True)
 class Message:
-    """One entry of the history."""
+    """One entry of the history. The content of a reply is always a text."""
 
     role: Literal["system", "user", "assistant", "tool"]
-    content: str = ""
+    content: Content = ""
     tool_calls: Sequence[ToolCall] = ()
     _: KW_ONLY
     reasoning: str = ""
     tool_call_id: str | None = None  # the call that a tool message answers
     found_tools: Sequence[str] = ()  # the deferred tools that a search's result loads
 
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+    @property
+    def media(self) -> Sequence[Media]:
+        if isinstance(self.content, str):
+            return ()
+        return [part for part in self.content if isinstance(part, Media)]
+
+    def with_paragraph(self, text: str) -> Message:
+        before = [*parts_of(self.content), ""] if self.content else []
+        return replace(self, content=content_of([*before, text]))
+
     def as_prefill(self) -> str:
         """For a reply to go on from. Reasoning with no text after it is still open."""
         if not self.reasoning:
-            return self.content
+            return self.text
         opener, closer = THINKING_MARKERS
-        return opener + self.reasoning + (closer + self.content if self.content else "")
+        return opener + self.reasoning + (closer + self.text if self.text else "")
 
 
 @dataclass(frozen=True)
@@ -386,6 +444,13 @@ def result_text(text: str, is_error: bool) -> str:
     return f"Error: {text}" if is_error else text
 
 
-def media_placeholder(kind: str) -> str:
-    """What the model reads in place of content that is not text."""
-    return f"[{kind} left out: this model reads only text]"
+def result_content(content: Content, is_error: bool) -> Content:
+    return prefixed(result_text("", is_error), content) if is_error else content
+
+
+ONLY_TEXT = "this model reads only text"
+
+
+def media_note(kind: str, fault: str = ONLY_TEXT) -> str:
+    """What the model reads in place of media that it is not shown."""
+    return f"[{kind} left out: {fault}]"

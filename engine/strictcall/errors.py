@@ -43,6 +43,16 @@ class ContextLengthError(RequestError):
         self.prompt_tokens, self.context_length = prompt_tokens, context_length
 
 
+class TooManyImagesError(RequestError):
+    def __init__(self, count: int, most: int) -> None:
+        reason = f"the request has {count} images or files, and this server takes at most {most}"
+        super().__init__(reason, "messages")
+
+
+class UnreadableError(RequestError):
+    """Of one image or file. Its message is a clause, such as "it is damaged"."""
+
+
 class UnknownResponseError(RequestError):
     code = "previous_response_not_found"
 

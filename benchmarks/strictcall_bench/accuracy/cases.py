@@ -122,7 +122,7 @@ class Case(BaseModel, coerce_numbers_to_str=True):
     def question(self) -> str:
         """What the user said last, or in a conversation's first turn."""
         said = messages_of(self.turn(1) if self.turns else self)
-        return next((one.content for one in reversed(said) if one.role == "user"), "")
+        return next((one.text for one in reversed(said) if one.role == "user"), "")
 
     def turn(self, number: int) -> Case:
         """A turn, counted from 1, as a case of its own. It lacks the model's earlier replies."""

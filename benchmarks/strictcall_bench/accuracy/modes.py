@@ -59,13 +59,13 @@ def _react_messages(case: Case) -> Iterator[Json]:
         for tool in case.tools
     )
     messages = messages_of(case)
-    system = [messages.pop(0).content] if messages[0].role == "system" else []
+    system = [messages.pop(0).text] if messages[0].role == "system" else []
     yield {"role": "system", "content": "\n\n".join([*system, _REACT_PROMPT.format(tools=tools)])}
     for message in messages:
         if message.role == "tool":
-            yield {"role": "user", "content": f"Observation: {message.content}"}
+            yield {"role": "user", "content": f"Observation: {message.text}"}
         else:
             actions = (
                 f"\nAction: {c.name}\nAction Input: {c.arguments}" for c in message.tool_calls
             )
-            yield {"role": message.role, "content": (message.content + "".join(actions)).strip()}
+            yield {"role": message.role, "content": (message.text + "".join(actions)).strip()}

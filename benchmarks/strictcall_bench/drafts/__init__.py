@@ -10,7 +10,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from strictcall.backends.base import Job, Output
+from strictcall.backends.base import Job, Output, Vision
 from strictcall.conversation import Conversation
 from strictcall.engine.engine import Engine
 from strictcall.model.files import Model
@@ -35,6 +35,7 @@ class NoWeights:
     """A backend for an engine that only prepares requests."""
 
     description, context_length, max_logprobs, is_alive = "no weights", 1 << 24, 0, True
+    vision: Vision | None = None
 
     async def prove_masks(self) -> None:
         pass

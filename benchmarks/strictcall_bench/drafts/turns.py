@@ -83,9 +83,9 @@ def _texts(message: Message, model: Model, reasoning: Reasoning) -> Iterator[tup
         opener = "" if reasoning is Reasoning.OPEN else opener
         yield "reasoning", opener + message.reasoning.strip() + closer
     if not message.tool_calls:
-        yield "prose", tool_format.text[0].replace("$text", message.content)
+        yield "prose", tool_format.text[0].replace("$text", message.text)
         return
-    if (text := message.content.strip()) and tool_format.preamble:
+    if (text := message.text.strip()) and tool_format.preamble:
         yield "prose", tool_format.preamble.replace("$text", text)
     elif text and tool_format.block_separator is not None:
         yield "prose", text + tool_format.block_separator

@@ -159,7 +159,7 @@ def _function(tool: Tool) -> Json:
 
 
 def _message(message: Message) -> Json:
-    fields: Json = {"role": message.role, "content": message.content}
+    fields: Json = {"role": message.role, "content": message.text}
     if message.tool_call_id:
         fields["tool_call_id"] = message.tool_call_id
     if message.tool_calls:

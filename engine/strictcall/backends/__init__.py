@@ -18,6 +18,8 @@ from strictcall.errors import StartupError
 from strictcall.model.files import Model
 from strictcall.model.loading import SPENT_ARGUMENTS, Loading, vllm_only
 
+_READ_ARGUMENTS = {"code_revision", "download_dir", "load_format", "allowed_media_domains"}
+
 
 def start_backend(model: Model, config: Config) -> Backend:
     config = _checked(config)
@@ -50,7 +52,7 @@ def _checked(config: Config) -> Config:
     check_driver()
     loading = Loading.configured(config)
     # As we read them, so that vLLM too takes a revision of digits for text.
-    read = loading.model_dump(mode="json", include={"code_revision", "download_dir", "load_format"})
+    read = loading.model_dump(mode="json", include=_READ_ARGUMENTS)
     given = config.engine_args.items()
     left = {name: read.get(name, value) for name, value in given if name not in SPENT_ARGUMENTS}
     return replace(config, engine_args=left, trust_remote_code=loading.trust_remote_code)

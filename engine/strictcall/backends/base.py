@@ -6,8 +6,11 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
-from strictcall.conversation import Conversation, Sampling
+from PIL.Image import Image
+
+from strictcall.conversation import Conversation, Media, Sampling
 from strictcall.model.prompt import Prompt
+from strictcall.model.prompt.images import ProcessedImage
 from strictcall_grammars.drafts.sources import Sources
 from strictcall_grammars.spec import Reasoning, ReplySpec, Start
 
@@ -37,6 +40,7 @@ class Job:
     cache_salt: str | None = None
     sources: Sources | None = None  # of drafts. Without them, there are none.
     omitted: Sequence[str] = ()  # tools that can never be called, and settings with no effect
+    left_out: Sequence[Media] = ()  # what the model reads a note for
 
     @property
     def ids(self) -> list[int]:
@@ -79,12 +83,20 @@ class Output:
     masked_out: Mapping[int, int] = field(default_factory=dict)
 
 
+class Vision(Protocol):
+    """The model's own processor of images. Several threads may call it at once."""
+
+    def process(self, image: Image, key: str) -> ProcessedImage:
+        """Of an RGB image. Raises `UnreadableError` for one that the model can't take."""
+
+
 class Backend(Protocol):
     """It applies a job's masks and drafts, and knows nothing of text."""
 
     description: str
     context_length: int
     max_logprobs: int  # for one token
+    vision: Vision | None  # None if the model can't see
 
     @property
     def is_alive(self) -> bool: ...

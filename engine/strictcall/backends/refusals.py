@@ -28,8 +28,8 @@ REFUSED = {
         *("mm_encoder_only", "max_lora_cls_labels"),
     ),
     **_all(
-        "strictcall sends the model only text",
-        *("allowed_local_media_path", "allowed_media_domains", "default_mm_loras"),
+        "strictcall sends the model only text, and images that it has decoded itself",
+        *("allowed_local_media_path", "default_mm_loras"),
         *("enable_prompt_embeds", "enable_mm_embeds"),
     ),
     **_all(

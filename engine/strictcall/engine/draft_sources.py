@@ -43,9 +43,7 @@ class DraftSources:
 
     def gather(self, conversation: Conversation, spec: ReplySpec, question: str) -> Sources:
         in_json = bool(spec.answer or (spec.tools and spec.format.escapes_strings))
-        asked = [
-            m.content[-_QUESTION_CHARACTERS:] for m in conversation.messages if m.role == "user"
-        ]
+        asked = [m.text[-_QUESTION_CHARACTERS:] for m in conversation.messages if m.role == "user"]
         predicted = conversation.prediction[:_PREDICTION_CHARACTERS]
         texts = {
             Origin.RESPELLED: self._respell(conversation, in_json),
@@ -76,8 +74,8 @@ class DraftSources:
         for message in reversed(conversation.messages):
             if room > 0 and message.role in ("tool", "user"):
                 # A cut that moved with every turn would never be found in the cache.
-                texts.append(message.content[: room + -room % _CUT_CHARACTERS])
-                room -= len(message.content)
+                texts.append(message.text[: room + -room % _CUT_CHARACTERS])
+                room -= len(message.text)
         results = self._respelled[in_json].results(texts, conversation.cache_salt)
         return self._joined([np.frombuffer(results[text], np.int32) for text in reversed(texts)])
 

@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 from strictcall.backends import start_backend
 from strictcall.backends.base import Backend, Job
 from strictcall.config import Config
-from strictcall.conversation import Conversation, ToolCall
+from strictcall.conversation import Conversation, ToolCall, content_of, parts_of
 from strictcall.engine.background_loop import BackgroundLoop, outside_any_loop
 from strictcall.engine.conflicts.check import Check
 from strictcall.engine.conflicts.diagnosis import diagnose
@@ -23,6 +23,7 @@ from strictcall.engine.draft_sources import DraftSources
 from strictcall.engine.explain.explainer import Explainer
 from strictcall.engine.explain.trace import Trace
 from strictcall.engine.generation import LEAST_ROOM, Generation
+from strictcall.engine.media import MediaReader
 from strictcall.engine.meter import Meter
 from strictcall.engine.settings import (
     check_ids,
@@ -36,6 +37,7 @@ from strictcall.engine.spec import checked
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
 from strictcall.events import EngineEvent, Event, Explanation, Finish, Reply
 from strictcall.model.files import Model, load_configured
+from strictcall.model.loading import Loading
 from strictcall.model.prompt import Prompt, Prompter
 from strictcall.model.prompt.cache import TextCache, salt_digest
 from strictcall_grammars.formats import Format
@@ -52,12 +54,18 @@ class Engine:
     """One loaded model. `prepare` checks a conversation and makes a job of it; `run` generates."""
 
     def __init__(
-        self, model: Model, backend: Backend, draft_memory: int = 0, has_drafts: bool = True
+        self,
+        model: Model,
+        backend: Backend,
+        draft_memory: int = 0,
+        has_drafts: bool = True,
+        loading: Loading | None = None,
     ) -> None:
         self.model = model
         self.backend = backend
         self.validator_catches = 0
         self._prompter = Prompter(model)
+        self._media = MediaReader(backend, loading or Loading())
         self.draft_sources, self._has_drafts = DraftSources(model, draft_memory), has_drafts
         self._passages = TextCache(partial(_passages, model.format), PASSAGE_CACHE_BYTES)
         self.can_reason = self._prompter.can_reason
@@ -74,7 +82,9 @@ class Engine:
         """
         model = load_configured(config)
         backend = outside_any_loop(lambda: start_backend(model, config))
-        engine = cls(model, backend, config.draft_memory, has_drafts=config.wants_drafts)
+        engine = cls(
+            model, backend, config.draft_memory, config.wants_drafts, Loading.configured(config)
+        )
         try:
             (runner or engine._background).run(backend.prove_masks())
         except BaseException:
@@ -134,16 +144,26 @@ class Engine:
         """Of the prompt, whether or not it fits. Past twice the context, it may be an estimate."""
 
         def count() -> int:
-            text, context = self._prompter.render(conversation), self.backend.context_length
+            context = self.backend.context_length
+            try:
+                shown, _ = self._media.read(conversation, 2 * context)
+            except ContextLengthError as error:
+                return error.prompt_tokens
+            text = self._prompter.render(shown)
             if self._prompter.seems_far_past(text, context):
-                return self._prompter.estimate(text, conversation.cache_salt, 2 * context)
-            return len(self._prompter.encode(text, conversation).ids)
+                return self._prompter.estimate(text, shown.cache_salt, 2 * context)
+            return len(self._prompter.encode(text, shown).ids)
 
         return await self.in_thread(count)
 
     async def tokenize(self, conversation: Conversation) -> list[int]:
         """The prompt, unless it is both very long and far past the context."""
-        return (await self.in_thread(partial(self._prompt, conversation))).ids
+
+        def tokenize() -> list[int]:
+            shown, _ = self._media.read(conversation, 2 * self.backend.context_length)
+            return self._prompt(shown).ids
+
+        return await self.in_thread(tokenize)
 
     async def detokenize(self, tokens: Sequence[int]) -> str:
         def decode() -> str:
@@ -159,6 +179,7 @@ class Engine:
     def _prepare(self, conversation: Conversation) -> Job:
         check_settings(conversation, self.model)
         conversation, spec, omitted = checked(conversation, self.model.format)
+        conversation, left_out = self._media.read(conversation, self.backend.context_length)
         prompt = self._prompt(conversation)
         max_tokens, raw = self._max_tokens(conversation, prompt), conversation.raw_prompt
         if is_unmasked := rules_out_masks(conversation, spec):
@@ -182,7 +203,8 @@ class Engine:
             top_logprobs=conversation.top_logprobs,
             constrain=conversation.constrain and not is_unmasked,
             start=start,
-            omitted=omitted,
+            omitted=[*omitted, *(one.place or one.kind for one in left_out)],
+            left_out=left_out,
             cache_salt=_digest(conversation.cache_salt) if conversation.cache_salt else None,
             sources=self.draft_sources.gather(conversation, spec, prompt.question)
             if conversation.constrain and self._has_drafts
@@ -194,7 +216,7 @@ class Engine:
     def _quoted(self, conversation: Conversation, spec: ReplySpec) -> bytes:
         if not (spec.format.parameter and spec.tools):
             return b""
-        texts = [one.content for one in conversation.messages if one.role != "assistant"]
+        texts = [one.text for one in conversation.messages if one.role != "assistant"]
         passages = self._passages.results(texts, conversation.cache_salt)
         return b"".join(passages[text] for text in texts)
 
@@ -209,7 +231,7 @@ class Engine:
         if not (most := conversation.max_prompt_tokens):
             return prompt
         most = most if most > 0 else max(1, context - (conversation.max_tokens or 1))
-        return replace(prompt, ids=prompt.ids[-most:])
+        return prompt.last(most)
 
     def _max_tokens(self, conversation: Conversation, prompt: Prompt) -> int:
         if not prompt.ids:
@@ -259,10 +281,10 @@ class Engine:
         conversation, messages = job.conversation, list(job.conversation.messages)
         if not conversation.private_texts:
             return job.prompt.ids
-        content = messages[0].content
+        parts = parts_of(messages[0].content)
         for text in sorted(conversation.private_texts, key=len, reverse=True):
-            content = content.replace(text, LEFT_OUT)
-        messages[0] = replace(messages[0], content=content)
+            parts = [one.replace(text, LEFT_OUT) if isinstance(one, str) else one for one in parts]
+        messages[0] = replace(messages[0], content=content_of(parts))
         return self._prompt(replace(conversation, messages=messages)).ids
 
     def _count_catch(self) -> None:

@@ -7,9 +7,19 @@ from dataclasses import replace
 
 from strictcall.conversation import Conversation, Message
 from strictcall.engine.engine import Engine
+from strictcall.errors import TooManyImagesError
 
 _SHARE = 8  # the reply's room, and each step of the cut, is about one in so many of the context
 _CHARS_A_TOKEN = 4
+MEDIA_CHARS = 1000 * _CHARS_A_TOKEN  # about the room that an image takes
+
+
+async def tokens_of(engine: Engine, conversation: Conversation) -> int:
+    """With more images than a prompt may have, it counts as twice the context."""
+    try:
+        return await engine.count_tokens(conversation)
+    except TooManyImagesError:
+        return 2 * engine.backend.context_length
 
 
 def from_step(messages: Sequence[Message], start: int) -> list[Message]:
@@ -34,7 +44,7 @@ async def truncated(engine: Engine, conversation: Conversation) -> Conversation:
     """The longest end of it that leaves room for a reply, or else its last step."""
     context, messages = engine.backend.context_length, conversation.messages
     most = context - min(conversation.max_tokens or context, context // _SHARE)
-    if await engine.count_tokens(conversation) <= most:
+    if await tokens_of(engine, conversation) <= most:
         return conversation
     cuts = _cuts(messages, _CHARS_A_TOKEN * context // _SHARE)
 
@@ -45,7 +55,7 @@ async def truncated(engine: Engine, conversation: Conversation) -> Conversation:
     too_long, fits, stride = -1, len(cuts) - 1, 1
     while fits - too_long > 1:
         tried = max(fits - stride, (too_long + fits) // 2)
-        if await engine.count_tokens(cut(tried)) <= most:
+        if await tokens_of(engine, cut(tried)) <= most:
             fits, stride = tried, 2 * stride
         else:
             too_long = tried
@@ -63,6 +73,7 @@ def _cuts(messages: Sequence[Message], chars: int) -> list[int]:
                 cuts.append(index)
                 since = 0
         # The template's own tokens make even an empty message take room.
-        since += 4 * _CHARS_A_TOKEN + len(message.content) + len(message.reasoning)
+        since += 4 * _CHARS_A_TOKEN + len(message.text) + len(message.reasoning)
+        since += MEDIA_CHARS * len(message.media)
         since += sum(len(call.arguments) for call in message.tool_calls)
     return cuts if last is None or cuts[-1:] == [last] else [*cuts, last]

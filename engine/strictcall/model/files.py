@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,16 @@ class Model:
     @property
     def format(self) -> Format:
         return self.template.format
+
+    @cached_property
+    def image_placeholder(self) -> str:
+        """Empty unless the template has one that users' text can't spell."""
+        reserved = self.vocabulary.reserved
+        found = (
+            t.image_placeholder(reserved) for t in (self.template.without_tools, self.template)
+        )
+        starts = {spelling[0] for spelling in reserved}  # which a prompt hides in users' text
+        return next((one for one in found if not starts.isdisjoint(one)), "")
 
 
 def read_config(folder: Path, loading: Loading) -> Any:

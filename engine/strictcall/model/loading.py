@@ -1,4 +1,4 @@
-"""The engine arguments that concern a model's files. We apply them, on either backend."""
+"""The engine arguments about a model's files and images. We apply them, on either backend."""
 
 from __future__ import annotations
 
@@ -6,7 +6,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    ValidationError,
+)
 
 from strictcall.config import Config
 from strictcall.errors import StartupError
@@ -14,6 +23,7 @@ from strictcall.model.hub import Hub
 
 # They choose files, and vLLM is handed the folder of those that were chosen.
 SPENT_ARGUMENTS = ("revision", "tokenizer_revision", "hf_config_path")
+_MOST_IMAGES = 999  # as under vLLM
 _USUAL_LOAD_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "runai_streamer")
 _PLAIN_LOAD_FORMATS = ("auto", "hf", "safetensors", "dummy")
 
@@ -23,6 +33,10 @@ def _revision(value: Any) -> Any:
     if isinstance(value, float):
         raise ValueError("write it in double quotes, as a JSON string")
     return str(value) if type(value) is int else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 _Text = Annotated[str, Field(min_length=1)]
@@ -46,6 +60,11 @@ class Loading(BaseModel):
     override_generation_config: dict[str, Any] = {}
     load_format: Annotated[_Text, AfterValidator(str.lower)] = "auto"
     trust_remote_code: bool = False
+    language_model_only: bool = False
+    limit_mm_per_prompt: dict[str, NonNegativeInt | dict[str, NonNegativeInt]] = {}
+    mm_processor_kwargs: dict[str, Any] | None = None
+    mm_processor_cache_gb: NonNegativeFloat = 4
+    allowed_media_domains: Annotated[list[_Text] | None, BeforeValidator(_listed)] = None
 
     @classmethod
     def configured(cls, config: Config) -> Self:
@@ -63,6 +82,13 @@ class Loading(BaseModel):
         ignored = self.ignore_patterns or []
         listed = [ignored] if isinstance(ignored, str) else ignored
         return Hub(self.download_dir, self.hf_token, listed)
+
+    @property
+    def most_images(self) -> int:
+        """In one prompt."""
+        limit = self.limit_mm_per_prompt.get("image", _MOST_IMAGES)
+        count = limit if isinstance(limit, int) else limit.get("count", _MOST_IMAGES)
+        return 0 if self.language_model_only else count
 
     @property
     def has_random_weights(self) -> bool:

@@ -122,6 +122,6 @@ class Renderer:
                 message.setdefault("reasoning_content", "")
             if Habit.NULL_BESIDE_CALLS in self.habits and calls and not message["content"]:
                 message["content"] = None
-            elif Habit.PARTS in self.habits:
+            elif Habit.PARTS in self.habits and not isinstance(message["content"], list):
                 message["content"] = [{"type": "text", "text": message["content"]}]
             yield message

@@ -47,6 +47,7 @@ class Template(Renderer):
         self.writes_calls = found.shape is not None
         self.shows_tools = Word.DESCRIPTION in self.attempt(tools=TOOLS)
         self.teaches_format = self.shows_tools and found.is_taught
+        self._takes_images: dict[tuple[str, str], bool] = {}
 
     @cached_property
     def without_tools(self) -> Template:
@@ -141,6 +142,31 @@ class Template(Renderer):
     def takes_empty_answer(self) -> bool:
         return self._keeps(USER, say("assistant", ""), SECOND)
 
+    def image_placeholder(self, reserved: Collection[str]) -> str:
+        """What it writes for an image: from the first marker that text alone lacks, to the last."""
+        spellings = map(re.escape, sorted(reserved, key=len, reverse=True))
+        marker = re.compile("|".join([*spellings, r"<[^<>\s]+>"]))
+        plain, text = self.attempt(USER), self.attempt(_with_images(USER, 1))
+        new = [found for found in marker.finditer(text) if found[0] not in plain]
+        placeholder = text[new[0].start() : new[-1].end()] if new else ""
+        is_for_each = new and self.attempt(_with_images(USER, 2)).count(placeholder) == 2
+        return placeholder if is_for_each and Word.FIRST not in placeholder else ""
+
+    def takes_images(self, role: str, placeholder: str) -> bool:
+        """As parts of a user's message, or of a tool's result."""
+        if (role, placeholder) not in self._takes_images:
+            round_ = self._round() or [ANSWER, say("tool", Word.FIRST_RESULT)]
+            *before, last = [USER, *round_] if role == "tool" else [USER]
+            text = self.attempt(*before, _with_images(last, 1))
+            is_taken = text.count(placeholder) == 1 and last["content"] in text
+            self._takes_images[role, placeholder] = is_taken
+        return self._takes_images[role, placeholder]
+
     @cached_property
     def needs_alternation(self) -> bool:
         return not self._keeps(USER, SECOND)
+
+
+def _with_images(message: Fields, count: int) -> Fields:
+    text = {"type": "text", "text": message["content"]}
+    return message | {"content": [*[{"type": "image"}] * count, text]}

@@ -21,11 +21,22 @@ class _Converter(TikTokenConverter):  # type: ignore[misc]
 
 def read_tokenizer(folder: Path, options: dict[str, Any]) -> Any:
     tokenizer = AutoTokenizer.from_pretrained(folder, mistral_format=False, **options)
-    # A multimodal checkpoint may keep its template where only its processor looks.
-    processors = folder / "chat_template.json"
-    if not tokenizer.chat_template and processors.exists():
-        tokenizer.chat_template = json.loads(processors.read_bytes()).get("chat_template")
+    own, processors = tokenizer.chat_template, _processors_template(folder)
+    if processors and not isinstance(own, dict):
+        # As under vLLM, which takes the tokenizer's for tools. Only that one may know of them.
+        knows_more = own and "tools" in own and "tools" not in processors
+        named = {"default": processors, "tool_use": own}
+        tokenizer.chat_template = named if knows_more else processors
     return tokenizer
+
+
+def _processors_template(folder: Path) -> str | None:
+    """A multimodal checkpoint may keep one where only its processor looks."""
+    if (folder / "chat_template.jinja").exists():  # which the tokenizer has read
+        return None
+    files = (folder / name for name in ("chat_template.json", "processor_config.json"))
+    found = (json.loads(file.read_bytes()).get("chat_template") for file in files if file.exists())
+    return next((one for one in found if isinstance(one, str) and one), None)
 
 
 def fast_tokenizer(tokenizer: Any) -> Any | None:

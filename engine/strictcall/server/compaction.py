@@ -9,9 +9,21 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
-from strictcall.conversation import LOAD_SKILL, Conversation, Message, Sampling, ToolCall, Usage
+from strictcall.conversation import (
+    LOAD_SKILL,
+    Content,
+    Conversation,
+    Media,
+    Message,
+    Sampling,
+    ToolCall,
+    Usage,
+    content_of,
+    parts_of,
+    prefixed,
+)
 from strictcall.engine.engine import Engine
-from strictcall.engine.truncation import from_step, step_starts
+from strictcall.engine.truncation import MEDIA_CHARS, from_step, step_starts, tokens_of
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
 from strictcall.events import Begin, Compacted, Finish, Reply, ReplyEvent
 from strictcall.protocols.base import Compaction
@@ -55,14 +67,14 @@ class Compactor:
         if not messages:
             raise RequestError("there must be at least one message", "messages")
         threshold = min(rule.threshold or _USUAL_THRESHOLD * context, _HIGHEST_THRESHOLD * context)
-        if not rule.is_whole_reply and await engine.count_tokens(shown) < threshold:
+        if not rule.is_whole_reply and await tokens_of(engine, shown) < threshold:
             return None
         *choices, (kept, end) = _divisions(messages, rule.is_whole_reply)
 
         async def fits(some: Sequence[Message]) -> bool:
             # Without the tools and the system messages, which no summary makes shorter.
-            said = Message("user", "\n".join(_transcript(some)))
-            size = await engine.count_tokens(Conversation([said], cache_salt=shown.cache_salt))
+            said = Message("user", content_of(_transcript(some)))
+            size = await tokens_of(engine, Conversation([said], cache_salt=shown.cache_salt))
             return size <= _KEPT_SHARE * context
 
         for more, earlier_end in choices:
@@ -114,10 +126,10 @@ class Compactor:
 
     async def _summary(self, deadline: float) -> tuple[str, Usage]:
         """A history that the context can't hold is read in pieces, each with the summary so far."""
-        text, summary, usage = "\n\n".join(_transcript(self.older)), "", Usage(0)
+        unread, summary, usage = content_of(_transcript(self.older), "\n\n"), "", Usage(0)
         is_brief = False  # asked for once a summary has been cut
-        while text:
-            asked, size = await self._next_request(summary, text, is_brief)
+        while unread:
+            asked, rest = await self._next_request(summary, unread, is_brief)
             job = await self.engine.prepare(asked)
             async with aclosing(self.engine.run(job, deadline)) as events:
                 reply = Reply.from_events([event async for event in events])
@@ -128,32 +140,33 @@ class Compactor:
                 if is_brief:
                     raise _NoSummaryError(f"no summary within {asked.max_tokens} tokens", usage)
                 is_brief = True
-            elif summary := reply.message.content.strip():
-                text = text[size:]
+            elif summary := reply.message.text.strip():
+                unread = rest
             else:
                 raise _NoSummaryError("an empty summary", usage)
         return summary, usage
 
     async def _next_request(
-        self, summary: str, text: str, is_brief: bool
-    ) -> tuple[Conversation, int]:
-        """With as much of the text as fits, and the length of that."""
+        self, summary: str, unread: Content, is_brief: bool
+    ) -> tuple[Conversation, Content]:
+        """With as much of the transcript as fits, and the rest of that."""
         context = self.engine.backend.context_length
-        size = min(len(text), _CHARS_A_TOKEN * context)
+        size = min(sum(map(_chars, parts_of(unread))), _CHARS_A_TOKEN * context)
         while True:
-            asked = self._request(summary, text[:size], is_brief)
-            tokens, most = await self.engine.count_tokens(asked), context - (asked.max_tokens or 0)
+            piece, rest = _cut(unread, size)
+            asked = self._request(summary, piece, is_brief)
+            tokens, most = await tokens_of(self.engine, asked), context - (asked.max_tokens or 0)
             if tokens <= most:
-                return asked, size
+                return asked, rest
             if not (size := int(0.95 * size * most / tokens)):
                 raise ContextLengthError(tokens, context)
 
-    def _request(self, summary: str, piece: str, is_brief: bool) -> Conversation:
+    def _request(self, summary: str, piece: Content, is_brief: bool) -> Conversation:
         given, context = self.conversation, self.engine.backend.context_length
         earlier = f"{summary_text(summary)}\n\nIt went on" if summary else "The conversation"
         limit = min(int(_SUMMARY_SHARE * context) + 1, _MAX_SUMMARY_TOKENS)
         reading = Conversation(
-            [Message("user", f"{earlier}:\n\n{piece}")],
+            [Message("user", prefixed(f"{earlier}:\n\n", piece))],
             adapter=given.adapter,
             sampling=Sampling(temperature=given.sampling.temperature, seed=given.sampling.seed),
             max_tokens=limit,
@@ -195,11 +208,27 @@ def _skill_loads(messages: Sequence[Message], end: int) -> list[tuple[Message, M
     return list(reversed(loads.values()))
 
 
-def _transcript(messages: Sequence[Message]) -> Iterator[str]:
-    """As text, which can be cut anywhere, and which the model does not take for its own turn."""
+def _transcript(messages: Sequence[Message]) -> Iterator[str | Media]:
+    """For one message, which can be cut anywhere, and which the model won't take for its own."""
     for message in messages:
         if message.content and message.role != "system":
             speaker = "Tool result" if message.role == "tool" else message.role.title()
-            yield f"{speaker}: {message.content}"
+            for part in parts_of(prefixed(f"{speaker}: ", message.content)):
+                yield part if isinstance(part, str) else replace(part, is_optional=True)
         for call in message.tool_calls:
             yield f"Assistant called {call.name}: {call.arguments}"
+
+
+def _chars(part: str | Media) -> int:
+    return len(part) if isinstance(part, str) else MEDIA_CHARS
+
+
+def _cut(content: Content, chars: int) -> tuple[Content, Content]:
+    """An image stays whole, before the cut."""
+    parts = parts_of(content)
+    for index, part in enumerate(parts):
+        if _chars(part) >= chars:
+            head, tail = (part[:chars], part[chars:]) if isinstance(part, str) else (part, "")
+            return content_of([*parts[:index], head]), content_of([tail, *parts[index + 1 :]])
+        chars -= _chars(part)
+    return content, ""

@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from strictcall.conversation import media_placeholder
+from strictcall.conversation import Media
 from strictcall.engine.work import Metered, on_run
 
 MEDIA_KINDS = ("image", "audio", "video", "other")
-_BEFORE_KIND, _, _AFTER_KIND = media_placeholder("\0").partition("\0")
 
 
 class Tally:
@@ -67,18 +66,13 @@ class Tally:
         return total
 
     def media_left_out(self) -> Counter[str]:
-        """By the placeholders that the model read, whichever protocol or MCP server they are from.
-        Each round has those of the rounds before it, so they are not added up."""
+        """Each round has those of the rounds before it, so they are not added up."""
         most = Counter[str]()
         for meter in self.prompts():
-            messages = meter.job.conversation.messages
-            texts = [one.content for one in messages if _AFTER_KIND in one.content]
-            if starts := [start for text in texts for start in text.split(_AFTER_KIND)[:-1]]:
-                most |= Counter(map(_kind, starts))
+            most |= Counter(map(_kind, meter.job.left_out))
         return most
 
 
-def _kind(start: str) -> str:
-    """Of the placeholder that begins at the end of this text. Its own word is the client's."""
-    given = start.rpartition(_BEFORE_KIND)[2]
-    return next((kind for kind in MEDIA_KINDS if kind in given), "other")
+def _kind(media: Media) -> str:
+    """Its own word is the client's."""
+    return next((kind for kind in MEDIA_KINDS if kind in media.kind), "other")

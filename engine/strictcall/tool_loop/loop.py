@@ -160,7 +160,7 @@ class ToolLoop:
             return messages
         has_system = bool(messages) and messages[0].role == "system"
         first, *rest = messages if has_system else [Message("system"), *messages]
-        return [replace(first, content="\n\n".join(filter(None, [first.content, *notes]))), *rest]
+        return [first.with_paragraph("\n\n".join(notes)), *rest]
 
 
 def _check_labels(labels: Sequence[str], known: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from strictcall.backends.base import Job
-from strictcall.conversation import Conflict, Message, ToolCall, Usage, result_text
+from strictcall.conversation import Conflict, Message, ToolCall, Usage, result_content
 from strictcall.errors import ContextLengthError
 from strictcall.events import (
     Begin,
@@ -110,7 +110,7 @@ class Rounds:
                 async for result in results:
                     yield result
             made = [call for call in calls if call not in order.withheld]
-            said, prefill = prefill + reply.message.content, ""
+            said, prefill = prefill + reply.message.text, ""
             self._messages.insert(place, replace(reply.message, content=said, tool_calls=made))
 
             # Another round follows only if the client has nothing to do.
@@ -164,7 +164,9 @@ class Rounds:
 
 def _as_message(done: McpResult | BuiltinResult) -> Message:
     if isinstance(done, McpResult):
-        return Message("tool", result_text(done.result, done.is_error), tool_call_id=done.call.id)
+        return Message(
+            "tool", result_content(done.result, done.is_error), tool_call_id=done.call.id
+        )
     found = [tool.name for tool in done.found]
     return Message("tool", done.result, tool_call_id=done.call.id, found_tools=found)
 

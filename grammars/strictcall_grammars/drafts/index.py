@@ -26,11 +26,19 @@ class Index:
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, prompt: Sequence[int], texts: Mapping[Origin, Tokens]
+        self,
+        vocabulary: Vocabulary,
+        prompt: Sequence[int],
+        texts: Mapping[Origin, Tokens],
+        gaps: Sequence[range] = (),
     ) -> None:
-        """This takes time in proportion to the texts, most of it without the GIL."""
+        """`gaps` are the prompt's tokens that are no text, such as an image's, in order. This takes
+        time in proportion to the texts, most of it without the GIL."""
         self._traits, self.weights = traits_of(vocabulary), WEIGHTS
         ids = np.fromiter(prompt, np.int32, len(prompt))
+        if gaps:  # each becomes one separator
+            ids[[gap.start for gap in gaps]] = vocabulary.size
+            ids = np.delete(ids, np.concatenate([np.arange(g.start + 1, g.stop) for g in gaps]))
         # The reply goes on from the prompt's end, which therefore stands again before it.
         own = {Origin.PHRASEBOOK: _phrasebook(vocabulary), Origin.PROMPT: ids}
         parts = sorted({**texts, **own, Origin.REPLY: ids[-_GAP:]}.items())

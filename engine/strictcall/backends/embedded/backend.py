@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, Self
 import torch
 from transformers import DynamicCache
 
-from strictcall.backends.base import Job, Output
+from strictcall.backends.base import Job, Output, Vision
 from strictcall.backends.embedded.sampling import Sampler
 from strictcall.backends.embedded.turns import Turns
 from strictcall.backends.hardware import (
@@ -104,6 +104,7 @@ class TransformersBackend:
     """Drafts, masks and samples around a `Network`. Jobs take turns on one thread."""
 
     is_alive = True
+    vision: Vision | None = None
 
     def __init__(
         self, network: Network, vocabulary: Vocabulary, context_length: int, draft_tokens: int

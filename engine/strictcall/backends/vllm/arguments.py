@@ -25,6 +25,7 @@ from strictcall.model.weights import quantisation_of
 
 _WORKER = f"{__package__}.worker.Worker"
 _SPECULATOR = ("speculative_config", "spec_method", "spec_model", "spec_tokens")
+_NEVER_SENT = {"video": 0, "audio": 0}
 _DRAFT_COUNTS = "per_request_spec_decode_metrics"
 # Arguments that would switch the masks off or cut the seam.
 _OURS = (
@@ -116,7 +117,6 @@ def stock_arguments(model: Model, config: Config) -> dict[str, Any]:
         # rewind or the next turn would then compute the whole reply again.
         "prefix_cache_retention_interval": None,
         "enable_lora": bool(model.adapters),
-        "language_model_only": True,  # we send no images, so a vision tower would only take room
         "trust_remote_code": config.trust_remote_code,
         # vLLM gives some models a reasoning parser, and would then mask only after it.
         "structured_outputs_config": StructuredOutputsConfig(
@@ -125,6 +125,10 @@ def stock_arguments(model: Model, config: Config) -> dict[str, Any]:
         **fallback_kernels(model.config, config.engine_args),
         **config.engine_args,
     }
+    # vLLM would load and reserve room for what no prompt of ours can hold.
+    arguments["limit_mm_per_prompt"] = arguments.get("limit_mm_per_prompt", {}) | _NEVER_SENT
+    if not model.image_placeholder:
+        arguments["language_model_only"] = True
     if model.adapters:
         rank = max(map(adapter_rank, model.adapters.values()))
         ranks = get_args(MaxLoRARanks)

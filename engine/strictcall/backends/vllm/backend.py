@@ -21,7 +21,7 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 
-from strictcall.backends.base import Job, Output
+from strictcall.backends.base import Job, Output, Vision
 from strictcall.backends.hardware import check_room, choose_dtype, dtype_name
 from strictcall.backends.vllm.arguments import engine_arguments
 from strictcall.backends.vllm.interfaces import unfit_vllm
@@ -30,6 +30,7 @@ from strictcall.backends.vllm.proof import obeys_masks
 from strictcall.backends.vllm.ranks import Ranks
 from strictcall.backends.vllm.seam import CONTINUES_KEY, MASKS_KEY, OWNER_KEY, SOURCES_KEY, Seam
 from strictcall.backends.vllm.speculation import forgo_drafts
+from strictcall.backends.vllm.vision import VllmVision
 from strictcall.config import Config
 from strictcall.errors import (
     EngineStoppedError,
@@ -124,6 +125,8 @@ class VllmBackend:
         self.context_length: int = loaded.max_model_len
         is_limited = loaded.max_logprobs >= 0
         self.max_logprobs: int = loaded.max_logprobs if is_limited else model.vocabulary.size
+        self._vision = VllmVision.of(self._llm, model)
+        self.vision: Vision | None = self._vision
         self.description = _description(self._llm.vllm_config)
 
     @property
@@ -171,8 +174,30 @@ class VllmBackend:
         except (ValueError, VLLMError) as error:
             raise RequestError(str(error)) from error
 
-    async def generate(self, job: Job, rank: int | None = None) -> AsyncGenerator[Output]:
-        prompt = tokens_input(job.ids, cache_salt=job.cache_salt)
+    def generate(self, job: Job, rank: int | None = None) -> AsyncGenerator[Output]:
+        if self._vision and job.prompt.images:
+            return self._outputs_with_images(job, self._vision)
+        return self._outputs(job, tokens_input(job.ids, cache_salt=job.cache_salt), rank)
+
+    async def _outputs_with_images(self, job: Job, vision: VllmVision) -> AsyncGenerator[Output]:
+        has_begun = False
+        try:
+            async with aclosing(self._outputs(job, vision.prompt(job))) as outputs:
+                async for output in outputs:
+                    has_begun = True
+                    yield output
+            return
+        except GenerationError:
+            # The core may lack an image that it was taken to have, as after an early abort.
+            if has_begun or not self.is_alive:
+                raise
+        async with aclosing(self._outputs(job, vision.prompt(job, sends_all=True))) as outputs:
+            async for output in outputs:
+                yield output
+
+    async def _outputs(
+        self, job: Job, prompt: Any, rank: int | None = None
+    ) -> AsyncGenerator[Output]:
         results = self._llm.generate(
             prompt,
             sampling_params(job, self._seam),

@@ -96,6 +96,14 @@ V1_DRAFTS: Interfaces = {
     "vllm.v1.spec_decode.ngram_proposer:NgramProposer": "propose",
     "vllm.v1.worker.gpu_model_runner": "build_logitsprocs",
 }
+IMAGES: Interfaces = {
+    "vllm.renderers.base:BaseRenderer": "mm_processor mm_processor_cache _mm_executor",
+    "vllm.v1.engine.input_processor:InputProcessor": "mm_encoder_cache_size",
+    "vllm.multimodal.cache:BaseMultiModalProcessorCache": (
+        "touch_sender_cache_item release_sender_touches"
+    ),
+    _REQUEST: "mm_features",
+}
 
 
 def check_release() -> None:

@@ -134,7 +134,9 @@ class _Hooks(FairScheduler):
 
     def _start_drafts(self, request: Any, pickled: bytes, is_seeded: bool) -> None:
         sources: Sources = pickle.loads(pickled)  # from our own server process
-        build = partial(Index, self._vocabulary, request.prompt_token_ids, sources.texts)
+        images = [one.mm_position for one in request.mm_features or ()]
+        gaps = [range(one.offset, one.offset + one.length) for one in images]
+        build = partial(Index, self._vocabulary, request.prompt_token_ids, sources.texts, gaps)
         drafts = RequestDrafts(build, self._indexer, sources.question, is_seeded)
         if self._planner.wants_index(self._drafts.values()):
             drafts.build_index()

@@ -45,7 +45,7 @@ def changes_nothing(first: Diagnosis, second: Diagnosis, job: Job) -> bool:
     added = [v for path, v in walk(new) if value_at(old, path) is MISSING and not _is_container(v)]
     conversation = job.conversation
     schemas = [conversation.answer_schema, *(tool.parameters for tool in conversation.tools)]
-    texts = [message.content for message in conversation.messages]
+    texts = [message.text for message in conversation.messages]
     known = "\n".join([*texts, json.dumps(schemas, ensure_ascii=False)]) if added else ""
     has_two_values = any(fault.keyword == wording.REPEATED_KEY for fault in first.faults)
     # A number stands in any long text by chance.
@@ -99,7 +99,7 @@ class Check:
         job, conversation, prompter = self._job, self._job.conversation, self._prompter
         if any(changes_nothing(origin, revision, job) for origin in origins):
             return None
-        request = next((m.content for m in reversed(conversation.messages) if m.role == "user"), "")
+        request = next((m.text for m in reversed(conversation.messages) if m.role == "user"), "")
         firsts = (one.text if one.value is MISSING else one.value for one in origins)
         changes = min(
             (list(differences(one, revision.value)) for one in firsts), key=len, default=[]

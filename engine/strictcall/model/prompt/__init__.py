@@ -17,6 +17,14 @@ from strictcall.model.files import Model
 from strictcall.model.prompt.cache import TextCache
 from strictcall.model.prompt.hiding import Hider, well_formed
 from strictcall.model.prompt.history import fitted
+from strictcall.model.prompt.images import (
+    PlacedImage,
+    ProcessedImage,
+    images_of,
+    split_at_images,
+    with_image_parts,
+    with_marks,
+)
 from strictcall.model.prompt.notes import with_notes
 from strictcall.model.prompt.order import ToolOrder
 from strictcall.model.prompt.replies import Place, ReplyMemory
@@ -47,6 +55,16 @@ class Prompt:
     reasoning: Reasoning
     question: str  # the newest user message and what follows it, for drafts to copy from
     place: Place | None = None  # of the reply, if that may be remembered
+    images: Sequence[PlacedImage] = ()  # in order. `ids` has all their tokens.
+
+    def last(self, count: int) -> Prompt:
+        """Without what comes before its last `count` tokens."""
+        cut = max(0, len(self.ids) - count)
+        if any(one.start < cut < one.end for one in self.images):
+            reason = f"the prompt's last {count} tokens begin inside an image, which can't be cut"
+            raise RequestError(reason, "truncate_prompt_tokens")
+        kept = [one._replace(start=one.start - cut) for one in self.images if one.start >= cut]
+        return replace(self, ids=self.ids[cut:], images=kept)
 
 
 class Prompter:
@@ -57,7 +75,7 @@ class Prompter:
         self._tokenizer, self._hider = model.tokenizer, Hider(model.vocabulary.reserved)
         self._thinking = Thinking(model.template, model.template_options)
         self._tokens = TextCache(self._tokenise, CACHE_BYTES)
-        self._order = ToolOrder()
+        self._order, self._placeholder = ToolOrder(), model.image_placeholder
         self.replies = ReplyMemory(model, self.render, self._hider.hide)
         self.can_reason = self._thinking.is_possible
         arguments = inspect.signature(model.tokenizer.apply_chat_template).parameters
@@ -65,7 +83,7 @@ class Prompter:
         self._reserved_options.discard("documents")
 
     def render(self, conversation: Conversation) -> str:
-        """The prompt's text, for `encode`."""
+        """The prompt's text, for `encode`. Any media must be a `ProcessedImage`."""
         if raw := conversation.raw_prompt:
             return well_formed(raw.content) if isinstance(raw.content, str) else ""
         if not conversation.messages:
@@ -88,7 +106,13 @@ class Prompter:
             tools = [self._hider.hide_tool(definition(tool, template)) for tool in shown]
             system = self._instructions(conversation, tools, options.get("documents"))
             messages = fitted(self._history(conversation), system, template, hide)
-            return _rendered(template, messages, tools if template.shows_tools else [], options)
+            tools = tools if template.shows_tools else []
+            if not images_of(conversation.messages):
+                return _rendered(template, messages, tools, options)
+            messages, keys = with_image_parts(messages, template, self._placeholder)
+            return with_marks(
+                _rendered(template, messages, tools, options), keys, self._placeholder
+            )
         except TEMPLATE_ERRORS as error:
             reason = well_formed(self._hider.restore(str(error)))
             raise RequestError(
@@ -171,9 +195,21 @@ class Prompter:
         if _may_recall(conversation):
             parts, place = self.replies.spliced(text, self._history(conversation), salt)
         newest = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
-        question = "\n".join(message.content for message in messages[newest:])
-        ids = self._ids(parts, salt).tolist()
-        return Prompt(ids, reasoning, well_formed(question), None if prefill else place)
+        question = "\n".join(message.text for message in messages[newest:])
+        ids, images = self._ids_with_images(parts, conversation)
+        return Prompt(ids, reasoning, well_formed(question), None if prefill else place, images)
+
+    def _ids_with_images(
+        self, parts: Sequence[str | bytes], conversation: Conversation
+    ) -> tuple[list[int], list[PlacedImage]]:
+        ids, placed = array("I"), []
+        for run in split_at_images(parts, images_of(conversation.messages)):
+            if isinstance(run, ProcessedImage):
+                placed.append(PlacedImage(len(ids), run))
+                ids.extend(run.ids)
+            else:
+                ids += self._ids(run, conversation.cache_salt)
+        return ids.tolist(), placed
 
     def after_turn(
         self, conversation: Conversation, said: Message, replies: Sequence[Message]
@@ -183,11 +219,11 @@ class Prompter:
         end, start = secrets.token_hex(8), secrets.token_hex(8)
         calls = [replace(call, arguments="{}") for call in said.tool_calls]
         if len(calls) > 1 and not self._template.keeps_parallel_calls:
-            results = (f"Call {n}: {reply.content}" for n, reply in enumerate(replies, 1))
+            results = (f"Call {n}: {reply.text}" for n, reply in enumerate(replies, 1))
             calls, replies = calls[:1], [replace(replies[0], content="\n".join(results))]
         calls[-1:] = [replace(call, arguments=json.dumps({"last": end})) for call in calls[-1:]]
         said = Message("assistant", "" if calls else end, calls)
-        replies = [replace(replies[0], content=start + replies[0].content), *replies[1:]]
+        replies = [replace(replies[0], content=start + replies[0].text), *replies[1:]]
         conversation = replace(conversation, messages=[*conversation.messages, said, *replies])
         text, reasoning = self._thinking.finish(self.render(conversation), conversation)
         gap, is_shown, rest = text.rpartition(end)[2].partition(start)

@@ -16,6 +16,7 @@ Hide = Callable[..., Any]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BREAK = "\udbff"  # stands for nothing
+AROUND_IMAGE = "\udbfe"  # around the key of an image, where that stands in a text
 _MAPPINGS, _LISTS = (dict, Mapping), (list, tuple)  # a dict is far quicker to test for
 
 
@@ -68,4 +69,4 @@ class Hider:
     def restore(self, text: str) -> str:
         for start, stand_in in self._stand_ins.items():
             text = text.replace(stand_in, start)
-        return text.replace(_BREAK, "")
+        return text.replace(_BREAK, "").replace(AROUND_IMAGE, "")

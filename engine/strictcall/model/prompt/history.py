@@ -11,6 +11,7 @@ from typing import Any
 from strictcall.conversation import Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.model.prompt.hiding import Hide
+from strictcall.model.prompt.images import hidden_content
 from strictcall.model.samples import Fields, as_text
 from strictcall.model.template import Template
 from strictcall_grammars.formats import Format
@@ -25,7 +26,7 @@ def fitted(
     history = [
         Message(
             message.role,
-            hide(message.content),
+            hidden_content(message.content, hide),
             calls,
             reasoning=message.reasoning and hide(message.reasoning),
             tool_call_id=answered_id,
@@ -38,10 +39,10 @@ def fitted(
     if not template.writes_calls:
         history = list(_with_calls_as_text(history, template, hide))
     if not template.keeps_later_system:
-        systems = [Message("system", _joined(m.content for m in systems))] if systems else []
+        systems = [Message("system", _joined(m.text for m in systems))] if systems else []
         history = _without_system(history)
     if system:
-        systems[:1] = [Message("system", _joined([*(m.content for m in systems[:1]), system]))]
+        systems[:1] = [Message("system", _joined([*(m.text for m in systems[:1]), system]))]
     if not template.keeps_text_beside_calls:
         history = list(_text_apart(history, template.format))
     if not template.keeps_parallel_calls:
@@ -53,7 +54,7 @@ def fitted(
         opening = [history.pop(0)] if history and history[0].role == "user" else []
         systems, history = (
             [],
-            [Message("user", _joined(m.content for m in systems + opening)), *history],
+            [Message("user", _joined(m.text for m in systems + opening)), *history],
         )
     if template.needs_alternation:
         history = _alternating(history, "" if template.takes_empty_answer else " ")
@@ -106,7 +107,7 @@ def _with_calls_as_text(
     for is_result, group in groupby(messages, lambda message: message.role == "tool"):
         if is_result and not template.shows_results:
             results = (
-                wording.result.format(name=names[m.tool_call_id], content=m.content) for m in group
+                wording.result.format(name=names[m.tool_call_id], content=m.text) for m in group
             )
             yield Message("user", "\n".join([*results, wording.after_results]))
             continue
@@ -117,7 +118,7 @@ def _with_calls_as_text(
                 for c in message.tool_calls
             ]
             written = tool_format.write(calls) if calls else ""
-            yield replace(message, content=message.content + written, tool_calls=())
+            yield replace(message, content=message.text + written, tool_calls=())
 
 
 def _without_system(messages: list[Message]) -> list[Message]:
@@ -127,10 +128,10 @@ def _without_system(messages: list[Message]) -> list[Message]:
         if message.role != "system":
             kept.append(message)
         elif kept[-1].role == "assistant":
-            kept.append(Message("user", f"System: {message.content}"))
+            kept.append(Message("user", f"System: {message.text}"))
         else:
             # After a new user turn, templates would drop the reasoning that came before it.
-            content = _joined([kept[-1].content, f"System: {message.content}"])
+            content = _joined([kept[-1].text, f"System: {message.text}"])
             kept[-1] = replace(kept[-1], content=content)
     return kept
 
@@ -139,14 +140,14 @@ def _text_apart(messages: list[Message], tool_format: Format) -> Iterator[Messag
     answers = (n for n, m in enumerate(messages) if m.role == "assistant" and not m.tool_calls)
     last_answer = max(answers, default=-1)
     for index, message in enumerate(messages):
-        if not (message.tool_calls and message.content.strip()):
+        if not (message.tool_calls and message.text.strip()):
             yield replace(message, content="") if message.tool_calls else message
         elif tool_format.preamble and index > last_answer:
             # A message of its own would be a final answer, which erases the loop's reasoning.
-            reasoning = _joined([message.reasoning, message.content])
+            reasoning = _joined([message.reasoning, message.text])
             yield replace(message, content="", reasoning=reasoning)
         else:
-            yield from (Message("assistant", message.content), replace(message, content=""))
+            yield from (Message("assistant", message.text), replace(message, content=""))
 
 
 def _one_call_each(messages: list[Message]) -> Iterator[Message]:
@@ -170,9 +171,7 @@ def _alternating(messages: list[Message], filler: str) -> list[Message]:
         if message.role in ("user", "assistant") and not message.tool_calls:
             if last >= 0 and kept[last].role == message.role:
                 if last == len(kept) - 1:
-                    kept[last] = replace(
-                        message, content=_joined([kept[last].content, message.content])
-                    )
+                    kept[last] = replace(message, content=_joined([kept[last].text, message.text]))
                     continue
                 if message.role == "user":
                     kept.append(Message("assistant", filler))
@@ -194,7 +193,7 @@ def _arguments(call: ToolCall, template: Template) -> Any:
 
 
 def _fields(message: Message, template: Template, hide: Hide) -> Fields:
-    fields: Fields = {"role": message.role, "content": message.content}
+    fields: Fields = {"role": message.role, "content": message.text}
     if message.reasoning:
         fields |= dict.fromkeys(["reasoning_content", "thinking"], message.reasoning)
     if message.tool_call_id:

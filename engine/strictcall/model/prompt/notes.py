@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from strictcall.conversation import Conversation, Message, Tool
 from strictcall.model.prompt.tools import definition
@@ -44,7 +43,7 @@ def _with_definitions(
         if text := define(call.name for call in message.tool_calls):
             noted.append(Message("system", text))
         if text := define(message.found_tools):
-            message = replace(message, content=f"{message.content}\n\n{text}".lstrip())
+            message = message.with_paragraph(text)
         noted.append(message)
         if text and message.role == "tool" and may_add_user:
             noted.append(Message("user", _GO_ON))

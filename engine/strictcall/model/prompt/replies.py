@@ -113,7 +113,7 @@ class ReplyMemory:
     def _has_marker_as_data(self, said: Message, tokens: Sequence[int]) -> bool:
         """The model may have copied it from a user, so in a prompt it has to be plain text."""
         markers = self._vocabulary.reserved_ids.intersection(tokens)
-        texts = [said.content, said.reasoning, *(call.arguments for call in said.tool_calls)]
+        texts = [said.text, said.reasoning, *(call.arguments for call in said.tool_calls)]
         spellings = (self._vocabulary.spellings[marker].decode() for marker in markers)
         return any(spelling in text for spelling in spellings for text in texts)
 
@@ -172,7 +172,7 @@ class ReplyMemory:
         """Where its stop token is. None if the template has dropped its thought."""
         stop, starts = self._stop.search(text, start), [start]  # of each turn
         if stop and turns == 2:
-            words = self._hide(message.content.strip())
+            words = self._hide(message.text.strip())
             is_apart = text[start : stop.start()].rstrip().endswith(words)
             starts.append(stop.end())
             stop = self._stop.search(text, stop.end()) if is_apart else None
@@ -196,7 +196,7 @@ class ReplyMemory:
     def _find(
         self, salt: bytes, history: int, message: Message, after: Message | None
     ) -> _Found | None:
-        turns = self._turns(message, after) if after else 0
+        turns = self._turns(message, after) if after and not message.media else 0
         if turns and (whole := self._get(_reply_key(salt, history, message))):
             return message, whole, turns
         thought = message.reasoning.strip()
@@ -208,7 +208,7 @@ class ReplyMemory:
             return self._known.get(key)
 
     def _turns(self, message: Message, after: Message) -> int:
-        has_text, calls = bool(message.content.strip()), min(len(message.tool_calls), 2)
+        has_text, calls = bool(message.text.strip()), min(len(message.tool_calls), 2)
         if calls:  # their results are moved up to them
             return self._probed_turns(has_text, calls, "tool")
         is_answered = has_text and after.role in ("user", "system")
@@ -259,7 +259,7 @@ def _thought_key(salt: bytes, history: int, thought: str) -> _Key:
 
 def _reply_key(salt: bytes, history: int, said: Message) -> _Key:
     """The same for two messages that mean the same."""
-    return salt, hash((history, said.content.strip(), said.reasoning.strip(), *_calls(said)))
+    return salt, hash((history, said.text.strip(), said.reasoning.strip(), *_calls(said)))
 
 
 def _calls(said: Message) -> Iterator[tuple[str, str]]:

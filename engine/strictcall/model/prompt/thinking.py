@@ -122,9 +122,10 @@ class Thinking:
 
     def apart(self, message: Message) -> Message:
         """With the reasoning that a client left in its text where the template looks for it."""
-        if message.role != "assistant" or not message.content.lstrip().startswith(self._openers):
+        text = message.content if message.role == "assistant" else ""
+        if not (isinstance(text, str) and text.lstrip().startswith(self._openers)):
             return message
-        _, thought, closer, rest = self._split(message.content)
+        _, thought, closer, rest = self._split(text)
         if not closer:
             return message
         return replace(

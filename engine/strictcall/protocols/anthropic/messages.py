@@ -15,7 +15,7 @@ from strictcall.conversation import (
     ToolCall,
     found_tools_text,
     mcp_tool_name,
-    media_placeholder,
+    media_note,
 )
 from strictcall.protocols.anthropic.hosted import read_hosted
 from strictcall.protocols.anthropic.skills import from_view
@@ -112,7 +112,7 @@ def _readable(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if value.get("type") == "base64":
-        return media_placeholder("file")
+        return media_note("file")
     if value.get("file_type") == "text":  # a view, which is how we show a skill's file too
         return value.get("content")
     return {key: _readable(one) for key, one in value.items() if not key.startswith("encrypted_")}

@@ -6,24 +6,34 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from strictcall.conversation import Message, ToolCall, media_placeholder, result_text
-from strictcall.errors import RequestError
-from strictcall.protocols.common.parts import Media, Part, Parts, Thought
+from strictcall.conversation import (
+    Content,
+    Media,
+    Message,
+    ToolCall,
+    content_of,
+    parts_of,
+    prefixed,
+    result_content,
+)
+from strictcall.protocols.common.parts import Part, Parts, Thought
 
 
-def _text(parts: Iterable[Part]) -> str:
-    return "\n".join(map(_shown, parts))
+def _content(parts: Parts) -> Content:
+    if len(parts) == 1 and isinstance(parts[0], str):
+        return parts[0]
+    return content_of(map(_shown, parts))
 
 
-def _shown(part: Part) -> str:
+def _shown(part: Part) -> str | Media:
     if isinstance(part, Media):
-        return media_placeholder(part.kind)
+        return replace(part, is_optional=True)
     return part.text if isinstance(part, Thought) else part
 
 
 @dataclass
 class _AssistantTurn:
-    texts: list[str] = field(default_factory=list)
+    said: list[str | Media] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
 
@@ -63,19 +73,19 @@ class History:
         self._entries: list[Message | _AssistantTurn] = []
         self._kept = 0  # entries that `forget` need not go through again
         self._joint = joint
-        self._unread: Media | None = None  # in a user's message that nothing has followed
+        self._unanswered: list[int] = []  # users' messages whose media the model has to read
         self._call_ids: set[str] = set()
         self._open = _OpenCalls()  # of the newest turn that has calls
         self._is_after_result = False  # the model has said nothing since
 
     def system(self, parts: Parts, found: Sequence[str] = ()) -> None:
-        self._entries.append(Message("system", _text(parts), found_tools=found))
+        self._entries.append(Message("system", _content(parts), found_tools=found))
 
     def user(self, parts: Parts) -> None:
         # Where a result can hold only text, clients put a tool's screenshot in the next message.
-        media = (part for part in parts if isinstance(part, Media) and not self._is_after_result)
-        self._unread = next(media, None)
-        self._entries.append(Message("user", _text(parts)))
+        if not self._is_after_result:
+            self._unanswered.append(len(self._entries))
+        self._entries.append(Message("user", _content(parts)))
 
     def assistant(
         self,
@@ -85,11 +95,12 @@ class History:
         is_new: bool = False,
     ) -> None:
         """Adds to the assistant's turn, if that is the last entry. A call's id may be empty."""
-        self._unread, turn = None, self._entries[-1] if self._entries else None
+        self._unanswered, turn = [], self._entries[-1] if self._entries else None
         if is_new or not isinstance(turn, _AssistantTurn):
             self._entries.append(turn := _AssistantTurn())
-        thoughts = _text(part for part in parts if isinstance(part, Thought))
-        turn.texts += filter(None, [_text(p for p in parts if not isinstance(p, Thought))])
+        thoughts = "\n".join(part.text for part in parts if isinstance(part, Thought))
+        said = _content([part for part in parts if not isinstance(part, Thought)])
+        turn.said += filter(None, parts_of(said))
         # Some clients keep the same reasoning in a field and in a part.
         turn.reasoning += filter(None, dict.fromkeys([reasoning, thoughts]))
         for given in calls:
@@ -99,13 +110,13 @@ class History:
             turn.calls.append(call)
             self._call_ids.add(call.id)
             self._open.add(call, is_made_up=not given.id)
-        self._is_after_result = self._is_after_result and not (turn.texts or turn.calls)
+        self._is_after_result = self._is_after_result and not (turn.said or turn.calls)
 
     def forget(self) -> None:
         """All but the system messages."""
         kept, rest = self._kept, self._entries[self._kept :]
         self._entries[kept:] = [e for e in rest if isinstance(e, Message) and e.role == "system"]
-        self._kept = len(self._entries)
+        self._kept, self._unanswered = len(self._entries), []
         self._call_ids, self._open, self._is_after_result = set(), _OpenCalls(), False
 
     def has_call(self, call_id: str) -> bool:
@@ -123,32 +134,39 @@ class History:
         """Without a known id, it answers the first open call, of the tool `name` if that is given.
         A result that answers no call is shown as text, since templates would refuse or hide it."""
         self._is_after_result = True
-        text = result_text(_text(parts), is_error)
+        content = result_content(_content(parts), is_error)
         if call_id not in self._call_ids:
             call_id = self._open.first(name or "", has_id=bool(call_id))
         if call_id is None:
             source = f"an earlier call to {name}" if name else "an earlier tool call"
-            self._entries.append(Message("user", f"Result of {source}:\n{text}", found_tools=found))
+            content = prefixed(f"Result of {source}:\n", content)
+            self._entries.append(Message("user", content, found_tools=found))
         else:
             self._open.close(call_id)
-            self._entries.append(Message("tool", text, tool_call_id=call_id, found_tools=found))
+            self._entries.append(Message("tool", content, tool_call_id=call_id, found_tools=found))
 
     def messages(self) -> list[Message]:
-        if media := self._unread:
-            fault = media.fault or "this model reads only text"
-            raise RequestError(f"{media.field} is of type '{media.kind}', but {fault}", media.field)
-        join = self._joint.join
-        return [
+        messages = [
             entry
             if isinstance(entry, Message)
             else Message(
                 "assistant",
-                join(entry.texts),
+                content_of(entry.said, self._joint),
                 tool_calls=entry.calls,
-                reasoning=join(entry.reasoning),
+                reasoning=self._joint.join(entry.reasoning),
             )
             for entry in self._entries
         ]
+        for index in self._unanswered:
+            messages[index] = _with_needed_media(messages[index])
+        return messages
+
+
+def _with_needed_media(message: Message) -> Message:
+    if not message.media:
+        return message
+    parts = (p if isinstance(p, str) else replace(p, is_optional=False) for p in message.content)
+    return replace(message, content=tuple(parts))
 
 
 def without_prefill(messages: Sequence[Message]) -> tuple[Sequence[Message], str]:

@@ -7,20 +7,13 @@ import codecs
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import unquote_to_bytes
 
-from strictcall.conversation import Json, found_tools_text
+from strictcall.conversation import Json, Media, found_tools_text
 from strictcall.errors import RequestError
 from strictcall.protocols.common.wire import as_text, decode_reasoning
-
-
-class Media(NamedTuple):
-    """Content that is not text."""
-
-    kind: str
-    field: str
-    fault: str = ""  # why a file that claims to be text can't be read
 
 
 class Thought(NamedTuple):
@@ -107,7 +100,7 @@ def read_part(part: Any, at: str, depth: int = 0) -> list[Part]:
             if isinstance(part.get(name), str):
                 return [part[name]]
         if kind not in _TEXTS:
-            return [Media(kind[:100], at)]
+            return [Media(kind=kind[:100], place=at)]
     raise RequestError(f'{at} must be like {{"type": "text", "text": "..."}}', at)
 
 
@@ -120,19 +113,21 @@ def read_file(data: str, media_type: str, at: str) -> str | Media:
     media_type = media_type.lower()
     kind = media_type.partition(";")[0][:100] or "file"
     if _BINARY.match(kind):
-        return Media(kind, at)
+        return Media(kind=kind, place=at)
     if not data:
-        return Media(kind, at, "this model reads only text that the request itself holds")
+        return Media(
+            kind=kind, place=at, fault="this model reads only text that the request itself holds"
+        )
     try:
         raw = _from_base64(data) if is_base64 else unquote_to_bytes(data)
     except ValueError:
-        return Media(kind, at, "its data is not base64")
+        return Media(kind=kind, place=at, fault="its data is not base64")
     with suppress(ValueError, LookupError):
         text = raw.decode(_encoding(raw, media_type)).removeprefix("\ufeff")
         if "\0" not in text and not text.startswith("%PDF-"):
             return text
     fault = "it is not UTF-8, nor in a charset that its type names"
-    return Media(kind, at, fault if kind.startswith("text/") else "")
+    return Media(kind=kind, place=at, fault=fault if kind.startswith("text/") else "")
 
 
 def _from_base64(data: str) -> bytes:
@@ -180,4 +175,4 @@ def _document(part: Json, kind: str, at: str, depth: int) -> list[Part]:
     data = _string(fields, "file_data", "data", "base64", "blob") or inline
     media_type = _string(fields, "media_type", "mime_type", "mediaType", "mimeType")
     body = read_file(data, media_type, at)
-    return [*head, body._replace(kind=kind) if isinstance(body, Media) else body]
+    return [*head, replace(body, kind=kind) if isinstance(body, Media) else body]

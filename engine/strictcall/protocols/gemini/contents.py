@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field, model_validator
 
-from strictcall.conversation import Json, Message, ToolCall
+from strictcall.conversation import Json, Media, Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
 from strictcall.protocols.common.hosted import hosted_call
 from strictcall.protocols.common.misplaced import refuse_on_message, unread_on_message
-from strictcall.protocols.common.parts import Media, read_file
+from strictcall.protocols.common.parts import read_file
 from strictcall.protocols.common.skills import read_of_path
 from strictcall.protocols.common.wire import as_text, decode_reasoning
 from strictcall.protocols.gemini.hosted import as_hosted_call
@@ -99,7 +99,7 @@ class Part(Proto):
         if ran := self.code_execution_result:
             failure = "" if ran.outcome in ("", "OUTCOME_OK") else f" ({ran.outcome})"
             shown.append(f"\nThe code's output{failure}:\n{ran.output}\n")
-        return shown or [Media(kind[:100], at) for kind in self.unknown()]
+        return shown or [Media(kind=kind[:100], place=at) for kind in self.unknown()]
 
 
 class Content(Proto):

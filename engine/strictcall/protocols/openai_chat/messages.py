@@ -8,11 +8,11 @@ from typing import Any, Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import from_json
 
-from strictcall.conversation import Json, Message, ToolCall
+from strictcall.conversation import Json, Media, Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
 from strictcall.protocols.common.misplaced import refuse_on_message
-from strictcall.protocols.common.parts import Media, Part, read_content, read_part, read_result
+from strictcall.protocols.common.parts import Part, read_content, read_part, read_result
 from strictcall.protocols.common.wire import as_text, parsed
 from strictcall_grammars.schema.text_input import INPUT
 
@@ -128,7 +128,7 @@ def _parts(message: ChatMessage, at: str, apart: str = "") -> list[Part]:
 
 def _media(message: ChatMessage, at: str) -> list[Media]:
     media = {"audio": message.audio, "images": message.images}
-    return [Media(kind, f"{at}.{kind}") for kind, given in media.items() if given]
+    return [Media(kind=kind, place=f"{at}.{kind}") for kind, given in media.items() if given]
 
 
 def _is_json(text: str) -> bool:

@@ -53,7 +53,7 @@ class ChatRenderer(ChoicesRenderer):
         self._is_stream_helper = all(headers.get(k) == v for k, v in _STREAM_HELPER.items())
         last = request.messages[-1]
         self._echo = (
-            to_messages([last])[-1].content if request.echo and last.role == "assistant" else ""
+            to_messages([last])[-1].text if request.echo and last.role == "assistant" else ""
         )
         self._events: list[list[Event]] = [[] for _ in range(request.n)]
         self._reads: list[list[Json]] = [[] for _ in range(request.n)]
@@ -155,7 +155,7 @@ class ChatRenderer(ChoicesRenderer):
 
     def _message(self, reply: Reply, skill_reads: list[Json]) -> Json:
         calls = reply.message.tool_calls
-        content = self._echo + reply.message.content or (None if calls or reply.refusal else "")
+        content = self._echo + reply.message.text or (None if calls or reply.refusal else "")
         message: Json = {"role": "assistant", "content": content, "refusal": reply.refusal}
         if reply.message.reasoning and self._request.shows_reasoning:
             message |= _reasoning(reply.message.reasoning)

@@ -28,7 +28,7 @@ def encoded(before: Sequence[Message], after: Sequence[Message], settings: Seque
     """`settings` are the items that changed the tools or the configuration."""
     contents = {
         "items": [*settings, *(item for message in after for item in _as_items(message))],
-        "digests": [digest(message.content) for message in before if message.role == "user"],
+        "digests": [digest(message.text) for message in before if message.role == "user"],
     }
     return _PREFIX + base64.b64encode(json.dumps(contents).encode()).decode()
 
@@ -47,11 +47,11 @@ def decoded(item: Json, at: str) -> Contents:
 def _as_items(message: Message) -> Iterator[Json]:
     if message.role == "tool":
         call_id = message.tool_call_id
-        yield {"type": "function_call_output", "call_id": call_id, "output": message.content}
+        yield {"type": "function_call_output", "call_id": call_id, "output": message.text}
         return
     if message.reasoning:
         yield {"type": "reasoning", "content": message.reasoning}
-    yield {"role": message.role, "content": message.content}
+    yield {"role": message.role, "content": message.text}
     for call in message.tool_calls:
         named = {"call_id": call.id, "name": call.name}
         yield {"type": "function_call", **named, "arguments": call.arguments}

@@ -7,11 +7,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
-from strictcall.conversation import TOOL_SEARCH, Effort, Json, Message, ToolCall, found_tools_text
+from strictcall.conversation import (
+    TOOL_SEARCH,
+    Effort,
+    Json,
+    Media,
+    Message,
+    ToolCall,
+    found_tools_text,
+)
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
 from strictcall.protocols.common.misplaced import refuse_on_message, unread_on_message
-from strictcall.protocols.common.parts import Media, Parts, read_content, read_result, thought_text
+from strictcall.protocols.common.parts import Parts, read_content, read_result, thought_text
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
 from strictcall.protocols.openai_responses import compaction
 from strictcall.protocols.openai_responses.fixed_tools import FIXED_TOOLS, arguments_of, output_of
@@ -239,7 +247,7 @@ class ItemReader:
         self._add_call(item, at, ToolCall(call_id, name, as_text(given)))
         if holder:
             result = item.get(holder) or item.get("status")
-            parts = [Media("image", at)] if name == "image_generation" else read_result(result, at)
+            parts = [Media(place=at)] if name == "image_generation" else read_result(result, at)
             self._history.result(call_id, parts, name=name)
 
     def _read_other_output(self, item: Json, name: str, at: str) -> None:
@@ -275,11 +283,11 @@ class ItemReader:
         contents = compaction.decoded(item, at)
         self._history.assistant()  # so that no image counts as being in the newest message
         before, summed = self._history.messages(), set(contents.digests)
-        self._rules |= dict.fromkeys(one.content for one in before if one.role == "system")
+        self._rules |= dict.fromkeys(one.text for one in before if one.role == "system")
         self._added = [
             one
             for one in before
-            if one.role == "user" and compaction.digest(one.content) not in summed
+            if one.role == "user" and compaction.digest(one.text) not in summed
         ]
         self._history, self._mcp, self.settings = History(), McpItems(), []
         for inner in contents.items:

@@ -136,7 +136,7 @@ def _is_given(url: str, history: Sequence[Message]) -> bool:
         if call.name == "code_execution" or is_mentioned(url, [call.arguments])
     }
     others = (one for one in history if one.role != "assistant" and one.tool_call_id not in own)
-    return is_mentioned(url, (one.content for one in others))
+    return is_mentioned(url, (one.text for one in others))
 
 
 def _refused(fault: HostedFault) -> Outcome:

@@ -12,7 +12,7 @@ from typing import Any
 import jsonschema_rs
 from mcp import types
 
-from strictcall.conversation import media_placeholder
+from strictcall.conversation import media_note
 
 _TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "javascript")
 
@@ -75,7 +75,7 @@ def _text(block: types.ContentBlock) -> str:
             return block.resource.text
         if (text := _decoded(block.resource)) is not None:
             return text
-    return media_placeholder(block.type)
+    return media_note(block.type)
 
 
 def _decoded(resource: types.BlobResourceContents) -> str | None:
