@@ -135,12 +135,13 @@ def in_thread(create):
 
 
 @contextmanager
-def live(model, context_length=4096, mcp=None, storage=None, **fields):
+def live(model, context_length=4096, mcp=None, storage=None, vision=None, **fields):
     settings = Settings(
         **{"names": [NAME], "keys": [key("test"), key("other")], "drain_seconds": 1} | fields
     )
     audit = settings.audit_log and AuditLog(settings.audit_log)
     with Engine(model, InTurn(model, context_length)) as engine:
+        engine.backend.vision = vision
         app = create_app(engine, settings, Executor(mcp), audit, storage)
         with in_thread(lambda _: HttpServer(app, engine.backend, settings)) as (url, server):
             try:
