@@ -15,6 +15,7 @@ from strictcall.model.tensors import check_tensors
 from strictcall.model.weights import load_weights
 from tests.support.models import QUICK_MODEL, save_random_model, template_text
 from tests.support.templates import tokenizer_for
+from tests.support.vision_shapes import save_random_vision_model
 
 KEYS = "model.layers.1.self_attn.k_proj"
 BACKENDS = pytest.mark.parametrize("backend", ["transformers", "vllm"])
@@ -174,7 +175,7 @@ def save_qwen3_5(folder, **settings):
         "lm_head.weight",
     ],
 )
-def test_a_multimodal_model_needs_all_of_its_language_model_and_nothing_else(folder, name):
+def test_a_model_that_gets_no_images_needs_its_language_model_and_nothing_else(folder, name):
     save_qwen3_5(folder)
     check(folder)
     tower = [one for one in load_file(folder / "model.safetensors") if ".visual." in one]
@@ -184,6 +185,19 @@ def test_a_multimodal_model_needs_all_of_its_language_model_and_nothing_else(fol
     rewrite(folder, [name])
     with pytest.raises(StartupError, match=f"lacks the tensor '{name}'"):
         check(folder)
+
+
+def test_a_tower_that_gets_images_needs_all_of_its_tensors(tmp_path):
+    folder = save_random_vision_model("qwen3.5", tmp_path)
+    check(folder)
+    model = load_model(str(folder))
+    tower = [one for one in load_file(folder / "model.safetensors") if ".visual." in one]
+    for part in tower[:1], tower:
+        rewrite(folder, part)
+        with pytest.raises(StartupError, match=r"lacks the tensor .*visual.*--language-model-only"):
+            check_tensors(model, Loading())
+        check_tensors(model, Loading(language_model_only=True))
+    assert "lacks the tensor" in refusal(folder, "transformers")
 
 
 def test_a_multimodal_model_may_tie_its_head_in_the_text_config_alone(folder):

@@ -50,9 +50,15 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def kv_bytes_per_token(config: Any, dtype: torch.dtype) -> int:
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return int(2 * config.num_hidden_layers * heads * width * dtype.itemsize)
+    is_uneven = getattr(config, "is_heterogeneous", False)  # Gemma 4's heads have two sizes
+    layers = config.per_layer_config if is_uneven else [config] * config.num_hidden_layers
+    return 2 * sum(map(_key_width, layers)) * dtype.itemsize
+
+
+def _key_width(layer: Any) -> int:
+    heads = getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads
+    width = getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads
+    return int(heads * width)
 
 
 def has_delta_net(config: Any) -> bool:

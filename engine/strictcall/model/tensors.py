@@ -20,11 +20,12 @@ from strictcall.errors import StartupError
 from strictcall.model.files import Model, read_config
 from strictcall.model.folder import WEIGHTS_INDEX, weight_files
 from strictcall.model.loading import Loading
-from strictcall.model.weights import lacking, loader_of, quantisation_of
+from strictcall.model.weights import lacking, loader_of, quantisation_of, uses_tower
 
 _NUMBER = re.compile(r"\b\d+\b")  # of a layer or an expert
 _FROM_SECOND_NUMBER = re.compile(r"(\.\d+\..*?)\.\d+\..*")
 _BESIDE_A_WEIGHT = re.compile("scale|zero|bias|shape|g_idx")
+_FOR_OTHER_MEDIA = re.compile("audio|video")
 _PACKED_WEIGHTS = ("qweight", "weight_packed")
 
 logger = logging.getLogger(__name__)
@@ -51,11 +52,15 @@ def check_tensors(model: Model, loading: Loading) -> None:
         except (OSError, SafetensorError) as error:
             reason = f"{file} can't be read ({error})"
             raise StartupError(f"{reason}. Delete it, and download or copy it again.") from error
-    if missing := _missing(read_config(model.folder, loading), types) or _missing_scales(types):
+    config = read_config(model.folder, loading)
+    sees = uses_tower(config, model, loading)
+    if missing := _missing(config, types, sees) or _missing_scales(types):
+        if sees and not (_missing(config, types, sees=False) or _missing_scales(types)):
+            raise StartupError(f"{lacking(missing)} Or else give --language-model-only.")
         raise lacking(missing)
 
 
-def _missing(config: Any, stored: Collection[str]) -> set[str]:
+def _missing(config: Any, stored: Collection[str], sees: bool) -> set[str]:
     """A checkpoint may spell its names in a way that only a backend knows. So an absent name
     counts if another layer has its like, or if no stored name is left over to stand for it."""
     is_quantised = bool(quantisation_of(config))
@@ -68,7 +73,7 @@ def _missing(config: Any, stored: Collection[str]) -> set[str]:
         return {layer for layer, _, last in split if not _BESIDE_A_WEIGHT.search(last)}
 
     try:
-        needed, optional = _expected(config, stored)
+        needed, optional = _expected(config, stored, sees)
     except Exception as error:  # vLLM serves models that transformers can't build, as without timm
         cause = str(error).strip().partition("\n")[0]
         logger.warning("The checkpoint's tensors can't be compared with its config: %s", cause)
@@ -90,9 +95,9 @@ def _before_expert(name: str) -> str:
     return _FROM_SECOND_NUMBER.sub(r"\1", name)
 
 
-def _expected(config: Any, stored: Collection[str]) -> tuple[set[str], set[str]]:
-    """The names that a language model needs, as transformers would save them, and the others that
-    may be there: tied copies, a vision tower, a speculator's head."""
+def _expected(config: Any, stored: Collection[str], sees: bool) -> tuple[set[str], set[str]]:
+    """The names that the model needs, as transformers would save them, and the others that may be
+    there: tied copies, a tower that gets no input, a speculator's head."""
     is_whole = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if is_whole and getattr(config.get_text_config(), "tie_word_embeddings", False):
         config.tie_word_embeddings = True  # vLLM goes by the text's
@@ -104,6 +109,8 @@ def _expected(config: Any, stored: Collection[str]) -> tuple[set[str], set[str]]
     spared |= _matching(state, module._keys_to_ignore_on_load_missing)
     text = [module.get_decoder(), module.get_output_embeddings()] if is_whole else [module]
     read = {id(one) for part in text for one in part.state_dict(keep_vars=True).values()}
+    if sees:
+        read |= {id(one) for name, one in state.items() if not _FOR_OTHER_MEDIA.search(name)}
     needed = {name: one for name, one in state.items() if id(one) in read and name not in spared}
     optional = {name: one for name, one in state.items() if name not in needed}
     unused = _matching(stored, module._keys_to_ignore_on_load_unexpected)

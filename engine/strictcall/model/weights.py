@@ -23,7 +23,8 @@ _TRY_VLLM = "Try --backend vllm, which has quantisers and kernels of its own."
 def load_weights(model: Model, loading: Loading, dtype: torch.dtype) -> Any:
     config = read_config(model.folder, loading)
     options = {"dtype": dtype, **code_options(loading)}
-    loader = loader_of(config)
+    sees = uses_tower(config, model, loading)
+    loader = AutoModelForImageTextToText if sees else loader_of(config)
     if loading.has_random_weights:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # the same at every start, as vLLM's are
@@ -79,8 +80,14 @@ def quantisation_of(config: Any) -> Any:
     return own or getattr(config.get_text_config(), "quantization_config", None)
 
 
+def uses_tower(config: Any, model: Model, loading: Loading) -> bool:
+    """Of the whole checkpoint's config."""
+    has_tower = getattr(config, "vision_config", None) is not None
+    return has_tower and bool(loading.most_images and model.image_placeholder)
+
+
 def loader_of(config: Any) -> Any:
-    """Some multimodal checkpoints load only whole, and then take text alone too."""
+    """For text alone. Some multimodal checkpoints load only whole even so."""
     is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(
         config, "auto_map", ()
     )

@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from operator import eq
 from typing import Any, Literal, Protocol, Self
 
@@ -15,7 +15,9 @@ from transformers import DynamicCache
 
 from strictcall.backends.base import Job, Output, Vision
 from strictcall.backends.embedded.sampling import Sampler
+from strictcall.backends.embedded.tower import Tower
 from strictcall.backends.embedded.turns import Turns
+from strictcall.backends.embedded.vision import EmbeddedVision
 from strictcall.backends.hardware import (
     check_room,
     choose_dtype,
@@ -28,6 +30,7 @@ from strictcall.config import Config
 from strictcall.errors import GenerationError, StartupError
 from strictcall.model.files import Model
 from strictcall.model.loading import Loading
+from strictcall.model.prompt.images import PlacedImage
 from strictcall.model.tensors import check_tensors
 from strictcall.model.weights import load_weights
 from strictcall_grammars import DeadEndError
@@ -58,41 +61,77 @@ class Network(Protocol):
 
 
 class CachedNetwork:
-    """A transformers model that keeps the keys and values of the last sequence it read."""
+    """A transformers model that keeps the keys and values of the last sequence it read. Without a
+    `tower`, it reads an image's ids as text."""
 
-    def __init__(self, module: Any) -> None:
-        self._module = module
+    def __init__(self, module: Any, tower: Tower | None = None) -> None:
+        self._module, self._tower = module, tower
         # A recurrent layer, such as Qwen3.5's, can't forget its last tokens.
         self.can_rewind = not getattr(module, "_is_stateful", False) or _only_attends(module.config)
         self._cache: Any = None
         self._tokens: list[int] = []
         self._salt: str | None = None
+        self._images: Sequence[PlacedImage] = ()  # of the job
+        self._cached_images: Sequence[PlacedImage] = ()  # of the job that made the last pass
 
     def begin(self, job: Job) -> int:
         if job.cache_salt != self._salt:  # what was read under another salt is forgotten
             self._salt, self._tokens = job.cache_salt, []
+        self._images = job.prompt.images
+        if self._tower:
+            self._tower.begin(job.prompt)
         return self.known(job.ids)
 
     def known(self, tokens: Sequence[int]) -> int:
         """How many of the first `tokens` are cached."""
         count = sum(takewhile(bool, map(eq, self._tokens, tokens)))
+        if self._images is not self._cached_images:  # two images may have the same ids
+            count = min([count, *(one.start for one in {*self._images} ^ {*self._cached_images})])
         return count if self.can_rewind or count == len(self._tokens) < len(tokens) else 0
 
     @torch.inference_mode()
     def logits(self, tokens: Sequence[int], count: int) -> torch.Tensor:
-        kept = min(self.known(tokens), len(tokens) - count)
+        first_row = len(tokens) - count
+        kept = _outside_images(min(self.known(tokens), first_row), self._images)
         if not kept:
             # With no config, a sliding window keeps all its tokens, and so can be rewound.
             self._cache = DynamicCache(config=None if self.can_rewind else self._module.config)
         elif kept < len(self._tokens):
             self._cache.crop(kept - len(self._tokens))
         self._tokens = []  # a failed pass leaves the cache half written
-        new = torch.tensor([tokens[kept:]], device=self._module.device)
-        logits: torch.Tensor = self._module(
-            new, past_key_values=self._cache, use_cache=True, logits_to_keep=count
-        ).logits
-        self._tokens = list(tokens)
-        return logits[0].float().cpu()
+        rows = []
+        for span, image in _spans(kept, len(tokens), self._images):
+            logits: torch.Tensor = self._module(
+                torch.tensor([tokens[span.start : span.stop]], device=self._module.device),
+                past_key_values=self._cache,
+                use_cache=True,
+                logits_to_keep=max(1, span.stop - first_row),
+                **self._tower.arguments(span, image) if self._tower else {},
+            ).logits
+            rows += [logits[0]] if span.stop > first_row else []
+        self._tokens, self._cached_images = list(tokens), self._images
+        return (torch.cat(rows) if rows[1:] else rows[0]).float().cpu()
+
+
+def _outside_images(index: int, images: Sequence[PlacedImage]) -> int:
+    """That index, or the start of the image that it would cut."""
+    return next((one.start for one in images if one.start < index < one.end), index)
+
+
+def _spans(
+    start: int, end: int, images: Sequence[PlacedImage]
+) -> Iterator[tuple[range, PlacedImage | None]]:
+    """Each image, and each run of text."""
+    inside = {one.start: one for one in images if start <= one.start < end}
+    edges = sorted({start, end, *inside, *(one.end for one in inside.values())})
+    return ((range(first, last), inside.get(first)) for first, last in pairwise(edges))
+
+
+def _prefill_ends(cached: int, length: int, images: Sequence[PlacedImage]) -> list[int]:
+    """Of the pieces of a prompt, before its last. An image is never cut, and ends a piece."""
+    even = range(cached + _PREFILL_TOKENS, length, _PREFILL_TOKENS)
+    ends = {*(_outside_images(end, images) for end in even), *(one.end for one in images)}
+    return sorted(end for end in ends if cached < end < length)
 
 
 def _only_attends(config: Any) -> bool:
@@ -122,6 +161,8 @@ class TransformersBackend:
             raise StartupError(f"--max-model-len is past this model's {longest} positions")
         check_room(model, dtype, devices=1)
         loading = Loading.configured(config)
+        if not (vision := EmbeddedVision.of(model, loading)):
+            loading = loading.model_copy(update={"language_model_only": True})
         check_tensors(model, loading)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         try:
@@ -131,11 +172,12 @@ class TransformersBackend:
         fitting = free_memory() // 2 // kv_bytes_per_token(model.config, dtype)
         context = config.max_model_len or min(longest, fitting)
         masks_of(model.vocabulary)
-        network = CachedNetwork(module)
+        network = CachedNetwork(module, Tower(module, free_memory() // 8) if vision else None)
         drafts = config.most_drafts if network.can_rewind else 0
         if drafts:
             warm_up(model.vocabulary)
         backend = cls(network, model.vocabulary, context, drafts)
+        backend.vision = vision
         backend.description = f"transformers ({device}, {dtype_name(dtype)})"
         return backend
 
@@ -164,10 +206,11 @@ class TransformersBackend:
         if job.needs_masks:
             constraint = Constraint(grammar_of(job.spec, self._vocabulary), job.start)
         if job.sources and self._draft_tokens:
-            index = Index(self._vocabulary, prompt, job.sources.texts)
+            gaps = [range(one.start, one.end) for one in job.prompt.images]
+            index = Index(self._vocabulary, prompt, job.sources.texts, gaps)
             drafter = Drafter(index, constraint, job.sources.question)
         cached = min(self.network.begin(job), len(prompt) - 1)
-        for end in range(cached + _PREFILL_TOKENS, len(prompt), _PREFILL_TOKENS):
+        for end in _prefill_ends(cached, len(prompt), job.prompt.images):
             self.network.logits(prompt[:end], 1)
             yield Output((), cached_tokens=cached)
         stop_ids = () if job.sampling.ignore_eos else self._vocabulary.stop_ids

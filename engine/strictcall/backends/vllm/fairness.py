@@ -39,15 +39,21 @@ class FairScheduler(StockScheduler):  # type: ignore[misc]
         # When each step in flight began, and what is to be told its time.
         self._timings: deque[tuple[float, Callable[[float], None]]] = deque()
         self._last_end = 0.0
+        self._longest_image = 0  # so far, where an image must be read in one step
+        self._held_by_images: set[str] = set()  # the requests that got no tokens in this step
         self._idle_since = math.inf  # the first of a run of steps that had nothing to do
 
     @property
     def _least_chunk(self) -> int:
-        """Of a long prompt, that a step can read. A hybrid model reads whole blocks."""
-        config = self.scheduler_config
-        if not config.enable_chunked_prefill or config.disable_chunked_mm_input:
+        """Of a long text, that a step can read. A hybrid model reads whole blocks."""
+        if not self.scheduler_config.enable_chunked_prefill:
             return self._most_tokens
         return int(self.block_size) if self.need_mamba_block_aligned_split else 1
+
+    @property
+    def _cut_tokens(self) -> int:
+        """Of a step with a backlog. It has room for an image beside its other work."""
+        return int(min(self._pace.step_tokens + self._longest_image, self._most_tokens))
 
     @property
     def unpaused(self) -> Sequence[Any]:
@@ -60,6 +66,7 @@ class FairScheduler(StockScheduler):  # type: ignore[misc]
     def add_request(self, request: Any) -> None:
         super().add_request(request)
         self._has_owners |= _owner(request) is not None
+        self._longest_image = max([self._longest_image, *map(len, self._whole_images(request))])
         continues = (request.sampling_params.extra_args or {}).get(CONTINUES_KEY)
         if continues and request in self.waiting:
             self.waiting.remove_request(request)
@@ -67,6 +74,7 @@ class FairScheduler(StockScheduler):  # type: ignore[misc]
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         began, stock_step = time.perf_counter(), partial(super().schedule, *args, **kwargs)
+        self._held_by_images.clear()
         loads = self._loads() if self._has_owners else {}
         is_contended = len(loads) > 1
         lightest = min(loads.values()) if is_contended else 0
@@ -83,6 +91,34 @@ class FairScheduler(StockScheduler):  # type: ignore[misc]
             self._timings.append((began, self._time_taker(bool(backlogs), is_contended, tokens)))
         self._idle_since = math.inf if self._timings else min(self._idle_since, began)
         return output
+
+    def _try_schedule_encoder_inputs(
+        self, request: Any, computed: int, new: int, *args: Any, **kwargs: Any
+    ) -> Any:
+        """0.32 stops a chunk before an image that doesn't fit, but would cut one that the chunk
+        begins with. Drafts and our order of requests leave many a step too short for it."""
+        images, longest = self._whole_images(request), self._longest_chunk
+        if any(computed in one and new < one.stop - computed <= longest for one in images):
+            new = 0
+        result = super()._try_schedule_encoder_inputs(request, computed, new, *args, **kwargs)
+        if not result[1]:
+            self._held_by_images.add(request.request_id)
+        return result
+
+    def _whole_images(self, request: Any) -> list[range]:
+        """Where an image's tokens attend to each other, as Gemma's do, a cut would change them."""
+        if not self.scheduler_config.disable_chunked_mm_input:
+            return []
+        places = (one.mm_position for one in request.mm_features or ())
+        return [range(one.offset, one.offset + one.length) for one in places]
+
+    @property
+    def _longest_chunk(self) -> int:
+        """That a request can wait for, and be sure to get."""
+        if self.need_mamba_block_aligned_split:
+            return 0
+        limit = self.scheduler_config.long_prefill_token_threshold or self._most_tokens
+        return int(min(limit, self._most_tokens - self.num_spec_tokens))
 
     def update_from_output(self, scheduler_output: Any, model_runner_output: Any) -> Any:
         if scheduler_output.total_num_scheduled_tokens:
@@ -112,7 +148,7 @@ class FairScheduler(StockScheduler):  # type: ignore[misc]
         }
 
     def _cut_step(self, stock_step: Callable[[], Any]) -> Any:
-        self.max_num_scheduled_tokens = self._pace.step_tokens
+        self.max_num_scheduled_tokens = self._cut_tokens
         output = stock_step()
         self.max_num_scheduled_tokens = self._most_tokens
         return output
@@ -123,7 +159,7 @@ class FairScheduler(StockScheduler):  # type: ignore[misc]
         first, held = self._arrange_queue()
         self._skip([request for request in self.running if _owner(request) in self._paused])
         if backlogs and not self._paused:
-            tokens, output = self._pace.step_tokens, self._cut_step(stock_step)
+            tokens, output = self._cut_tokens, self._cut_step(stock_step)
         else:
             tokens, output = self._most_tokens, stock_step()
         self.waiting.prepend_requests(reversed(held))
@@ -136,7 +172,8 @@ class FairScheduler(StockScheduler):  # type: ignore[misc]
     def _lacked_cache(self, request: Any, spare_tokens: int) -> bool:
         """It was next, and still waits though the step had a place and tokens for it."""
         had_tokens = spare_tokens >= min(request.num_tokens, self._least_chunk)
-        return had_tokens and not self._is_batch_full and request in self.waiting
+        is_held = self._is_batch_full or request.request_id in self._held_by_images
+        return had_tokens and not is_held and request in self.waiting
 
     def _skip(self, requests: Sequence[Any]) -> None:
         """For the coming step. They keep their places and their cache."""
