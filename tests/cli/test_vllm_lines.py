@@ -13,6 +13,8 @@ from typer.main import get_command
 from strictcall.cli.main import app
 from strictcall.cli.serve.flags import Flags
 from strictcall.cli.serve.vllm_server import UNUSED
+from strictcall.errors import StartupError
+from strictcall.model.loading import Loading, vllm_only
 from strictcall.server.keys import digest
 from tests.support.command import attempt, own_process_state, started, started_by  # noqa: F401
 
@@ -81,6 +83,8 @@ def test_every_unused_flag_is_named_with_its_reason():
         "--hf-overrides.rope_parameters.factor 4.0 --hf-overrides.rope_parameters.rope_type yarn",
         """--speculative-config '{"method": "mtp", "num_speculative_tokens": 1}'""",
         """--limit-mm-per-prompt '{"image": 0}' --quantization None --async-scheduling""",
+        "--limit-mm-per-prompt.image.count 2 --mm-processor-kwargs.size.longest_edge 512",
+        "--allowed-media-domains a.test b.test --mm-processor-cache-gb 0 --language-model-only",
         "--revision 1234567 --download-dir /models --generation-config vllm",
         "--override-generation-config.temperature 0.5 --override-generation-config.top_k=20",
     ],
@@ -120,6 +124,8 @@ def test_the_engine_gets_what_vllms_parser_reads(flags):
         ("m --engine-arg enforce-eager=False", "engine_args", {"enforce_eager": False}),
         ("m --engine-arg revision=12e3", "engine_args", {"revision": "12e3"}),
         ("m --revision '' --chat-template None", "engine_args", {}),
+        ("m --allowed-media-domains '' --mm-processor-kwargs None", "engine_args", {}),
+        ("m --language-model-only --no-language-model-only", "engine_args", {}),
         ("m --tokenizer m --response-role assistant", "engine_args", {}),
         ("m --root-path llm/", "root_path", "/llm"),
         ("m --uds /tmp/a.sock", "uds", Path("/tmp/a.sock")),
@@ -210,6 +216,8 @@ def test_parser_flags_get_one_note_and_the_host_stays_loopback():
         ("--api-key a b m", "give the model first"),
         ("m --override-generation-config {temperature:1}", "it is not JSON"),
         ("m --default-chat-template-kwargs []", "it takes a JSON object"),
+        ("m --limit-mm-per-prompt image=2", "'limit-mm-per-prompt': it is not JSON"),
+        ("m --mm-processor-kwargs 512", "'mm-processor-kwargs': it takes a JSON object"),
         ("m --lora-modules /a", "NAME=PATH"),
         ("m --lora-modules a=x a=y", "two adapters are named 'a'"),
         ("m --lora-modules m=x", "both the model and an adapter"),
@@ -308,6 +316,60 @@ def test_without_vllm_only_the_engines_flags_fail(monkeypatch):
     monkeypatch.setattr("strictcall.cli.serve.flags.find_spec", lambda _: None)
     assert started_by("m --tool-call-parser hermes --revision v1 --max_model_len 1k")
     assert "need vLLM, which is not installed" in error_of("m --enforce-eager")
+
+
+IMAGE_OPTIONS = {
+    "": """m --limit-mm-per-prompt '{"image": 2}' --mm-processor-kwargs.max_pixels 100
+        --mm-processor-cache-gb 0 --allowed-media-domains a.test [::1]:9000
+        --language-model-only""",
+    "a.toml": """
+        model = "m"
+        language-model-only = true
+        limit-mm-per-prompt.image = 2
+        mm-processor-cache-gb = 0
+        allowed-media-domains = ["a.test", "[::1]:9000"]
+        [engine-arg]
+        mm_processor_kwargs = {max_pixels = 100}""",
+    "a.yaml": """
+        model: m
+        language_model_only: yes
+        limit-mm-per-prompt: '{"image": 2}'
+        mm-processor-kwargs: {max_pixels: 100}
+        mm-processor-cache-gb: 0.0
+        allowed-media-domains: [a.test, "[::1]:9000"]""",
+}
+
+
+@pytest.mark.parametrize("file", IMAGE_OPTIONS)
+def test_the_options_for_images_need_no_vllm(monkeypatch, file):
+    monkeypatch.setattr("strictcall.cli.serve.flags.find_spec", lambda _: None)
+    if file:
+        Path(file).write_text(IMAGE_OPTIONS[file])
+    config, _ = started_by(f"--config {file}" if file else IMAGE_OPTIONS[file])
+    assert not vllm_only(config)
+    assert Loading.configured(config) == Loading(
+        language_model_only=True,
+        limit_mm_per_prompt={"image": 2},
+        mm_processor_kwargs={"max_pixels": 100},
+        mm_processor_cache_gb=0,
+        allowed_media_domains=["a.test", "[::1]:9000"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--allowed-media-domains https://a.test", "'allowed_media_domains' is wrong: give each"),
+        ("--allowed-media-domains *.a.test", "with no *"),
+        ("--allowed-media-domains a.test,b.test", "give each host apart"),
+        ("--limit-mm-per-prompt.image -1", "'limit_mm_per_prompt' is wrong"),
+        ("--mm-processor-cache-gb inf", "finite"),
+    ],
+)
+def test_an_option_for_images_that_could_never_work_stops_the_start(flags, cause):
+    with pytest.raises(StartupError) as raised:
+        Loading.configured(started_by(f"m {flags}")[0])
+    assert cause in str(raised.value)
 
 
 def test_reading_the_engines_flags_leaves_the_choice_of_address_to_the_backend():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from io import BytesIO
 
 import numpy as np
@@ -25,7 +26,12 @@ MOST_READS = 1 << 18
 MOST_SECONDS = 5.0  # of the CPU
 
 # Not `Image.open`, which would parse a phone's MPO beyond its first JPEG, and warn of its size.
-_READERS = {"PNG": PngImageFile, "JPEG": JpegImageFile, "WEBP": WebPImageFile, "GIF": GifImageFile}
+_READERS: dict[str, Callable[[BytesIO], Image.Image]] = {
+    "PNG": PngImageFile,
+    "JPEG": JpegImageFile,
+    "WEBP": WebPImageFile,
+    "GIF": GifImageFile,
+}
 _LISTED = "PNG, JPEG, WebP, GIF or PDF"
 _TOO_INTRICATE = "it has too many chunks or scans to decode"
 _START_OF_SCAN = b"\xff\xda\x00"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -24,6 +25,7 @@ from strictcall.model.hub import Hub
 # They choose files, and vLLM is handed the folder of those that were chosen.
 SPENT_ARGUMENTS = ("revision", "tokenizer_revision", "hf_config_path")
 _MOST_IMAGES = 999  # as under vLLM
+_HOST = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d+)?|([\da-f.]*:){2,}[\da-f.]*", re.IGNORECASE)
 _USUAL_LOAD_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "runai_streamer")
 _PLAIN_LOAD_FORMATS = ("auto", "hf", "safetensors", "dummy")
 
@@ -39,6 +41,14 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _host(text: str) -> str:
+    """Any other text would match no URL, and nothing would say why."""
+    if not _HOST.fullmatch(text):
+        raise ValueError("give each host apart, as in example.com or example.com:8443, with no *")
+    return text
+
+
+_Host = Annotated[str, AfterValidator(_host)]
 _Text = Annotated[str, Field(min_length=1)]
 _Revision = Annotated[_Text | None, BeforeValidator(_revision)]
 
@@ -63,8 +73,8 @@ class Loading(BaseModel):
     language_model_only: bool = False
     limit_mm_per_prompt: dict[str, NonNegativeInt | dict[str, NonNegativeInt]] = {}
     mm_processor_kwargs: dict[str, Any] | None = None
-    mm_processor_cache_gb: NonNegativeFloat = 4
-    allowed_media_domains: Annotated[list[_Text] | None, BeforeValidator(_listed)] = None
+    mm_processor_cache_gb: NonNegativeFloat = Field(default=4, allow_inf_nan=False)
+    allowed_media_domains: Annotated[list[_Host] | None, BeforeValidator(_listed)] = None
 
     @classmethod
     def configured(cls, config: Config) -> Self:

@@ -103,6 +103,21 @@ def serve(
     default_chat_template_kwargs: Annotated[
         str | None, _option("Defaults", """As '{"enable_thinking": false}'.""", metavar="JSON")
     ] = None,
+    language_model_only: Annotated[
+        bool, _option("Images", "Load no vision tower, and read text.", "--language-model-only")
+    ] = False,
+    limit_mm_per_prompt: Annotated[
+        str | None, _option("Images", """The most images, as '{"image": 20}'.""", metavar="JSON")
+    ] = None,
+    mm_processor_kwargs: Annotated[
+        str | None, _option("Images", "Settings of the model's processor.", metavar="JSON")
+    ] = None,
+    mm_processor_cache_gb: Annotated[
+        float | None, _option("Images", "GiB of processed images to keep. By default 4.", min=0)
+    ] = None,
+    allowed_media_domains: Annotated[
+        list[str] | None, _option("Images", "Hosts whose URLs are fetched. By default, none.")
+    ] = None,
     host: Annotated[str, _option("Access", "Beyond loopback, it needs a key.")] = Settings.host,
     port: Annotated[
         int, _option("Access", "0 picks a free one.", min=0, max=65535)
@@ -200,6 +215,10 @@ def serve(
             sampling = values.json_object(override_generation_config or "{}")
         with naming("default-chat-template-kwargs"):
             options = template_options(values.json_object(default_chat_template_kwargs or "{}"))
+        with naming("limit-mm-per-prompt"):
+            most_media = values.json_object(limit_mm_per_prompt or "{}")
+        with naming("mm-processor-kwargs"):
+            processing = values.json_object(mm_processor_kwargs or "{}")
         if taken := adapters.keys() & names:
             raise StartupError(f"'{min(taken)}' names both the model and an adapter")
         settings = Settings(
@@ -244,8 +263,14 @@ def serve(
             "revision": revision,
             "download_dir": download_dir,
             "generation_config": generation_config,
-            "override_generation_config": sampling,
+            "override_generation_config": sampling or None,
+            "language_model_only": language_model_only or None,
+            "limit_mm_per_prompt": most_media or None,
+            "mm_processor_kwargs": processing or None,
+            "mm_processor_cache_gb": mm_processor_cache_gb,
+            "allowed_media_domains": allowed_media_domains or None,
         }
+        given = {name: value for name, value in on_any_backend.items() if value is not None}
         loading = Config(
             model=model,
             served_name=names[0],
@@ -255,7 +280,7 @@ def serve(
             tensor_parallel_size=tensor_parallel_size,
             draft_tokens=draft_tokens,
             draft_memory=draft_memory,
-            engine_args=context.meta[ENGINE_ARGS] | {k: v for k, v in on_any_backend.items() if v},
+            engine_args=context.meta[ENGINE_ARGS] | given,
             tool_format=tool_format,
             chat_template=_template_file(context, chat_template),
             template_options=options,

@@ -19,16 +19,21 @@ from strictcall.cli.terminal import plain
 from strictcall.errors import StartupError, StrictcallError
 
 ENGINE_ARGS = "strictcall.engine_args"  # in the context's `meta`
-_TAKES_JSON = ("default-chat-template-kwargs", "override-generation-config", "lora-modules")
+_TAKES_JSON = (
+    *("default-chat-template-kwargs", "override-generation-config", "lora-modules"),
+    *("limit-mm-per-prompt", "mm-processor-kwargs"),
+)
 # Scripts leave these unset with "" or "None", as vLLM allows.
 _MAY_BE_BLANK = (
     *("chat-template", "revision", "download-dir", "lora-modules", "root-path", "uds"),
     *("ssl-ciphers", "disable-access-log-for-endpoints"),
+    *("mm-processor-kwargs", "allowed-media-domains"),
 )
 _REFUSES_BLANK_ITSELF = ("host", "api-key")
 _RESPELLED: dict[str, Callable[[Any], Any]] = {
     "max-model-len": values.context_length,
     "log-level": values.log_level,
+    "allowed-media-domains": values.listed,
     **dict.fromkeys(["cors-origin", "allowed-methods", "allowed-headers"], values.listed),
 }
 

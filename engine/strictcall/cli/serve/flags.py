@@ -55,8 +55,7 @@ class Flags:
     def __init__(self, parameters: Iterable[Any]) -> None:
         known = {flag.name: flag for flag in map(_own, parameters)}
         for name, row in UNUSED.items():
-            takes: Takes = "several" if name in row.lists.split() else "one"
-            takes = "nothing" if name in row.switches.split() else takes
+            takes: Takes = "nothing" if name in row.switches.split() else "one"
             known[name] = Flag(name, "vllm's server", takes)
         aliases = RENAMED | SHORT | {"tp": "tensor-parallel-size"}
         self._known = _with_negatives(known | {one: known[to] for one, to in aliases.items()})

@@ -11,6 +11,7 @@ from typing import Any
 
 _TRUTH = dict.fromkeys(["true", "yes", "on", "y", "t", "1"], True)
 _TRUTH |= dict.fromkeys(["false", "no", "off", "n", "f", "0"], False)
+_JSON_LIST = re.compile(r"\s*\[(?![\da-fA-F.]*:[\da-fA-F:.]+\])")  # and no IPv6 address
 _LEVELS = {"trace": "debug", "notset": "debug", "warn": "warning"}
 
 
@@ -72,7 +73,7 @@ def json_object(text: str) -> dict[str, Any]:
 
 def listed(texts: Iterable[str]) -> list[str]:
     """Each text is a member, or a JSON list of them."""
-    lists = (_json(text) if text.lstrip().startswith("[") else [text] for text in texts)
+    lists = (_json(text) if _JSON_LIST.match(text) else [text] for text in texts)
     return [as_text(member) for members in lists for member in members]
 
 

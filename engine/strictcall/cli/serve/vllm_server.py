@@ -24,7 +24,6 @@ class Unused:
     reason: str
     switches: str = ""  # names, separated by spaces
     valued: str = ""
-    lists: str = ""
     is_refused: bool = False  # to ignore it would be unsafe, or would change the replies
     harmless: tuple[str, ...] = ()  # values that ask for what strictcall does anyway
 
@@ -46,11 +45,16 @@ _NOTED = [
         "tokenizer-mode chat-template-content-format cohere-format",
     ),
     Unused("a request can't bring its own template", "trust-request-chat-template"),
+    Unused("a request can't change the processor's settings", "trust-request-mm-kwargs"),
+    Unused("a request can't name a file on the server", valued="allowed-local-media-path"),
     Unused(
-        "only text is read",
-        "trust-request-mm-kwargs enable-prompt-embeds enable-mm-embeds",
-        "allowed-local-media-path",
-        lists="allowed-media-domains",
+        "a request holds text, images and PDFs, and never embeddings",
+        "enable-prompt-embeds enable-mm-embeds",
+    ),
+    Unused(
+        "strictcall decodes images itself, and leaves each where it stands in its message",
+        "interleave-mm-strings",
+        "media-io-kwargs",
     ),
     Unused(
         "reasoning is switched off as the chat template allows",
@@ -132,8 +136,4 @@ _REFUSED = [
         is_refused=True,
     ),
 ]
-UNUSED = {
-    name: row
-    for row in _NOTED + _REFUSED
-    for name in f"{row.switches} {row.valued} {row.lists}".split()
-}
+UNUSED = {name: row for row in _NOTED + _REFUSED for name in f"{row.switches} {row.valued}".split()}
