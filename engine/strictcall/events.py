@@ -8,14 +8,17 @@ from typing import Literal, TypeAlias
 
 from strictcall.conversation import (
     Conflict,
+    Content,
     HostedFault,
     HostedKind,
     McpTool,
+    Media,
     Message,
     Page,
     Tool,
     ToolCall,
     Usage,
+    parts_of,
 )
 
 FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "refusal"]
@@ -148,10 +151,18 @@ class McpResult:
     call: ToolCall
     label: str
     name: str
-    result: str
+    content: Content  # what the model reads
+    result: str  # the same as one string, which is JSON if there are files in it
     is_error: bool
     error_code: int | None = None  # JSON-RPC's, where the protocol failed and not the tool
     was_approved: bool = False
+
+    @property
+    def texts_and_images(self) -> Sequence[str | Media]:
+        """For a shape that has no place for other files. With one of those, it is the string."""
+        parts = parts_of(self.content)
+        fits = all(isinstance(part, str) or part.kind == "image" for part in parts)
+        return parts if fits else [self.result]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -100,7 +100,8 @@ def test_codex(any_server):
         ("message", None, None),
     ]
     lacks = set() if any_server.engine.can_reason else {"reasoning"}
-    assert omitted == {"web_search", "verbosity"} | lacks
+    unseen = {"input[6].output[0]", "input[8].output[0]"}
+    assert omitted == {"web_search", "verbosity"} | lacks | unseen
     assert all(
         t in any_server.prompt()
         for t in ("You are an agent.", "Permissions.", "Helpers.", "[input_image left out")
@@ -262,12 +263,12 @@ def pictured(protocol):
         "chat": (
             "/v1/chat/completions",
             "messages",
-            {"content": [{"type": "image_url", "image_url": {"url": "x"}}]},
+            {"content": [{"type": "image_url", "image_url": {"url": PIXEL}}]},
         ),
         "responses": (
             "/v1/responses",
             "input",
-            {"content": [{"type": "input_image", "image_url": "x"}]},
+            {"content": [{"type": "input_image", "image_url": PIXEL}]},
         ),
         "anthropic": ("/v1/messages", "messages", {"content": [{"type": "image", "source": {}}]}),
         "gemini": (GEMINI, "contents", {"parts": [{"fileData": {"mimeType": "image/png"}}]}),
@@ -275,14 +276,17 @@ def pictured(protocol):
 
 
 @pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic", "gemini"])
-def test_an_image_is_refused_only_in_the_newest_user_message(server, protocol):
+def test_an_image_is_refused_only_until_the_model_has_answered(server, protocol):
     path, field, picture = pictured(protocol)
     history = [{"role": "user"} | picture]
     refused = server.http.post(path, json={field: history})
     assert refused.status_code == 400
     assert f"{field}[0]" in refused.text
     assert "reads only text" in refused.text
-    history.append({"role": "user", "content": "Never mind.", "parts": [{"text": "Never mind."}]})
+    said = {"content": "Never mind.", "parts": [{"text": "Never mind."}]}
+    history.append({"role": "user"} | said)
+    assert server.http.post(path, json={field: history}).status_code == 400
+    history.insert(1, {"role": "assistant"} | said)
     assert server.http.post(path, json={field: history}).status_code == 200
     assert "left out: this model reads only text]" in server.prompt()
 

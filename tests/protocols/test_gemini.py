@@ -242,7 +242,7 @@ def test_another_protocols_schema_is_kept_and_unused_fields_are_named(server, po
         ({"generationConfig": {"thinkingConfig": {"thinkingLevel": "DEEP"}}}, "thinkingLevel"),
         ({"responseSchema": {"type": "OBJECT"}}, "generationConfig.responseJsonSchema"),
         ({"config": {"temperature": 0}}, "its own field"),
-        ({"contents": {"fileData": {"mimeType": "text/plain", "fileUri": "a"}}}, "itself holds"),
+        ({"contents": {"fileData": {"mimeType": "text/plain", "fileUri": "a"}}}, "reads only text"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_with_the_cause(post, fields, cause):

@@ -5,7 +5,6 @@ import base64
 import pytest
 
 from strictcall.conversation import ToolCall
-from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
 from strictcall.protocols.common.parts import Media, Thought, read_content
 
@@ -70,24 +69,23 @@ def test_every_kind_of_thinking_is_reasoning(part):
     ("part", "cause"),
     [
         (in_file("data:application/pdf;base64,aGk="), "reads only text"),
-        (in_file(base64.b64encode(b"%PDF-1.4").decode()), "reads only text"),
         (in_file(base64.b64encode(b"PK\3\4\0").decode()), "reads only text"),
-        ({"type": "input_file", "file_url": "http://127.0.0.1/a.txt"}, "reads only text"),
+        ({"type": "input_file", "file_id": "file-1"}, "reads only text"),
         (in_file(f"data:text/plain;base64,{encoded('cp1252')}"), "not UTF-8"),
         (in_file("data:text/plain;base64,Hello, world"), "not base64"),
     ],
 )
-def test_a_file_that_cannot_be_read_is_refused_with_the_cause(part, cause):
-    history = History()
-    history.user(read_content([part], "content"))
-    with pytest.raises(RequestError, match=rf"content\[0\] is of type 'input_file'.*{cause}"):
-        history.messages()
+def test_a_file_that_cannot_be_read_is_refused_with_the_cause(server, part, cause):
+    refused = server.chat(messages=[{"role": "user", "content": [part]}])
+    assert refused.status_code == 400
+    assert "content[0] is of type 'input_file'" in refused.text
+    assert cause in refused.text
 
 
 def test_a_file_keeps_its_name_and_cannot_choose_any_codec():
     assert read_content(in_file(encoded()) | {"filename": "a.txt"}, "") == ["a.txt", TEXT]
     assert read_content(in_file("data:text/plain;charset=utf-7,+2AA-"), "") == ["+2AA-"]
-    assert read_content({"type": "image_url"}, "at") == [Media("image_url", "at")]
+    assert read_content({"type": "image_url"}, "at") == [Media(kind="image_url")]
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def test_the_model_reads_every_piece_of_history(server, items, read):
     reply = post(server, input=[user("Hi"), *items])
     assert reply.status_code == 200, reply.text
     assert read in server.prompt()
-    assert "x-strictcall-omitted" not in reply.headers
+    assert ("x-strictcall-omitted" in reply.headers) == ("left out" in read)
 
 
 def test_a_reference_needs_no_type(server):

@@ -1,6 +1,7 @@
 """Every shape that we send in Anthropic's and Gemini's protocols is one of their SDKs' types."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from anthropic.types import ErrorResponse, Message, RawMessageStreamEvent
@@ -9,11 +10,12 @@ from google.genai.types import GenerateContentResponse
 from pydantic import BaseModel, TypeAdapter
 
 from strictcall import errors, events
-from strictcall.conversation import Conflict, Tool, ToolCall, Usage
+from strictcall.conversation import Conflict, Media, Tool, ToolCall, Usage
 from strictcall.protocols.anthropic.request import MessagesRequest, NoThreadsError
 from strictcall.protocols.anthropic.response import error_body, renderer_for
 from strictcall.protocols.gemini.request import GenerateRequest
 from strictcall.protocols.gemini.response import GenerateRenderer
+from tests.support.vision import picture
 
 USAGE = Usage(9, cached_tokens=4, completion_tokens=5, reasoning_tokens=2)
 CALL = ToolCall("call_1", "f", '{"a": [1, null, true], "b c": "d"}')
@@ -38,8 +40,11 @@ REPLIES = {
         events.Finish("stop", USAGE),
     ],
 }
-MCP = events.McpResult(call=CALL, label="files", name="f", result="Done.", is_error=False)
-BETA_REPLIES = REPLIES | {"mcp": [MCP, events.Pause(USAGE)]}
+MCP = events.McpResult(
+    call=CALL, label="files", name="f", content="Done.", result="Done.", is_error=False
+)
+SHOT = replace(MCP, content=("Done.", Media(picture())))
+BETA_REPLIES = REPLIES | {"mcp": [MCP, SHOT, events.Pause(USAGE)]}
 
 
 def rendered(renderer, reply):

@@ -6,12 +6,18 @@ import jsonschema_rs
 import pytest
 from mcp.types import CallToolResult
 
-from strictcall.tool_loop.mcp.content import output_fault, result_as_text
+from strictcall.conversation import Media
+from strictcall.tool_loop.mcp.content import MOST_FILES, output_fault, read_result
+from strictcall.tool_loop.mcp.outcome import Outcome
+from tests.support.vision import encoded, picture
 
 ITEMS = {"items": ["alpha", "beta"]}
-IMAGE = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
+RED, BLUE, PDF = picture("red"), picture("blue"), b"%PDF-1.4"
+IMAGE = {"type": "image", "data": encoded(RED), "mimeType": "image/png"}
 LINK = {"type": "resource_link", "name": "a", "uri": "file:///a", "description": "The log."}
-NO_TEXT = "[resource left out: this model reads only text]"
+NO_TEXT = "[resource left out: it is not UTF-8, nor in a charset that its type names]"
+NOT_SHOWN = "left out: it is not a PNG, JPEG, WebP, GIF or PDF]"
+ATTACHED = '{"shot": {"type": "image", "data": "(attached)", "mimeType": "image/png"}, "n": 1}'
 
 
 def blob(kind, data="6Q=="):
@@ -19,7 +25,7 @@ def blob(kind, data="6Q=="):
 
 
 @pytest.mark.parametrize(
-    ("content", "structured", "text"),
+    ("content", "structured", "read"),
     [
         (["2 items"], ITEMS, '2 items\n{"items": ["alpha", "beta"]}'),
         ([""], ITEMS, '{"items": ["alpha", "beta"]}'),
@@ -31,21 +37,44 @@ def blob(kind, data="6Q=="):
         (["true"], {"result": True}, "true"),
         (["42"], {"result": "42"}, "42"),
         (["alpha", "beta"], ITEMS, "alpha\nbeta"),
-        ([IMAGE], {"content": [IMAGE]}, "[image left out: this model reads only text]"),
+        ([IMAGE], {"content": [IMAGE]}, (Media(RED),)),
+        (["a", IMAGE, "b", IMAGE], None, ("a", Media(RED), "b", Media(RED))),
+        ([IMAGE], {"shot": IMAGE, "n": 1}, (Media(RED), ATTACHED)),
+        ([], {"shot": IMAGE, "n": 1}, (ATTACHED, Media(RED))),
+        ([IMAGE], {"png": encoded(RED)}, (Media(RED), '{"png": "(attached)"}')),
+        ([IMAGE], {"png": encoded(BLUE)}, (Media(RED), f'{{"png": "{encoded(BLUE)}"}}')),
+        ([IMAGE | {"data": "a!"}], None, "[image left out: its data is not base64, nor a URL]"),
+        ([IMAGE | {"type": "audio", "data": "aGk="}], None, f"[audio {NOT_SHOWN}"),
         ([LINK], None, "a: file:///a (The log.)"),
         ([blob("text/plain", "aGk=")], None, "hi"),
         ([blob("application/ld+json", "e30=")], None, "{}"),
         ([blob("Text/CSV; charset=latin-1")], None, "é"),
         ([blob("text/plain")], None, NO_TEXT),
         ([blob("text/plain; charset=nonesuch")], None, NO_TEXT),
-        ([blob("application/pdf", "aGk=")], None, NO_TEXT),
-        ([blob(None, "aGk=")], None, NO_TEXT),
+        ([blob("image/svg+xml", encoded(b"<svg/>"))], None, "<svg/>"),
+        ([blob(None, "aGk=")], None, "hi"),
+        ([blob("application/pdf", "aGk=")], None, f"[resource {NOT_SHOWN}"),
+        ([blob("application/pdf", encoded(PDF))], None, (Media(PDF, kind="file"),)),
+        ([blob("text/plain", encoded(RED))], None, (Media(RED),)),
     ],
 )
-def test_all_that_a_result_says_is_read_once(content, structured, text):
+def test_all_that_a_result_says_is_read_once(content, structured, read):
     blocks = [{"type": "text", "text": one} if isinstance(one, str) else one for one in content]
     result = CallToolResult.model_validate({"content": blocks, "structuredContent": structured})
-    assert result_as_text(result) == text
+    assert read_result(result) == read
+
+
+def test_a_result_has_only_so_many_files():
+    *files, note = read_result(CallToolResult(content=[IMAGE] * (MOST_FILES + 1)))
+    assert [file.is_optional for file in files] == [True] * MOST_FILES
+    assert note == "[image left out: the result's files are too many or too large]"
+    large = IMAGE | {"data": encoded(RED + bytes(9 * 2**20))}
+    assert read_result(CallToolResult(content=[large, large]))[1:] == (note,)
+
+
+def test_a_cut_keeps_the_files():
+    cut = Outcome("executed", ("abc", Media(RED), "defg", Media(BLUE))).cut(5)
+    assert cut.content == ("abc", Media(RED), "de\n[cut: 2 more characters]", Media(BLUE))
 
 
 def test_an_output_schema_is_compiled_once():

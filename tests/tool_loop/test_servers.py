@@ -25,7 +25,7 @@ def test_each_transport_lists_every_page_and_calls(site, label):
     assert "__odd" not in site.server.prompt()  # its schema can't be enforced
     assert results(site, label, ("echo", "北京"), ("picture", "")) == [
         "北京",
-        "[image left out: this model reads only text]",
+        "[image left out: it is not a PNG, JPEG, WebP, GIF or PDF]",
     ]
 
 

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from strictcall.conversation import McpTool, Message, ToolCall
 from strictcall.events import ApprovalRequest, HostedResult, McpResult, ReplyEvent
+from strictcall.media.embedded import as_string
 from strictcall.tool_loop.loop import ToolLoop
 from strictcall.tool_loop.mcp.outcome import Outcome
 from strictcall.tool_loop.order import Order, Step
@@ -114,7 +115,8 @@ class Calls:
             call=call,
             label=tool.label,
             name=tool.name,
-            result=outcome.text,
+            content=outcome.content,
+            result=as_string(outcome.content),
             is_error=outcome.status != "executed",
             error_code=outcome.error_code,
             was_approved=call in self._options.approved,

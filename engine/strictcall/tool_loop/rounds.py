@@ -165,7 +165,7 @@ class Rounds:
 def _as_message(done: McpResult | BuiltinResult) -> Message:
     if isinstance(done, McpResult):
         return Message(
-            "tool", result_content(done.result, done.is_error), tool_call_id=done.call.id
+            "tool", result_content(done.content, done.is_error), tool_call_id=done.call.id
         )
     found = [tool.name for tool in done.found]
     return Message("tool", done.result, tool_call_id=done.call.id, found_tools=found)

@@ -8,7 +8,7 @@ from mcp.types import CallToolResult
 from strictcall.conversation import Page, pages_text
 from strictcall.tool_loop.hosted.pages import pages_of
 from strictcall.tool_loop.hosted.urls import DomainFilter, is_mentioned
-from strictcall.tool_loop.mcp.content import blocks_of, result_as_text
+from strictcall.tool_loop.mcp.content import blocks_of, read_result
 from strictcall.tool_loop.mcp.outcome import Outcome
 
 A, B = "https://a.test/one", "https://b.test/two"
@@ -19,7 +19,7 @@ LISTED = [{"link": one.url, "Title": one.title, "snippet": one.text} for one in 
 def pages(*content, structured=None, allowed=(), max_chars=1000):
     blocks = [{"type": "text", "text": one} if isinstance(one, str) else one for one in content]
     result = CallToolResult.model_validate({"content": blocks, "structuredContent": structured})
-    text = result_as_text(result)
+    text = read_result(result)
     outcome = Outcome("executed", text, structured=structured, blocks=lambda: blocks_of(result))
     return pages_of(outcome, DomainFilter(allowed, ()), max_chars)
 

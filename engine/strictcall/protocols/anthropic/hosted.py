@@ -13,12 +13,14 @@ from strictcall.conversation import (
     HOSTED_FAULTS,
     HostedChoice,
     Json,
+    Media,
     Page,
     ToolCall,
     pages_text,
     result_text,
 )
 from strictcall.events import HostedResult
+from strictcall.media.encoded import PDF, read_file, to_base64, type_of
 from strictcall.protocols.common.hosted import Domains, argument_of, hints, unmet
 from strictcall.protocols.common.wire import Wire, decode_reasoning, encode_reasoning, parsed
 
@@ -79,6 +81,9 @@ def result_content(done: HostedResult) -> Any:
     if done.kind == "web_search":
         return list(map(_found, done.pages))
     source = {"type": "text", "media_type": "text/plain", "data": done.result}
+    match done.content:
+        case [Media(data=data)] if type_of(data) == PDF:
+            source = {"type": "base64", "media_type": PDF, "data": to_base64(data)}
     document = {"type": "document", "source": source}
     return {"type": "web_fetch_result", "url": argument_of(done), "content": document}
 
@@ -89,7 +94,7 @@ def _found(page: Page) -> Json:
     return named | {"encrypted_content": encode_reasoning(page.text)}
 
 
-def read_hosted(kind: str, content: Any, at: str) -> str | None:
+def read_hosted(kind: str, content: Any, at: str) -> str | Media | None:
     """What the model read, of content in a shape that `result_content` gives."""
     match content:
         case list() if kind == "web_search_tool_result":
@@ -102,6 +107,12 @@ def read_hosted(kind: str, content: Any, at: str) -> str | None:
             "content": {"source": {"type": "text", "data": str(text)}},
         }:
             return text
+        case {
+            "type": "web_fetch_result",
+            "content": {"source": {"type": "base64", "data": str(data)}},
+        }:
+            file = read_file(data, PDF, at)
+            return file if isinstance(file, str) else replace(file, kind="file")
         case {"type": "code_execution_result", "return_code": 0, "stdout": str(text), "stderr": ""}:
             return text
         case {"type": "code_execution_result", "return_code": 1, "stdout": "", "stderr": str(text)}:

@@ -15,7 +15,6 @@ from strictcall.conversation import (
     ToolCall,
     found_tools_text,
     mcp_tool_name,
-    media_note,
 )
 from strictcall.protocols.anthropic.hosted import read_hosted
 from strictcall.protocols.anthropic.skills import from_view
@@ -111,8 +110,6 @@ def _readable(value: Any) -> Any:
         return list(map(_readable, value))
     if not isinstance(value, dict):
         return value
-    if value.get("type") == "base64":
-        return media_note("file")
     if value.get("file_type") == "text":  # a view, which is how we show a skill's file too
         return value.get("content")
     return {key: _readable(one) for key, one in value.items() if not key.startswith("encrypted_")}
@@ -243,8 +240,8 @@ class BlockReader:
         elif str(kind).endswith("_tool_result"):
             result = parsed(Result, block, at)
             ours = read_hosted(kind, result.content, f"{at}.content")
-            text = as_text(_readable(result.content)) if ours is None else ours
-            history.result(result.tool_use_id, [text])
+            read = as_text(_readable(result.content)) if ours is None else ours
+            history.result(result.tool_use_id, [read])
         elif kind in _UNREADABLE:
             self.omitted.append(kind)
         else:

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from strictcall.conversation import Json, ToolCall, Usage
+from strictcall.conversation import Json, Media, ToolCall, Usage
 from strictcall.errors import ContextLengthError, StrictcallError
 from strictcall.events import (
     ArgumentsDelta,
@@ -23,6 +23,7 @@ from strictcall.events import (
     TextDelta,
     ToolsFound,
 )
+from strictcall.media.encoded import to_base64, type_of
 from strictcall.protocols.anthropic.hosted import request_counts, result_content, server_call
 from strictcall.protocols.anthropic.messages import BlockReader
 from strictcall.protocols.anthropic.request import MessagesRequest, NoThreadsError
@@ -121,7 +122,7 @@ class MessagesRenderer(NamedEventRenderer):
                 yield from self._use(
                     "mcp_tool_use", event.call, name=event.name, server_name=event.label
                 )
-                content = [{"type": "text", "text": event.result}]
+                content = list(map(_mcp_block, event.texts_and_images))
                 yield from self._result(
                     "mcp_tool_result", event.call, content, is_error=event.is_error
                 )
@@ -258,6 +259,13 @@ def renderer_for(request: MessagesRequest, model: str) -> MessagesRenderer:
     if request.max_tokens == 0:
         return WarmUpRenderer(request, model)
     return (SummaryRenderer if request.compaction else MessagesRenderer)(request, model)
+
+
+def _mcp_block(part: str | Media) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    source = {"type": "base64", "media_type": type_of(part.data), "data": to_base64(part.data)}
+    return {"type": "image", "source": source}
 
 
 def _stop_reason(finish: Finish | Pause) -> str:

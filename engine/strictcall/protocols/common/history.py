@@ -16,6 +16,7 @@ from strictcall.conversation import (
     prefixed,
     result_content,
 )
+from strictcall.media.embedded import lifted
 from strictcall.protocols.common.parts import Part, Parts, Thought
 
 
@@ -119,6 +120,10 @@ class History:
         self._kept, self._unanswered = len(self._entries), []
         self._call_ids, self._open, self._is_after_result = set(), _OpenCalls(), False
 
+    def excuse_media(self) -> None:
+        """No media so far is the newest question's, so none of it can have the request refused."""
+        self._unanswered = []
+
     def has_call(self, call_id: str) -> bool:
         return call_id in self._call_ids
 
@@ -134,7 +139,7 @@ class History:
         """Without a known id, it answers the first open call, of the tool `name` if that is given.
         A result that answers no call is shown as text, since templates would refuse or hide it."""
         self._is_after_result = True
-        content = result_content(_content(parts), is_error)
+        content = result_content(_content(lifted(list(map(_shown, parts)))), is_error)
         if call_id not in self._call_ids:
             call_id = self._open.first(name or "", has_id=bool(call_id))
         if call_id is None:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import base64
-import codecs
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
-from urllib.parse import unquote_to_bytes
 
 from strictcall.conversation import Json, Media, found_tools_text
 from strictcall.errors import RequestError
+from strictcall.media.embedded import lifted
+from strictcall.media.encoded import TYPE_KEYS, is_data_url, read_file
 from strictcall.protocols.common.wire import as_text, decode_reasoning
 
 
@@ -27,12 +25,19 @@ Parts: TypeAlias = Sequence[Part]
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text", "reasoning_content", "summary_text")
-_FILES = ("file", "input_file", "document", "search_result", "resource", "text-plain")
-_BINARY = re.compile(r"(image|audio|video|font)/|application/pdf")
-# Python has codecs that are no character sets, and some of those are slow or yield surrogates.
-_CHARSET = re.compile(
-    r"charset=\"?(utf-?(?:8|16|32)(?:le|be)?|iso-8859-\d\d?|latin-?1|(?:windows-|cp)\d{3,4}"
-    r"|shift_jis|euc-(?:jp|kr)|gbk|gb2312|gb18030|big5|koi8-[ru])\b"
+_FILES = (
+    *("file", "input_file", "document", "search_result", "resource", "text-plain"),
+    *("media", "file-data", "file-url", "inlineData", "inline_data", "fileData", "file_data"),
+)
+_IMAGES = re.compile(r"((input|output)_)?image([-_](url|data)|Url)?|\w+_screenshot")
+# Where a part may nest its file's fields, and which of those has the data or the URL.
+_HOLDERS = (
+    *("source", "file", "resource", "image_url", "imageUrl", "image"),
+    *("inlineData", "inline_data", "fileData", "file_data"),
+)
+_DATA_KEYS = (
+    *("file_data", "data", "base64", "blob", "image", "image_url", "imageUrl"),
+    *("file_url", "url", "fileUri", "file_uri"),
 )
 _MAX_NESTING = 8
 # The AI SDK's, LangChain's and Responses' calls and results, left among a message's parts.
@@ -41,6 +46,12 @@ _CALL_OR_RESULT = re.compile(r"(tool|function)[-_](call|result|call_output)")
 _ONLY_PARTS = re.compile(r"(input|output)_\w+|\w+_screenshot|tool_reference")
 _PARTS = re.compile("text|refusal|image|audio|video|file|document|resource|search_result|json")
 _BODIES = ("text", "source", "data", "uri", "base64", "file_data", "file_id")
+# An object of these types with any other key is an entry of a listing, all of which is read.
+_MEDIA_TYPES = ("image", "audio", "video")
+_MEDIA_KEYS = {
+    *(*_MEDIA_TYPES, *_BODIES, *TYPE_KEYS, "type", "url", "source_type", "detail"),
+    *("annotations", "_meta", "meta", "cache_control", "providerOptions", "extras"),
+}
 
 
 def read_content(content: Any, at: str, depth: int = 0) -> list[Part]:
@@ -68,9 +79,11 @@ def read_result(content: Any, at: str) -> list[Part]:
 
 def _is_part(member: Any) -> bool:
     if not isinstance(member, dict):
-        return False
+        return isinstance(member, Media)
     if not isinstance(kind := member.get("type"), str):
         return list(member) == ["text"] and isinstance(member["text"], str)
+    if kind in _MEDIA_TYPES and not member.keys() <= _MEDIA_KEYS:
+        return False
     # An entry of a folder's listing has these two as well.
     bodies = [kind, *_BODIES, *(() if kind == "file" else ("content", "url"))]
     has_body = not member.keys().isdisjoint(bodies)
@@ -78,9 +91,9 @@ def _is_part(member: Any) -> bool:
 
 
 def read_part(part: Any, at: str, depth: int = 0) -> list[Part]:
-    if isinstance(part, str):
+    if isinstance(part, str | Media):
         return [part]
-    kind = (part.get("type") or "text") if isinstance(part, dict) else None
+    kind = (part.get("type") or _implied_type(part)) if isinstance(part, dict) else None
     if kind in _THOUGHTS:
         return [Thought(_thought(part, kind, at, depth))]
     if kind in _FILES:
@@ -95,7 +108,10 @@ def read_part(part: Any, at: str, depth: int = 0) -> list[Part]:
         return [as_text(part.get("json", part))]
     if isinstance(kind, str):
         if _CALL_OR_RESULT.fullmatch(kind):
-            return [as_text(part)]
+            return [*lifted([as_text(part)])]
+        if _IMAGES.fullmatch(kind):
+            data = _string(_flat(part), *_DATA_KEYS)
+            return [*filter(None, [_string(part, "text")]), read_image(data, at, kind[:100])]
         for name in ("text", "refusal"):
             if isinstance(part.get(name), str):
                 return [part[name]]
@@ -104,42 +120,26 @@ def read_part(part: Any, at: str, depth: int = 0) -> list[Part]:
     raise RequestError(f'{at} must be like {{"type": "text", "text": "..."}}', at)
 
 
-def read_file(data: str, media_type: str, at: str) -> str | Media:
-    """The text of a file that is given in base64 or as a `data:` URL."""
-    is_base64 = True
-    if data.startswith("data:"):
-        header, _, data = data.removeprefix("data:").partition(",")
-        media_type, is_base64 = header.removesuffix(";base64"), header.endswith(";base64")
-    media_type = media_type.lower()
-    kind = media_type.partition(";")[0][:100] or "file"
-    if _BINARY.match(kind):
-        return Media(kind=kind, place=at)
-    if not data:
-        return Media(
-            kind=kind, place=at, fault="this model reads only text that the request itself holds"
-        )
-    try:
-        raw = _from_base64(data) if is_base64 else unquote_to_bytes(data)
-    except ValueError:
-        return Media(kind=kind, place=at, fault="its data is not base64")
-    with suppress(ValueError, LookupError):
-        text = raw.decode(_encoding(raw, media_type)).removeprefix("\ufeff")
-        if "\0" not in text and not text.startswith("%PDF-"):
-            return text
-    fault = "it is not UTF-8, nor in a charset that its type names"
-    return Media(kind=kind, place=at, fault=fault if kind.startswith("text/") else "")
+def read_image(data: str, at: str, kind: str = "image") -> Media:
+    """From base64, a `data:` URL or an address."""
+    file = read_file(data, "image/*", at)
+    return replace(Media(file.encode(), place=at) if isinstance(file, str) else file, kind=kind)
 
 
-def _from_base64(data: str) -> bytes:
-    """In either alphabet, with or without line breaks and padding."""
-    letters = "".join(data.split()).rstrip("=")
-    return base64.b64decode(letters + "=" * (-len(letters) % 4), altchars=b"-_", validate=True)
+def _implied_type(part: Json) -> str:
+    """Gemini's parts have none, and vLLM takes an image without one."""
+    if "text" in part:
+        return "text"
+    return next((key for key in _HOLDERS if key in part and key != "source"), "text")
 
 
-def _encoding(raw: bytes, media_type: str) -> str:
-    if named := _CHARSET.search(media_type):
-        return named[1]
-    return "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+def _holder(part: Json) -> str:
+    return next((key for key in _HOLDERS if isinstance(part.get(key), dict)), "")
+
+
+def _flat(part: Json) -> Json:
+    """Protocols nest a file's fields under different keys."""
+    return part | part[holder] if (holder := _holder(part)) else part
 
 
 def _string(fields: Json, *names: str) -> str:
@@ -160,19 +160,14 @@ def _thought(part: Json, kind: str, at: str, depth: int) -> str:
 
 
 def _document(part: Json, kind: str, at: str, depth: int) -> list[Part]:
-    """A file or a search result, below its name. Protocols nest its fields under different keys."""
-    holder = next((n for n in ("source", "file", "resource") if isinstance(part.get(n), dict)), "")
-    fields = part | part.get(holder, {})
+    """A file or a search result, below its name."""
+    fields = _flat(part)
     names = (_string(fields, n) for n in ("filename", "title", "context", "source", "uri"))
-    head: list[Part] = list(filter(None, names))
+    head: list[Part] = [name for name in names if name and not is_data_url(name)]
     if fields.get("content") is not None:
-        place = ".".join(filter(None, [at, holder, "content"]))
+        place = ".".join(filter(None, [at, _holder(part), "content"]))
         return head + read_content(fields["content"], place, depth + 1)
     if isinstance(fields.get("text"), str) or fields.get("type") == "text":
         return [*head, _string(fields, "text", "data")]
-    url = _string(fields, "file_url", "url")
-    inline = url if url.startswith("data:") else ""  # the server fetches nothing
-    data = _string(fields, "file_data", "data", "base64", "blob") or inline
-    media_type = _string(fields, "media_type", "mime_type", "mediaType", "mimeType")
-    body = read_file(data, media_type, at)
+    body = read_file(_string(fields, *_DATA_KEYS), _string(fields, *TYPE_KEYS), at)
     return [*head, replace(body, kind=kind) if isinstance(body, Media) else body]

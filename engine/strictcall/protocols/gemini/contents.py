@@ -9,10 +9,10 @@ from pydantic import AliasChoices, Field, model_validator
 
 from strictcall.conversation import Json, Media, Message, ToolCall
 from strictcall.errors import RequestError
+from strictcall.media.encoded import read_file
 from strictcall.protocols.common.history import History
 from strictcall.protocols.common.hosted import hosted_call
 from strictcall.protocols.common.misplaced import refuse_on_message, unread_on_message
-from strictcall.protocols.common.parts import read_file
 from strictcall.protocols.common.skills import read_of_path
 from strictcall.protocols.common.wire import as_text, decode_reasoning
 from strictcall.protocols.gemini.hosted import as_hosted_call
@@ -26,8 +26,9 @@ class Blob(Proto):
     file_uri: str = ""
 
     def content(self, at: str) -> list[str | Media]:
-        data = self.file_uri if self.file_uri.startswith("data:") else self.data
-        return [*filter(None, [self.display_name]), read_file(data, self.mime_type, at)]
+        url = self.file_uri if ":" in self.file_uri else ""  # else it is a file's id
+        file = read_file(self.data or url, self.mime_type, at)
+        return [*filter(None, [self.display_name]), file]
 
 
 class FunctionCall(Proto):

@@ -12,7 +12,13 @@ from strictcall.conversation import Json, Media, Message, ToolCall
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
 from strictcall.protocols.common.misplaced import refuse_on_message
-from strictcall.protocols.common.parts import Part, read_content, read_part, read_result
+from strictcall.protocols.common.parts import (
+    Part,
+    read_content,
+    read_image,
+    read_part,
+    read_result,
+)
 from strictcall.protocols.common.wire import as_text, parsed
 from strictcall_grammars.schema.text_input import INPUT
 
@@ -116,7 +122,7 @@ def _is(part: Any, kind: str) -> bool:
 def _parts(message: ChatMessage, at: str, apart: str = "") -> list[Part]:
     """Without the blocks of the type `apart`."""
     content = message.content
-    if content is None and message.role in ("system", "developer", "user"):
+    if content is None and not message.images and message.role in ("system", "developer", "user"):
         raise RequestError(f"{at}.content is required", f"{at}.content")
     if isinstance(content, list):
         kept = ((n, part) for n, part in enumerate(content) if not _is(part, apart))
@@ -126,9 +132,14 @@ def _parts(message: ChatMessage, at: str, apart: str = "") -> list[Part]:
     return [*parts, *filter(None, [message.refusal]), *_media(message, at)]
 
 
-def _media(message: ChatMessage, at: str) -> list[Media]:
-    media = {"audio": message.audio, "images": message.images}
-    return [Media(kind=kind, place=f"{at}.{kind}") for kind, given in media.items() if given]
+def _media(message: ChatMessage, at: str) -> list[Part]:
+    """Ollama gives each of `images` in base64, and OpenRouter as a part."""
+    parts: list[Part] = [Media(kind="audio", place=f"{at}.audio")] if message.audio else []
+    images = message.images or []
+    for index, image in enumerate(images if isinstance(images, list) else [images]):
+        place = f"{at}.images[{index}]"
+        parts += [read_image(image, place)] if isinstance(image, str) else read_part(image, place)
+    return parts
 
 
 def _is_json(text: str) -> bool:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
-from strictcall.conversation import Json, Message
+from strictcall.conversation import Json, Media, Message, media_note, parts_of
 from strictcall.errors import RequestError
+from strictcall.media.encoded import from_base64, to_base64
 from strictcall.protocols.common.wire import Wire
 
 _PREFIX = "strictcall-compaction-1:"
+_MEDIA = "strictcall_media"  # the type of a part that keeps all that is known of a file
 
 
 class Contents(Wire):
@@ -20,17 +22,34 @@ class Contents(Wire):
     digests: list[str]
 
 
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
+class KeptMedia(Wire):
+    data: str
+    url: str
+    kind: str
+    fault: str
+
+
+def is_among(message: Message, digests: Collection[str]) -> bool:
+    """An item from release 0.8 or before knows a message's media by the notes in their place."""
+    noted = (p if isinstance(p, str) else media_note(p.kind) for p in parts_of(message.content))
+    return _digest(message) in digests or _digest(Message("user", "\n".join(noted))) in digests
+
+
+def _digest(message: Message) -> str:
+    digest = hashlib.sha256(message.text.encode(errors="surrogatepass"))
+    for media in message.media:
+        digest.update(b"\0" + media.url.encode(errors="surrogatepass"))
+        digest.update(media.data)
+    return digest.hexdigest()[:12]
 
 
 def encoded(before: Sequence[Message], after: Sequence[Message], settings: Sequence[Json]) -> str:
     """`settings` are the items that changed the tools or the configuration."""
     contents = {
         "items": [*settings, *(item for message in after for item in _as_items(message))],
-        "digests": [digest(message.text) for message in before if message.role == "user"],
+        "digests": [_digest(message) for message in before if message.role == "user"],
     }
-    return _PREFIX + base64.b64encode(json.dumps(contents).encode()).decode()
+    return _PREFIX + to_base64(json.dumps(contents).encode())
 
 
 def decoded(item: Json, at: str) -> Contents:
@@ -39,19 +58,39 @@ def decoded(item: Json, at: str) -> Contents:
         advice = "Send the items that it stands for instead."
         raise RequestError(f"{at} is another server's compaction, and unreadable. {advice}", field)
     try:
-        return Contents.model_validate(json.loads(base64.b64decode(text.removeprefix(_PREFIX))))
+        read = Contents.model_validate(json.loads(from_base64(text.removeprefix(_PREFIX))))
+        for inner in read.items:
+            for key in ("content", "output"):
+                if isinstance(parts := inner.get(key), list):
+                    inner[key] = [_from_part(part, field) for part in parts]
+        return read
     except ValueError:
         raise RequestError(f"{field} is damaged. Send it as it was received.", field) from None
 
 
 def _as_items(message: Message) -> Iterator[Json]:
+    content = list(map(_as_part, message.content)) if message.media else message.text
     if message.role == "tool":
-        call_id = message.tool_call_id
-        yield {"type": "function_call_output", "call_id": call_id, "output": message.text}
+        yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": content}
         return
     if message.reasoning:
         yield {"type": "reasoning", "content": message.reasoning}
-    yield {"role": message.role, "content": message.text}
+    yield {"role": message.role, "content": content}
     for call in message.tool_calls:
         named = {"call_id": call.id, "name": call.name}
         yield {"type": "function_call", **named, "arguments": call.arguments}
+
+
+def _as_part(part: str | Media) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    kept = KeptMedia(data=to_base64(part.data), url=part.url, kind=part.kind, fault=part.fault)
+    return {"type": _MEDIA} | kept.model_dump()
+
+
+def _from_part(part: Any, at: str) -> Any:
+    if not (isinstance(part, dict) and part.get("type") == _MEDIA):
+        return part
+    kept = KeptMedia.model_validate(part)
+    data, kind, fault = from_base64(kept.data), kept.kind[:100], kept.fault[:100]
+    return Media(data, url=kept.url, kind=kind, fault=fault, place=at)

@@ -7,16 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 from strictcall.conversation import (
+    Content,
     HostedChoice,
     HostedKind,
     Json,
+    Media,
     Page,
     ToolCall,
+    content_of,
     pages_text,
-    result_text,
+    result_content,
 )
 from strictcall.events import HostedResult
+from strictcall.media.encoded import to_base64, type_of
 from strictcall.protocols.common.hosted import Domains, argument_of, hints, hosted_call, unmet
+from strictcall.protocols.common.parts import read_image
 from strictcall.protocols.common.wire import Wire, parsed
 
 SEARCH_CALL, CODE_CALL = "web_search_call", "code_interpreter_call"
@@ -116,11 +121,10 @@ def as_item(done: HostedResult) -> tuple[str, Json]:
     """Its type and fields. It has the result whatever `include` says, to be whole as history."""
     argument, status = argument_of(done), {"status": "failed" if done.is_error else "completed"}
     if done.kind == "code_execution":
-        outputs = [{"type": "logs", "logs": done.result}]
         return CODE_CALL, status | {
             "code": argument,
             "container_id": _CONTAINER,
-            "outputs": outputs,
+            "outputs": list(map(_code_output, done.texts_and_images)),
         }
     action: Json = {"type": "open_page", "url": argument}
     if done.kind == "web_search":
@@ -132,6 +136,12 @@ def as_item(done: HostedResult) -> tuple[str, Json]:
         for one in (done.pages if is_list else [Page("", "", done.result)])
     ]
     return SEARCH_CALL, status | {"action": action, "results": results}
+
+
+def _code_output(part: str | Media) -> Json:
+    if isinstance(part, str):
+        return {"type": "logs", "logs": part}
+    return {"type": "image", "url": f"data:{type_of(part.data)};base64,{to_base64(part.data)}"}
 
 
 def as_begun(item: Json) -> Json:
@@ -152,24 +162,27 @@ def steps(item: Json) -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"{item['type']}.completed", {}
 
 
-def read_item(item: Json, at: str) -> tuple[ToolCall, str] | None:
+def read_item(item: Json, at: str) -> tuple[ToolCall, Content] | None:
     """The call and what the model read of it. None for what only OpenAI's own tools do."""
     if item["type"] not in (SEARCH_CALL, CODE_CALL):
         return None
     given = parsed(Call, item, at)
     action, outputs = given.action, given.results if given.outputs is None else given.outputs
     outputs = action.sources if outputs is None else outputs
-    if any("image" in one.type for one in outputs or ()):
+    if item["type"] == SEARCH_CALL and any("image" in one.type for one in outputs or ()):
         return None
     pages = [Page(one.url, one.title, one.snippet or one.logs) for one in outputs or ()]
-    text = "\n".join(page.text for page in pages)
+    content = content_of(
+        read_image(one.url, at) if one.type == "image" else one.snippet or one.logs
+        for one in outputs or ()
+    )
     if item["type"] == CODE_CALL:
         call = hosted_call(given.id, "code_execution", given.code)
     elif action.type == "open_page":
         call = hosted_call(given.id, "web_fetch", action.url)
     elif action.type == "search":
         call = hosted_call(given.id, "web_search", "; ".join(action.queries) or action.query)
-        text = pages_text(pages)
+        content = pages_text(pages)
     else:
         return None
-    return call, result_text(_NOT_KEPT if outputs is None else text, given.status == "failed")
+    return call, result_content(_NOT_KEPT if outputs is None else content, given.status == "failed")

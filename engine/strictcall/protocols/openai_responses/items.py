@@ -9,19 +9,27 @@ from pydantic import AliasChoices, BeforeValidator, Field
 
 from strictcall.conversation import (
     TOOL_SEARCH,
+    Content,
     Effort,
     Json,
-    Media,
     Message,
     ToolCall,
     found_tools_text,
+    parts_of,
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.common.history import History
 from strictcall.protocols.common.misplaced import refuse_on_message, unread_on_message
-from strictcall.protocols.common.parts import Parts, read_content, read_result, thought_text
+from strictcall.protocols.common.parts import (
+    Parts,
+    read_content,
+    read_image,
+    read_result,
+    thought_text,
+)
 from strictcall.protocols.common.wire import Wire, as_text, decode_reasoning, parsed
 from strictcall.protocols.openai_responses import compaction
+from strictcall.protocols.openai_responses.computer import COMPUTER, arguments_in
 from strictcall.protocols.openai_responses.fixed_tools import FIXED_TOOLS, arguments_of, output_of
 from strictcall.protocols.openai_responses.hosted import read_item
 from strictcall.protocols.openai_responses.mcp_items import McpItems
@@ -98,7 +106,7 @@ class ItemReader:
         self._skill_reads: set[str] = set()  # whose outputs are the server's, and end no turn
         self._begun: list[str] = []  # the pieces of an assistant's message that is not finished
         # What a compaction leaves of the messages before it.
-        self._rules: dict[str, None] = {}
+        self._rules: dict[Content, None] = {}
         self._added: list[Message] = []
         self.prefill: str | None = None
         self.effort: Effort | None = None
@@ -129,7 +137,7 @@ class ItemReader:
             self.prefill, self._begun = "".join(self._begun), []
         self._end_message()
         self.approved = self._mcp.settle(self._history)
-        rules = (Message("system", text) for text in self._rules)
+        rules = (Message("system", content) for content in self._rules)
         return [*rules, *self._added, *self._history.messages()]
 
     def _read(self, item: Json, at: str) -> None:
@@ -238,16 +246,20 @@ class ItemReader:
             self._skill_reads.update([call_id] if read else [])
             self._add_call(item, at, read or ToolCall(call_id, name, arguments_of(item, name)))
             return
+        if name == COMPUTER:
+            self._add_call(item, at, ToolCall(call_id, name, arguments_in(item)))
+            return
         if hosted := read_item(item, at):
-            call, text = hosted
+            call, content = hosted
             self._add_call(item, at, call)
-            self._history.result(call.id, [text], name=call.name)
+            self._history.result(call.id, parts_of(content), name=call.name)
             return
         given = {k: v for k, v in item.items() if k not in (*_LABELS, holder) and v is not None}
         self._add_call(item, at, ToolCall(call_id, name, as_text(given)))
         if holder:
             result = item.get(holder) or item.get("status")
-            parts = [Media(place=at)] if name == "image_generation" else read_result(result, at)
+            is_image = name == "image_generation" and item.get(holder)
+            parts = [read_image(as_text(result), at)] if is_image else read_result(result, at)
             self._history.result(call_id, parts, name=name)
 
     def _read_other_output(self, item: Json, name: str, at: str) -> None:
@@ -281,19 +293,20 @@ class ItemReader:
     def _read_compaction(self, item: Json, at: str) -> None:
         """It replaces the history, but for the system messages and what the client has added."""
         contents = compaction.decoded(item, at)
-        self._history.assistant()  # so that no image counts as being in the newest message
+        self._history.excuse_media()
         before, summed = self._history.messages(), set(contents.digests)
-        self._rules |= dict.fromkeys(one.text for one in before if one.role == "system")
         self._added = [
-            one
-            for one in before
-            if one.role == "user" and compaction.digest(one.text) not in summed
+            one for one in before if one.role == "user" and not compaction.is_among(one, summed)
         ]
         self._history, self._mcp, self.settings = History(), McpItems(), []
+        rules = History()
         for inner in contents.items:
             if inner.get("type") in _COMPACTIONS:
                 raise RequestError(f"{at} holds another compaction, so it is damaged", at)
             if inner.get("role") == "system":
-                self._rules[as_text(inner.get("content"))] = None
+                rules.system(read_content(inner.get("content"), f"{at}.encrypted_content"))
             else:
                 self._read(inner, f"{at}.encrypted_content")
+        self._history.excuse_media()
+        said = (*before, *rules.messages())
+        self._rules |= dict.fromkeys(one.content for one in said if one.role == "system")

@@ -25,7 +25,7 @@ from strictcall.tool_loop.hosted.pages import pages_of
 from strictcall.tool_loop.hosted.urls import DomainFilter, is_mentioned, web_address
 from strictcall.tool_loop.mcp.binding import declared
 from strictcall.tool_loop.mcp.config import StandInConfig
-from strictcall.tool_loop.mcp.outcome import Outcome, cut
+from strictcall.tool_loop.mcp.outcome import Outcome
 
 _DESCRIPTIONS = {
     "web_search": "Search the web, and get the pages that match.",
@@ -113,14 +113,14 @@ class StandIn:
         """As the model reads it. A search is filtered here, even if its tool had the filter."""
         is_search = self.choice.kind == "web_search"
         if outcome.status == "failed" and is_search and self._domains.is_on:
-            return replace(outcome, text="the search failed")  # its own words may quote any page
+            return replace(outcome, content="the search failed")  # its words may quote any page
         if outcome.status != "executed":
             return outcome
         if is_search:
             pages = pages_of(outcome, self._domains, self._max_chars)
-            return replace(outcome, text=pages_text(pages), pages=pages)
+            return replace(outcome, content=pages_text(pages), pages=pages)
         if tokens := self.choice.max_content_tokens:
-            return replace(outcome, text=cut(outcome.text, tokens * _CHARS_A_TOKEN))
+            return outcome.cut(tokens * _CHARS_A_TOKEN)
         return outcome
 
     def _value(self, call: ToolCall) -> str:

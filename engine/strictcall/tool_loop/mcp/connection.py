@@ -23,9 +23,10 @@ from mcp_types import (
 )
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
+from strictcall.conversation import prefixed
 from strictcall.errors import UnreachableError
 from strictcall.tool_loop.mcp.config import ServerConfig
-from strictcall.tool_loop.mcp.content import blocks_of, output_fault, result_as_text
+from strictcall.tool_loop.mcp.content import blocks_of, output_fault, read_result
 from strictcall.tool_loop.mcp.listing import Listing, list_tools, mend_listings
 from strictcall.tool_loop.mcp.outcome import Outcome
 from strictcall.tool_loop.mcp.transport import CONNECT_SECONDS, Attempt, Way
@@ -167,13 +168,14 @@ class Link:
         except Exception as error:
             text = f"the server failed during the call ({type(_innermost(error)).__name__})"
             return Outcome("failed", text, is_pending=True)
-        text, schema = result_as_text(result), self.listing.output_schemas.get(name)
+        content = await asyncio.to_thread(read_result, result)
         if result.is_error:
-            return Outcome("failed", text)
+            return Outcome("failed", content)
+        schema = self.listing.output_schemas.get(name)
         if schema is not None and (fault := await asyncio.to_thread(output_fault, result, schema)):
-            return Outcome("failed", f"the call ran, but its result {fault}:\n{text}")
+            return Outcome("failed", prefixed(f"the call ran, but its result {fault}:\n", content))
         structured, blocks = result.structured_content, partial(blocks_of, result)
-        return Outcome("executed", text, structured=structured, blocks=blocks)
+        return Outcome("executed", content, structured=structured, blocks=blocks)
 
 
 class Connection:

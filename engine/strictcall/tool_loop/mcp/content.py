@@ -1,28 +1,46 @@
-"""A tool's result as the text that the model reads, and whether it is what the tool promised."""
+"""A tool's result as the model reads it, and whether it is what the tool promised."""
 
 from __future__ import annotations
 
-import base64
 import json
-from contextlib import suppress
-from email.message import Message
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import jsonschema_rs
 from mcp import types
 
-from strictcall.conversation import media_note
+from strictcall.conversation import Content, Media, content_of, media_note
+from strictcall.media.embedded import lifted
+from strictcall.media.encoded import PDF, read_file, type_of
 
-_TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "javascript")
+# Of one result, which the client gets whole and sends back with each later request.
+MOST_FILES, MOST_FILE_BYTES = 16, 16 * 2**20
 
 
-def result_as_text(result: types.CallToolResult) -> str:
+def read_result(result: types.CallToolResult) -> Content:
     """A server should repeat its structured content as text, but many give only a summary."""
-    texts = list(filter(None, map(_text, result.content)))
-    if result.structured_content is not None and not _is_repeated(result):
-        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    return "\n".join(texts)
+    parts = list(map(_part, result.content))
+    if result.structured_content is not None and not _is_repeated(result, parts):
+        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return content_of(_passed_on(lifted(list(filter(None, parts)))))
+
+
+def _passed_on(parts: Sequence[str | Media]) -> Iterator[str | Media]:
+    """Only images and PDFs stay files, so that each protocol can hand them to its client."""
+    files = size = 0
+    for part in parts:
+        if isinstance(part, str):
+            yield part
+        elif not (media_type := type_of(part.data)):
+            yield media_note(part.kind, part.fault or "it is not a PNG, JPEG, WebP, GIF or PDF")
+        elif files == MOST_FILES or size + len(part.data) > MOST_FILE_BYTES:
+            yield media_note(part.kind, "the result's files are too many or too large")
+        else:
+            files, size = files + 1, size + len(part.data)
+            kind = "file" if media_type == PDF else "image"
+            yield Media(part.data, kind=kind, is_optional=True)
 
 
 def blocks_of(result: types.CallToolResult) -> list[Any]:
@@ -33,7 +51,7 @@ def blocks_of(result: types.CallToolResult) -> list[Any]:
 def _value(block: types.ContentBlock) -> Any:
     if isinstance(block, types.ResourceLink):
         return {"uri": block.uri, "title": block.title or block.name, "text": block.description}
-    value = _parsed(text := _text(block))
+    value = _parsed(text := _text(_part(block)))
     if isinstance(block, types.EmbeddedResource) and not isinstance(value, dict | list):
         return {"uri": block.resource.uri, "text": text}
     return value if isinstance(value, dict | list) else text
@@ -64,7 +82,7 @@ def output_fault(result: types.CallToolResult, schema: dict[str, Any]) -> str | 
     return f"breaks the tool's outputSchema at {place}"
 
 
-def _text(block: types.ContentBlock) -> str:
+def _part(block: types.ContentBlock) -> str | Media:
     if isinstance(block, types.TextContent):
         return block.text
     if isinstance(block, types.ResourceLink):
@@ -73,30 +91,24 @@ def _text(block: types.ContentBlock) -> str:
     if isinstance(block, types.EmbeddedResource):
         if isinstance(block.resource, types.TextResourceContents):
             return block.resource.text
-        if (text := _decoded(block.resource)) is not None:
-            return text
-    return media_note(block.type)
+        file = read_file(block.resource.blob, block.resource.mime_type or "")
+    else:
+        file = read_file(block.data, f"{block.type}/*")
+    return file if isinstance(file, str) else replace(file, kind=block.type)
 
 
-def _decoded(resource: types.BlobResourceContents) -> str | None:
-    """None unless the blob is text."""
-    header = Message()
-    header["content-type"] = kind = resource.mime_type or ""
-    is_text = header.get_content_maintype() == "text" and "/" in kind
-    if is_text or header.get_content_subtype().endswith(_TEXT_SUBTYPES):
-        with suppress(ValueError, LookupError):
-            return base64.b64decode(resource.blob).decode(header.get_content_charset("utf-8"))
-    return None
+def _text(part: str | Media) -> str:
+    return part if isinstance(part, str) else media_note(part.kind, "a search gives only text")
 
 
-def _is_repeated(result: types.CallToolResult) -> bool:
+def _is_repeated(result: types.CallToolResult, parts: Sequence[str | Media]) -> bool:
     """SDKs wrap a result that is no object in one, as in {"result": ...}, and give each member of
     a list a block of its own."""
     structured: Any = result.structured_content
     values = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         values += structured.values()
-    texts = list(map(_text, result.content))
+    texts = [part for part in parts if isinstance(part, str)]
     parsed = list(map(_parsed, texts))
     blocks = [
         one.model_dump(mode="json", by_alias=True, exclude_none=True) for one in result.content

@@ -8,7 +8,6 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -120,7 +119,7 @@ class Executor:
             return Outcome("failed", text, is_pending=True)
         except UnreachableError as error:
             return _not_sent(str(error))
-        return replace(outcome, text=cut(outcome.text, self.limits.max_result_chars))
+        return outcome.cut(self.limits.max_result_chars)
 
 
 def _missing_path(server: ServerConfig) -> str | None:
