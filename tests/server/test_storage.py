@@ -131,8 +131,8 @@ def test_a_file_that_is_not_ours_to_write_is_refused_and_left_alone(file):
     sql("CREATE TABLE theirs (a)")
     refused("another program's")
     Storage(file).close()
-    sql("PRAGMA user_version = 3")
-    refused("has version 3")
+    sql("PRAGMA user_version = 4")
+    refused("has version 4")
     Storage(file).close()
     with closing(Storage(file)), pytest.raises(StartupError, match="another process has it open"):
         Storage(file)

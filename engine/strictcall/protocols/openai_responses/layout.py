@@ -1,10 +1,13 @@
 """A response as entries of the store, laid out so that what requests repeat is kept once.
 
-Each entry's value is a JSON object, with those of these fields that apply to it:
+Each entry's value, but for a file's, is a JSON object with those of these fields that apply to it:
 
 - `input` has the items that it adds. An item that is kept elsewhere is a pair of numbers: which of
   the entry's links leads to it, and its place in the `output` there.
 - `output` has a response's own items, or the one large item that a part holds.
+- `pieces` stands in place of an `output` that holds files, such as images. It is that JSON's text,
+  in which each long run of Base64 is the number of a link. That leads to a part whose value is just
+  the run, so a file is kept once, whichever item or field has it.
 - `head` has the other fields of a response that change from turn to turn. The rest, such as the
   tools, is a part that many responses share, and the last link leads to it.
 - `is_whole` marks a response whose request sent its whole history. That input is a part, which
@@ -20,7 +23,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from strictcall.conversation import Json
@@ -33,6 +36,8 @@ _HEAD = (
     *("usage", "conflicts", "previous_response_id"),
 )
 _LARGE_BYTES = 1024  # an item of this size is worth an entry of its own
+# In either alphabet, and with escaped line breaks. Each run is tried only from its start.
+_FILE = re.compile(rf"(?<![\w+/\\-])([\w+/\\-]{{{_LARGE_BYTES},}})(?<!\\)", re.ASCII)
 
 
 class StoredItem(dict[str, Any]):
@@ -65,6 +70,23 @@ def remains_of(entry: Entry) -> Entry:
     if json.loads(entry.value).get("is_whole"):
         return Entry(_encoded({"is_first": True}), is_part=True)
     return Entry(_encoded({}), entry.links[:1], is_part=True)
+
+
+def record_of(entry: Entry, find: Callable[[bytes], Entry | None]) -> tuple[Json, int]:
+    """With its files in their places, and its size then. It counts as deleted if one is lost."""
+    record: Json = json.loads(entry.value)
+    if "pieces" not in record:
+        return record, len(entry.value)
+    texts, size = list[str](), len(entry.value)
+    for piece in record.pop("pieces"):
+        if isinstance(piece, str):
+            texts.append(piece)
+        elif (name := entry.links[piece]) and (file := find(name)):
+            texts.append(file.value.decode())
+            size += len(file.value)
+        else:
+            return {}, 0
+    return record | {"output": json.loads("".join(texts))}, size
 
 
 def is_deleted(record: Json) -> bool:
@@ -103,7 +125,7 @@ class Layout:
         self, response_id: str, output: Sequence[Json], response: Json | None
     ) -> dict[bytes, Entry]:
         """Each comes after those that it links to. A migrated response may have only its output."""
-        name, record = response_name(response_id), self._record | {"output": output}
+        name, record = response_name(response_id), self._record | self._output(output, self._links)
         if response is not None:
             head = record["head"] = {key: response[key] for key in _HEAD if key in response}
             rest = {k: v for k, v in response.items() if k not in (*_HEAD, "id", "output")}
@@ -121,7 +143,7 @@ class Layout:
             if isinstance(item, StoredItem):
                 name, index = item.name, item.index
             elif len(value := _encoded({"output": [item]})) >= _LARGE_BYTES:
-                name, index = self._part(value), 0
+                name, index = self._item_part(item, value), 0
             else:
                 kept.append(item)
                 continue
@@ -131,15 +153,34 @@ class Layout:
             kept.append([numbers[name], index])
         return kept
 
+    def _item_part(self, item: Json, value: bytes) -> bytes:
+        """`value` is the part with its files left in it."""
+        if not self._first_kept([name := _digest(b"part", value)]):
+            links: list[bytes | None] = []
+            record = self._output([item], links)
+            self._parts[name] = Entry(_encoded(record), links, is_part=True)
+        return name
+
+    def _output(self, items: Sequence[Json], links: list[bytes | None]) -> Json:
+        """The field that holds these items. Adds the links that it needs."""
+        pieces: list[Any] = _FILE.split(_text(items))
+        for place in range(1, len(pieces), 2):
+            links.append(self._part(pieces[place].encode()))
+            pieces[place] = len(links) - 1
+        return {"pieces": pieces} if len(pieces) > 1 else {"output": items}
+
     def _part(self, value: bytes) -> bytes:
         self._parts[name := _digest(b"part", value)] = Entry(value, is_part=True)
         return name
 
 
+def _text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
 def _encoded(value: Any) -> bytes:
     """A request's JSON can hold a lone surrogate."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="surrogatepass")
+    return _text(value).encode(errors="surrogatepass")
 
 
 def _digest(*pieces: bytes) -> bytes:

@@ -14,6 +14,7 @@ from strictcall.protocols.openai_responses.layout import (
     StoredItem,
     is_deleted,
     item_name,
+    record_of,
     remains_of,
     response_id_of,
     response_name,
@@ -47,7 +48,7 @@ class Store:
 
     def get(self, owner: str, response_id: str) -> Json:
         entry = self._entry(owner, response_id)
-        if "head" not in (record := json.loads(entry.value)):
+        if "head" not in (record := self._record(owner, entry)):
             raise _not_found(response_id)
         shared = self._shelf.get(owner, entry.links[-1]) if entry.links[-1] else None
         response: Json = json.loads(shared.value) if shared else _lost_settings()
@@ -95,10 +96,13 @@ class Store:
     def _outputs(self, owner: str, name: bytes | None) -> dict[str, StoredItem]:
         if not (name and (entry := self._shelf.get(owner, name))):
             return {}
-        if (record := json.loads(entry.value)).get("is_alias"):
+        if (record := self._record(owner, entry)).get("is_alias"):
             return self._outputs(owner, entry.links[0])
         output = enumerate(record.get("output", ()))
         return {item["id"]: StoredItem(item, name, index) for index, item in output}
+
+    def _record(self, owner: str, entry: Entry) -> Json:
+        return record_of(entry, partial(self._shelf.get, owner))[0]
 
     def _entry(self, owner: str, response_id: str) -> Entry:
         entry = self._shelf.get(owner, response_name(response_id))
@@ -118,8 +122,8 @@ class _History:
 
     def __init__(self, entries: Callable[[bytes], Entry], last: bytes, room: int) -> None:
         self._entries, self._last, self._room = entries, last, room
-        self._read: dict[bytes, tuple[Entry, Json]] = {}
-        self.output: list[Json] = self._record(last)[1]["output"]
+        self._read: dict[bytes, tuple[Entry, Json, int]] = {}
+        self.output: list[Json] = self._record(last)[1].get("output", [])
         self.has_gap = False
 
     def input(self) -> list[Json]:
@@ -133,7 +137,8 @@ class _History:
     def _back(self) -> Iterator[tuple[Entry, Json]]:
         name: bytes | None = self._last
         while name:
-            entry, record = self._record(name)
+            entry, record, size = self._record(name)
+            self._count(size)
             yield entry, record
             self.has_gap |= is_deleted(record)
             if record.get("is_first"):
@@ -146,18 +151,21 @@ class _History:
         if not (name := holder.links[link]) or is_deleted(self._record(name)[1]):
             self.has_gap = True
             return []
-        entry, record = self._record(name)
-        output = record["output"]
-        # An item takes room once, however often it recurs. That must not make a history endless.
-        self._room -= len(entry.value) // len(output)
+        _, record, size = self._record(name)
+        self._count(size // len(record["output"]))
+        return [record["output"][index]]
+
+    def _count(self, size: int) -> None:
+        """An item or a file takes room once, however often it recurs. That must not make a history
+        endless."""
+        self._room -= size
         if self._room < 0:
             raise TooLargeError("with its repeated items, the stored history is too large")
-        return [output[index]]
 
-    def _record(self, name: bytes) -> tuple[Entry, Json]:
+    def _record(self, name: bytes) -> tuple[Entry, Json, int]:
         if name not in self._read:
             entry = self._entries(name)
-            self._read[name] = entry, json.loads(entry.value)
+            self._read[name] = entry, *record_of(entry, self._entries)
         return self._read[name]
 
 

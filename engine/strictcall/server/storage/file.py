@@ -86,6 +86,8 @@ def _connected(path: Path | str) -> sqlite3.Connection:
 def _set_up(database: sqlite3.Connection, version: int) -> sqlite3.Connection:
     database.executescript(SCHEMA if version == _NEW else "BEGIN EXCLUSIVE; COMMIT")
     database.executescript(_SETTINGS)
+    if version == 2:  # its entries stay as they are, but an earlier release can't read our new ones
+        database.execute(f"PRAGMA user_version = {VERSION}")
     return database
 
 

@@ -8,7 +8,7 @@ import sqlite3
 import zlib
 from typing import Any, NamedTuple, Self
 
-VERSION = 2
+VERSION = 3
 APPLICATION = int.from_bytes(b"STRC")  # tells our files from other SQLite databases
 SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
