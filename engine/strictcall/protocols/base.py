@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from pydantic import BaseModel
 
-from strictcall.conversation import Conversation, Json, RawPrompt, Sampling, ToolLoopOptions
+from strictcall.conversation import (
+    Conversation,
+    HostedKind,
+    Json,
+    RawPrompt,
+    Sampling,
+    ToolLoopOptions,
+)
 from strictcall.errors import StrictcallError, UnknownModelError
 from strictcall.protocols.renderer import Renderer
 from strictcall.protocols.shelf import Shelf
@@ -28,6 +35,8 @@ class ServerInfo:
     max_body_bytes: int
     shelf: Shelf
     can_reason: bool = False
+    can_see: bool = False
+    hosted: Collection[HostedKind] = ()  # the tools that one of its MCP servers stands for
     sampling: Sampling = field(default_factory=Sampling)  # for a request that sets none
     started: int = field(default_factory=lambda: int(time.time()))
 

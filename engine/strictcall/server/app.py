@@ -49,6 +49,8 @@ def create_app(
         max_body_bytes=settings.max_body_mib << 20,
         shelf=storage.shelf("responses", settings.store_mib << 20, settings.store_seconds),
         can_reason=engine.can_reason,
+        can_see=engine.backend.vision is not None,
+        hosted={kind for server in executor.configs.values() for kind in server.hosted},
         sampling=engine.model.sampling,
     )
     protocols = [kind(info) for kind in PROTOCOLS]

@@ -6,15 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 
 from strictcall.conversation import Json, Tool
+from strictcall.protocols.common.action_tools import Action, action_schemas, one_of_cases, string
 
 _VERSIONED = re.compile(r"(bash|text_editor|memory)_(\d{8})")
 _LAST_WITH_UNDO = "20250124"
 _FIRST_WITH_INSERT_TEXT = "20250728"
-
-
-def _string(description: str) -> Json:
-    return {"type": "string", "description": description}
-
 
 _COMMANDS = {
     "view": "reads a file or lists a folder",
@@ -27,7 +23,7 @@ _COMMANDS = {
 }
 _OPTIONAL = {"view": ["view_range"], "str_replace": ["new_str"]}
 _ARGUMENTS: dict[str, Json] = {
-    "path": _string("The absolute path of a file or folder."),
+    "path": string("The absolute path of a file or folder."),
     "view_range": {
         "type": "array",
         "items": {"type": "integer"},
@@ -35,17 +31,17 @@ _ARGUMENTS: dict[str, Json] = {
         "maxItems": 2,
         "description": "Only for view: the first and last line, from 1. The last may be -1.",
     },
-    "file_text": _string("Only for create: all the text of the file."),
-    "old_str": _string("Only for str_replace: the exact text, which must occur just once."),
-    "new_str": _string("The new text."),
+    "file_text": string("Only for create: all the text of the file."),
+    "old_str": string("Only for str_replace: the exact text, which must occur just once."),
+    "new_str": string("The new text."),
     "insert_line": {
         "type": "integer",
         "minimum": 0,
         "description": "Only for insert: the line to insert after, or 0 for the top.",
     },
-    "insert_text": _string("Only for insert: the text to add."),
-    "old_path": _string("Only for rename: the present path."),
-    "new_path": _string("Only for rename: the new path."),
+    "insert_text": string("Only for insert: the text to add."),
+    "old_path": string("Only for rename: the present path."),
+    "new_path": string("Only for rename: the new path."),
 }
 
 
@@ -59,14 +55,13 @@ def client_tool(kind: str) -> Tool | None:
 
 def _bash() -> Tool:
     properties = {
-        "command": _string("The command line to run."),
+        "command": string("The command line to run."),
         "restart": {"type": "boolean", "description": "True, with no command, for a new shell."},
     }
     restart = {"properties": {"restart": {"const": True}}, "required": ["restart"]}
     description = "Run a command in a bash shell, which keeps its state from call to call."
-    return _tool(
-        "bash", description, {"properties": properties}, [{"required": ["command"]}, restart]
-    )
+    schemas = one_of_cases({"properties": properties}, [{"required": ["command"]}, restart])
+    return schemas.tool("bash", description)
 
 
 def _editor(version: str) -> Tool:
@@ -102,28 +97,8 @@ def _memory() -> Tool:
 
 def _of_commands(name: str, description: str, commands: Mapping[str, Sequence[str]]) -> Tool:
     """`commands` has the arguments that each one needs."""
-    usage = " ".join(
-        f"'{command}' {_COMMANDS[command]}, and needs {', '.join(needs)}."
+    actions = {
+        command: Action(_COMMANDS[command], needs, _OPTIONAL.get(command, ()))
         for command, needs in commands.items()
-    )
-    taken = {command: [*needs, *_OPTIONAL.get(command, ())] for command, needs in commands.items()}
-    used = {key for keys in taken.values() for key in keys}
-    properties = {"command": _string(usage) | {"enum": list(commands)}}
-    properties |= {key: schema for key, schema in _ARGUMENTS.items() if key in used}
-    # A `create` that holds an `old_str` was meant as an edit, and must not overwrite the file.
-    cases = [
-        {
-            "properties": {"command": {"const": command}} | dict.fromkeys(taken[command], True),
-            "required": list(needs),
-            "additionalProperties": False,
-        }
-        for command, needs in commands.items()
-    ]
-    return _tool(name, description, {"properties": properties, "required": ["command"]}, cases)
-
-
-def _tool(name: str, description: str, fields: Json, cases: Sequence[Json]) -> Tool:
-    """The model reads a flat list of arguments, which every template can show."""
-    shown = {"type": "object", **fields}
-    enforced = shown | {"additionalProperties": False, "anyOf": list(cases)}
-    return Tool(name, description, enforced, shown_parameters=shown)
+    }
+    return action_schemas("command", actions, _ARGUMENTS).tool(name, description)

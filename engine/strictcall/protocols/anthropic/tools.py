@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +19,21 @@ from strictcall.conversation import (
 )
 from strictcall.errors import RequestError
 from strictcall.protocols.anthropic.client_tools import client_tool
+from strictcall.protocols.anthropic.computer import Display, computer_tool
 from strictcall.protocols.anthropic.hosted import hosted_choice
 from strictcall.protocols.anthropic.messages import BlockReader
+from strictcall.protocols.anthropic.toolsets import (
+    Members,
+    ToolConfig,
+    entry_name,
+    toolset_name,
+    toolset_tool,
+)
 from strictcall.protocols.common.misplaced import tool_schema
 from strictcall.protocols.common.wire import Wire, as_text, parsed
 
 _HARMLESS = ("type", "strict", "cache_control", "allowed_callers", *SCHEMA_KEYS)
+_COMPUTER = re.compile(r"computer_(\d{8})")
 
 
 class Function(Wire):
@@ -31,11 +42,6 @@ class Function(Wire):
     input_examples: list[Any] = []
     eager_input_streaming: bool | None = None  # None leaves it to the request's betas
     defer_loading: bool = False
-
-
-class ToolConfig(Wire):
-    enabled: bool | None = None
-    defer_loading: bool | None = None
 
 
 class Toolset(Wire):
@@ -58,21 +64,28 @@ class Toolbox:
     """Sorts a request's tools into those to offer, MCP toolsets and hosted ones."""
 
     def __init__(
-        self, entries: list[Json], reader: BlockReader, is_streamed: bool, has_eager_beta: bool
+        self,
+        entries: list[Json],
+        reader: BlockReader,
+        is_streamed: bool,
+        has_eager_beta: bool,
+        can_see: bool = False,
     ) -> None:
         self._reader, self._is_streamed, self._has_eager_beta = reader, is_streamed, has_eager_beta
+        self._can_see = can_see
         self._toolsets: dict[str, Toolset] = {}
         self.tools: list[Tool] = []
+        self.with_members: set[str] = set()  # the tools that the client knows as toolsets
         self.wanted: list[HostedChoice] = []  # hosted tools that an MCP tool may stand for
         self.hosted: list[str] = []  # the others
         self.omitted: list[str] = []
         placed = [
             (entry, f"tools[{index}]")
             for index, entry in enumerate(entries)
-            if str(entry.get("name")) not in reader.defined
+            if entry_name(entry) not in reader.defined
         ]
         for entry, at in [*placed, *reader.defined.values()]:
-            if str(entry.get("name")) not in reader.removed:
+            if entry_name(entry) not in reader.removed:
                 self._add(entry, at)
 
     def servers(self, given: list[McpServer]) -> list[McpServerChoice]:
@@ -92,6 +105,15 @@ class Toolbox:
             self._offer(Tool("", parameters=tool_schema(entry, at)), entry, at)
         elif fixed := client_tool(kind):
             self._offer(fixed, entry, at)
+        elif self._can_see and (versioned := _COMPUTER.fullmatch(kind)):
+            tool = computer_tool(versioned[1], parsed(Display, entry, at))
+            self._offer(tool, entry, at, Display.model_fields)
+        elif self._can_see and (name := toolset_name(entry)):
+            # Never eager, since a call's block starts with the name of its member.
+            self.tools.append(toolset_tool(name, entry, at))
+            self.with_members.add(name)
+            unknown = parsed(Members, entry, at).unknown(_HARMLESS)
+            self.omitted += [f"tools.{field}" for field in unknown]
         elif kind == "mcp_toolset":
             toolset = parsed(Toolset, entry, at)
             self._toolsets[toolset.mcp_server_name] = toolset
@@ -100,14 +122,16 @@ class Toolbox:
         elif not kind.startswith(TOOL_SEARCH):  # deferred tools bring the search with them
             self.hosted.append(str(entry.get("name") or kind))
 
-    def _offer(self, tool: Tool, entry: Json, at: str) -> None:
+    def _offer(self, tool: Tool, entry: Json, at: str, read: Collection[str] = ()) -> None:
+        """`read` are the fields that have gone into the tool already."""
         function = parsed(Function, entry, at)
         if not (name := function.name or tool.name):
             raise RequestError(f"{at}.name is required", f"{at}.name")
         description = tool.description if function.description is None else function.description
         if examples := [f"Example input: {as_text(one)}" for one in function.input_examples]:
             description = "\n".join(filter(None, [description, *examples]))
-        self.omitted += [f"tools.{field}" for field in function.unknown(_HARMLESS, ["format"])]
+        unknown = function.unknown([*_HARMLESS, *read], ["format"])
+        self.omitted += [f"tools.{field}" for field in unknown]
         asked = function.eager_input_streaming
         self.tools.append(
             replace(

@@ -8,6 +8,7 @@ from typing import Any
 
 from strictcall.conversation import Json, Tool, ToolCall
 from strictcall.protocols.common.wire import Wire, as_text, parsed
+from strictcall.protocols.openai_responses.computer import COMPUTER, PREVIEW, action_fields
 
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT, "minItems": 1}
@@ -62,6 +63,9 @@ FIXED_TOOLS = {
 }
 # The field of each tool's item that holds the arguments.
 _HOLDERS = {"shell": "action", "local_shell": "action", "apply_patch": "operation"}
+# The type of a call's item, by the type of its tool.
+CALL_ITEMS = {kind: f"{kind}_call" for kind in FIXED_TOOLS}
+CALL_ITEMS |= dict.fromkeys([COMPUTER, PREVIEW], "computer_call")
 
 
 class LocalSkill(Wire):
@@ -100,19 +104,21 @@ def shell_description(skills: Sequence[LocalSkill]) -> str:
     return "\n".join([FIXED_TOOLS["shell"].description or "", *advice, *lines])
 
 
-def call_fields(call: ToolCall) -> Json:
-    """Of the item for a call to one of these tools."""
+def call_fields(call: ToolCall, kind: str) -> Json:
+    """Of the item for a call to the tool of that type."""
     given = json.loads(call.arguments, parse_float=_whole)
     given = given if isinstance(given, dict) else {}  # without masks, it may be of any shape
     fields: Json = {"call_id": call.id, "status": "completed"}
-    if call.name == "shell":
+    if kind in (COMPUTER, PREVIEW):
+        return fields | action_fields(kind, given)
+    if kind == "shell":
         given = {"commands": [], "timeout_ms": None, "max_output_length": None} | given
         fields["environment"] = {"type": "local"}
-    elif call.name == "local_shell":
+    elif kind == "local_shell":
         given = {"type": "exec", "env": {}} | given
     elif given.get("type") == "delete_file":
         given.pop("diff", None)
-    return fields | {_HOLDERS[call.name]: given}
+    return fields | {_HOLDERS[kind]: given}
 
 
 def _whole(number: str) -> Any:

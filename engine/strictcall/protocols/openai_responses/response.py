@@ -34,7 +34,7 @@ from strictcall.protocols.common.openai import DONE, error_body, logprob_entry
 from strictcall.protocols.common.partial_json import PartialJson
 from strictcall.protocols.common.wire import encode_reasoning
 from strictcall.protocols.openai_responses.echo import echoed, filled
-from strictcall.protocols.openai_responses.fixed_tools import FIXED_TOOLS, call_fields
+from strictcall.protocols.openai_responses.fixed_tools import CALL_ITEMS, call_fields
 from strictcall.protocols.openai_responses.hosted import CODE_CALL, SEARCH_CALL, as_item
 from strictcall.protocols.openai_responses.request import Translation
 from strictcall.protocols.openai_responses.skills import as_shell_items
@@ -52,7 +52,7 @@ _ID_PREFIXES = {
     **{"message": "msg", "reasoning": "rs", "compaction": "cmp"},
     **{"function_call": "fc", "custom_tool_call": "ctc", "apply_patch_call": "apc"},
     **{"shell_call": "sh", "shell_call_output": "sho", "local_shell_call": "lsh"},
-    **{"tool_search_call": "ts", "tool_search_output": "tso"},
+    **{"tool_search_call": "ts", "tool_search_output": "tso", "computer_call": "cu"},
     **{"mcp_list_tools": "mcpl", "mcp_call": "mcp", "mcp_approval_request": "mcpr"},
     **{SEARCH_CALL: "ws", CODE_CALL: "ci"},
 }
@@ -219,9 +219,9 @@ class ResponsesRenderer(NamedEventRenderer):
 
     def _call(self, call: ToolCall) -> Iterator[Json]:
         kind = self._known_as(call.name).type
-        if kind == "tool_search" or kind in FIXED_TOOLS:
-            fields = call_fields(call) if kind in FIXED_TOOLS else _search(call, "client")
-            yield from self._add(f"{kind}_call", **fields)
+        if kind == "tool_search" or kind in CALL_ITEMS:
+            fields = call_fields(call, kind) if kind in CALL_ITEMS else _search(call, "client")
+            yield from self._add(CALL_ITEMS.get(kind, "tool_search_call"), **fields)
             return
         yield from self._start_call(call.id, call.name)
         text = call.arguments

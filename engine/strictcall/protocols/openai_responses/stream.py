@@ -9,6 +9,7 @@ from typing import Any
 from strictcall.conversation import Json
 from strictcall.protocols.openai_responses import hosted
 from strictcall.protocols.openai_responses.echo import as_open_responses
+from strictcall.protocols.openai_responses.fixed_tools import CALL_ITEMS
 from strictcall_grammars.schema.text_input import INPUT
 
 # For each kind of call that grows: its events' stem, and the field that grows.
@@ -89,7 +90,7 @@ class Stream:
             yield self.added(begun | {"action": item["action"] | {"commands": []}})
             yield from self._commands(item["action"]["commands"])
         else:
-            yield self.added(begun if kind in ("local_shell_call", "apply_patch_call") else item)
+            yield self.added(begun if kind in CALL_ITEMS.values() else item)
         yield self._done(item)
 
     def added(self, item: Json) -> Json:

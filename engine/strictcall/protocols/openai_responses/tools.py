@@ -21,6 +21,12 @@ from strictcall.conversation import (
 from strictcall.errors import RequestError
 from strictcall.protocols.common.misplaced import tool_schema
 from strictcall.protocols.common.wire import Wire, as_text, parsed
+from strictcall.protocols.openai_responses.computer import (
+    COMPUTER,
+    PREVIEW,
+    builtin_name,
+    computer_tool,
+)
 from strictcall.protocols.openai_responses.fixed_tools import (
     FIXED_TOOLS,
     LocalSkill,
@@ -154,8 +160,8 @@ def full_name(name: str, namespace: str | None) -> str:
 class Toolbox:
     """A request's tools, MCP servers and skills, and the client's name for each tool."""
 
-    def __init__(self, is_eager: bool) -> None:
-        self._is_eager = is_eager
+    def __init__(self, is_eager: bool, can_see: bool = False) -> None:
+        self._is_eager, self._can_see = is_eager, can_see
         self._tools: list[Tool] = []
         self._places: dict[str, int] = {}  # in that list, by name
         self._withdrawn: set[str] = set()
@@ -209,7 +215,7 @@ class Toolbox:
             raise _unsupported_update(at)
         if reference.type == "namespace":
             return [n for n, one in self._swept(at).items() if one.namespace == reference.name]
-        return [full_name(reference.name or reference.type, reference.namespace)]
+        return [full_name(reference.name or builtin_name(reference.type), reference.namespace)]
 
     def _swept(self, at: str) -> dict[str, Declared]:
         self._sweeps += 1
@@ -252,6 +258,8 @@ class Toolbox:
                 skills = parsed(LocalShell, entry, at).environment.skills
                 tool = replace(tool, description=shell_description(skills))
             return [(tool, Declared(kind, kind))]
+        if kind in (COMPUTER, PREVIEW) and self._can_see:
+            return [(computer_tool(entry, at), Declared(kind, COMPUTER))]
         if kind == "namespace" and space is None:
             group = parsed(Namespace, entry, at)
             found = [
