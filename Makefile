@@ -48,7 +48,8 @@ test-model: .venv/tools/ready
 	$(BIN)/pytest -m slow -s tests/e2e/test_tool_model.py tests/e2e/test_skills_on_real_weights.py \
 		tests/e2e/test_explain_on_real_weights.py
 
-test-clients: .venv/tools/ready
+# browser-use needs Chromium or Chrome on PATH.
+test-clients: .venv/tools/ready .venv/browser-use/ready
 	$(BIN)/pytest -m slow tests/e2e/clients $(ARGS)
 
 # It needs Chromium or Chrome on PATH.
@@ -143,6 +144,12 @@ fuzz: .venv/testing
 		@anthropic-ai/claude-code @google/gemini-cli opencode-ai \
 		@earendil-works/pi-coding-agent @modelcontextprotocol/server-filesystem \
 		ai @ai-sdk/openai @ai-sdk/anthropic @ai-sdk/google @ai-sdk/openai-compatible zod
+	touch $@
+
+# It pins its own releases of the official SDKs, so it can't share an environment with the others.
+.venv/browser-use/ready: | .venv/uv/ready
+	$(UV) venv --clear --python $(PYTHON) $(@D)
+	$(UV) pip install --python $(@D) browser-use
 	touch $@
 
 # There is no CPU build of this release, so its Python source gets the kernels of the one there is.

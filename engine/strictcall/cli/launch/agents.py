@@ -101,7 +101,7 @@ def _codex(model: ServedModel, folder: Path) -> Setup:
         "auto_compact_token_limit": model.context_length - model.reply_tokens,
         "truncation_policy": {"mode": "tokens", "limit": min(model.reply_tokens // 2, 10_000)},
         "supported_reasoning_levels": [{"effort": one, "description": one} for one in efforts],
-        "input_modalities": ["text"],
+        "input_modalities": model.inputs,
         "shell_type": "unified_exec",
         "apply_patch_tool_type": "freeform",
         "include_skills_usage_instructions": True,
@@ -149,7 +149,8 @@ def _codex_arguments(given: Sequence[str]) -> Sequence[str]:
 def _opencode(model: ServedModel, _: Path) -> Setup:
     metadata = {
         "limit": {"context": model.context_length, "output": model.reply_tokens},
-        "modalities": {"input": ["text"], "output": ["text"]},
+        "modalities": {"input": model.inputs, "output": ["text"]},
+        "attachment": model.can_see,
         "reasoning": model.can_reason,
         "tool_call": True,
     }
@@ -183,7 +184,7 @@ def _pi(model: ServedModel, folder: Path) -> Setup:
         "maxTokens": model.reply_tokens,
         "reasoning": model.can_reason,
         "thinkingLevelMap": {"off": "none"},
-        "input": ["text"],
+        "input": model.inputs,
         "cost": dict.fromkeys(["input", "output", "cacheRead", "cacheWrite"], 0),
     }
     provider = {

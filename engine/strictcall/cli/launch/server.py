@@ -20,6 +20,7 @@ class _Card(BaseModel):
     id: str
     max_model_len: int = Field(gt=0)
     supports_reasoning: bool = False
+    supports_images: bool = False
 
 
 class _Cards(BaseModel):
@@ -34,6 +35,12 @@ class ServedModel:
     name: str
     context_length: int
     can_reason: bool
+    can_see: bool
+
+    @property
+    def inputs(self) -> list[str]:
+        """An agent sends an image only to a model that it knows to take them."""
+        return ["text", "image"] if self.can_see else ["text"]
 
     @property
     def reply_tokens(self) -> int:
@@ -48,7 +55,11 @@ def served_model(url: str, api_key: str | None, name: str | None) -> ServedModel
     if not (card := next((one for one in cards if name in (None, one.id)), None)):
         raise LaunchError(f"{url} has no model '{name}', only {', '.join(c.id for c in cards)}")
     return ServedModel(
-        url=url, name=card.id, context_length=card.max_model_len, can_reason=card.supports_reasoning
+        url=url,
+        name=card.id,
+        context_length=card.max_model_len,
+        can_reason=card.supports_reasoning,
+        can_see=card.supports_images,
     )
 
 
