@@ -65,6 +65,7 @@ def test_the_ready_message_names_the_page(server):
 def test_a_key_is_told_what_it_may_ask_for(server, secret, is_allowed):
     told = server.http.get("/playground/server", headers={"x-api-key": secret, "Authorization": ""})
     assert told.json()["allows_unconstrained"] is told.json()["allows_explanations"] is is_allowed
+    assert (told.json()["sees_images"], told.json()["max_body_mib"]) == (False, 32)
 
 
 def test_the_verdicts_are_those_of_check(server, tmp_path):

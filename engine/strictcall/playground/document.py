@@ -10,7 +10,7 @@ from typing import NamedTuple
 # They become one module, so each sees the names of the others. The last one starts the page.
 _SCRIPTS = (
     *("dom", "client", "examples", "tools", "tokens", "card", "sheet", "exports", "cases"),
-    *("turns", "benches", "start"),
+    *("files", "turns", "benches", "start"),
 )
 
 
@@ -36,7 +36,7 @@ def document() -> Document:
         f"script-src {_hashed(script)}",
         f"style-src {_hashed(style)}",
         "connect-src 'self'",
-        "img-src data:",  # the icon
+        "img-src data:",  # the icon, and attached images
         "base-uri 'none'",
         "form-action 'none'",
         "frame-ancestors 'none'",

@@ -40,6 +40,8 @@ def playground_routes(service: Service) -> APIRouter:
                 "has_keys": bool(settings.keys),
                 "allows_unconstrained": settings.may_go_unconstrained(key),
                 "allows_explanations": settings.may_explain(key),
+                "sees_images": service.engine.backend.vision is not None,
+                "max_body_mib": settings.max_body_mib,
             }
         )
 

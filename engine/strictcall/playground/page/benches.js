@@ -4,7 +4,7 @@
 const benches = [];
 
 function addBench(example) {
-  const bench = { ...example, example, turns: [] };
+  const bench = { ...example, example, turns: [], attached: [] };
   bench.chip = element("button", { type: "button", click: () => pickBench(bench) }, example.label);
   byId("examples").append(bench.chip);
   benches.push(bench);
@@ -29,6 +29,7 @@ function pickBench(bench) {
   markBench(bench);
   byId("tools").value = bench.tools;
   byId("message").value = bench.message;
+  showAttached();
   setTurns(bench.turns);
   if (!bench.tools) byId("tools-panel").open = true;
   if (session.server) checkTools();
@@ -39,20 +40,23 @@ function leaveExample() {
   const left = session.bench;
   if (!EXAMPLES.includes(left.example)) return;
   const own = benches.filter((bench) => !EXAMPLES.includes(bench.example));
-  const unused = own.find((bench) => !bench.tools && !bench.message && !bench.turns.length);
-  markBench(Object.assign(unused ?? addBench({ ...OWN, label: `${OWN.label} ${own.length + 1}` }), { turns: left.turns }));
-  Object.assign(left, left.example, { turns: [] });
+  const unused = own.find((bench) => !bench.tools && !bench.message && !bench.turns.length && !bench.attached.length);
+  const { turns, attached } = left;
+  markBench(Object.assign(unused ?? addBench({ ...OWN, label: `${OWN.label} ${own.length + 1}` }), { turns, attached }));
+  Object.assign(left, left.example, { turns: [], attached: [] });
 }
 
 const isEdited = (box) => box.value.trim() !== "" && box.value !== box.defaultValue;
 const isTyped = (text) => text.trim() !== "" && !EXAMPLES.some(({ message, tools }) => [message, tools].includes(text));
-const hasTypedMessage = (turn) => turn.added.some(({ role, content }) => role === "user" && isTyped(content));
+const isOwn = (text, files) => isTyped(text) || files.length > 0;
+const hasTypedMessage = (turn) =>
+  turn.added.some(({ role, content }) => role === "user" && isOwn(textIn(content), filesIn(content)));
 const hasTypedResults = (turn) => resultBoxes(turn).some(isEdited);
 
 function hasTypedText() {
   takeFromBoxes();
-  const isOn = ({ tools, message, turns }) =>
-    [tools, message].some(isTyped) || turns.some(hasTypedMessage) || turns.some(hasTypedResults);
+  const isOn = ({ tools, message, attached, turns }) =>
+    isTyped(tools) || isOwn(message, attached) || turns.some(hasTypedMessage) || turns.some(hasTypedResults);
   return benches.some(isOn) || ["system", "other-fields"].map(byId).some(isEdited) || isSheetUnsaved();
 }
 

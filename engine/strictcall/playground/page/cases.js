@@ -25,10 +25,7 @@ function outcomeOf(request, reply) {
 
 // Each text has a name of its own. A browser would rename a second file of one name, and the
 // command would then run the first.
-function caseName(text) {
-  const hash = [...text].reduce((sum, letter) => (Math.imul(sum, 31) + letter.codePointAt(0)) >>> 0, 0);
-  return `case-${hash.toString(36)}`;
-}
+const caseName = (text) => `case-${hashOf(text)}`;
 
 function benchCommand(request, name) {
   const fields = Object.entries(request).filter(([field]) => !NOT_FOR_THE_COMMAND.includes(field));
@@ -52,15 +49,15 @@ function showCase(request, reply) {
     note: `${note} Save it, and run the command below in the folder that it went to. ${keyNote()}`,
     text: pretty({ category: "playground", ...outcome, messages: request.messages, tools: request.tools ?? [] }),
     action: "Save",
-    save: (box) => saveCase(box, `${nameOf(box.value)}.jsonl`),
+    save: (box, text) => saveCase(box, text, `${nameOf(box.value)}.jsonl`),
     commandFor: (text) => benchCommand(request, nameOf(text)),
   });
 }
 
-function saveCase(box, file) {
+function saveCase(box, text, file) {
   let fields;
   try {
-    fields = parseExactly(box.value);
+    fields = parseExactly(text);
   } catch (error) {
     return `Not saved, since this is not JSON: ${error.message}`;
   }

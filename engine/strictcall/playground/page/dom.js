@@ -31,6 +31,12 @@ function parseExactly(text) {
   );
 }
 
+function hashOf(text) {
+  let hash = 0;
+  for (const letter of text) hash = (Math.imul(hash, 31) + letter.codePointAt(0)) >>> 0;
+  return hash.toString(36);
+}
+
 const pretty = (value) => JSON.stringify(value, null, 2);
 
 function prettyIfJson(text) {

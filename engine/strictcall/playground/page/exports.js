@@ -28,12 +28,16 @@ const pastable = (json) =>
 
 const shellWord = (text) => (/^[\w./:-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
+// Linux passes a program no word of more than 128 KiB, and a character takes up to 3 bytes here.
+const MOST_WORD_LENGTH = 40_000;
+
 function asCurl(request) {
+  const body = pastable(pretty(request));
   const lines = [
     `curl ${shellWord(`${BASE}/v1/chat/completions`)}`,
     "-H 'Content-Type: application/json'",
     client.key && '-H "Authorization: Bearer $API_KEY"',
-    `-d ${shellWord(pastable(pretty(request)))}`,
+    body.length > MOST_WORD_LENGTH ? `--data-binary @- <<'JSON'\n${body}\nJSON\n` : `-d ${shellWord(body)}`,
   ];
   return lines.filter(Boolean).join(" \\\n  ");
 }
@@ -41,7 +45,7 @@ function asCurl(request) {
 function asPython(request) {
   const literal = (value) =>
     pastable(JSON.stringify(value, null, 4))
-      .replace(/"(?:[^"\\]|\\.)*"|true|false|null/gs, (word) => PYTHON_WORDS[word] ?? word)
+      .replace(/"[^"\\]*(?:\\.[^"\\]*)*"|true|false|null/gs, (word) => PYTHON_WORDS[word] ?? word)
       .replaceAll("\n", "\n    ");
   const fields = Object.entries(request);
   const typed = fields.filter(([name]) => TYPED_BY_THE_SDK.includes(name));

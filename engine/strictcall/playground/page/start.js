@@ -79,5 +79,6 @@ addEventListener("beforeunload", (event) => {
 // Above the conversation, open tools would push it off the screen.
 byId("tools-panel").open = matchMedia("(min-width: 900px)").matches;
 checkAsTyped();
+listenForFiles();
 pickBench(benches[0]);
 tryToConnect();

@@ -3,7 +3,7 @@
 const session = {
   server: null, // what it serves, and what this key may ask of it
   // The chip that is picked. Each of its `turns` has the messages that it `added`, its `node`, the
-  // strict `reply`, and the form for that reply's `results`.
+  // strict `reply`, and the form for that reply's `results`. Its `attached` files are not yet sent.
   bench: null,
   running: null, // an AbortController
 };
@@ -71,13 +71,14 @@ async function runTurn(plan) {
   showControls();
   try {
     const { tools, fields } = await readyTools();
+    await attaching;
     const planned = !signal.aborted && plan(session.bench.turns);
     if (!planned) return;
     const { kept, added, onStart } = planned;
     const request = requestFor(kept, added, fields);
     onStart();
     const turn = { added, node: element("article", { class: "turn" }) };
-    turn.node.append(...added.map((message) => saidView(message, () => takeBack(turn))));
+    turn.node.append(...added.flatMap((message) => saidView(message, () => takeBack(turn))));
     setTurns([...kept, turn]);
     await runSides(turn, request, tools, signal);
   } catch (error) {
@@ -107,9 +108,10 @@ async function runSides(turn, request, tools, signal) {
 }
 
 function saidView({ role, content }, edit) {
-  const text = role === "tool" ? element("pre", {}, content) : element("p", { class: "text", dir: "auto" }, content);
+  const text = role === "tool" ? element("pre", {}, content) : element("p", { class: "text", dir: "auto" }, textIn(content));
   const who = element("span", { class: "who" }, role === "tool" ? "Result" : "You");
-  return element("div", { class: "said" }, who, text, button("Edit", edit));
+  const files = element("ul", { class: "files", "aria-label": "Sent files" }, filesIn(content).map((file) => thumbnail(file)));
+  return [element("div", { class: "said" }, who, text, button("Edit", edit)), files];
 }
 
 function resultsForm(calls, usual) {
@@ -143,14 +145,21 @@ function submitOnEnter(event) {
   if (!session.running) event.target.form.requestSubmit();
 }
 
-function sendMessage() {
+async function sendMessage() {
   const box = byId("message");
-  if (!box.value.trim()) return box.focus();
+  await attaching;
+  if (!box.value.trim() && !session.bench.attached.length) return box.focus();
   runTurn((turns) => {
     // For a call whose box is empty, the model reads that there is no result.
     const results = resultsOf(turns.at(-1)).filter(({ content }) => content.trim());
-    return { kept: turns, added: [...results, { role: "user", content: box.value }], onStart: () => (box.value = "") };
+    const said = { role: "user", content: contentOf(box.value, session.bench.attached) };
+    return { kept: turns, added: [...results, said], onStart: () => setComposer("") };
   });
+}
+
+function setComposer(content) {
+  byId("message").value = textIn(content);
+  setAttached(filesIn(content));
 }
 
 function runAgain() {
@@ -169,12 +178,12 @@ function takeBack(turn) {
   const isAgreed = mayDiscard({
     "your later messages": turns.slice(index + 1).some(hasTypedMessage),
     "the later results that you typed": turns.slice(index).some(hasTypedResults),
-    "the message that you have not sent": said && isTyped(byId("message").value),
+    "the message that you have not sent": said && isOwn(byId("message").value, session.bench.attached),
   });
   if (!isAgreed) return;
   session.running?.abort();
   setTurns(turns.slice(0, index));
-  if (said) byId("message").value = said.content;
+  if (said) setComposer(said.content);
   (said ? byId("message") : resultBoxes(turns[index - 1])[0]).focus();
 }
 
