@@ -9,7 +9,7 @@ COPY benchmarks /src/benchmarks
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 RUN uv pip freeze --system | grep '^nvidia-nccl' > /src/nccl.txt \
     && UV_OVERRIDE="/src/nccl.txt${UV_OVERRIDE:+ $UV_OVERRIDE}" \
-        uv pip install --system --no-cache '/src[vllm,mcp]' \
+        uv pip install --system --no-cache '/src[vllm,mcp,pdf]' \
     && useradd --uid 10001 --home-dir /data --create-home strictcall
 
 # Models, compile caches and the audit log all go under /data.

@@ -269,6 +269,23 @@ def scaling(
         typer.echo(benchmark.run(model, rounds))
 
 
+@app.command()
+def screenshots(
+    model: Annotated[str, typer.Argument(help="A model that sees.")],
+    count: Annotated[int, typer.Option(min=1, help="Screenshots before the timed turns.")] = 20,
+    rounds: Annotated[int, typer.Option(min=1, help="Timed turns.")] = 7,
+    engine_arg: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A vLLM argument for both servers. Repeatable."),
+    ] = None,
+) -> None:
+    """Time the first token of turns that each add a screenshot, beside stock vLLM."""
+    from strictcall_bench import screenshots as benchmark
+
+    with plain_errors():
+        typer.echo(benchmark.run(model, count, rounds, parse_pairs(engine_arg or ())))
+
+
 app.command()(plain_errors()(gpu_check))
 
 

@@ -22,7 +22,7 @@ from strictcall.events import Explanation, Finish, ReasoningDelta, Reply, TextDe
 if TYPE_CHECKING:
     from strictcall.engine.engine import Engine
 
-__version__ = "0.8.0"
+__version__ = "0.9.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -17,7 +17,7 @@ LENGTHS, STEPS = (15, 7, 3), 900
 class Guesser(RequestDrafts):
     """In a share of the steps it has a draft, each token of which is right with the same odds."""
 
-    is_seeded, seen, outlook, proposals = False, 0, None, 0
+    is_seeded, seen, outlook, proposals, _open = False, 0, None, 0, None
     is_indexed = is_drafting = True
 
     def __init__(self, draw, share, odds):
@@ -30,13 +30,13 @@ class Guesser(RequestDrafts):
         self.proposals += 1
 
 
-def run(requests, share, odds, can_be_late=False):
+def run(requests, share, odds, can_be_late=False, claimed=None):
     """Our speed over stock's, and the share of the requests' steps for which a draft was made."""
     draw, planner, costs = random.Random(0), Planner(LENGTHS[0], 512, LENGTHS), StepCosts()
     running = [
         (
             SimpleNamespace(request_id=id_, output_token_ids=[0], spec_token_ids=[]),
-            Guesser(draw, share, odds),
+            Guesser(draw, share, claimed or odds),
         )
         for id_ in range(requests)
     ]
@@ -54,10 +54,10 @@ def run(requests, share, odds, can_be_late=False):
         following, generated = planner.timing(running, requests, prices, has_prompts=False), 0
         for request, _ in running:
             guessed, right = scheduled[request.request_id].count(1), 0
-            while right < guessed and draw.random() < odds:
+            while (is_right := draw.random() < odds) and right < guessed:
                 right += 1
             generated += 1 + right
-            request.output_token_ids += [0] * (1 + right)
+            request.output_token_ids += [*[1] * right, int(is_right)]
             request.spec_token_ids = []
         lengths = list(map(len, scheduled.values()))
         drafted, is_late = sum(lengths), timing.slots > 0
@@ -77,6 +77,11 @@ def run(requests, share, odds, can_be_late=False):
 @pytest.mark.parametrize("requests", [1, 8, 32, 64, 128])
 def test_drafts_that_would_not_pay_for_the_wait_are_soon_given_up(requests, can_be_late):
     assert run(requests, share=0.1, odds=0.6, can_be_late=can_be_late)[0] > 0.97
+
+
+@pytest.mark.parametrize(("requests", "odds", "claimed"), [(8, 0.08, 0.2), (32, 0.1, 0.25)])
+def test_drafts_that_promise_more_than_they_give_are_given_up(requests, odds, claimed):
+    assert run(requests, share=1, odds=odds, claimed=claimed, can_be_late=True)[0] > 0.97
 
 
 @pytest.mark.parametrize("requests", [1, 8, 32])

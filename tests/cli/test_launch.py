@@ -15,6 +15,7 @@ from strictcall.cli.launch.agents import AGENTS
 from strictcall.cli.main import app
 from tests.support.live import live
 from tests.support.served import KEY
+from tests.support.vision import seeing_server
 
 MODEL = "Org/it's a $model"
 REPORTER = """
@@ -150,3 +151,10 @@ def test_ctrl_c_is_the_agents_own_and_a_kill_reaches_it(server, home):
         launcher.send_signal(signal.SIGINT)
         launcher.terminate()
     assert (launcher.returncode, os.path.exists(file)) == (128 + signal.SIGTERM, False)
+
+
+@pytest.mark.parametrize("agent", ["codex", "opencode", "pi"])
+def test_an_agent_is_told_whether_the_model_takes_images(server, agent):
+    with seeing_server() as seeing:
+        scripts = [launch(one.url, agent, "--print").stdout for one in (server, seeing)]
+    assert ['"image"' in script for script in scripts] == [False, True]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from threading import BoundedSemaphore, Lock
@@ -27,7 +28,8 @@ from strictcall.model.prompt.images import ProcessedImage
 
 MOST_SHOWN_PAGES = 100  # of one PDF
 _SHOWN_PAGES_SHARE = 0.5  # of the context
-_AT_ONCE = 4  # files being read, since a decoded photo takes hundreds of MB
+MOST_SECONDS = 120  # for one conversation's files
+_AT_ONCE = 4  # of each kind, since a decoded photo takes hundreds of MB
 _ENTRY_BYTES = 1000
 _TEXT_AND_IMAGES = "this model reads only text, and images that the request itself holds"
 
@@ -55,7 +57,9 @@ class MediaReader:
         self._hosts = loading.allowed_media_domains or []
         room = int(loading.mm_processor_cache_gb * 2**30)
         self._known: LRUCache[str, _Read] = LRUCache(room, _Read.size)
-        self._lock, self._turns = Lock(), BoundedSemaphore(_AT_ONCE)
+        self._lock = Lock()
+        # Apart, so that no screenshot waits for long documents.
+        self._image_turns, self._pdf_turns = BoundedSemaphore(_AT_ONCE), BoundedSemaphore(_AT_ONCE)
 
     def read(
         self, conversation: Conversation, most_tokens: int
@@ -70,6 +74,7 @@ class MediaReader:
         if self._backend.vision and len(files) > self._most_images:
             raise TooManyImagesError(len(files), self._most_images)
         salt, left_out, tokens, count = salt_digest(conversation.cache_salt), [], 0, 0
+        deadline = time.monotonic() + MOST_SECONDS
         # The newest first, since those are the ones that a shortened history keeps.
         for index in reversed(places):
             parts: list[str | Media] = []
@@ -77,6 +82,9 @@ class MediaReader:
                 if isinstance(part, str):
                     parts.append(part)
                     continue
+                if time.monotonic() > deadline:
+                    reason = f"the request's files take more than {MOST_SECONDS} s to read"
+                    raise RequestError(reason, "messages")
                 read = self._read(part, salt)
                 parts += _shown(part, read)
                 left_out += [part] if read.fault else []
@@ -104,7 +112,8 @@ class MediaReader:
         digest.update(data)
         if known := self._recalled(key := digest.hexdigest()):
             return known
-        with self._turns:  # during the wait, another request may have read the same file
+        with self._pdf_turns if is_pdf(data) else self._image_turns:
+            # During the wait, another request may have read the same file.
             read = self._recalled(key) or self._read_anew(data, key)
             with self._lock:
                 if read.size() <= self._known.maxsize:

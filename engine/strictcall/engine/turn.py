@@ -12,6 +12,7 @@ from dataclasses import replace
 from strictcall.backends.base import Job, Output
 from strictcall.engine.conflicts import wording
 from strictcall.engine.conflicts.diagnosis import diagnose, dropped
+from strictcall.engine.conflicts.false_starts import is_false_start
 from strictcall.engine.conflicts.look import (
     LIKELIEST_TOKENS,
     Look,
@@ -21,7 +22,7 @@ from strictcall.engine.conflicts.look import (
     unmasked,
     weighed,
 )
-from strictcall.engine.conflicts.order import skips_a_required_key
+from strictcall.engine.conflicts.order import is_written_as, skips_a_required_key
 from strictcall.engine.conflicts.wanted import WantedCall, broken_call, read_value
 from strictcall.engine.meter import Meter
 from strictcall.engine.outcomes import Departed, Done, Invalid, Outcome, Rewind
@@ -159,8 +160,11 @@ class Turn:
                 return self._reader.take_back_bare_call()
             return self._mask_markup(text)
         look, parts, done = await self._second_look(departed.tokens, answer)
-        if not done.is_cut and self._times_steered < MAX_TIMES_STEERED:
-            self._times_steered += 1
+        may_steer = self._times_steered < MAX_TIMES_STEERED
+        self._times_steered += 1
+        if may_steer and answer is not None and self._starts_falsely(answer, look):
+            return self._mask_markup(text)
+        if may_steer and not done.is_cut:
             if answer is None and self._breaks_before_values(look, parts):
                 return self._mask_markup(text)
             # A key that the model gave no thought to would derail it, so its answer is sorted.
@@ -246,6 +250,13 @@ class Turn:
         rest = self._vocabulary.spell(look.tokens[len(parser.tokens) :]).decode(errors="replace")
         keys = tuple(declared_keys(schema.value if schema else None))
         return schema is not None and (rest.startswith(keys) or not re.match(r"[\w.-]", rest))
+
+    def _starts_falsely(self, answer: bytes, look: Look) -> bool:
+        """Not where the mask could close the answer at once, and so lose what it was to hold."""
+        schema = self._job.spec.answer
+        wanted = self._vocabulary.spell(look.tokens[len(self._reader.parser.tokens) :])
+        assert schema
+        return is_false_start(answer, wanted) and not is_written_as(schema.value.options, {})
 
     def _is_only_early(self, answer: str | WantedCall) -> bool:
         """Whether an answer is valid but for a key that comes too early, which the mask is to hold

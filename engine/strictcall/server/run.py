@@ -53,6 +53,7 @@ def ready_message(engine: Engine, settings: Settings, port: int) -> str:
     url = f"{root}/v1"
     through = f" --unix-socket {shlex.quote(str(settings.uds))}" if settings.uds else ""
     adapters = f"Adapters: {', '.join(settings.adapters)}. " if settings.adapters else ""
+    sight = "It sees images. " if engine.backend.vision else ""
     request = {
         "model": name,
         "messages": [{"role": "user", "content": "What is the weather in Paris?"}],
@@ -63,7 +64,7 @@ def ready_message(engine: Engine, settings: Settings, port: int) -> str:
     return (
         f"{caveat}\nstrictcall is ready at {url}{f' on {settings.uds}' if settings.uds else ''}\n"
         f"{name} on {engine.backend.description}, {engine.model.format.name} format, "
-        f"{engine.backend.context_length} tokens of context. {adapters}Try:\n\n"
+        f"{engine.backend.context_length} tokens of context. {sight}{adapters}Try:\n\n"
         f"curl{through} {url}/chat/completions -H 'Content-Type: application/json'{key} "
         f"-d {shlex.quote(json.dumps(request))}\n\n"
         f"Or open the playground at {root}{PAGE_PATH}\n"

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from strictcall.errors import without_text
@@ -35,6 +37,7 @@ class RequestDrafts:
         self.added = 0  # the tokens by which that draft would lengthen a step
         self.gain = 0.0  # the tokens that it would add to the reply, less their price
         self.outlook: float | None = None  # the mean gain of its latest drafts
+        self._open: tuple[int, list[int], float] | None = None  # a draft's place, and its promise
 
     @property
     def is_indexed(self) -> bool:
@@ -66,6 +69,19 @@ class RequestDrafts:
         except Exception as error:
             logger.error("The drafter failed: %s", without_text(error))
             self._drafter, self._has_failed = None, True
+
+    def score(self, written: Sequence[int]) -> tuple[float, int]:
+        """The tokens that an earlier draft was expected to give, and those that it would have
+        given, whether or not it was verified. Both are 0 until the reply has shown that."""
+        expected, right = 0.0, 0
+        if self._open:
+            start, draft, expected = self._open
+            later = written[start : start + len(draft)]
+            right = sum(takewhile(bool, map(eq, draft, later)))
+            if right == len(later) < len(draft):
+                return 0, 0
+        self._open = (self.seen, self.draft, sum(self.odds)) if self.draft else None
+        return expected, right
 
     def beside(self, proposal: Sequence[int]) -> list[int]:
         """A speculator is as good as we are where we doubt, so its tokens stand there, and ours go

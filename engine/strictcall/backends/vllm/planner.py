@@ -15,6 +15,9 @@ from strictcall.backends.vllm.drafting import RequestDrafts, Running
 _SEEDED_ODDS = 0.25
 # The newest value's share of a running mean, for one request and for all.
 _NEWEST, _NEWEST_OF_ALL = 0.1, 0.01
+_SCORES_KEPT = 0.998  # at each draft whose outcome is known
+_FIRST_SCORE = 4.0  # in tokens, which were expected and came
+_LEAST_TRUST = 0.5  # so that no request's failures can end the others' good drafts
 _ODDS_UP, _ODDS_DOWN = 0.05, 0.01  # a step that drops whole drafts loses more than one with room
 _DEAREST_GUESS = 0.25  # in tokens, however slow the last ones were
 # Steps of one length don't show what a token costs, so now and then one has the next best.
@@ -66,9 +69,16 @@ class Planner:
         # The tokens that a request's draft has lately been expected to add, if cut to each length.
         self._yields = dict.fromkeys(lengths, 1.0)
         self._guess_seconds = 0.0  # a running mean
+        self._promised = self._kept = _FIRST_SCORE
         self._probed = self._late_steps = 0
         self._is_overlapping = False  # as the latest `timing` had it
         self._odds_for_room = 0.0  # rises while steps have no room for all drafts
+
+    @property
+    def _trust(self) -> float:
+        """The share of the expected tokens that drafts have lately given. Their odds were fitted on
+        agents' turns, and new prose keeps little more than half of that promise."""
+        return min(1, max(_LEAST_TRUST, self._kept / self._promised))
 
     def wants_index(self, others: Iterable[RequestDrafts]) -> bool:
         """For a new request. While drafts don't pay, only those that may be probed need one."""
@@ -177,21 +187,22 @@ class Planner:
     def _expected(self, running: Running, length: int) -> float:
         """The tokens that their drafts add, if cut to that length."""
         first = self._speculator_tokens
-        return sum(sum(drafts.odds[first:length]) for _, drafts in running if drafts.odds)
+        return self._trust * sum(sum(one.odds[first:length]) for _, one in running if one.odds)
 
     def _propose(self, running: Running, prices: Prices, longest: int = 0) -> None:
         """For those that have written more since their last drafts."""
         # Even where a token is verified for nothing, the model idles while it is guessed.
         guessing = min(self._guess_seconds * prices.second, _DEAREST_GUESS)
         least_odds = max(guessing, prices.least_odds, self._odds_for_room)
-        began, fresh = time.perf_counter(), []
+        began, fresh, trust = time.perf_counter(), [], self._trust
         for request, drafts in running:
             if (written := len(request.output_token_ids)) <= drafts.seen:
                 continue
             odds = _SEEDED_ODDS if drafts.is_seeded else least_odds
             drafts.propose(request, written, longest or self._most, odds)
             further = drafts.odds[min(len(request.spec_token_ids), self._speculator_tokens) :]
-            drafts.added, drafts.gain = len(further), sum(further) - prices.token * len(further)
+            expected = sum(further) * (1 if drafts.is_seeded else trust)
+            drafts.added, drafts.gain = len(further), expected - prices.token * len(further)
             if drafts.is_drafting:
                 outlook = self._outlook if drafts.outlook is None else drafts.outlook
                 drafts.outlook = outlook + _NEWEST * (drafts.gain - outlook)
@@ -203,6 +214,11 @@ class Planner:
     def _learn(self, drafted: Running, seconds: float) -> None:
         guesses = sum(len(drafts.draft) + 1 for _, drafts in drafted)
         self._guess_seconds += _NEWEST_OF_ALL * (seconds / guesses - self._guess_seconds)
+        for request, drafts in drafted:
+            promised, kept = drafts.score(request.output_token_ids)
+            if promised:
+                self._promised = self._promised * _SCORES_KEPT + promised
+                self._kept = self._kept * _SCORES_KEPT + kept
         for length, mean in self._yields.items():
             latest = self._expected(drafted, length) / len(drafted)
             self._yields[length] += _NEWEST * (latest - mean)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from PIL.Image import Image
 from vllm.exceptions import VLLMError
 from vllm.inputs import mm_input
-from vllm.multimodal.cache import MultiModalCache
+from vllm.multimodal.cache.base import MultiModalCache
 from vllm.multimodal.inputs import MultiModalKwargsItems
 from vllm.utils.torch_utils import set_default_torch_num_threads
 

@@ -18,6 +18,7 @@ from strictcall.conversation import (
 )
 from strictcall.protocols.anthropic.hosted import read_hosted
 from strictcall.protocols.anthropic.skills import from_view
+from strictcall.protocols.anthropic.toolsets import entry_name, from_member_call
 from strictcall.protocols.common.compaction import summary_text
 from strictcall.protocols.common.history import History
 from strictcall.protocols.common.misplaced import refuse_on_message, unread_on_message
@@ -60,6 +61,7 @@ class Use(Wire):
     name: str
     input: Any = Field({}, validation_alias=AliasChoices("input", "arguments", "args"))
     server_name: str | None = None
+    toolset_name: str | None = None
 
 
 class Result(Wire):
@@ -171,7 +173,7 @@ class BlockReader:
                 continue
             tool = parsed(ToolChange, block, place).tool
             label = tool.server_name or as_text(tool.definition.get("mcp_server_name"))
-            name = str(tool.definition.get("name")) if tool.definition else tool.name
+            name = entry_name(tool.definition) if tool.definition else tool.name
             if label:
                 name = mcp_tool_name(label, tool.name or "*")
                 self._mcp_changes.append((name, kind == "tool_addition"))
@@ -250,6 +252,8 @@ class BlockReader:
 
 def _call(kind: str, block: Json, at: str) -> ToolCall:
     use = parsed(Use, block, at)
+    if use.toolset_name:
+        return from_member_call(use.id, use.toolset_name, use.name, use.input)
     name = mcp_tool_name(use.server_name, use.name) if use.server_name else use.name
     if kind == "server_tool_use":
         if read := from_view(block):

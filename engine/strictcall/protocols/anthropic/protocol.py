@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from strictcall.conversation import Json
 from strictcall.errors import StrictcallError
+from strictcall.protocols.anthropic.capabilities import capabilities
 from strictcall.protocols.anthropic.request import MessagesRequest
 from strictcall.protocols.anthropic.response import error_body, renderer_for
 from strictcall.protocols.base import (
@@ -52,18 +53,21 @@ class AnthropicProtocol(ApiProtocol):
             "lifecycle": "active",
             "created_at": datetime.fromtimestamp(self.server.started, UTC).isoformat(),
             "max_input_tokens": self.server.context_length - 1,
+            "capabilities": capabilities(self.server),
         }
 
     def messages(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
         body = parsed(MessagesRequest, request.body)
-        renderer = renderer_for(body, self.server.model_name(body.model))
+        model = self.server.model_name(body.model)
         # A header may come several times, and `get` would give only the first.
         betas = [value for name, value in request.headers.items() if name == "anthropic-beta"]
         betas += [_EAGER_BETA] if request.is_eager_by_default else []
-        return body.translate(has_eager_beta=any(_EAGER_BETA in one for one in betas)), renderer
+        has_eager_beta = any(_EAGER_BETA in one for one in betas)
+        translated = body.translate(has_eager_beta=has_eager_beta, can_see=self.server.can_see)
+        return translated, renderer_for(body, model, translated.toolsets)
 
     def count_tokens(self, request: HttpRequest) -> ParsedRequest:
         body = parsed(MessagesRequest, request.body)
-        translated = body.translate(is_count=True)
+        translated = body.translate(is_count=True, can_see=self.server.can_see)
         self.server.model_name(body.model)  # refuses another model
         return translated

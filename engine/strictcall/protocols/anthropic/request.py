@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
@@ -94,6 +95,11 @@ class ContextManagement(Wire):
     edits: list[Edit] = []
 
 
+@dataclass(frozen=True, kw_only=True)
+class ParsedMessages(ParsedRequest):
+    toolsets: Collection[str]  # the tools whose actions the client knows as members
+
+
 class MessagesRequest(extra_fields.ExtraFields):
     model: str | None = None
     messages: list[InputMessage] = Field(min_length=1)
@@ -118,10 +124,12 @@ class MessagesRequest(extra_fields.ExtraFields):
         names = (t.get("name") for t in self.tools if str(t.get("type")).startswith(TOOL_SEARCH))
         return str(next(names, None) or "tool_search_tool_bm25")
 
-    def translate(self, is_count: bool = False, has_eager_beta: bool = False) -> ParsedRequest:
+    def translate(
+        self, is_count: bool = False, has_eager_beta: bool = False, can_see: bool = False
+    ) -> ParsedMessages:
         omitted, reader = self._unused(is_count), BlockReader()
         messages, prefill = without_prefill(reader.read(self.system, self.messages))
-        toolbox = Toolbox(self.tools, reader, self.stream, has_eager_beta)
+        toolbox = Toolbox(self.tools, reader, self.stream, has_eager_beta, can_see)
         servers, skills = toolbox.servers(self.mcp_servers), selected_skills(self.container)
         options = ToolLoopOptions(
             servers=servers,
@@ -151,8 +159,12 @@ class MessagesRequest(extra_fields.ExtraFields):
         if self.compaction and not is_count:
             conversation = summary_request(conversation, self.compaction.instructions)
         omitted += [*toolbox.hosted, *toolbox.omitted, *reader.omitted]
-        return ParsedRequest(
-            conversation=conversation, stream=self.stream, loop_options=options, omitted=omitted
+        return ParsedMessages(
+            conversation=conversation,
+            stream=self.stream,
+            loop_options=options,
+            omitted=omitted,
+            toolsets=toolbox.with_members,
         )
 
     def _unused(self, is_count: bool) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from strictcall.conversation import Json, Media, ToolCall, Usage
@@ -28,6 +28,7 @@ from strictcall.protocols.anthropic.hosted import request_counts, result_content
 from strictcall.protocols.anthropic.messages import BlockReader
 from strictcall.protocols.anthropic.request import MessagesRequest, NoThreadsError
 from strictcall.protocols.anthropic.skills import EDITOR_RESULT, as_view
+from strictcall.protocols.anthropic.toolsets import as_member_call
 from strictcall.protocols.common.conflicts import report
 from strictcall.protocols.common.explanation import explained
 from strictcall.protocols.common.wire import encode_reasoning
@@ -62,8 +63,10 @@ def error_body(error: StrictcallError) -> Json:
 class MessagesRenderer(NamedEventRenderer):
     """The content blocks that are done, and the one that is still open."""
 
-    def __init__(self, request: MessagesRequest, model: str) -> None:
-        self._request = request
+    def __init__(
+        self, request: MessagesRequest, model: str, toolsets: Collection[str] = ()
+    ) -> None:
+        self._request, self._toolsets = request, toolsets
         self._hides_thinking = bool(request.thinking and request.thinking.display == "omitted")
         self._head: Json = {
             "id": f"msg_{secrets.token_hex(12)}",
@@ -111,6 +114,9 @@ class MessagesRenderer(NamedEventRenderer):
                 yield from self._start("tool_use", id=event.id, name=event.name, input={})
             case ArgumentsDelta():
                 yield self._input(event.text)
+            case ToolCall() if event.name in self._toolsets:
+                call, fields = as_member_call(event)
+                yield from self._use("tool_use", call, name=call.name, **fields)
             case ToolCall():
                 yield from self._use("tool_use", event, name=event.name)
             case HostedResult():
@@ -175,7 +181,7 @@ class MessagesRenderer(NamedEventRenderer):
             yield self._about("stop")
             self._content.append(block)
 
-    def _use(self, kind: str, call: ToolCall, **fields: str) -> Iterator[Json]:
+    def _use(self, kind: str, call: ToolCall, **fields: Any) -> Iterator[Json]:
         yield from self._start(kind, id=call.id, **fields, input={})
         if not self._pieces:
             yield self._input(call.arguments)
@@ -255,10 +261,14 @@ class SummaryRenderer(MessagesRenderer):
             yield from self._stop(delta, {"usage": self._usage(event.usage)} | explained(event))
 
 
-def renderer_for(request: MessagesRequest, model: str) -> MessagesRenderer:
+def renderer_for(
+    request: MessagesRequest, model: str, toolsets: Collection[str] = ()
+) -> MessagesRenderer:
     if request.max_tokens == 0:
         return WarmUpRenderer(request, model)
-    return (SummaryRenderer if request.compaction else MessagesRenderer)(request, model)
+    if request.compaction:
+        return SummaryRenderer(request, model)
+    return MessagesRenderer(request, model, toolsets)
 
 
 def _mcp_block(part: str | Media) -> Json:

@@ -36,6 +36,7 @@ class OpenAiProtocol(ApiProtocol):
             "created": self.server.started,
             "max_model_len": self.server.context_length,
             "supports_reasoning": self.server.can_reason,
+            "supports_images": self.server.can_see,
         }
 
 

@@ -43,7 +43,7 @@ _MAX_NESTING = 8
 # The AI SDK's, LangChain's and Responses' calls and results, left among a message's parts.
 _CALL_OR_RESULT = re.compile(r"(tool|function)[-_](call|result|call_output)")
 # A tool's own JSON may have a `type` too. Only a part has one of these, and the next with a body.
-_ONLY_PARTS = re.compile(r"(input|output)_\w+|\w+_screenshot|tool_reference")
+_ONLY_PARTS = re.compile(r"(input|output)_\w+|\w+_screenshot|tool_reference|browser_state")
 _PARTS = re.compile("text|refusal|image|audio|video|file|document|resource|search_result|json")
 _BODIES = ("text", "source", "data", "uri", "base64", "file_data", "file_id")
 # An object of these types with any other key is an entry of a listing, all of which is read.
@@ -104,6 +104,8 @@ def read_part(part: Any, at: str, depth: int = 0) -> list[Part]:
         return [as_text({"name": part.get("name"), "arguments": part.get("input")})]
     if kind == "tool_reference":
         return [found_tools_text([_string(part, "tool_name", "name")])]
+    if kind == "browser_state":  # a client moves its cache marks, which must not change the prompt
+        return [as_text({key: one for key, one in part.items() if key != "cache_control"})]
     if kind in ("json", "resource_link"):
         return [as_text(part.get("json", part))]
     if isinstance(kind, str):

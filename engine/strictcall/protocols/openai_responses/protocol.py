@@ -110,7 +110,7 @@ class ResponsesProtocol(OpenAiProtocol):
             body.eager_input_streaming = request.is_eager_by_default
         previous_id = body.previous_response_id
         earlier = unstored.items if unstored else self._store.history(owner, previous_id)
-        translation = body.translate(earlier)
+        translation = body.translate(earlier, self.server.can_see)
         return translation.parsed, renderer(
             translation,
             model=model,

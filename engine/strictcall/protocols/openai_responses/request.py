@@ -24,6 +24,7 @@ from strictcall.protocols.common.misplaced import Setting, refuse_misplaced
 from strictcall.protocols.common.openai import answer_schema
 from strictcall.protocols.common.wire import Wire, check_not_forced
 from strictcall.protocols.openai_responses import compaction
+from strictcall.protocols.openai_responses.computer import builtin_name
 from strictcall.protocols.openai_responses.hosted import kinds_of
 from strictcall.protocols.openai_responses.items import TRIGGER, ItemReader
 from strictcall.protocols.openai_responses.settings import Reasoning, Text
@@ -66,7 +67,7 @@ class Named(Wire):
             return self.name and mcp_tool_name(self.server_label, self.name)
         if self.type in ("function", "custom") and not self.name:
             raise RequestError("tool_choice.name is required", "tool_choice.name")
-        return full_name(self.name or self.type, self.namespace)
+        return full_name(self.name or builtin_name(self.type), self.namespace)
 
 
 class Choice(Named):
@@ -124,12 +125,12 @@ class ResponsesRequest(ExtraFields):
         word = value.get("type") if isinstance(value, dict) and len(value) == 1 else value
         return "required" if word == "any" else word if word in ("auto", "none") else flat(value)
 
-    def translate(self, earlier: Sequence[Json]) -> Translation:
+    def translate(self, earlier: Sequence[Json], can_see: bool = False) -> Translation:
         """`earlier` are the items up to the end of the previous response."""
         omitted = self._unused()
         if self.continue_final_message and self.input:
             self.input[-1] = self.input[-1] | {"status": "incomplete"}  # also for the store
-        toolbox = Toolbox(self.eager_input_streaming and self.stream)
+        toolbox = Toolbox(self.eager_input_streaming and self.stream, can_see)
         toolbox.add(self.tools, "tools")
         reader = ItemReader(toolbox)
         history = reader.read(earlier, self.input)
@@ -204,7 +205,9 @@ class ResponsesRequest(ExtraFields):
             return ToolChoice(choice, parallel=self.parallel_tool_calls), []
         is_list = choice.type == "allowed_tools"
         entries: Sequence[Named] = choice.tools if is_list else [choice]
-        kinds = {"function", "custom", "mcp", *(one.type for one in toolbox.declared.values())}
+        declared = {builtin_name(one.type) for one in toolbox.declared.values()}
+        kinds = {"function", "custom", "mcp"}
+        kinds |= {one.type for one in entries if builtin_name(one.type) in declared}
         ours = [one for one in entries if one.type in kinds]
         named = [kind for one in entries for kind in kinds_of(one.type)][: None if is_list else 1]
         free = set(named) - {tool.name for tool in toolbox.tools}  # the client's keep their names

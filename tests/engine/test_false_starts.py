@@ -1,0 +1,41 @@
+"""A JSON answer that is wrong before its first value is mended by the mask, and no other."""
+
+import pytest
+
+from strictcall.engine.conflicts.false_starts import is_false_start
+from tests.support.wishes import reply_of
+
+AMOUNT = {"type": "object", "properties": {"amount": {"type": "number", "minimum": 10}}}
+REQUIRED = AMOUNT | {"required": ["amount"]}
+STARTS = ["{amount: %s}", "{'amount': %s}", '{"type": "object", "properties": {"amount": %s}}']
+
+
+def answer(model, *wishes, schema=REQUIRED):
+    return reply_of(model, wishes, answer_schema=schema, on_conflict="decline", thinking=False)
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_the_model_writes_its_answer_after_the_masked_start(model, start):
+    reply = answer(model, start % 25, '{"amount": 25}')
+    assert reply.message.content == '{"amount": 25}'
+    assert {one.keyword for one in reply.conflicts} == {"mask"}
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_its_values_are_still_watched(model, start):
+    reply = answer(model, start % 9.99, '{"amount": 9.99}', '{"amount": 9.99e3}')
+    assert "9.99 for amount is below the minimum" in reply.refusal
+
+
+@pytest.mark.parametrize("wish", ['{"error": "unknown"}', '{"type": "refund"}', "{cents: 25}"])
+def test_another_key_is_a_conflict(model, wish):
+    assert answer(model, wish, '{"cents": 25}', '{"amount": 25}').refusal
+
+
+def test_an_answer_that_may_be_empty_is_not_masked_into_that(model):
+    assert answer(model, "{amount: 25}", "{}", schema=AMOUNT).refusal
+
+
+def test_a_departure_after_the_start_is_none():
+    assert is_false_start(b'{"t', b'ype": "string"}')
+    assert not is_false_start(b'{"type": "', b'string"}')
