@@ -50,6 +50,8 @@ class RunnerHooks:
         self, prepare: Callable[..., Any], step: Any, state: Any, shape: Any, *more: Any
     ) -> Any:
         self._batch, self._graph = prepare(step, state, shape, *more), shape.cg_mode.name
+        if self._runner.supports_mm_inputs:
+            self._journal.images(self._batch, step, self._runner.encoder_cache.mm_features)
         return self._batch
 
     @property

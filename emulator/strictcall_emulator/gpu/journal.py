@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -46,6 +47,19 @@ class Journal:
         """`written` has the tokens that each request got of its reply."""
         writers = len(written) - written.count(0)
         self._write("step", **described, writers=writers, tokens=sum(written), seconds=seconds)
+
+    def images(self, batch: Any, step: Any, features: Mapping[str, Any]) -> None:
+        """An entry for each image of which this step reads some tokens."""
+        if not self._file:
+            return
+        starts, counts = batch.num_computed_tokens_np.tolist(), batch.num_scheduled_tokens.tolist()
+        for id_, start, count in zip(batch.req_ids, starts, counts, strict=False):
+            for number, image in enumerate(features[id_]):
+                first, length = image.mm_position.offset, image.mm_position.length
+                if max(start, first) < min(start + count, first + length):
+                    is_encoded = number in step.scheduled_encoder_inputs.get(id_, ())
+                    is_cut = start + count < first + length
+                    self._write("image", is_encoded=is_encoded, is_cut=is_cut)
 
     def compiled(self, kernel: str) -> None:
         self._write("compiled", kernel=kernel)
