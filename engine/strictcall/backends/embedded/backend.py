@@ -67,7 +67,7 @@ class CachedNetwork:
     def __init__(self, module: Any, tower: Tower | None = None) -> None:
         self._module, self._tower = module, tower
         # A recurrent layer, such as Qwen3.5's, can't forget its last tokens.
-        self.can_rewind = not getattr(module, "_is_stateful", False) or _only_attends(module.config)
+        self.can_rewind = not _is_recurrent(module)
         self._cache: Any = None
         self._tokens: list[int] = []
         self._salt: str | None = None
@@ -134,9 +134,16 @@ def _prefill_ends(cached: int, length: int, images: Sequence[PlacedImage]) -> li
     return sorted(end for end in ends if cached < end < length)
 
 
-def _only_attends(config: Any) -> bool:
-    """Granite 4's class is a hybrid's, though some of its models have no recurrent layer."""
-    return set(getattr(config, "layer_types", None) or ()) == {"full_attention"}
+def _is_recurrent(module: Any) -> bool:
+    if (config := getattr(module, "config", None)) is None:
+        return False
+    # Granite 4's class is a hybrid's, though some of its models have no recurrent layer.
+    if set(getattr(config, "layer_types", None) or ()) == {"full_attention"}:
+        return False
+    # Later releases of transformers show it only in the cache.
+    return getattr(module, "_is_stateful", False) or any(
+        hasattr(layer, "recurrent_states") for layer in DynamicCache(config=config).layers
+    )
 
 
 class TransformersBackend:
