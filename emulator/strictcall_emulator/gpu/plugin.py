@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map
 
+from strictcall_emulator.gpu import towers
 from strictcall_emulator.gpu.driver import SCRIPT_VARIABLE
 from strictcall_emulator.gpu.hooks import around
 from strictcall_emulator.gpu.journal import Journal
@@ -25,9 +26,11 @@ def install() -> None:
     def following(wrapper: Any) -> None:
         script = Script.load(Path(os.environ[SCRIPT_VARIABLE]))
         if not script.is_gpu_real:
+            from vllm.v1.worker.gpu.mm.encoder_runner import EncoderRunner
+
             _try_one_configuration_of_each_kernel()
             around(torch, "unique", _unique_on_host)
-            _count_pooled_patches_on_host()
+            around(EncoderRunner, "execute_mm_encoder", towers.encode)
         init_device(wrapper)
         _take_over(wrapper.worker, script)
 
@@ -67,18 +70,6 @@ def _take_over(worker: Any, script: Script) -> None:
 def _unique_on_host(unique: Any, tensor: torch.Tensor, **named: Any) -> Any:
     """LoRA uses it, and the size of its result would come from a kernel."""
     return tree_map(lambda part: part.to(tensor.device), unique(tensor.cpu(), **named))
-
-
-def _count_pooled_patches_on_host() -> None:
-    """Gemma 4's tower gives an image as many tokens as a mask from a kernel would select."""
-    from transformers.models.gemma4.modeling_gemma4 import Gemma4VisionPooler
-
-    def pooling(pool: Any, pooler: Any, states: Any, positions: Any, length: int) -> Any:
-        narrow = torch.zeros(*states.shape[:2], 1, device="cpu")
-        _, mask = pool(pooler, narrow, positions.cpu(), length)
-        return pool(pooler, states, positions, length)[0], mask
-
-    around(Gemma4VisionPooler, "_avg_pool_by_positions", pooling)
 
 
 def _try_one_configuration_of_each_kernel() -> None:
