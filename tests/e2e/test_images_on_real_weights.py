@@ -14,7 +14,6 @@ from strictcall_bench.servers import engine_flags, running, stock_command, stric
 from tests.support.logs import logged_errors
 from tests.support.sdks import SDKS, Anthropic, Chat, Gemini, Responses
 from tests.support.served import KEY, NAME
-from tests.support.tools import tool
 from tests.support.vision import SEEING_MODEL, data_url, encoded, image_part, picture
 
 # One tile for each image, and not thirteen.
@@ -25,7 +24,6 @@ COLOUR = {
     "required": ["color"],
 }
 QUESTION = "What color is the circle in the image?"
-CAMERA = tool("take_photo", {})
 
 
 def circle(colour, words=""):
@@ -47,6 +45,31 @@ def parts(sdk, data, text):
         Anthropic: ({"type": "image", "source": source}, "text"),
     }[sdk]
     return [image, {"type": kind, "text": text}]
+
+
+def photo_taken(sdk, data):
+    """A call and its result. This model was not trained to make calls."""
+    name, photo = "take_photo", parts(sdk, data, "")[:1]
+    if sdk is Gemini:
+        photo = [types.FunctionResponsePart.from_bytes(data=data, mime_type="image/png")]
+        result = types.Part.from_function_response(name=name, response={}, parts=photo)
+        call = types.Part.from_function_call(name=name, args={})
+        return [types.ModelContent([call]), types.Content(role="tool", parts=[result])]
+    function = {"name": name, "arguments": "{}"}
+    call = {"id": "1", "type": "function", "function": function}
+    use = {"type": "tool_use", "id": "1", "name": name, "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "1", "content": photo}
+    return {
+        Chat: [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "1", "content": photo},
+        ],
+        Responses: [
+            {"type": "function_call", "call_id": "1", **function},
+            {"type": "function_call_output", "call_id": "1", "output": photo},
+        ],
+        Anthropic: [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}],
+    }[sdk]
 
 
 def ours(folder):
@@ -82,15 +105,7 @@ class TestOnOneServer:
     @pytest.mark.parametrize("sdk", SDKS)
     def test_an_image_in_a_result(self, url, sdk, colour):
         client = sdk(url).user("Take a photo.")
-        called = client.ask([CAMERA], choice="take_photo")
-        if sdk is Gemini:
-            photo = types.FunctionResponsePart.from_bytes(
-                data=circle(colour), mime_type="image/png"
-            )
-            part = types.Part.from_function_response(name="take_photo", response={}, parts=[photo])
-            client.history.append(types.Content(role="tool", parts=[part]))
-        else:
-            client.results(called, parts(sdk, circle(colour), "Here it is."))
+        client.history += photo_taken(sdk, circle(colour))
         assert json.loads(client.user(QUESTION).ask(schema=COLOUR).text) == {"color": colour}
 
     def test_an_image_is_a_hit_only_for_its_own_key_and_its_own_pixels(self, url):

@@ -27,7 +27,7 @@ def test_its_values_are_still_watched(model, start):
     assert "9.99 for amount is below the minimum" in reply.refusal
 
 
-@pytest.mark.parametrize("wish", ['{"error": "unknown"}', '{"type": "refund"}', "{cents: 25}"])
+@pytest.mark.parametrize("wish", ['{"error": "unknown"}', '{"type": "array"}', "{cents: 25}"])
 def test_another_key_is_a_conflict(model, wish):
     assert answer(model, wish, '{"cents": 25}', '{"amount": 25}').refusal
 
@@ -37,5 +37,11 @@ def test_an_answer_that_may_be_empty_is_not_masked_into_that(model):
 
 
 def test_a_departure_after_the_start_is_none():
-    assert is_false_start(b'{"t', b'ype": "string"}')
-    assert not is_false_start(b'{"type": "', b'string"}')
+    assert is_false_start(b'{"t', b'ype": "number"}', AMOUNT)
+    assert not is_false_start(b'{"type": "', b'number"}', AMOUNT)
+
+
+@pytest.mark.parametrize(("value", "is_recited"), [('["amount"]', True), ('["receipt"]', False)])
+def test_a_keyword_is_left_out_only_if_it_is_copied_with_its_value(model, value, is_recited):
+    reply = answer(model, f'{{"amount": 25, "required": {value}}}')
+    assert reply.message.content == ('{"amount": 25}' if is_recited else "")

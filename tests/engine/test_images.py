@@ -9,10 +9,12 @@ import pytest
 from strictcall import Engine, Media, Message, RequestError, ToolCall
 from strictcall.engine.truncation import truncated
 from strictcall.errors import ContextLengthError
+from strictcall.media.pdf import Page
 from strictcall.model.loading import Loading
 from strictcall.model.tokenizer import read_tokenizer
 from strictcall.protocols.base import Compaction
 from strictcall.server.compaction import Compactor
+from strictcall.server.partings import Partings
 from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.drafts.question import Question
@@ -37,7 +39,9 @@ def shots(count):
     messages = [Message("user", "Go.")]
     for step in range(count):
         call = ToolCall(str(step), "zoom", '{"level": 10}')
-        result = Message("tool", ["Done.", image((step, 0, 0))], tool_call_id=call.id)
+        result = Message(
+            "tool", ["Done.", image((step, 0, 0), is_optional=True)], tool_call_id=call.id
+        )
         messages += [Message("assistant", tool_calls=[call]), result]
     return messages
 
@@ -208,9 +212,8 @@ def test_a_prompts_start_is_cut_only_between_images(start):
         prepared(engine, messages, max_prompt_tokens=count - 1)
 
 
-@pytest.mark.parametrize("limits", [{"tokens": 500}, {"limit_mm_per_prompt": {"image": 6}}])
-def test_truncation_keeps_the_newest_images_that_fit(start, limits):
-    engine = start(context=4000, **limits)
+def test_truncation_keeps_the_newest_images_that_fit(start):
+    engine = start(context=4000, tokens=500)
     kept = asyncio.run(truncated(engine, conversation_of((), shots(30))))
     reds = [red for red, _, _ in colours(asyncio.run(engine.prepare(kept)))]
     assert 3 <= len(reds) <= 6 and reds == list(range(30))[-len(reds) :]
@@ -272,3 +275,96 @@ def test_a_processors_template_is_used_unless_only_the_tokenizers_knows_tools(tm
     assert tokenizer.get_chat_template() == seeing
     for_tools = tokenizer.get_chat_template(tools=[ZOOM])
     assert for_tools == (template_text(own) if own == "qwen2_5" else seeing)
+
+
+def test_past_the_operators_limit_the_oldest_images_become_notes(start):
+    engine = start(limit_mm_per_prompt={"image": 2})
+    job = prepared(engine, shots(5))
+    assert colours(job) == [(3, 0, 0), (4, 0, 0)] and len(engine.backend.vision.processed) == 2
+    assert shown(engine, job).count("at most 2 images") == len(job.left_out) == 3
+
+
+def test_a_cache_that_is_too_small_still_serves_what_it_holds(start):
+    engine = start(mm_processor_cache_gb=10.5 * (1000 + 3 * 32 * 24) / 2**30)
+    prepared(engine, shots(10))
+    prepared(engine, shots(11))
+    assert len(engine.backend.vision.processed) == 11
+
+
+async def test_truncation_processes_an_image_once_with_no_cache(start):
+    engine = start(context=4000, tokens=500, mm_processor_cache_gb=0)
+    await engine.prepare(await truncated(engine, conversation_of((), shots(12))))
+    assert len(engine.backend.vision.processed) == 12
+
+
+async def test_truncation_keeps_the_task_where_screenshots_follow_their_results(start):
+    engine, messages = start(context=4000, tokens=500), []
+    for one in shots(20):
+        apart = [replace(one, content="Done."), Message("user", one.media)]
+        messages += apart if one.media else [one]
+    kept = (await truncated(engine, conversation_of((), messages))).messages
+    assert [one.role for one in kept[:2]] == ["user", "assistant"] and kept[0].content == "Go."
+
+
+async def test_truncation_keeps_large_files_that_fit(start):
+    engine, messages = start(context=32_000, tokens=12_000), []
+    for colour in RED, GREEN, BLUE:
+        messages += [Message("user", [image(colour)]), Message("assistant", "Seen.")]
+    kept = await truncated(engine, conversation_of((), [*messages, Message("user", "Compare.")]))
+    assert colours(await engine.prepare(kept)) == [GREEN, BLUE]
+
+
+def test_images_before_a_prompts_cut_are_not_held_against_it(start):
+    messages = [*shots(9), Message("user", "Many words. " * 50)]
+    job = prepared(start(context=2000, tokens=500), messages, max_prompt_tokens=100)
+    assert (len(job.prompt.ids), job.prompt.images) == (100, [])
+
+
+def test_a_changed_image_is_where_a_prompt_parts(start):
+    engine, partings = start(tokens=500), Partings()
+    later = [Message("assistant", "Seen."), Message("user", "And?"), Message("assistant", "So.")]
+    for colour, more in (RED, later[:2]), (BLUE, [*later, Message("user", "Well?")]):
+        job = prepared(engine, [Message("user", [image(colour)]), *more])
+        parting = partings.follow("key", job, 0)
+    assert parting.part == "user_message" and parting.lost_tokens > 500
+
+
+@pytest.fixture
+def pages(monkeypatch):
+    """Stands for a PDF of 30 pages."""
+
+    def read_pdf(data, most_images):
+        page_image = picture() * (most_images >= 30)
+        return [Page(f"Text {n}. " + "word " * 100, page_image) for n in range(1, 31)]
+
+    monkeypatch.setattr("strictcall.engine.media.read_pdf", read_pdf)
+    return Media(b"%PDF-1.7", kind="file")
+
+
+@pytest.mark.parametrize(("tokens", "images"), [(0, 0), (16, 30), (500, 0)])
+def test_a_pdf_gives_its_text_and_the_images_if_they_are_few_enough(start, pages, tokens, images):
+    engine = start(tokens=tokens)
+    job = prepared(engine, [Message("user", [pages])])
+    assert "Page 30:\nText 30." in shown(engine, job)
+    assert (len(job.prompt.images), job.omitted) == (images, ["file"] * (tokens == 500))
+
+
+def test_a_results_long_pdf_is_cut_and_a_users_is_refused(start, pages):
+    engine = start(context=4000, tokens=0)
+    *before, result = shots(1)
+    text = shown(engine, prepared(engine, [*before, replace(result, content=[pages])]))
+    assert "Text 5." in text and "Text 30." not in text and "rest of the file left out" in text
+    with pytest.raises(ContextLengthError):
+        prepared(engine, [Message("user", [pages])])
+
+
+async def test_a_summary_reads_a_long_pdf_in_pieces(start, pages):
+    engine = start(context=4000, tokens=0)
+    messages = [Message("user", [pages]), Message("assistant", "Read."), Message("user", "So?")]
+    asked = conversation_of((), messages)
+    compactor = await Compactor.if_due(engine, asked, asked, Compaction(is_whole_reply=True))
+    assert len([event async for event in compactor.events(float("inf"), None)]) == 3
+    assert ["Text 30." in shown(engine, job) for job in engine.backend.jobs][::-1][:2] == [
+        True,
+        False,
+    ]

@@ -140,6 +140,13 @@ class Engine:
         """Whatever the engine refuses, with a `RequestError`, it refuses here."""
         return await self.in_thread(lambda: self._prepare(conversation))
 
+    async def read_ahead(self, conversation: Conversation) -> Conversation:
+        """With its files read, if it is to be counted or prepared several times."""
+        if not any(message.media for message in conversation.messages):
+            return conversation
+        most_tokens = 2 * self.backend.context_length
+        return await self.in_thread(partial(self._media.read_ahead, conversation, most_tokens))
+
     async def count_tokens(self, conversation: Conversation) -> int:
         """Of the prompt, whether or not it fits. Past twice the context, it may be an estimate."""
 

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import time
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 from threading import BoundedSemaphore, Lock
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from strictcall.backends.base import Backend, Vision
-from strictcall.conversation import ONLY_TEXT, Conversation, Media, content_of, media_note
+from strictcall.conversation import (
+    ONLY_TEXT,
+    Conversation,
+    Media,
+    Message,
+    content_of,
+    media_note,
+    parts_of,
+)
 from strictcall.errors import (
     ContextLengthError,
     RequestError,
@@ -22,8 +33,8 @@ from strictcall.errors import (
 from strictcall.media.pdf import is_pdf, read_pdf
 from strictcall.media.pixels import decode_image
 from strictcall.media.urls import fetch
-from strictcall.model.loading import Loading
-from strictcall.model.prompt.cache import salt_digest
+from strictcall.model.loading import MOST_IMAGES, Loading
+from strictcall.model.prompt.cache import salt_digest, utf8
 from strictcall.model.prompt.images import ProcessedImage
 
 MOST_SHOWN_PAGES = 100  # of one PDF
@@ -31,6 +42,7 @@ _SHOWN_PAGES_SHARE = 0.5  # of the context
 MOST_SECONDS = 120  # for one conversation's files
 _AT_ONCE = 4  # of each kind, since a decoded photo takes hundreds of MB
 _ENTRY_BYTES = 1000
+_RESULT_BYTES_A_TOKEN = 1.5  # of the context, so that a tool's PDF takes about half of that
 _TEXT_AND_IMAGES = "this model reads only text, and images that the request itself holds"
 
 
@@ -43,6 +55,19 @@ class _Read(NamedTuple):
     @property
     def images(self) -> list[ProcessedImage]:
         return [part for part in self.parts if isinstance(part, ProcessedImage)]
+
+    @property
+    def texts(self) -> list[str]:
+        return [part for part in self.parts if isinstance(part, str)]
+
+    def cut(self, most_bytes: int) -> _Read:
+        """To the pages whose text fits in that many."""
+        sizes = (len(utf8(part)) if isinstance(part, str) else 0 for part in self.parts)
+        kept = bisect_right(list(accumulate(sizes)), most_bytes)
+        if kept == len(self.parts):
+            return self
+        fault = "it is too long for the context"
+        return _Read([*self.parts[:kept], media_note("the rest of the file", fault)], fault)
 
     def size(self) -> int:
         sizes = (4 * len(part) if isinstance(part, str) else part.size for part in self.parts)
@@ -66,35 +91,78 @@ class MediaReader:
     ) -> tuple[Conversation, list[Media]]:
         """With only texts and processed images in it, and what was left out. Raises
         `ContextLengthError` as soon as its images alone have more than `most_tokens`."""
-        messages = list(conversation.messages)
-        places = [n for n, message in enumerate(messages) if not isinstance(message.content, str)]
-        if not places:
+        messages, left_out = list(conversation.messages), []
+        if all(isinstance(message.content, str) for message in messages):
             return conversation, []
-        files = [one for n in places for one in messages[n].media if one.data or one.url]
-        if self._backend.vision and len(files) > self._most_images:
-            raise TooManyImagesError(len(files), self._most_images)
-        salt, left_out, tokens, count = salt_digest(conversation.cache_salt), [], 0, 0
-        deadline = time.monotonic() + MOST_SECONDS
-        # The newest first, since those are the ones that a shortened history keeps.
-        for index in reversed(places):
-            parts: list[str | Media] = []
-            for part in messages[index].content:
-                if isinstance(part, str):
-                    parts.append(part)
-                    continue
-                if time.monotonic() > deadline:
-                    reason = f"the request's files take more than {MOST_SECONDS} s to read"
-                    raise RequestError(reason, "messages")
-                read = self._read(part, salt)
-                parts += _shown(part, read)
-                left_out += [part] if read.fault else []
-                tokens += sum(len(image.ids) for image in read.images)
-                if tokens > most_tokens:
-                    raise ContextLengthError(tokens, self._backend.context_length, "at least ")
-                if (count := count + len(read.images)) > self._most_images:
-                    raise TooManyImagesError(count, self._most_images)
-            messages[index] = replace(messages[index], content=content_of(parts))
+        self._check_count(messages)
+        reads, tokens = self._read_newest(conversation, most_tokens)
+        if tokens > most_tokens and not conversation.max_prompt_tokens:
+            raise ContextLengthError(tokens, self._backend.context_length, "at least ")
+        for index, message in enumerate(messages):
+            if not isinstance(message.content, str):
+                parts: list[str | Media] = []
+                for position, part in enumerate(message.content):
+                    read = reads.get((index, position))
+                    parts += [part] if isinstance(part, str) else _shown(part, read)
+                    left_out += [part] if isinstance(part, Media) and read and read.fault else []
+                messages[index] = replace(message, content=content_of(parts))
         return replace(conversation, messages=messages), left_out
+
+    def read_ahead(self, conversation: Conversation, most_tokens: int) -> Conversation:
+        """For one that will be counted or prepared several times, so that no file is fetched or
+        processed again. Files that are older than `most_tokens` of images stay as they are."""
+        messages = list(conversation.messages)
+        reads, _ = self._read_newest(conversation, most_tokens)
+        for index in {index for index, _ in reads}:
+            parts: list[str | Media] = []
+            for position, part in enumerate(messages[index].content):
+                read = reads.get((index, position))
+                parts += _ahead(part, read) if read and isinstance(part, Media) else [part]
+            messages[index] = replace(messages[index], content=content_of(parts))
+        return replace(conversation, messages=messages)
+
+    def _check_count(self, messages: Sequence[Message]) -> None:
+        """Past a lower limit than the default, older images become notes and a run goes on."""
+        files = [one for message in messages for one in message.media if not one.fault]
+        needed, most = sum(not one.is_optional for one in files), self._most_images
+        if self._backend.vision and needed > most:
+            raise TooManyImagesError(needed, most)
+        if self._backend.vision and len(files) > max(most, MOST_IMAGES):
+            raise TooManyImagesError(len(files), max(most, MOST_IMAGES))
+
+    def _read_newest(
+        self, conversation: Conversation, most_tokens: int
+    ) -> tuple[dict[tuple[int, int], _Read], int]:
+        """By the message's index and the part's, and with their images' tokens. The newest come
+        first, since those are the ones that a shortened history keeps."""
+        salt, messages = salt_digest(conversation.cache_salt), conversation.messages
+        files = [
+            ((index, position), part, _key(salt, part.data) if part.data else "")
+            for index, message in enumerate(messages)
+            for position, part in enumerate(parts_of(message.content))
+            if isinstance(part, Media)
+        ]
+        # All are looked up first, so that no new file evicts one that is about to be needed.
+        known = {key: self._recalled(key) for *_, key in files if key}
+        reads, tokens, count = {}, 0, 0
+        deadline = time.monotonic() + MOST_SECONDS
+        for place, media, key in reversed(files):
+            if time.monotonic() > deadline:
+                reason = f"the request's files take more than {MOST_SECONDS} s to read"
+                raise RequestError(reason, "messages")
+            too_many = _Read(fault=f"a prompt has at most {self._most_images} images here")
+            if count and count >= self._most_images and not is_pdf(media.data):
+                read = too_many
+            else:
+                read = known.get(key) or self._read(media, salt)
+            if read.images and count + len(read.images) > self._most_images:
+                read = too_many._replace(parts=read.texts)
+            if messages[place[0]].role == "tool":
+                read = read.cut(int(_RESULT_BYTES_A_TOKEN * self._backend.context_length))
+            reads[place], count = read, count + len(read.images)
+            if (tokens := tokens + sum(len(image.ids) for image in read.images)) > most_tokens:
+                break
+        return reads, tokens
 
     def _read(self, media: Media, salt: bytes) -> _Read:
         if isinstance(media, ProcessedImage):
@@ -108,10 +176,7 @@ class MediaReader:
             data = media.data or fetch(media.url, self._hosts)
         except UnreadableError as error:
             return _Read(fault=str(error))
-        digest = hashlib.sha256(salt)
-        digest.update(data)
-        if known := self._recalled(key := digest.hexdigest()):
-            return known
+        key = _key(salt, data)
         with self._pdf_turns if is_pdf(data) else self._image_turns:
             # During the wait, another request may have read the same file.
             read = self._recalled(key) or self._read_anew(data, key)
@@ -156,9 +221,24 @@ class MediaReader:
         return _Read(texts, fault)
 
 
-def _shown(media: Media, read: _Read) -> Sequence[str | Media]:
-    if read.parts:
-        return read.parts
+def _key(salt: bytes, data: bytes) -> str:
+    digest = hashlib.sha256(salt)
+    digest.update(data)  # to join the two would copy the file
+    return digest.hexdigest()
+
+
+def _ahead(media: Media, read: _Read) -> Sequence[str | Media]:
+    """What will be read as `read` again, at no cost."""
+    if not read.parts:
+        return [replace(media, data=b"", url="", fault=read.fault)]
+    placed = partial(replace, kind=media.kind, place=media.place, is_optional=media.is_optional)
+    return [one if isinstance(one, str) else placed(one) for one in read.parts]
+
+
+def _shown(media: Media, read: _Read | None) -> Sequence[str | Media]:
+    """A file that was not read lies in the part of the prompt that will be cut off."""
+    if read is None or read.parts:
+        return read.parts if read else ()
     if media.is_optional:
         return [media_note(media.kind, read.fault)]
     place = media.place or "a part of a message"

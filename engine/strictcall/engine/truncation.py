@@ -22,44 +22,67 @@ async def tokens_of(engine: Engine, conversation: Conversation) -> int:
         return 2 * engine.backend.context_length
 
 
+def questions(messages: Sequence[Message]) -> list[int]:
+    """Users' messages, but for those that only bring a result's screenshot."""
+    return [
+        index
+        for index, one in enumerate(messages)
+        if one.role == "user" and not (one.media and index and messages[index - 1].role == "tool")
+    ]
+
+
 def from_step(messages: Sequence[Message], start: int) -> list[Message]:
     """Those from `start` on, after every system message and the question that they answer."""
     is_mid_turn = start < len(messages) and messages[start].role != "user"
-    asked = [i for i in range(start) if messages[i].role == "user"][-1:] if is_mid_turn else []
+    asked = questions(messages[:start])[-1:] if is_mid_turn else []
     before = (one for i, one in enumerate(messages[:start]) if one.role == "system" or i in asked)
     return [*before, *messages[start:]]
 
 
 def step_starts(messages: Sequence[Message]) -> list[int]:
     """Where a history can be cut without parting a result from its call."""
-    newest = max((i for i, one in enumerate(messages) if one.role == "user"), default=0)
+    asked = set(questions(messages))
+    newest = max(asked, default=0)
     return [
         index
         for index, one in enumerate(messages)
-        if one.role == "user" or (one.role == "assistant" and (one.tool_calls or index > newest))
+        if index in asked or (one.role == "assistant" and (one.tool_calls or index > newest))
     ]
 
 
 async def truncated(engine: Engine, conversation: Conversation) -> Conversation:
     """The longest end of it that leaves room for a reply, or else its last step."""
-    context, messages = engine.backend.context_length, conversation.messages
+    context, given = engine.backend.context_length, conversation.messages
     most = context - min(conversation.max_tokens or context, context // _SHARE)
+    conversation = await engine.read_ahead(conversation)
     if await tokens_of(engine, conversation) <= most:
         return conversation
-    cuts = _cuts(messages, _CHARS_A_TOKEN * context // _SHARE)
+    if not (cuts := _cuts(given, _CHARS_A_TOKEN * context // _SHARE)):
+        return conversation
 
-    def cut(number: int) -> Conversation:
-        return replace(conversation, messages=from_step(messages, cuts[number]))
+    def cut(start: int) -> Conversation:
+        return replace(conversation, messages=from_step(conversation.messages, start))
 
-    # From the end, in growing strides, so that little more than what fits is ever counted.
-    too_long, fits, stride = -1, len(cuts) - 1, 1
-    while fits - too_long > 1:
-        tried = max(fits - stride, (too_long + fits) // 2)
-        if await tokens_of(engine, cut(tried)) <= most:
-            fits, stride = tried, 2 * stride
-        else:
-            too_long = tried
-    return cut(fits) if cuts else conversation
+    async def earliest(starts: Sequence[int]) -> int:
+        # From the end, in growing strides, so that little more than what fits is ever counted.
+        too_long, fits, stride = -1, len(starts) - 1, 1
+        while fits - too_long > 1:
+            tried = max(fits - stride, (too_long + fits) // 2)
+            if await tokens_of(engine, cut(starts[tried])) <= most:
+                fits, stride = tried, 2 * stride
+            else:
+                too_long = tried
+        return starts[fits]
+
+    start = await earliest(cuts)
+    # A file's length was only guessed, so the cut before this one may lie much too far back.
+    before = max((one for one in cuts if one < start), default=0)
+    has_files = any(one.media for one in given[before:start])
+    if has_files and await tokens_of(engine, cut(start)) < most - 2 * context // _SHARE:
+        start = await earliest(
+            [one for one in step_starts(given) if before < one < start] + [start]
+        )
+    return cut(start)
 
 
 def _cuts(messages: Sequence[Message], chars: int) -> list[int]:

@@ -256,7 +256,9 @@ class Turn:
         schema = self._job.spec.answer
         wanted = self._vocabulary.spell(look.tokens[len(self._reader.parser.tokens) :])
         assert schema
-        return is_false_start(answer, wanted) and not is_written_as(schema.value.options, {})
+        shown = self._job.conversation.answer_schema
+        is_slip = is_false_start(answer, wanted, shown)
+        return is_slip and not is_written_as(schema.value.options, {})
 
     def _is_only_early(self, answer: str | WantedCall) -> bool:
         """Whether an answer is valid but for a key that comes too early, which the mask is to hold

@@ -24,7 +24,7 @@ from strictcall.model.hub import Hub
 
 # They choose files, and vLLM is handed the folder of those that were chosen.
 SPENT_ARGUMENTS = ("revision", "tokenizer_revision", "hf_config_path")
-_MOST_IMAGES = 999  # as under vLLM
+MOST_IMAGES = 999  # as under vLLM
 _HOST = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d+)?|([\da-f.]*:){2,}[\da-f.]*", re.IGNORECASE)
 _USUAL_LOAD_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "runai_streamer")
 _PLAIN_LOAD_FORMATS = ("auto", "hf", "safetensors", "dummy")
@@ -96,8 +96,8 @@ class Loading(BaseModel):
     @property
     def most_images(self) -> int:
         """In one prompt."""
-        limit = self.limit_mm_per_prompt.get("image", _MOST_IMAGES)
-        count = limit if isinstance(limit, int) else limit.get("count", _MOST_IMAGES)
+        limit = self.limit_mm_per_prompt.get("image", MOST_IMAGES)
+        count = limit if isinstance(limit, int) else limit.get("count", MOST_IMAGES)
         return 0 if self.language_model_only else count
 
     @property

@@ -23,9 +23,10 @@ from strictcall.conversation import (
     prefixed,
 )
 from strictcall.engine.engine import Engine
-from strictcall.engine.truncation import MEDIA_CHARS, from_step, step_starts, tokens_of
+from strictcall.engine.truncation import MEDIA_CHARS, from_step, questions, step_starts, tokens_of
 from strictcall.errors import ContextLengthError, GenerationError, RequestError
 from strictcall.events import Begin, Compacted, Finish, Reply, ReplyEvent
+from strictcall.media.pdf import is_pdf
 from strictcall.protocols.base import Compaction
 from strictcall.protocols.common.compaction import TASK, summary_request, summary_text
 from strictcall.tool_loop.rounds import added_usage
@@ -126,7 +127,7 @@ class Compactor:
 
     async def _summary(self, deadline: float) -> tuple[str, Usage]:
         """A history that the context can't hold is read in pieces, each with the summary so far."""
-        unread, summary, usage = content_of(_transcript(self.older), "\n\n"), "", Usage(0)
+        unread, summary, usage = await self._older(), "", Usage(0)
         is_brief = False  # asked for once a summary has been cut
         while unread:
             asked, rest = await self._next_request(summary, unread, is_brief)
@@ -145,6 +146,17 @@ class Compactor:
             else:
                 raise _NoSummaryError("an empty summary", usage)
         return summary, usage
+
+    async def _older(self) -> Content:
+        """With each PDF as its pages, between which it can be cut."""
+        parts: list[str | Media] = []
+        for part in _transcript(self.older):
+            if isinstance(part, Media) and (part.url or is_pdf(part.data)):
+                alone = replace(self.conversation, messages=[Message("user", [part])])
+                parts += parts_of((await self.engine.read_ahead(alone)).messages[0].content)
+            else:
+                parts.append(part)
+        return content_of(parts, "\n\n")
 
     async def _next_request(
         self, summary: str, unread: Content, is_brief: bool
@@ -191,7 +203,7 @@ def _divisions(
     if is_open:
         yield from_step(messages, starts[-1]), starts[-1]
         if messages[starts[-1]].role != "user":
-            yield [*rules, *[one for one in messages if one.role == "user"][-1:]], len(messages)
+            yield [*rules, *(messages[index] for index in questions(messages)[-1:])], len(messages)
     if is_whole_reply or not is_open:
         yield rules, len(messages)
 

@@ -87,7 +87,7 @@ class Partings:
 
     def follow(self, key_name: str, job: Job, cached_tokens: int) -> Parting | None:
         """Takes this prompt as its conversation's newest. None if no earlier one is known."""
-        records, conversation, ids = self._records[key_name], job.conversation, job.prompt.ids
+        records, conversation, ids = self._records[key_name], job.conversation, _ids(job)
         words = list(map(_words, conversation.messages))
         sought, ends = _links(conversation, words)
         if not ends:
@@ -106,6 +106,14 @@ class Partings:
         if last and (lost := last.lost_in(ids, blocks)):
             return (change or Parting("template"))._replace(lost_tokens=lost)
         return Parting("none") if last else None
+
+
+def _ids(job: Job) -> list[int]:
+    """Two images may have the same tokens, so each one's first stands for its pixels."""
+    ids = list(job.prompt.ids) if job.prompt.images else job.prompt.ids
+    for start, image in job.prompt.images:
+        ids[start] = hash(image.key)
+    return ids
 
 
 def _take_last(

@@ -229,6 +229,8 @@ class Service:
     ) -> list[AsyncGenerator[ReplyEvent]]:
         """Each choice's events, not yet started. It is the last step before a stream's 200."""
         conversation, loop = parsed.conversation, await self._tool_loop(parsed, request.state.key)
+        if loop and not parsed.compaction:  # whose item keeps the files as they came
+            conversation = await self.engine.read_ahead(conversation)
         start = partial(self._start, parsed, loop, request, recorder, deadline)
         if not (rule := parsed.compaction):
             return await start(conversation.messages)

@@ -102,6 +102,7 @@ IMAGES: Interfaces = {
     "vllm.multimodal.cache:BaseMultiModalProcessorCache": (
         "touch_sender_cache_item release_sender_touches"
     ),
+    _SCHEDULER: "_try_schedule_encoder_inputs",
     _REQUEST: "mm_features",
 }
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from strictcall.backends.base import Job
-from strictcall.conversation import Conflict, ConflictOutcome
+from strictcall.conversation import Conflict, ConflictOutcome, JsonSchema
 from strictcall.engine.conflicts import wording
-from strictcall.engine.conflicts.faults import Fault, find_faults
+from strictcall.engine.conflicts.faults import UNKNOWN_KEY, Fault, find_faults
 from strictcall.engine.conflicts.order import in_order
 from strictcall.engine.conflicts.respelling import respelled, same_name
 from strictcall.engine.conflicts.values import MISSING, Path, dumps, plain, pointer, value_at
@@ -79,7 +79,28 @@ def diagnose(call: WantedCall, job: Job) -> Diagnosis:
         )
     schema = job.spec.answer if found.name is None else tools[found.name]
     assert schema
+    if found.name is None:
+        found = _without_recital(found, schema, job.conversation.answer_schema)
     return _against(found, schema)
+
+
+def _without_recital(answer: Diagnosis, schema: Schema, shown: JsonSchema | None) -> Diagnosis:
+    """A small model may copy the schema's own keywords, with their values, into its answer."""
+    if not (isinstance(value := answer.value, dict) and isinstance(shown, Mapping)):
+        return answer
+    copied = {key for key in value if key in shown and plain(value[key]) == shown[key]}
+    if not copied or any(second_values(value)):
+        return answer
+    recited = copied & {f.path[0] for f in find_faults(schema, value) if _is_stray_key(f)}
+    if not recited:
+        return answer
+    slip = _conflict(None, wording.SYNTAX, answer.text, wording.SLIPPED, "respelled")
+    kept = {key: one for key, one in value.items() if key not in recited}
+    return replace(_with(answer, slip), text=dumps(kept))
+
+
+def _is_stray_key(fault: Fault) -> bool:
+    return fault.keyword == UNKNOWN_KEY and len(fault.path) == 1
 
 
 def _against(found: Diagnosis, schema: Schema) -> Diagnosis:
