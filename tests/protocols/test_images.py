@@ -3,15 +3,19 @@
 import base64
 import hashlib
 import json
+import random
 
 import pytest
 from google.genai import types
 from mcp.types import CallToolResult
 
+from strictcall.errors import TooLargeError
+from strictcall.server.storage import Storage
 from tests.support.responses import assistant, user
 from tests.support.sdks import Anthropic, Chat, Gemini, Responses
 from tests.support.served import NAME
 from tests.support.sockets import open_socket
+from tests.support.stored import Stored
 from tests.support.vision import colours, data_url, encoded, image_part, picture, seeing_server
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -214,3 +218,74 @@ def test_anthropics_summary_is_written_with_the_images_and_replaces_them(seeing)
     messages.create(messages=history, context_management=edits, **fields)
     assert seen(seeing) == [BLUE]
     assert "The user showed red." in seeing.prompt()
+
+
+DAMAGED = picture()[:40]
+ASKED = [user([image_part(DAMAGED)]), {"role": "assistant", "content": "It is"}]
+INLINE = {"inlineData": {"mimeType": "image/png", "data": encoded(DAMAGED)}}
+TURNS = [{"role": "user", "parts": [INLINE]}, {"role": "model", "parts": [{"text": "It is"}]}]
+BEGUN = [ASKED[0], {"type": "reasoning", "content": "Hm."}, ASKED[1] | {"status": "incomplete"}]
+CHAT, GEMINI = "/v1/chat/completions", f"/v1beta/models/{NAME}:generateContent"
+SHORT = {"model": NAME, "max_tokens": 50}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status"),
+    [
+        (CHAT, SHORT | {"messages": ASKED, "continue_final_message": True}, 400),
+        (CHAT, SHORT | {"messages": ASKED}, 200),
+        ("/v1/messages", SHORT | {"messages": ASKED}, 400),
+        ("/v1/messages", SHORT | {"messages": [*ASKED, user("And?"), ASKED[1]]}, 200),
+        ("/v1/messages", SHORT | {"messages": ASKED, "compaction": {"type": "summarize"}}, 200),
+        ("/v1/responses", {"model": NAME, "input": BEGUN}, 400),
+        ("/v1/responses", {"model": NAME, "input": ASKED}, 200),
+        (GEMINI, {"contents": TURNS}, 400),
+        (GEMINI, {"contents": [*TURNS, {"role": "user", "parts": [{"text": "And?"}]}]}, 200),
+    ],
+)
+def test_a_prefill_is_no_answer_to_an_unreadable_image(seeing, path, body, status):
+    seeing.wants(" red.")
+    reply = seeing.http.post(path, json=body)
+    assert reply.status_code == status, reply.text
+    assert status == 200 or "[0] is of type" in reply.text
+
+
+def test_a_file_that_is_left_out_of_a_results_text_is_named_by_its_field(seeing):
+    items = [user("Go."), *answered("function_call", json.dumps({"shot": data_url(DAMAGED)}))]
+    reply = seeing.http.post("/v1/responses", json={"model": NAME, "input": items})
+    assert "input%5B2%5D.output" in reply.headers["x-strictcall-omitted"]
+
+
+LARGE = picture() + random.Random(0).randbytes(30_000)
+SHOWN = {"type": "input_image", "image_url": data_url(LARGE)}
+
+
+def test_a_screenshot_that_recurs_counts_for_little_and_is_in_memory_once():
+    stored, last = Stored(Storage(), max_bytes=4 * len(LARGE)), None
+    for number in range(11):
+        last = stored.turn([user([SHOWN, f"Step {number}."])], last)
+    files = [one[0].data for one in stored.history(last) if not isinstance(one, str)]
+    assert files == [LARGE] * 11
+    assert len(set(map(id, files))) == 1
+    last = stored.turn([user([SHOWN] * 40)], last)
+    with pytest.raises(TooLargeError):
+        stored.history(last)
+
+
+def test_a_compaction_items_image_is_not_stored_again(seeing):
+    (item,) = compacted(seeing, [user("Hi"), assistant("Hi."), user([SHOWN])])[-1:]
+    item, stored = item.model_dump(exclude_none=True), Stored(Storage())
+    first = stored.turn([user([SHOWN])])
+    before = stored.size()
+    assert stored.history(stored.turn([item], first))[-2][0].data == LARGE
+    assert stored.size() - before < len(LARGE) / 4
+    item["encrypted_content"] = item["encrypted_content"].partition(".")[0]
+    assert "damaged" in seeing.http.post("/v1/responses", json={"input": [item]}).text
+
+
+def test_an_item_with_its_image_inside_still_opens(seeing):
+    kept = {"type": "strictcall_media", "data": encoded(picture(RED)), "kind": "image"}
+    contents = {"items": [user([kept | {"url": "", "fault": ""}])], "digests": []}
+    text = "strictcall-compaction-1:" + encoded(json.dumps(contents).encode())
+    responses(seeing).create(model=NAME, input=[{"type": "compaction", "encrypted_content": text}])
+    assert seen(seeing) == [RED]

@@ -112,6 +112,11 @@ def test_a_file_is_lifted_from_a_results_json(part):
         json.dumps(["MARK\ud800", MCP]),
         f"Wall time: 1 s\nOutput:\n{json.dumps([MCP])}\nMARK",
         f'[INFO] MARK\n{{"broken\n{json.dumps(MCP)}',
+        json.dumps({"MARK": URL}),
+        json.dumps({"MARK": {"image_url": {"url": URL}}, "again": f" {URL}\n"}),
+        f"MARK took a shot: {json.dumps(MCP)}.",
+        f"MARK took some: {json.dumps([MCP], indent=2)}",
+        json.dumps({"MARK": 1}) + json.dumps(MCP),
     ],
 )
 def test_it_is_found_once_however_the_json_is_wrapped(text):
@@ -119,6 +124,18 @@ def test_it_is_found_once_however_the_json_is_wrapped(text):
     assert [one.data for one in message.media] == [PNG]
     assert b"MARK" in message.text.encode()
     assert DATA[:12] not in message.text
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [(json.dumps(URL), 1), (f"\n {URL}\n", 1), (json.dumps([URL]), 1), (json.dumps(MCP) * 2, 2)],
+)
+def test_a_result_of_only_files_gives_them_with_its_field(text, count):
+    parts = lifted([text], "at")
+    assert [(one.data, one.place) for one in parts if isinstance(one, Media)] == [
+        (PNG, "at")
+    ] * count
+    assert DATA[:12] not in result(text).text
 
 
 def test_a_file_that_no_model_reads_is_lifted_too():
@@ -136,7 +153,8 @@ def test_a_file_that_no_model_reads_is_lifted_too():
     [
         {"type": "file", "path": "logo.png", "encoding": "base64", "content": DATA},
         {"name": "logo.png", "data": DATA},
-        {"type": "profile", "image": URL},
+        {"html": f'<img src="{URL}">', "caption": f"{URL} is the logo"},
+        {"link": data_url(b"A note." * 40, "image/png")},
         {"outputs": [{"data": {"image/png": DATA}}]},
         {"mimeType": "application/json", "data": encoded(b"{}" * 200)},
         {"mimeType": "image/png", "data": "pending", "image": "f" * 64},

@@ -1,12 +1,15 @@
 """An MCP result's files reach the model in the next round, and the client in its own shapes."""
 
 import json
+from functools import partial
 
 import pytest
 import uvicorn
 from mcp import types
 from mcp.server.lowlevel import Server
 
+from strictcall import Engine
+from strictcall.model.loading import Loading
 from strictcall.tool_loop.mcp.config import McpConfig
 from tests.support.live import in_thread, live
 from tests.support.sdks import Anthropic, Gemini, Responses
@@ -135,3 +138,15 @@ def test_geminis_code_result_brings_its_image_back(seeing):
     client.models.generate_content(model=NAME, contents=history, config=config)
     assert colours(seeing.backend.jobs[-1]) == [RED]
     assert "iVBOR" not in seeing.prompt()
+
+
+def test_a_loop_that_passes_the_limit_on_images_finishes(config, monkeypatch):
+    limited = partial(Engine, loading=Loading(limit_mm_per_prompt={"image": 1}))
+    monkeypatch.setattr("tests.support.live.Engine", limited)
+    tool, call = {"type": "mcp", "server_label": "eye", "require_approval": "never"}, {"text": ""}
+    with seeing_server(mcp=config) as server:
+        server.wants(("eye__shot", call), ("eye__crash", call), "Seen.")
+        reply = Responses(server.url).client.responses.create(model=NAME, input=ASKED, tools=[tool])
+        assert (reply.status, reply.output_text) == ("completed", "Seen.")
+        assert [len(job.prompt.images) for job in server.backend.jobs] == [0, 1, 1]
+        assert "[image left out" in server.prompt()

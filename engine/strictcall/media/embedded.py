@@ -16,7 +16,6 @@ from strictcall.media.encoded import (
     BINARY_TYPES,
     TYPE_KEYS,
     encoded_type,
-    is_data_url,
     read_file,
     to_base64,
     type_of,
@@ -24,9 +23,11 @@ from strictcall.media.encoded import (
 
 ATTACHED = "(attached)"  # in place of a file's base64. The file follows the JSON that held it.
 
-# JSON opens the text, perhaps after a word such as "Error:", or else it opens a line.
-_FIRST_JSON = re.compile(r'\s*+(?:\w++: )?(?="?[\[{])')
-_LATER_JSON = re.compile(r'\n(?=(?:\[\s*+)?\{\s*+")')
+# JSON opens the text, perhaps after a word such as "Error:", or else it has an object in it.
+_FIRST_JSON = re.compile(r'\s*+(?:\w++: )?(?="?[\[{]|"data:)')
+_OBJECT = re.compile(r'\{\s*+"')
+_DATA_URL = re.compile(r"\s*+data:", re.IGNORECASE)
+_MOST_INDENT = 200
 _MOST_FALSE_STARTS = 20  # each takes time in proportion to the text
 # JSON is parsed only if it has a word that every file's object has, and then the base64 of a
 # file: a long run of its letters, or the start of a short image, PDF or blob.
@@ -42,17 +43,17 @@ _BLOCK_KEYS = {"type", "text", "data", *TYPE_KEYS, "annotations", "_meta", "meta
 _DECODER = json.JSONDecoder()
 
 
-def lifted(parts: Sequence[str | Media]) -> list[str | Media]:
-    """With each embedded file as a part of its own. A text that has none stays as it is."""
+def lifted(parts: Sequence[str | Media], at: str = "") -> list[str | Media]:
+    """With each embedded file as a part of its own, whose place is `at`. A text that has none
+    stays as it is."""
     lifter = _Lifter({part.data for part in parts if isinstance(part, Media) and part.data})
     found: list[str | Media] = []
     for part in parts:
         if not isinstance(part, str):
             found.append(part)
-        elif is_data_url(part) and encoded_type(part) and " " not in part:
-            found.append(_named(read_file(part, "")))
         else:
-            found += parts_of(lifter.text(part))
+            for one in parts_of(lifter.text(part)):
+                found.append(one if isinstance(one, str) else replace(one, place=at))
     return found
 
 
@@ -84,6 +85,8 @@ class _Lifter:
         self._shown = shown
 
     def text(self, text: str) -> Content:
+        if url := _file_url(text):
+            return [self._file(url, "")]
         pieces, done = list[str | Media](), 0
         for start, end, value in self._values(text):
             with suppress(RecursionError):
@@ -94,20 +97,20 @@ class _Lifter:
 
     def _values(self, text: str) -> Iterator[tuple[int, int, Any]]:
         """The JSON in a text that may have a file, each with its start and its end."""
-        opening = _FIRST_JSON.match(text) or _LATER_JSON.search(text)
-        if not (opening and (self._shown or any(word in text for word in _WORDS))):
+        start = first.end() if (first := _FIRST_JSON.match(text)) else _next_json(text, 0)
+        if start is None or not (self._shown or any(word in text for word in _WORDS)):
             return
         if not _has_base64(text):
             return
         false_starts = 0
-        while opening and false_starts < _MOST_FALSE_STARTS:
+        while start is not None and false_starts < _MOST_FALSE_STARTS:
             try:
-                value, end = _DECODER.raw_decode(text, opening.end())
+                value, end = _DECODER.raw_decode(text, start)
             except (ValueError, RecursionError):
-                end, false_starts = opening.end(), false_starts + 1
+                end, false_starts = start + 1, false_starts + 1
             else:
-                yield opening.end(), end, value
-            opening = _LATER_JSON.search(text, end)
+                yield start, end, value
+            start = _next_json(text, end)
 
     def _value(self, value: Any) -> Content | None:
         """None if it holds no file."""
@@ -122,15 +125,20 @@ class _Lifter:
     def _block(self, block: Json) -> Sequence[str | Media]:
         if "text" in block:
             return parts_of(self.text(_printable(block["text"])))
-        if isinstance(file := _named(read_file(block["data"], _media_type(block))), Media):
+        return [self._file(block["data"], _media_type(block))]
+
+    def _file(self, data: str, media_type: str) -> str | Media:
+        if isinstance(file := _named(read_file(data, media_type)), Media):
             self._shown.add(file.data)
-        return [file]
+        return file
 
     def _without_files(self, value: Any, files: list[Media], is_in_file: bool = False) -> Any:
         """Adds them to `files`. An object may keep its data one level down, as in `source`."""
         if isinstance(value, list):
             return [self._without_files(one, files) for one in value]
         if isinstance(value, str):
+            if url := _file_url(value):
+                return self._taken(url, "", files)
             if self._shown and encoded_type(value):  # a plain field may repeat a file
                 file = read_file(value, "")
                 return ATTACHED if isinstance(file, Media) and file.data in self._shown else value
@@ -155,6 +163,23 @@ class _Lifter:
             self._shown.add(file.data)
             files.append(file)
         return ATTACHED
+
+
+def _file_url(text: str) -> str:
+    """The `data:` URL of an image or a PDF, if that is all of the text. One within a longer text
+    may be part of a page or a program that the model has to edit."""
+    if not _DATA_URL.match(text):
+        return ""
+    return url if encoded_type(url := text.strip()) and " " not in url else ""
+
+
+def _next_json(text: str, after: int) -> int | None:
+    """The start of an object, or of the list that it opens."""
+    if not (found := _OBJECT.search(text, after)):
+        return None
+    near = max(after, found.start() - _MOST_INDENT)
+    before = text[near : found.start()].rstrip()
+    return near + len(before) - 1 if before.endswith("[") else found.start()
 
 
 def _has_base64(text: str) -> bool:

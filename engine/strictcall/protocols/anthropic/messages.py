@@ -129,7 +129,9 @@ class BlockReader:
         self.tool_changes: dict[str, Json] = {}  # the last for each tool, in their order
         self.effort: Effort | None = None  # the last that a message sets
 
-    def read(self, system: Sequence[Json], turns: Sequence[InputMessage]) -> list[Message]:
+    def read(
+        self, system: Sequence[Json], turns: Sequence[InputMessage], may_be_prefilled: bool = True
+    ) -> list[Message]:
         parts = (
             part.partition("\n")[2] if isinstance(part, str) and part.startswith(_BILLING) else part
             for part in read_content(list(system), "system")
@@ -150,7 +152,7 @@ class BlockReader:
             else:
                 for placed in _placed(turn.content, at):
                     self._read_assistant(*placed)
-        return self._history.messages()
+        return self._history.messages(may_be_prefilled)
 
     def is_added(self, label: str, name: str) -> bool | None:
         """By the last change to an MCP tool or to its whole toolset. None if there was none."""
@@ -217,7 +219,9 @@ class BlockReader:
                 if one.get("type") == "tool_reference":
                     found.append(parsed(Reference, one, f"{at}.content[{index}]").tool_name)
         is_error = result.is_error or result.status == "failed"
-        self._history.result(result.tool_use_id, parts, is_error=is_error, found=found)
+        self._history.result(
+            result.tool_use_id, parts, is_error=is_error, found=found, at=f"{at}.content"
+        )
 
     def _read_summary(self, block: Json, at: str) -> None:
         """It stands for all before it but system messages. One without content has failed."""
@@ -243,7 +247,7 @@ class BlockReader:
             result = parsed(Result, block, at)
             ours = read_hosted(kind, result.content, f"{at}.content")
             read = as_text(_readable(result.content)) if ours is None else ours
-            history.result(result.tool_use_id, [read])
+            history.result(result.tool_use_id, [read], at=f"{at}.content")
         elif kind in _UNREADABLE:
             self.omitted.append(kind)
         else:

@@ -128,7 +128,9 @@ class MessagesRequest(extra_fields.ExtraFields):
         self, is_count: bool = False, has_eager_beta: bool = False, can_see: bool = False
     ) -> ParsedMessages:
         omitted, reader = self._unused(is_count), BlockReader()
-        messages, prefill = without_prefill(reader.read(self.system, self.messages))
+        # A summary is of a history that ends there, and no reply goes on from its last message.
+        history = reader.read(self.system, self.messages, may_be_prefilled=not self.compaction)
+        messages, prefill = without_prefill(history)
         toolbox = Toolbox(self.tools, reader, self.stream, has_eager_beta, can_see)
         servers, skills = toolbox.servers(self.mcp_servers), selected_skills(self.container)
         options = ToolLoopOptions(

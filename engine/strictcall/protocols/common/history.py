@@ -20,20 +20,9 @@ from strictcall.media.embedded import lifted
 from strictcall.protocols.common.parts import Part, Parts, Thought
 
 
-def _content(parts: Parts) -> Content:
-    if len(parts) == 1 and isinstance(parts[0], str):
-        return parts[0]
-    return content_of(map(_shown, parts))
-
-
-def _shown(part: Part) -> str | Media:
-    if isinstance(part, Media):
-        return replace(part, is_optional=True)
-    return part.text if isinstance(part, Thought) else part
-
-
 @dataclass
 class _AssistantTurn:
+    asked: list[int]  # the users' messages that it answers
     said: list[str | Media] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
@@ -78,15 +67,16 @@ class History:
         self._call_ids: set[str] = set()
         self._open = _OpenCalls()  # of the newest turn that has calls
         self._is_after_result = False  # the model has said nothing since
+        self._files: dict[bytes, bytes] = {}  # so that one that recurs takes memory once
 
     def system(self, parts: Parts, found: Sequence[str] = ()) -> None:
-        self._entries.append(Message("system", _content(parts), found_tools=found))
+        self._entries.append(Message("system", self._content(parts), found_tools=found))
 
     def user(self, parts: Parts) -> None:
         # Where a result can hold only text, clients put a tool's screenshot in the next message.
         if not self._is_after_result:
             self._unanswered.append(len(self._entries))
-        self._entries.append(Message("user", _content(parts)))
+        self._entries.append(Message("user", self._content(parts)))
 
     def assistant(
         self,
@@ -96,11 +86,12 @@ class History:
         is_new: bool = False,
     ) -> None:
         """Adds to the assistant's turn, if that is the last entry. A call's id may be empty."""
-        self._unanswered, turn = [], self._entries[-1] if self._entries else None
+        turn = self._entries[-1] if self._entries else None
         if is_new or not isinstance(turn, _AssistantTurn):
-            self._entries.append(turn := _AssistantTurn())
+            self._entries.append(turn := _AssistantTurn(self._unanswered))
+        self._unanswered = []
         thoughts = "\n".join(part.text for part in parts if isinstance(part, Thought))
-        said = _content([part for part in parts if not isinstance(part, Thought)])
+        said = self._content([part for part in parts if not isinstance(part, Thought)])
         turn.said += filter(None, parts_of(said))
         # Some clients keep the same reasoning in a field and in a part.
         turn.reasoning += filter(None, dict.fromkeys([reasoning, thoughts]))
@@ -123,6 +114,8 @@ class History:
     def excuse_media(self) -> None:
         """No media so far is the newest question's, so none of it can have the request refused."""
         self._unanswered = []
+        if self._entries and isinstance(last := self._entries[-1], _AssistantTurn):
+            last.asked = []
 
     def has_call(self, call_id: str) -> bool:
         return call_id in self._call_ids
@@ -135,11 +128,14 @@ class History:
         is_error: bool = False,
         found: Sequence[str] = (),
         name: str | None = None,
+        at: str = "",
     ) -> None:
         """Without a known id, it answers the first open call, of the tool `name` if that is given.
-        A result that answers no call is shown as text, since templates would refuse or hide it."""
+        A result that answers no call is shown as text, since templates would refuse or hide it.
+        `at` is its field, by which a file inside its text is named."""
         self._is_after_result = True
-        content = result_content(_content(lifted(list(map(_shown, parts)))), is_error)
+        shown = lifted(list(map(self._shown, parts)), at)
+        content = result_content(self._content(shown), is_error)
         if call_id not in self._call_ids:
             call_id = self._open.first(name or "", has_id=bool(call_id))
         if call_id is None:
@@ -150,7 +146,8 @@ class History:
             self._open.close(call_id)
             self._entries.append(Message("tool", content, tool_call_id=call_id, found_tools=found))
 
-    def messages(self) -> list[Message]:
+    def messages(self, may_be_prefilled: bool = False) -> list[Message]:
+        """A prefill, which `without_prefill` then takes, leaves its question unanswered."""
         messages = [
             entry
             if isinstance(entry, Message)
@@ -162,9 +159,23 @@ class History:
             )
             for entry in self._entries
         ]
-        for index in self._unanswered:
+        unanswered, last = self._unanswered, self._entries[-1] if self._entries else None
+        if may_be_prefilled and isinstance(last, _AssistantTurn) and not last.calls:
+            unanswered = last.asked
+        for index in unanswered:
             messages[index] = _with_needed_media(messages[index])
         return messages
+
+    def _content(self, parts: Parts) -> Content:
+        if len(parts) == 1 and isinstance(parts[0], str):
+            return parts[0]
+        return content_of(map(self._shown, parts))
+
+    def _shown(self, part: Part) -> str | Media:
+        if isinstance(part, Media):
+            data = self._files.setdefault(part.data, part.data)
+            return replace(part, data=data, is_optional=True)
+        return part.text if isinstance(part, Thought) else part
 
 
 def _with_needed_media(message: Message) -> Message:

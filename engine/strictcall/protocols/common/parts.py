@@ -110,7 +110,7 @@ def read_part(part: Any, at: str, depth: int = 0) -> list[Part]:
         return [as_text(part.get("json", part))]
     if isinstance(kind, str):
         if _CALL_OR_RESULT.fullmatch(kind):
-            return [*lifted([as_text(part)])]
+            return [*lifted([as_text(part)], at)]
         if _IMAGES.fullmatch(kind):
             data = _string(_flat(part), *_DATA_KEYS)
             return [*filter(None, [_string(part, "text")]), read_image(data, at, kind[:100])]

@@ -158,7 +158,7 @@ class ContentReader:
             ]
             if (rest := _content(content.parts, at)) or not any(results):
                 (self._history.system if content.role == "system" else self._history.user)(rest)
-        return self._history.messages()
+        return self._history.messages(may_be_prefilled=True)
 
     def _read_model(self, parts: Sequence[Part], at: str) -> None:
         for index, part in enumerate(parts):
@@ -172,7 +172,8 @@ class ContentReader:
             elif (code := part.executable_code) and code.id:
                 self._history.assistant(calls=[hosted_call(code.id, "code_execution", code.code)])
             elif (ran := part.code_execution_result) and ran.id:
-                self._history.result(ran.id, [ran.output], is_error=ran.outcome != "OUTCOME_OK")
+                is_error, field = ran.outcome != "OUTCOME_OK", f"{place}.codeExecutionResult"
+                self._history.result(ran.id, [ran.output], is_error=is_error, at=field)
             elif shown := part.content(place):
                 self._history.assistant(shown)
             if (call := part.function_call) and call.will_continue:
@@ -188,9 +189,10 @@ class ContentReader:
     def _read_result(self, part: Part, at: str) -> bool:
         if result := part.function_response:
             text, is_error = _result(result.response)
-            parts = [text, *_content(result.parts, f"{at}.functionResponse")]
-            self._history.result(result.id, parts, is_error=is_error, name=result.name)
+            field = f"{at}.functionResponse"
+            parts = [text, *_content(result.parts, field)]
+            self._history.result(result.id, parts, is_error=is_error, name=result.name, at=field)
         elif done := part.tool_response:
             text, is_error = _result(done.response)
-            self._history.result(done.id, [text], is_error=is_error)
+            self._history.result(done.id, [text], is_error=is_error, at=f"{at}.toolResponse")
         return bool(part.function_response or part.tool_response)

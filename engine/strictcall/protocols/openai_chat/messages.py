@@ -153,7 +153,7 @@ def _is_json(text: str) -> bool:
 def _add_assistant(history: History, message: ChatMessage, at: str) -> None:
     for read in message.skill_reads or ():
         history.assistant(calls=[read.to_call(read.id)], is_new=True)
-        history.result(read.id, [read.content])
+        history.result(read.id, [read.content], at=f"{at}.skill_reads")
     calls = [call.to_call() for call in message.tool_calls or ()]
     if message.function_call and not calls:
         calls = [message.function_call.to_call(None)]
@@ -173,7 +173,7 @@ def _is_encrypted(part: Part) -> bool:
 def _add_result(history: History, message: ChatMessage, at: str) -> None:
     parts = [*read_result(message.content, f"{at}.content"), *_media(message, at)]
     name = as_text(message.tool_name or message.name)
-    history.result(as_text(message.tool_call_id), parts, name=name)
+    history.result(as_text(message.tool_call_id), parts, name=name, at=f"{at}.content")
 
 
 def _add_user(history: History, message: ChatMessage, at: str) -> None:
@@ -181,12 +181,14 @@ def _add_user(history: History, message: ChatMessage, at: str) -> None:
     for block, place in results:
         call_id, is_error = as_text(block.get("tool_use_id")), bool(block.get("is_error"))
         result = read_result(block.get("content"), f"{place}.content")
-        history.result(call_id, result, is_error=is_error)
+        history.result(call_id, result, is_error=is_error, at=f"{place}.content")
     if (parts := _parts(message, at, "tool_result")) or not results:
         history.user(parts)
 
 
-def to_messages(chat: Sequence[ChatMessage], system: Any = None) -> list[Message]:
+def to_messages(
+    chat: Sequence[ChatMessage], system: Any = None, may_be_prefilled: bool = False
+) -> list[Message]:
     """`system` is an instruction that the request has beside its messages."""
     history = History()
     if system:
@@ -204,4 +206,4 @@ def to_messages(chat: Sequence[ChatMessage], system: Any = None) -> list[Message
             _add_user(history, message, at)
         else:
             history.system(_parts(message, at))
-    return history.messages()
+    return history.messages(may_be_prefilled)

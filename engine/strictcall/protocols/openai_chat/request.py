@@ -138,7 +138,7 @@ class ChatRequest(SampledRequest):
             raise RequestError("'top_logprobs' needs 'logprobs' to be true", "top_logprobs")
         tools = self._tools()
         conversation = Conversation(
-            messages=to_messages(self.messages, self.system),
+            messages=to_messages(self.messages, self.system, bool(self._prefill_field())),
             tools=tools,
             tool_choice=self._choice(tools),
             top_logprobs=self.top_logprobs if self.logprobs else None,
@@ -150,7 +150,7 @@ class ChatRequest(SampledRequest):
         )
         return self.completed(self._prefilled(conversation))
 
-    def _prefilled(self, conversation: Conversation) -> Conversation:
+    def _prefill_field(self) -> str | None:
         """Unless the request says so, a last assistant message is a finished turn."""
         switches = {
             "continue_final_message": self.continue_final_message,
@@ -158,7 +158,10 @@ class ChatRequest(SampledRequest):
             f"messages[{len(self.messages) - 1}].prefix": self.messages[-1].prefix,
             f"messages[{len(self.messages) - 1}].partial": self.messages[-1].partial,
         }
-        if (field := next((name for name, is_on in switches.items() if is_on), None)) is None:
+        return next((name for name, is_on in switches.items() if is_on), None)
+
+    def _prefilled(self, conversation: Conversation) -> Conversation:
+        if (field := self._prefill_field()) is None:
             return conversation
         earlier, prefill = without_prefill(conversation.messages)
         if len(earlier) == len(conversation.messages):

@@ -13,6 +13,8 @@ from strictcall.media.encoded import from_base64, to_base64
 from strictcall.protocols.common.wire import Wire
 
 _PREFIX = "strictcall-compaction-1:"
+# Its files follow the JSON, each after a dot and in its own base64, which the store has already.
+_PREFIX_WITH_FILES = "strictcall-compaction-2:"
 _MEDIA = "strictcall_media"  # the type of a part that keeps all that is known of a file
 
 
@@ -23,7 +25,7 @@ class Contents(Wire):
 
 
 class KeptMedia(Wire):
-    data: str
+    data: str | None = None  # or else it is the next of the item's files
     url: str
     kind: str
     fault: str
@@ -49,20 +51,23 @@ def encoded(before: Sequence[Message], after: Sequence[Message], settings: Seque
         "items": [*settings, *(item for message in after for item in _as_items(message))],
         "digests": [_digest(message) for message in before if message.role == "user"],
     }
-    return _PREFIX + to_base64(json.dumps(contents).encode())
+    files = [media.data for message in after for media in message.media]
+    pieces = map(to_base64, [json.dumps(contents).encode(), *files])
+    return (_PREFIX_WITH_FILES if files else _PREFIX) + ".".join(pieces)
 
 
 def decoded(item: Json, at: str) -> Contents:
     text, field = item.get("encrypted_content"), f"{at}.encrypted_content"
-    if not (isinstance(text, str) and text.startswith(_PREFIX)):
+    if not (isinstance(text, str) and text.startswith((_PREFIX, _PREFIX_WITH_FILES))):
         advice = "Send the items that it stands for instead."
         raise RequestError(f"{at} is another server's compaction, and unreadable. {advice}", field)
     try:
-        read = Contents.model_validate(json.loads(from_base64(text.removeprefix(_PREFIX))))
+        pieces = map(from_base64, text.partition(":")[2].split("."))
+        read = Contents.model_validate(json.loads(next(pieces)))
         for inner in read.items:
             for key in ("content", "output"):
                 if isinstance(parts := inner.get(key), list):
-                    inner[key] = [_from_part(part, field) for part in parts]
+                    inner[key] = [_from_part(part, pieces, field) for part in parts]
         return read
     except ValueError:
         raise RequestError(f"{field} is damaged. Send it as it was received.", field) from None
@@ -84,13 +89,14 @@ def _as_items(message: Message) -> Iterator[Json]:
 def _as_part(part: str | Media) -> Json:
     if isinstance(part, str):
         return {"type": "input_text", "text": part}
-    kept = KeptMedia(data=to_base64(part.data), url=part.url, kind=part.kind, fault=part.fault)
-    return {"type": _MEDIA} | kept.model_dump()
+    kept = KeptMedia(url=part.url, kind=part.kind, fault=part.fault)
+    return {"type": _MEDIA} | kept.model_dump(exclude_none=True)
 
 
-def _from_part(part: Any, at: str) -> Any:
+def _from_part(part: Any, files: Iterator[bytes], at: str) -> Any:
     if not (isinstance(part, dict) and part.get("type") == _MEDIA):
         return part
     kept = KeptMedia.model_validate(part)
-    data, kind, fault = from_base64(kept.data), kept.kind[:100], kept.fault[:100]
-    return Media(data, url=kept.url, kind=kind, fault=fault, place=at)
+    if (data := next(files, None) if kept.data is None else from_base64(kept.data)) is None:
+        raise ValueError("a file is missing")
+    return Media(data, url=kept.url, kind=kept.kind[:100], fault=kept.fault[:100], place=at)

@@ -138,7 +138,7 @@ class ItemReader:
         self._end_message()
         self.approved = self._mcp.settle(self._history)
         rules = (Message("system", content) for content in self._rules)
-        return [*rules, *self._added, *self._history.messages()]
+        return [*rules, *self._added, *self._history.messages(self.prefill is not None)]
 
     def _read(self, item: Json, at: str) -> None:
         kind, history = item.get("type") or "message", self._history
@@ -207,7 +207,7 @@ class ItemReader:
             history.assistant(parts, calls=[call.to_call() for call in said.tool_calls])
         elif said.role == "tool":
             self._mcp.end_turn()
-            history.result(said.tool_call_id, parts)
+            history.result(said.tool_call_id, parts, at=f"{at}.content")
         elif said.role == "user":
             self._mcp.end_turn()
             history.user(parts)
@@ -234,7 +234,7 @@ class ItemReader:
             call_id = self._call_ids.get(call_id, ids.call_id)
         if call_id not in self._skill_reads:
             self._mcp.end_turn()
-        self._history.result(call_id, parts, is_error=is_error, name=name)
+        self._history.result(call_id, parts, is_error=is_error, name=name, at=f"{at}.output")
 
     def _read_other_call(self, item: Json, name: str, at: str) -> None:
         """To a tool that OpenAI defines. One that this server lacks is history all the same."""
@@ -252,7 +252,7 @@ class ItemReader:
         if hosted := read_item(item, at):
             call, content = hosted
             self._add_call(item, at, call)
-            self._history.result(call.id, parts_of(content), name=call.name)
+            self._history.result(call.id, parts_of(content), name=call.name, at=at)
             return
         given = {k: v for k, v in item.items() if k not in (*_LABELS, holder) and v is not None}
         self._add_call(item, at, ToolCall(call_id, name, as_text(given)))
@@ -260,7 +260,7 @@ class ItemReader:
             result = item.get(holder) or item.get("status")
             is_image = name == "image_generation" and item.get(holder)
             parts = [read_image(as_text(result), at)] if is_image else read_result(result, at)
-            self._history.result(call_id, parts, name=name)
+            self._history.result(call_id, parts, name=name, at=f"{at}.{holder}")
 
     def _read_other_output(self, item: Json, name: str, at: str) -> None:
         parts: Parts

@@ -75,7 +75,8 @@ class McpItems:
             if (call := self._waiting.pop(done.approval_request_id, None)) is None:
                 history.assistant(calls=[call := done.to_call()])
             text = _error_text(done.error) if done.error else done.output
-            history.result(call.id, [text], is_error=bool(done.error), name=call.name)
+            field = f"{at}.error" if done.error else f"{at}.output"
+            history.result(call.id, [text], is_error=bool(done.error), name=call.name, at=field)
 
     def settle(self, history: History) -> list[ToolCall]:
         """After the last item. Returns the calls to run now, and gives each other one a result."""

@@ -62,5 +62,7 @@ class Recent:
 def _unstored(parent: Unstored | None, asked: Translation, response: Json) -> Unstored:
     # Plain copies, because a referenced item would link to a stored response that may be deleted.
     new = list(map(dict, [*asked.request.input, *response["output"]]))
-    size = len(json.dumps(new)) + (parent.size if parent else len(json.dumps(asked.earlier)))
+    # One by one, since stored items that share a file may be far larger as one text.
+    before = parent.size if parent else sum(len(json.dumps(item)) for item in asked.earlier)
+    size = len(json.dumps(new)) + before
     return Unstored(response["id"], [*asked.earlier, *new], size)

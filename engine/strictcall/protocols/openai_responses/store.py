@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from typing import Any
 
 from strictcall.conversation import Json
 from strictcall.errors import NotFoundError, RequestError, TooLargeError, UnknownResponseError
+from strictcall.media.encoded import encoded_type
 from strictcall.protocols.openai_responses.echo import echoed
 from strictcall.protocols.openai_responses.layout import (
     Layout,
@@ -22,6 +24,14 @@ from strictcall.protocols.openai_responses.layout import (
 from strictcall.protocols.openai_responses.recent import Unstored
 from strictcall.protocols.openai_responses.request import ResponsesRequest
 from strictcall.protocols.shelf import Entry, FirstKept, Shelf
+
+# The field of each item whose parts are read as files, and the field of each such part.
+_PARTS = {"message": "content"} | {
+    f"{kind}_call_output": "output" for kind in ("function", "custom_tool", "computer")
+}
+_FILES = {"input_image": "image_url", "computer_screenshot": "image_url", "input_file": "file_data"}
+# A file that recurs takes no more memory, but it is decoded again. So it counts for a share.
+_REPEAT_SHARE = 16
 
 
 class Store:
@@ -65,7 +75,7 @@ class Store:
         if not previous_id:
             return []
         try:
-            history = self._history(owner, previous_id)
+            history = self._history(owner, previous_id, shares_files=True)
         except NotFoundError as error:
             raise UnknownResponseError(str(error), "previous_response_id") from None
         items = [*history.input(), *history.output]
@@ -110,18 +120,22 @@ class Store:
             raise _not_found(response_id)
         return entry
 
-    def _history(self, owner: str, response_id: str) -> _History:
+    def _history(self, owner: str, response_id: str, shares_files: bool = False) -> _History:
         entries = self._shelf.gather(owner, name := response_name(response_id))
         if not entries or entries(name).is_part:
             raise _not_found(response_id)
-        return _History(entries, name, self._shelf.max_bytes)
+        return _History(entries, name, self._shelf.max_bytes, shares_files)
 
 
 class _History:
     """Follows one response's links back to the start of its conversation."""
 
-    def __init__(self, entries: Callable[[bytes], Entry], last: bytes, room: int) -> None:
+    def __init__(
+        self, entries: Callable[[bytes], Entry], last: bytes, room: int, shares_files: bool
+    ) -> None:
+        """A listing writes out each copy of a file, so it can't share them as a prompt does."""
         self._entries, self._last, self._room = entries, last, room
+        self._shares_files, self._files = shares_files, dict[str, str]()
         self._read: dict[bytes, tuple[Entry, Json, int]] = {}
         self.output: list[Json] = self._record(last)[1].get("output", [])
         self.has_gap = False
@@ -165,8 +179,23 @@ class _History:
     def _record(self, name: bytes) -> tuple[Entry, Json, int]:
         if name not in self._read:
             entry = self._entries(name)
-            self._read[name] = entry, *record_of(entry, self._entries)
+            record, size = record_of(entry, self._entries)
+            if self._shares_files:
+                size -= sum(map(self._share_files, record.get("output", ())))
+            self._read[name] = entry, record, size
         return self._read[name]
+
+    def _share_files(self, item: Json) -> int:
+        """Keeps one copy of each image or PDF. Returns the bytes that need counting only once."""
+        field, spared = _PARTS.get(str(item.get("type") or "message")), 0
+        parts: Any = item.get(field) if field else None
+        for part in parts if isinstance(parts, list) else [parts]:
+            key = _FILES.get(str(part.get("type"))) if isinstance(part, dict) else None
+            if key and isinstance(file := part.get(key), str) and encoded_type(file):
+                spared += (once := len(file) - len(file) // _REPEAT_SHARE)
+                self._count(0 if file in self._files else once)
+                part[key] = self._files.setdefault(file, file)
+        return spared
 
 
 def _lost_settings() -> Json:
