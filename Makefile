@@ -38,7 +38,8 @@ lint: .venv/testing
 soak: .venv/testing
 	$(BIN)/pytest -m slow -s tests/e2e/served/test_random_weights.py tests/e2e/test_every_format.py \
 		tests/e2e/test_drafts_on_real_weights.py tests/backends/test_gpu_path.py \
-		tests/e2e/test_derived_format.py tests/benchmarks/test_gpu_check.py $(ARGS)
+		tests/e2e/test_derived_format.py tests/e2e/test_install.py \
+		tests/benchmarks/test_gpu_check.py $(ARGS)
 
 test-corpora: .venv/testing
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow tests/model tests/formats \
@@ -46,7 +47,8 @@ test-corpora: .venv/testing
 
 test-model: .venv/tools/ready
 	$(BIN)/pytest -m slow -s tests/e2e/test_tool_model.py tests/e2e/test_skills_on_real_weights.py \
-		tests/e2e/test_explain_on_real_weights.py
+		tests/e2e/test_explain_on_real_weights.py tests/e2e/test_images_on_real_weights.py \
+		tests/backends/test_embedded_images.py
 
 # browser-use needs Chromium or Chrome on PATH.
 test-clients: .venv/tools/ready .venv/browser-use/ready

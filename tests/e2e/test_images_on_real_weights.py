@@ -18,11 +18,7 @@ from tests.support.vision import SEEING_MODEL, data_url, encoded, image_part, pi
 
 # One tile for each image, and not thirteen.
 ARGUMENTS = {"mm_processor_kwargs": {"size": {"longest_edge": 512}}, "max_model_len": 2048}
-COLOUR = {
-    "type": "object",
-    "properties": {"color": {"enum": ["red", "green", "blue", "yellow"]}},
-    "required": ["color"],
-}
+COLOUR = {"type": "object", "properties": {"color": {"type": "string"}}, "required": ["color"]}
 QUESTION = "What color is the circle in the image?"
 
 
@@ -73,7 +69,7 @@ def photo_taken(sdk, data):
 
 
 def ours(folder):
-    flags = ["--backend=vllm", f"--api-key={KEY}", "--api-key=other"]
+    flags = ["--backend=vllm", "--dtype=float32", f"--api-key={KEY}", "--api-key=other"]
     flags += [f"--served-model-name={NAME}", *engine_flags(ARGUMENTS)]
     return running(strictcall_command(SEEING_MODEL, *flags), folder / "server.log")
 
@@ -98,7 +94,9 @@ class TestOnOneServer:
     @pytest.mark.parametrize("colour", ["red", "blue"])
     @pytest.mark.parametrize("sdk", SDKS)
     def test_an_image_in_a_message(self, url, sdk, colour):
-        reply = sdk(url).user(parts(sdk, circle(colour), QUESTION)).ask(schema=COLOUR)
+        reply = (
+            sdk(url).user(parts(sdk, circle(colour), QUESTION)).ask(schema=COLOUR, max_tokens=60)
+        )
         assert json.loads(reply.text) == {"color": colour}
 
     @pytest.mark.parametrize("colour", ["red", "blue"])
@@ -106,7 +104,9 @@ class TestOnOneServer:
     def test_an_image_in_a_result(self, url, sdk, colour):
         client = sdk(url).user("Take a photo.")
         client.history += photo_taken(sdk, circle(colour))
-        assert json.loads(client.user(QUESTION).ask(schema=COLOUR).text) == {"color": colour}
+        assert json.loads(client.user(QUESTION).ask(schema=COLOUR, max_tokens=60).text) == {
+            "color": colour
+        }
 
     def test_an_image_is_a_hit_only_for_its_own_key_and_its_own_pixels(self, url):
         def cached(colour, key=KEY):
@@ -146,7 +146,7 @@ def test_prompts_and_greedy_replies_equal_stock_vllms(tmp_path):
     with ours(tmp_path) as server:
         own = list(outcomes(server.url))
     model = load_model(SEEING_MODEL)
-    arguments = vllm_arguments(model.config, "auto", 2048) | ARGUMENTS
+    arguments = vllm_arguments(model.config, "float32", 2048) | ARGUMENTS
     command = stock_command(str(model.folder), arguments | {"served_model_name": NAME})
     with running(command, tmp_path / "stock.log", vllm_environment()) as server:
         assert own == list(outcomes(server.url))

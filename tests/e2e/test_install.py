@@ -33,7 +33,7 @@ def git_url(folder):
     return f"strictcall @ git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 def test_an_installed_copy_serves_a_call(source, tmp_path, tiny_folders):
     home = tmp_path / "venv"
     venv.create(home)

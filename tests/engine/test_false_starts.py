@@ -45,3 +45,8 @@ def test_a_departure_after_the_start_is_none():
 def test_a_keyword_is_left_out_only_if_it_is_copied_with_its_value(model, value, is_recited):
     reply = answer(model, f'{{"amount": 25, "required": {value}}}')
     assert reply.message.content == ('{"amount": 25}' if is_recited else "")
+
+
+def test_a_recital_is_not_masked_into_one_of_the_schemas_values(model):
+    listed = REQUIRED | {"properties": {"amount": {"enum": [10, 20]}}}
+    assert answer(model, STARTS[2] % 20, '{"amount": 10}', schema=listed).refusal
