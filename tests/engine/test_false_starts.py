@@ -50,3 +50,7 @@ def test_a_keyword_is_left_out_only_if_it_is_copied_with_its_value(model, value,
 def test_a_recital_is_not_masked_into_one_of_the_schemas_values(model):
     listed = REQUIRED | {"properties": {"amount": {"enum": [10, 20]}}}
     assert answer(model, STARTS[2] % 20, '{"amount": 10}', schema=listed).refusal
+
+
+def test_the_schema_alone_does_not_become_an_empty_answer(model):
+    assert answer(model, '{"type": "object"}', schema=AMOUNT).refusal

@@ -31,6 +31,11 @@ def test_the_file_holds_every_flag_and_the_command_line_wins():
         "download_dir": str(file.with_name("models")),
         "generation_config": "vllm",
         "override_generation_config": {"temperature": 0.2},
+        "language_model_only": True,
+        "limit_mm_per_prompt": {"image": 4},
+        "mm_processor_kwargs": {"max_pixels": 1000},
+        "mm_processor_cache_gb": 1.5,
+        "allowed_media_domains": ["files.example"],
     }
     assert config.adapters == {"sql": "org/sql", "here": str(file.parent / "..")}
     assert config.template_options == {"enable_thinking": False}

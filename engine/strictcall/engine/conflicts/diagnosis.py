@@ -92,7 +92,7 @@ def _without_recital(answer: Diagnosis, schema: Schema, shown: JsonSchema | None
     if not copied or any(second_values(value)):
         return answer
     recited = copied & {f.path[0] for f in find_faults(schema, value) if _is_stray_key(f)}
-    if not recited:
+    if not recited or recited == value.keys():  # the schema alone is no answer
         return answer
     slip = _conflict(None, wording.SYNTAX, answer.text, wording.SLIPPED, "respelled")
     kept = {key: one for key, one in value.items() if key not in recited}
