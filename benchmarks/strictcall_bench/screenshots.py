@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import random
 import time
@@ -15,6 +14,7 @@ import httpx
 from PIL import Image, ImageDraw
 
 from strictcall.backends.hardware import vllm_arguments, vllm_environment
+from strictcall.media.encoded import to_data_url
 from strictcall.model.files import load_model
 from strictcall_bench.choices import Contender
 from strictcall_bench.servers import started
@@ -37,8 +37,7 @@ def _screenshot(seed: int) -> Json:
         ImageDraw.Draw(image).text((8, top), draw.randbytes(60).hex(" ", 3), "black")
     image.paste(Image.frombytes("RGB", _PHOTO, draw.randbytes(3 * _PHOTO[0] * _PHOTO[1])), (900, 0))
     image.save(file, "PNG")
-    url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "image_url", "image_url": {"url": to_data_url(file.getvalue())}}
 
 
 def _history(shots: Sequence[Json]) -> list[Json]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -34,7 +33,7 @@ from strictcall.media.pdf import is_pdf, read_pdf
 from strictcall.media.pixels import decode_image
 from strictcall.media.urls import fetch
 from strictcall.model.loading import MOST_IMAGES, Loading
-from strictcall.model.prompt.cache import salt_digest, utf8
+from strictcall.model.prompt.cache import salt_digest, salted_digest, utf8
 from strictcall.model.prompt.images import ProcessedImage
 
 MOST_SHOWN_PAGES = 100  # of one PDF
@@ -91,35 +90,23 @@ class MediaReader:
     ) -> tuple[Conversation, list[Media]]:
         """With only texts and processed images in it, and what was left out. Raises
         `ContextLengthError` as soon as its images alone have more than `most_tokens`."""
-        messages, left_out = list(conversation.messages), []
+        messages = conversation.messages
         if all(isinstance(message.content, str) for message in messages):
             return conversation, []
         self._check_count(messages)
         reads, tokens = self._read_newest(conversation, most_tokens)
         if tokens > most_tokens and not conversation.max_prompt_tokens:
             raise ContextLengthError(tokens, self._backend.context_length, "at least ")
-        for index, message in enumerate(messages):
-            if not isinstance(message.content, str):
-                parts: list[str | Media] = []
-                for position, part in enumerate(message.content):
-                    read = reads.get((index, position))
-                    parts += [part] if isinstance(part, str) else _shown(part, read)
-                    left_out += [part] if isinstance(part, Media) and read and read.fault else []
-                messages[index] = replace(message, content=content_of(parts))
-        return replace(conversation, messages=messages), left_out
+        faulty = sorted(place for place, read in reads.items() if read.fault)
+        parts = (messages[index].content[position] for index, position in faulty)
+        left_out = [part for part in parts if isinstance(part, Media)]
+        return _with_files_as(_shown, conversation, reads), left_out
 
     def read_ahead(self, conversation: Conversation, most_tokens: int) -> Conversation:
         """For one that will be counted or prepared several times, so that no file is fetched or
         processed again. Files that are older than `most_tokens` of images stay as they are."""
-        messages = list(conversation.messages)
         reads, _ = self._read_newest(conversation, most_tokens)
-        for index in {index for index, _ in reads}:
-            parts: list[str | Media] = []
-            for position, part in enumerate(messages[index].content):
-                read = reads.get((index, position))
-                parts += _ahead(part, read) if read and isinstance(part, Media) else [part]
-            messages[index] = replace(messages[index], content=content_of(parts))
-        return replace(conversation, messages=messages)
+        return _with_files_as(_ahead, conversation, reads)
 
     def _check_count(self, messages: Sequence[Message]) -> None:
         """Past a lower limit than the default, older images become notes and a run goes on."""
@@ -137,7 +124,7 @@ class MediaReader:
         first, since those are the ones that a shortened history keeps."""
         salt, messages = salt_digest(conversation.cache_salt), conversation.messages
         files = [
-            ((index, position), part, _key(salt, part.data) if part.data else "")
+            ((index, position), part, salted_digest(salt, part.data).hex() if part.data else "")
             for index, message in enumerate(messages)
             for position, part in enumerate(parts_of(message.content))
             if isinstance(part, Media)
@@ -145,16 +132,16 @@ class MediaReader:
         # All are looked up first, so that no new file evicts one that is about to be needed.
         known = {key: self._recalled(key) for *_, key in files if key}
         reads, tokens, count = {}, 0, 0
+        too_many = _Read(fault=f"a prompt has at most {self._most_images} images here")
         deadline = time.monotonic() + MOST_SECONDS
         for place, media, key in reversed(files):
             if time.monotonic() > deadline:
                 reason = f"the request's files take more than {MOST_SECONDS} s to read"
                 raise RequestError(reason, "messages")
-            too_many = _Read(fault=f"a prompt has at most {self._most_images} images here")
             if count and count >= self._most_images and not is_pdf(media.data):
                 read = too_many
             else:
-                read = known.get(key) or self._read(media, salt)
+                read = known.get(key) or self._read(media, salt, key)
             if read.images and count + len(read.images) > self._most_images:
                 read = too_many._replace(parts=read.texts)
             if messages[place[0]].role == "tool":
@@ -164,7 +151,8 @@ class MediaReader:
                 break
         return reads, tokens
 
-    def _read(self, media: Media, salt: bytes) -> _Read:
+    def _read(self, media: Media, salt: bytes, key: str) -> _Read:
+        """`key` is empty for a file that has yet to be fetched."""
         if isinstance(media, ProcessedImage):
             return _Read([media])
         vision = self._backend.vision
@@ -176,7 +164,7 @@ class MediaReader:
             data = media.data or fetch(media.url, self._hosts)
         except UnreadableError as error:
             return _Read(fault=str(error))
-        key = _key(salt, data)
+        key = key or salted_digest(salt, data).hex()
         with self._pdf_turns if is_pdf(data) else self._image_turns:
             # During the wait, another request may have read the same file.
             read = self._recalled(key) or self._read_anew(data, key)
@@ -221,14 +209,26 @@ class MediaReader:
         return _Read(texts, fault)
 
 
-def _key(salt: bytes, data: bytes) -> str:
-    digest = hashlib.sha256(salt)
-    digest.update(data)  # to join the two would copy the file
-    return digest.hexdigest()
+def _with_files_as(
+    shown: Callable[[Media, _Read | None], Sequence[str | Media]],
+    conversation: Conversation,
+    reads: Mapping[tuple[int, int], _Read],
+) -> Conversation:
+    messages = list(conversation.messages)
+    for index, message in enumerate(messages):
+        if not isinstance(message.content, str):
+            parts: list[str | Media] = []
+            for position, part in enumerate(message.content):
+                read = reads.get((index, position))
+                parts += [part] if isinstance(part, str) else shown(part, read)
+            messages[index] = replace(message, content=content_of(parts))
+    return replace(conversation, messages=messages)
 
 
-def _ahead(media: Media, read: _Read) -> Sequence[str | Media]:
+def _ahead(media: Media, read: _Read | None) -> Sequence[str | Media]:
     """What will be read as `read` again, at no cost."""
+    if read is None:
+        return [media]
     if not read.parts:
         return [replace(media, data=b"", url="", fault=read.fault)]
     placed = partial(replace, kind=media.kind, place=media.place, is_optional=media.is_optional)

@@ -93,6 +93,10 @@ def to_base64(data: bytes) -> str:
     return pybase64.b64encode_as_string(data)
 
 
+def to_data_url(data: bytes) -> str:
+    return f"data:{type_of(data)};base64,{to_base64(data)}"
+
+
 def _encoding(raw: bytes, media_type: str) -> str:
     if named := _CHARSET.search(media_type):
         return named[1]

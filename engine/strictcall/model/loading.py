@@ -89,9 +89,7 @@ class Loading(BaseModel):
 
     @property
     def hub(self) -> Hub:
-        ignored = self.ignore_patterns or []
-        listed = [ignored] if isinstance(ignored, str) else ignored
-        return Hub(self.download_dir, self.hf_token, listed)
+        return Hub(self.download_dir, self.hf_token, _listed(self.ignore_patterns or []))
 
     @property
     def most_images(self) -> int:

@@ -107,10 +107,7 @@ class FairScheduler(StockScheduler):  # type: ignore[misc]
 
     def _whole_images(self, request: Any) -> list[range]:
         """Where an image's tokens attend to each other, as Gemma's do, a cut would change them."""
-        if not self.scheduler_config.disable_chunked_mm_input:
-            return []
-        places = (one.mm_position for one in request.mm_features or ())
-        return [range(one.offset, one.offset + one.length) for one in places]
+        return image_ranges(request) if self.scheduler_config.disable_chunked_mm_input else []
 
     @property
     def _longest_chunk(self) -> int:
@@ -236,6 +233,12 @@ def _surplus(running: Sequence[Any], newcomer: Any, size: Callable[[Any], int]) 
             if (wanted := wanted - size(request)) <= 0:
                 return chosen
     return []
+
+
+def image_ranges(request: Any) -> list[range]:
+    """Of its prompt's tokens."""
+    places = (one.mm_position for one in request.mm_features or ())
+    return [range(one.offset, one.offset + one.length) for one in places]
 
 
 def _owner(request: Any) -> str | None:

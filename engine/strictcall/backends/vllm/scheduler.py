@@ -24,7 +24,7 @@ from vllm.v1.core.sched.scheduler import Scheduler as StockScheduler
 
 from strictcall.backends.step_costs import Prices
 from strictcall.backends.vllm.drafting import RequestDrafts, Running
-from strictcall.backends.vllm.fairness import FairScheduler
+from strictcall.backends.vllm.fairness import FairScheduler, image_ranges
 from strictcall.backends.vllm.grammar import RequestGrammar
 from strictcall.backends.vllm.planner import Planner, Timing
 from strictcall.backends.vllm.seam import (
@@ -134,8 +134,7 @@ class _Hooks(FairScheduler):
 
     def _start_drafts(self, request: Any, pickled: bytes, is_seeded: bool) -> None:
         sources: Sources = pickle.loads(pickled)  # from our own server process
-        images = [one.mm_position for one in request.mm_features or ()]
-        gaps = [range(one.offset, one.offset + one.length) for one in images]
+        gaps = image_ranges(request)
         build = partial(Index, self._vocabulary, request.prompt_token_ids, sources.texts, gaps)
         drafts = RequestDrafts(build, self._indexer, sources.question, is_seeded)
         if self._planner.wants_index(self._drafts.values()):

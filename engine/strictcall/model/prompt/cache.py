@@ -25,7 +25,7 @@ class TextCache:
 
     def results(self, texts: Iterable[str], salt: str | None) -> dict[str, bytes]:
         salted = salt_digest(salt)
-        keys = {text: _digest(salted, text) for text in dict.fromkeys(texts)}
+        keys = {text: salted_digest(salted, utf8(text)) for text in dict.fromkeys(texts)}
         with self._lock:
             known = {t: self._results[key] for t, key in keys.items() if key in self._results}
         missing = [text for text in keys if text not in known]
@@ -42,9 +42,9 @@ def salt_digest(salt: str | None) -> bytes:
     return hashlib.sha256(utf8(salt or "")).digest()
 
 
-def _digest(salt: bytes, text: str) -> bytes:
+def salted_digest(salt: bytes, data: bytes) -> bytes:
     digest = hashlib.sha256(salt)
-    digest.update(utf8(text))  # to join the two would copy a long text once more
+    digest.update(data)  # to join the two would copy long data once more
     return digest.digest()
 
 

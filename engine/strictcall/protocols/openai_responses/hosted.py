@@ -19,7 +19,7 @@ from strictcall.conversation import (
     result_content,
 )
 from strictcall.events import HostedResult
-from strictcall.media.encoded import to_base64, type_of
+from strictcall.media.encoded import to_data_url
 from strictcall.protocols.common.hosted import Domains, argument_of, hints, hosted_call, unmet
 from strictcall.protocols.common.parts import read_image
 from strictcall.protocols.common.wire import Wire, parsed
@@ -141,7 +141,7 @@ def as_item(done: HostedResult) -> tuple[str, Json]:
 def _code_output(part: str | Media) -> Json:
     if isinstance(part, str):
         return {"type": "logs", "logs": part}
-    return {"type": "image", "url": f"data:{type_of(part.data)};base64,{to_base64(part.data)}"}
+    return {"type": "image", "url": to_data_url(part.data)}
 
 
 def as_begun(item: Json) -> Json:
