@@ -31,8 +31,8 @@ class SocketProtocol(WebSocketsSansIOProtocol):
 class HttpProtocol(HttpToolsProtocol):
     """Starts a WebSocket, or else reads the request again without its offer."""
 
-    def data_received(self, data: bytes) -> None:
-        self._unread: bytes | None = data
+    def data_received(self, data: bytes | memoryview) -> None:
+        self._unread: bytes | None = bytes(data)
         while (received := self._unread) is not None:
             self._received, self._unread = received, None
             super().data_received(received)
