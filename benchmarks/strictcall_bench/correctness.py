@@ -13,7 +13,7 @@ from strictcall_bench.engines import Engine, RefusedError, all_engines
 from strictcall_bench.judge import fault
 from strictcall_bench.tables import progress, table
 from strictcall_grammars import DeadEndError, SchemaError
-from strictcall_grammars.guard import respell_integers
+from strictcall_grammars.instances import respell_integers
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.thread_masks import masks_of
 from strictcall_grammars.schema import load_schema
@@ -64,7 +64,7 @@ def walk_case(vocabulary: Vocabulary, count: int, case: Case) -> list[tuple[str,
             continue
         constraint = Constraint(value_grammar(schema, vocabulary))
         try:
-            text = respell_integers(schema.value, walk(constraint, generator, _WALK_TOKENS))
+            text = respell_integers(schema, walk(constraint, generator, _WALK_TOKENS))
         except DeadEndError as error:
             end = b"".join(vocabulary.texts[token] for token in constraint.tokens)[-200:]
             endings.append(

@@ -6,7 +6,7 @@ import random
 import time
 
 from strictcall_grammars.formats.qwen import QWEN
-from strictcall_grammars.guard import respell_integers
+from strictcall_grammars.instances import respell_integers
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import Grammar
 from strictcall_grammars.schema import Schema, load_schema
@@ -61,7 +61,7 @@ class CompiledSchema:
                 del limits[0]
                 continue
             if not self._is_taken_back(text):
-                return respell_integers(self._value, text)
+                return respell_integers(self._schema, text)
             taken_back += 1
         raise DeadEndError("no random walk found a value")
 

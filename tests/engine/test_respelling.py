@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from strictcall.engine.conflicts.faults import find_faults
-from strictcall.engine.conflicts.respelling import respelled, same_name
-from strictcall.engine.conflicts.values import MISSING, continued, dumps, loads, plain
+from strictcall_grammars.instances.faults import find_faults
+from strictcall_grammars.instances.respelling import respelled, same_name
+from strictcall_grammars.instances.values import MISSING, continued, dumps, loads, plain
 from strictcall_grammars.schema import load_schema
 from tests.support.judge import assert_valid, is_valid
 

@@ -10,10 +10,10 @@ from strictcall import Conversation, Sampling
 from strictcall.backends.base import Job
 from strictcall.engine.conflicts.diagnosis import diagnose
 from strictcall.engine.conflicts.look import Look, calls_that_end
-from strictcall.engine.conflicts.values import continued
 from strictcall.engine.conflicts.wanted import WantedCall, read_answer
 from strictcall.model.prompt import Prompt
 from strictcall_grammars.formats import FORMATS
+from strictcall_grammars.instances.values import continued
 from strictcall_grammars.schema import load_schema
 from strictcall_grammars.spec import Reasoning, ReplySpec
 from strictcall_grammars.vocabulary import byte_vocabulary

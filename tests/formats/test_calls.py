@@ -17,10 +17,10 @@ from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.formats import FORMATS
-from strictcall_grammars.formats.format import SIGNS, VALUE_SLOT
 from strictcall_grammars.formats.notations import Elements
-from strictcall_grammars.guard import respell_integers
-from strictcall_grammars.parsing.parser import Call, FalseClosing, Parser, Text
+from strictcall_grammars.formats.patterns import SIGNS, VALUE_SLOT
+from strictcall_grammars.instances import respell_integers
+from strictcall_grammars.parsing import Call, FalseClosing, Parser, Text
 from strictcall_grammars.spec import Reasoning
 from tests.support.families import FAMILIES, model_of
 from tests.support.judge import assert_valid
@@ -279,7 +279,7 @@ def test_random_walks_make_only_valid_calls(model, entry):
     assert len(calls) == 3
     assert false_closings <= len(calls)
     for call in calls:
-        text = respell_integers(spec.tools[0][1].value, call.arguments)
+        text = respell_integers(spec.tools[0][1], call.arguments)
         assert_valid(schema_of([entry], call.name), text)
 
 

@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from strictcall import Message, ToolCall
-from strictcall_grammars.formats.format import VALUE_SLOT
+from strictcall_grammars.formats.patterns import VALUE_SLOT
 from tests.support.families import KINDS_OF_TAGS, TAGGED, model_of
 from tests.support.replies import spell
 from tests.support.tools import STRING, tool

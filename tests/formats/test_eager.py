@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from strictcall_grammars.parsing import Call, Parser
 from strictcall_grammars.parsing.eager import Fragment, Opened
-from strictcall_grammars.parsing.parser import Call, Parser
 from strictcall_grammars.spec import Reasoning
 from tests.support.families import model_of
 from tests.support.live import live

@@ -9,8 +9,8 @@ import pytest
 from strictcall import Conversation, Message, ToolCall
 from strictcall.conversation import InputGrammar
 from strictcall.model.prompt import Prompter
+from strictcall_grammars.parsing import Parser, Text, Thought
 from strictcall_grammars.parsing.eager import Fragment
-from strictcall_grammars.parsing.parser import Parser, Text, Thought
 from strictcall_grammars.parsing.roles import Roles
 from strictcall_grammars.spec import Reasoning
 from tests.formats.test_calls import split

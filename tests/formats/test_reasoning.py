@@ -4,7 +4,7 @@ import pytest
 
 from strictcall import Conversation, Message, RequestError, ToolChoice
 from strictcall.model.prompt import Prompter
-from strictcall_grammars.parsing.parser import Text, Thought
+from strictcall_grammars.parsing import Text, Thought
 from strictcall_grammars.spec import Reasoning
 from tests.support.families import model_of
 from tests.support.replies import (

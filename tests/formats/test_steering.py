@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from strictcall import ToolChoice
-from strictcall_grammars.formats.format import VALUE_SLOT
+from strictcall_grammars.formats.patterns import VALUE_SLOT
 from strictcall_grammars.masks.thread_masks import masks_of
-from strictcall_grammars.parsing.parser import Text
+from strictcall_grammars.parsing import Text
 from tests.support.families import TAGGED, model_of
 from tests.support.replies import (
     advance,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from strictcall_grammars.parsing.parser import NoCall, Text, Thought
+from strictcall_grammars.parsing import NoCall, Text, Thought
 from strictcall_grammars.spec import Reasoning
 from tests.support.families import model_of
 from tests.support.replies import parse, spec_of, spell, unbent

@@ -6,8 +6,8 @@ from itertools import product
 import jsonschema_rs
 import pytest
 
-from strictcall.engine.conflicts.faults import find_faults
 from strictcall_grammars import SchemaError
+from strictcall_grammars.instances.faults import find_faults
 from strictcall_grammars.schema import load_schema
 
 TEXTS = ["".join(one) for size in range(4) for one in product("abA1 \n]-", repeat=size)]

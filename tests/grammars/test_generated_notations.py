@@ -12,7 +12,7 @@ from strictcall_grammars.formats import FORMATS
 from strictcall_grammars.formats.notations import Elements
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import Grammar
-from strictcall_grammars.parsing.parser import Parser
+from strictcall_grammars.parsing import Parser
 from strictcall_grammars.spec import Reasoning, ReplySpec
 from strictcall_grammars.vocabulary import Vocabulary
 from tests.grammars.test_generated_schemas import SCALE, loaded, schemas, values

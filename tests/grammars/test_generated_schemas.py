@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from strictcall_grammars import CompiledSchema, UnsatisfiableSchemaError, compile_schema
 from strictcall_grammars import schema as compiling
-from strictcall_grammars.guard import respell_integers
+from strictcall_grammars.instances import respell_integers
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.schema import load_schema
 from strictcall_grammars.schema.errors import TooCostlyError
@@ -172,7 +172,7 @@ def walks(compiled, vocabulary, count):
             continue
         WALKS["ended"] += 1
         if not (compiled.is_loose and compiled.validator.fault(text)):  # else it is taken back
-            yield constraint, respell_integers(compiled.value, text)
+            yield constraint, respell_integers(compiled, text)
 
 
 @settings(max_examples=300 * SCALE)

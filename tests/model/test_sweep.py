@@ -8,7 +8,7 @@ import pytest
 from strictcall import Conversation, Message, Tool, ToolCall
 from strictcall.model.prompt import Prompter
 from strictcall.model.recognition import Origin
-from strictcall_grammars.parsing.parser import Text
+from strictcall_grammars.parsing import Text
 from tests.support.replies import say, spec_of, spell, unbent
 from tests.support.templates import NOT_SERVED, model_named, served_templates
 from tests.support.tools import NOW, STRING, tool

@@ -7,7 +7,7 @@ from itertools import chain, takewhile
 
 import pytest
 
-from strictcall_grammars.parsing.parser import Call, Departure, Parser
+from strictcall_grammars.parsing import Call, Departure, Parser
 from strictcall_grammars.spec import Reasoning
 from tests.support.families import model_of
 from tests.support.live import live

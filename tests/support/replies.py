@@ -12,7 +12,7 @@ from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
-from strictcall_grammars.parsing.parser import Call, Departure, FalseClosing, Parser, Text, Thought
+from strictcall_grammars.parsing import Call, Departure, FalseClosing, Parser, Text, Thought
 from strictcall_grammars.parsing.pieces import Broken
 from strictcall_grammars.spec import FullMask, Reasoning, ReplySpec, Start
 from tests.support.tools import schema_of

@@ -11,7 +11,7 @@ from PIL.Image import Image
 from strictcall.conversation import Conversation, Media, Sampling
 from strictcall.model.prompt import Prompt
 from strictcall.model.prompt.images import ProcessedImage
-from strictcall_grammars.drafts.sources import Sources
+from strictcall_grammars.drafts import Sources
 from strictcall_grammars.spec import Reasoning, ReplySpec, Start
 
 

@@ -11,11 +11,7 @@ from typing import Any
 from strictcall.checking.files import Entry
 from strictcall.engine.spec import compile_cached
 from strictcall_grammars import SchemaError
-from strictcall_grammars.schema import Schema
-from strictcall_grammars.schema.nodes import Object
-from strictcall_grammars.schema.reader import KEYWORDS, LISTS, MAPS, SINGLES
-from strictcall_grammars.schema.references import child
-from strictcall_grammars.strings.formats import FORMATS
+from strictcall_grammars.schema import KEYWORDS, STRING_FORMATS, Schema, child, subschemas
 
 _SHOWN = 3
 _TRIED_STRINGS = 4  # of one union, since each is compiled
@@ -54,7 +50,7 @@ def advise(
         if openai_strict and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", entry.name):
             advice.append("OpenAI would reject the name: it takes 64 letters, digits, _ and -")
     places: dict[str, list[str]] = defaultdict(list)
-    for pointer, schema in _subschemas(entry.schema):
+    for pointer, schema in subschemas(entry.schema):
         check_time()
         strict = _strict_mode(schema, is_root=not pointer) if openai_strict else ()
         for note in (*_ignored(schema), *_bypassed_bounds(schema), *strict):
@@ -74,27 +70,11 @@ def _properties(schema: Any) -> dict[str, Any]:
 
 
 def _unwritable(schema: Any, compiled: Schema) -> Iterator[str]:
-    objects = [node for node in compiled.value.options if isinstance(node, Object)]
+    unwritable = compiled.unwritable_keys
     for key, rule in _properties(schema).items():
-        values = [node.properties[key] for node in objects if key in node.properties]
         is_named = rule is False or child("", "properties", key) in compiled.omitted
-        if not is_named and values and not any(value.is_possible for value in values):
+        if key in unwritable and not is_named:
             yield f"no value satisfies the property '{key}', so it can never be written"
-
-
-def _subschemas(root: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    queue = [("", root)]
-    for pointer, schema in queue:  # grows
-        if not isinstance(schema, dict):
-            continue
-        yield pointer, schema
-        for keyword, value in schema.items():
-            if keyword in (*LISTS, "items") and isinstance(value, list):
-                queue += [(child(pointer, keyword, n), one) for n, one in enumerate(value)]
-            elif keyword in (*MAPS, "$defs", "definitions") and isinstance(value, dict):
-                queue += [(child(pointer, keyword, name), one) for name, one in value.items()]
-            elif keyword in SINGLES:
-                queue.append((child(pointer, keyword), value))
 
 
 def _ignored(schema: dict[str, Any]) -> Iterator[str]:
@@ -107,7 +87,7 @@ def _ignored(schema: dict[str, Any]) -> Iterator[str]:
         yield "'type' is not set and constrains nothing (in YAML, write \"null\" in quotes)"
     elif schema.get("nullable") is True and "type" not in schema:
         yield "'nullable' has no effect without 'type'; use 'anyOf' with the type null"
-    if isinstance(name := schema.get("format"), str) and name not in FORMATS:
+    if isinstance(name := schema.get("format"), str) and name not in STRING_FORMATS:
         yield f"the format '{name}' is unknown and constrains nothing"
 
 

@@ -14,8 +14,7 @@ from ruamel.yaml.error import YAMLError
 
 from strictcall.conversation import SCHEMA_KEYS, InputGrammar, schema_of, stray_schema
 from strictcall.errors import StrictcallError
-from strictcall_grammars.schema.reader import KEYWORDS
-from strictcall_grammars.schema.text_input import arguments_schema
+from strictcall_grammars.schema import KEYWORDS, arguments_schema
 
 MAX_BYTES = 32 << 20
 _MAX_YAML_KEYS = 1 << 20  # each counted as often as it is merged

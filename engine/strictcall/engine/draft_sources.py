@@ -13,8 +13,7 @@ from strictcall.conversation import Conversation
 from strictcall.model.files import Model
 from strictcall.model.prompt.cache import TextCache, salt_digest
 from strictcall.model.prompt.hiding import well_formed
-from strictcall_grammars.drafts.question import Question
-from strictcall_grammars.drafts.sources import Origin, Sources, Tokens, likely_values, respellings
+from strictcall_grammars.drafts import Origin, Question, Sources, Tokens, likely_values, respellings
 from strictcall_grammars.spec import ReplySpec
 from strictcall_grammars.vocabulary import Vocabulary
 

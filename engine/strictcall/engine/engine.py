@@ -40,8 +40,7 @@ from strictcall.model.files import Model, load_configured
 from strictcall.model.loading import Loading
 from strictcall.model.prompt import Prompt, Prompter
 from strictcall.model.prompt.cache import TextCache, salt_digest
-from strictcall_grammars.formats import Format
-from strictcall_grammars.formats.tags import tags_of
+from strictcall_grammars.formats import Format, tags_of
 from strictcall_grammars.spec import Reasoning, ReplySpec, Start
 
 PASSAGE_CACHE_BYTES = 16 << 20

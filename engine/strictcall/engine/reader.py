@@ -13,12 +13,13 @@ from strictcall.engine.outcomes import Departed, Done, Invalid, Outcome, Rewind
 from strictcall.engine.repetition import RepetitionWatch
 from strictcall.engine.writer import ReplyWriter
 from strictcall.events import TokenLogprob
-from strictcall_grammars.parsing.eager import Fragment, Opened
-from strictcall_grammars.parsing.parser import (
+from strictcall_grammars.parsing import (
     Call,
     Departure,
     FalseClosing,
+    Fragment,
     NoCall,
+    Opened,
     Parser,
     Piece,
     Text,

@@ -13,9 +13,13 @@ from strictcall.conversation import Conversation, InputGrammar, JsonSchema, Tool
 from strictcall.errors import OverloadedError, RequestError, UnenforceableSchemaError
 from strictcall_grammars import SchemaError, UnsatisfiableSchemaError
 from strictcall_grammars.formats import Format
-from strictcall_grammars.schema import Schema
-from strictcall_grammars.schema.isolated import CompilerBusyError, Kind, SchemaCompiler
-from strictcall_grammars.schema.text_input import arguments_schema
+from strictcall_grammars.schema import (
+    CompilerBusyError,
+    Kind,
+    Schema,
+    SchemaCompiler,
+    arguments_schema,
+)
 from strictcall_grammars.spec import ReplySpec
 
 MAX_TOOLS = 512

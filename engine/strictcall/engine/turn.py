@@ -18,27 +18,24 @@ from strictcall.engine.conflicts.look import (
     Look,
     Wish,
     calls_that_end,
-    cuts_a_string,
     unmasked,
     weighed,
 )
-from strictcall.engine.conflicts.order import is_written_as, skips_a_required_key
-from strictcall.engine.conflicts.wanted import WantedCall, broken_call, read_value
+from strictcall.engine.conflicts.wanted import WantedCall, broken_call
 from strictcall.engine.meter import Meter
 from strictcall.engine.outcomes import Departed, Done, Invalid, Outcome, Rewind
 from strictcall.engine.reader import ReplyReader
 from strictcall.engine.writer import ReplyWriter
 from strictcall.errors import GenerationError
 from strictcall.events import Begin, EngineEvent
-from strictcall_grammars.reply_graph.quoting import declared_keys
-from strictcall_grammars.reply_graph.threads import Kind
+from strictcall_grammars.instances import may_be_written, read_value, skips_a_required_key
+from strictcall_grammars.masks import cuts_a_string
 from strictcall_grammars.spec import FullMask
 from strictcall_grammars.vocabulary import Vocabulary
 
 MAX_RESAMPLES = 2
 MAX_TIMES_AT_A_LOSS = 3  # random weights would otherwise be asked for their wish at every token
 MAX_TIMES_STEERED = 8  # each costs a look
-_BEFORE_VALUES = (Kind.CALL_START, Kind.NAME, Kind.MARKUP)
 
 logger = logging.getLogger(__name__)
 
@@ -239,17 +236,17 @@ class Turn:
     def _breaks_before_values(self, look: Look, parts: Sequence[str | WantedCall]) -> bool:
         """Whether the markup broke before the call's first argument, and in no other name."""
         parser = self._reader.parser
-        marks, reply = parser.open_call(), parser.reply
+        call = parser.open_call()
         calls = [part for part in parts if isinstance(part, WantedCall)][self.writer.call_count :]
-        has_values = any(m.kind not in _BEFORE_VALUES and m.at < len(reply) for m in marks)
-        if not marks or has_values or (calls and not calls[0].is_broken):
+        if not call or call.has_values or (calls and not calls[0].is_broken):
             return False
-        if marks[-1].kind is not Kind.NAME:
+        if call.name is None:
             return True
-        schema = dict(self._job.spec.tools).get(reply[marks[-1].at :].decode(errors="replace"))
+        schema = dict(self._job.spec.tools).get(call.name)
+        if schema is None:
+            return False
         rest = self._vocabulary.spell(look.tokens[len(parser.tokens) :]).decode(errors="replace")
-        keys = tuple(declared_keys(schema.value if schema else None))
-        return schema is not None and (rest.startswith(keys) or not re.match(r"[\w.-]", rest))
+        return rest.startswith(tuple(schema.declared_keys)) or not re.match(r"[\w.-]", rest)
 
     def _starts_falsely(self, answer: bytes, look: Look) -> bool:
         """Not where the mask could close the answer at once, and so lose what it was to hold."""
@@ -258,7 +255,7 @@ class Turn:
         assert schema
         shown = self._job.conversation.answer_schema
         is_slip = is_false_start(answer, wanted, shown)
-        return is_slip and not is_written_as(schema.value.options, {})
+        return is_slip and not may_be_written(schema, {})
 
     def _is_only_early(self, answer: str | WantedCall) -> bool:
         """Whether an answer is valid but for a key that comes too early, which the mask is to hold
@@ -267,7 +264,7 @@ class Turn:
         assert schema and isinstance(answer, WantedCall)
         if diagnose(answer, self._job).conflicts:
             return False
-        return skips_a_required_key(schema.value, read_value(answer.text))
+        return skips_a_required_key(schema, read_value(answer.text))
 
     def _resample(self, invalid: Invalid) -> Rewind:
         self._on_catch()

@@ -12,7 +12,6 @@ from strictcall.conversation import Conflict, Message, ToolCall
 from strictcall.engine.conflicts import wording
 from strictcall.engine.conflicts.diagnosis import Diagnosis, dropped
 from strictcall.engine.conflicts.repeats import FEW_COPIES, MOST_COPIES, Repeats
-from strictcall.engine.conflicts.values import continued, dumps
 from strictcall.engine.conflicts.wanted import WantedCall
 from strictcall.engine.meter import Meter
 from strictcall.engine.outbox import Outbox
@@ -28,11 +27,9 @@ from strictcall.events import (
     TextDelta,
     TokenLogprob,
 )
-from strictcall_grammars.guard import respell_integers
-from strictcall_grammars.parsing.bare_calls import BareCalls
-from strictcall_grammars.parsing.parser import Call
-from strictcall_grammars.parsing.trickle import Trickle
-from strictcall_grammars.schema.text_input import INPUT
+from strictcall_grammars.instances import continued, dumps, respell_integers
+from strictcall_grammars.parsing import BareCalls, Call, Trickle
+from strictcall_grammars.schema import INPUT
 
 
 def _new_call_id() -> str:
@@ -63,9 +60,9 @@ class ReplyWriter:
         self.opening: BareCalls | None = None  # until the text is plainly no call
         if job.constrain and spec.answer is not None:
             is_eager = job.conversation.eager_answer and not spec.answer.is_loose
-            self._answer = Trickle(spec.answer.value, is_eager)
+            self._answer = Trickle(spec.answer, is_eager)
         elif job.constrain and spec.text is not None and spec.text.is_loose:
-            self._answer = Trickle(spec.text.value, is_open=False)
+            self._answer = Trickle(spec.text, is_open=False)
         elif job.constrain and spec.tools and spec.text is None:
             self.opening = BareCalls([name for name, _ in spec.tools], spec.format)
         self._eager: _EagerCall | None = None
@@ -162,7 +159,7 @@ class ReplyWriter:
         schema = dict(self._job.spec.tools)[name]
         # Any of a loose call may yet be taken back, and so may the copies in a loop.
         if not (self.held or schema.is_loose or self._repeats.are_over(FEW_COPIES)):
-            self._eager = _EagerCall(_new_call_id(), name, Trickle(schema.value))
+            self._eager = _EagerCall(_new_call_id(), name, Trickle(schema))
             self._outbox.send(CallBegin(self._eager.id, name))
 
     def add_fragment(self, fragment: str) -> None:
@@ -175,7 +172,7 @@ class ReplyWriter:
         wanted = WantedCall(name=call.name, text=call.arguments, tokens=self._meter.in_turn)
         if self._job.constrain:
             schema = dict(self._job.spec.tools)[call.name]
-            text = respell_integers(schema.value, call.arguments)
+            text = respell_integers(schema, call.arguments)
             if not schema.is_loose and (fault := schema.validator.fault(text)):
                 return Invalid(f"a call to '{call.name}' failed validation: {fault}")
             wanted = replace(wanted, text=text, is_valid=not schema.is_loose)

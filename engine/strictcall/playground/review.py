@@ -13,12 +13,11 @@ from strictcall.checking import files
 from strictcall.checking.files import Entry
 from strictcall.checking.verdicts import check, compiled, time_limit
 from strictcall.conversation import Json
-from strictcall.engine.conflicts.faults import UNKNOWN_KEY, find_faults
-from strictcall.engine.conflicts.values import loads, value_at
 from strictcall.engine.conflicts.wording import describe, describe_name
 from strictcall.engine.spec import MAX_COMPILE_SECONDS, MAX_TOOLS
 from strictcall.errors import RequestError
 from strictcall_grammars import SchemaError
+from strictcall_grammars.instances import UNKNOWN_KEY, find_faults, loads, value_at
 
 _MOST_CHARS = 1 << 20  # YAML is slow to read
 _MOST_EXPANDED = 2 * _MOST_CHARS  # as JSON, which has more punctuation

@@ -6,12 +6,14 @@ from bisect import bisect
 from collections.abc import Sequence
 
 from strictcall_grammars.drafts.habits import Habit, Habits
-from strictcall_grammars.drafts.index import Index
+from strictcall_grammars.drafts.index import Index, warm_up
 from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.drafts.situation import PLAIN_TEXT, Situation, situation_of
 from strictcall_grammars.drafts.votes import FEWEST_VOTES, NOTHING, STRING_ENDS
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.reply_graph.threads import Threads
+
+__all__ = ["Drafter", "Index", "warm_up"]
 
 MOST_VOTES = 48
 # A guess that only many short matches could give is never likely enough for a busy engine. So at

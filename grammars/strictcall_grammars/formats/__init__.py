@@ -14,6 +14,9 @@ from strictcall_grammars.formats import (
     qwen,
 )
 from strictcall_grammars.formats.format import Format
+from strictcall_grammars.formats.patterns import JSON_WORDS
+from strictcall_grammars.formats.plain import GENERIC
+from strictcall_grammars.formats.tags import tags_of
 
 # A model gets the first that its chat template matches, so the order counts.
 _MODULES = (qwen, glm, llama, deepseek, kimi, minimax, gpt_oss, mistral, gemma, pythonic, plain)
@@ -24,4 +27,4 @@ FORMATS = {
     if isinstance(tool_format, Format)
 }
 
-__all__ = ["FORMATS", "Format"]
+__all__ = ["FORMATS", "GENERIC", "JSON_WORDS", "Format", "tags_of"]

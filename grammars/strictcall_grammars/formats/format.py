@@ -1,4 +1,4 @@
-"""The declaration of a format. docs/families.md explains its patterns."""
+"""The declaration of a format. docs/extending.md explains its patterns."""
 
 from __future__ import annotations
 
@@ -7,16 +7,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from strictcall_grammars.formats.notations import Notation
-
-# Splits a pattern into text and, at odd places, what is not text.
-SIGNS = re.compile(r"(\$[a-z]+|~\s*|!)")
-VALUE_SLOT = re.compile(r"\$(?:value|string|json)")
-PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
-JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
+from strictcall_grammars.formats.notations import Notation
+from strictcall_grammars.formats.patterns import PYTHON_WORDS, SIGNS, fill
 
 
 @dataclass(frozen=True)
@@ -140,11 +133,6 @@ class Format:
             text = PYTHON_WORDS.get(text, text) if self.python_words else text
         pattern = next(pattern for pattern in self.parameter if unfit not in pattern)
         return fill(pattern, key=key, value=text, string=text, json=text)
-
-
-def fill(pattern: str, **slots: str) -> str:
-    """In the habitual spelling."""
-    return SIGNS.sub(lambda sign: slots[sign[0][1:]] if "$" in sign[0] else sign[0][1:], pattern)
 
 
 def json_call(arguments_key: str = "arguments", before: str = "", after: str = "") -> str:

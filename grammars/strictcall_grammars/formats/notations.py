@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from strictcall_grammars.formats.format import PYTHON_WORDS, fill
+from strictcall_grammars.formats.patterns import PYTHON_WORDS, fill
 
 TYPE_NAMES: dict[type, str] = {
     str: "string",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from strictcall_grammars.formats.format import SIGNS
+from strictcall_grammars.formats.patterns import SIGNS
 
 _SIGNS = {
     "!": "",

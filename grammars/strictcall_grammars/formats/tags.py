@@ -24,7 +24,8 @@ from difflib import SequenceMatcher
 from functools import cache
 from typing import NamedTuple
 
-from strictcall_grammars.formats.format import VALUE_SLOT, Format
+from strictcall_grammars.formats.format import Format
+from strictcall_grammars.formats.patterns import VALUE_SLOT
 from strictcall_grammars.formats.quotations import Quotations
 from strictcall_grammars.formats.regexes import regex_of, text_of
 

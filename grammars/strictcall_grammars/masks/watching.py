@@ -31,7 +31,13 @@ _BEFORE_NAME = b'"=:['  # these often share a token with the name that follows
 _NAME_STARTS = {byte: re.escape(bytes([byte])) + rb"\w" for byte in _BEFORE_NAME}
 _OBJECT, _NUMBER, _STRING = rb" ?\{", rb"[-\d]", _NAME_STARTS[ord('"')]
 # How a string goes on, if the quote that seemed to end it was a part of it.
-MORE_OF_A_STRING = rb"(?s) ?[^\s<\[\]{},;`]"
+_MORE_OF_A_STRING = rb"(?s) ?[^\s<\[\]{},;`]"
+_ENDS_IN_A_STRING = re.compile(rb'"[\]})]*\Z')
+
+
+def cuts_a_string(reply: bytes, following: bytes) -> bool:
+    """Whether what seemed to end a call or an answer was a stray quote, and some brackets."""
+    return bool(_ENDS_IN_A_STRING.search(reply[-128:]) and re.match(_MORE_OF_A_STRING, following))
 
 
 class WatchMasks:
@@ -42,7 +48,7 @@ class WatchMasks:
         self.everything = lru_cache(512)(self._find_everything)
         self._starting = {
             regex: vocabulary.mask_where(re.compile(regex).match) & vocabulary.prose
-            for regex in (_OBJECT, _NUMBER, MORE_OF_A_STRING, *_NAME_STARTS.values())
+            for regex in (_OBJECT, _NUMBER, _MORE_OF_A_STRING, *_NAME_STARTS.values())
         }
 
     def _find_everything(self, spacing: bytes | None) -> Mask:
@@ -57,7 +63,7 @@ class WatchMasks:
         for place, state, mark, _ in expanded(threads, at):
             is_after_answer = spec.answer and mark.before and mark.before.kind is Kind.TEXT
             if mark.kind is Kind.CALL_END or is_after_answer:
-                mask |= self._starting[MORE_OF_A_STRING]
+                mask |= self._starting[_MORE_OF_A_STRING]
             elif isinstance(place, Name) and not spec.is_name_forced:
                 mask |= self._vocabulary.prose
             elif isinstance(place, Byte) and place.takes in _BEFORE_NAME:

@@ -13,8 +13,8 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from strictcall_grammars.formats.format import JSON_WORDS
 from strictcall_grammars.formats.notations import Elements
+from strictcall_grammars.formats.patterns import JSON_WORDS
 from strictcall_grammars.parsing.pieces import Broken, Call
 from strictcall_grammars.parsing.transcript import Transcript
 from strictcall_grammars.parsing.translation import json_of

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from strictcall_grammars.formats.format import SIGNS, Format
+from strictcall_grammars.formats.format import Format
+from strictcall_grammars.formats.patterns import SIGNS
 
 _HELD_CHARS = 240
 _FENCE = re.compile(r"\s*(?:`{1,3}(?:\w*\s+|\w+(?![\w(]))?)?(?:\[\s*)?")

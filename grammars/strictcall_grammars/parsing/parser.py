@@ -14,19 +14,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 from strictcall_grammars.parsing.assembly import CallAssembler
 from strictcall_grammars.parsing.eager import EagerCalls
 from strictcall_grammars.parsing.false_closings import FalseClosings, Repair
 from strictcall_grammars.parsing.pieces import (
     Broken,
-    Call,
     Departure,
     FalseClosing,
     NoCall,
     Piece,
     Text,
-    Thought,
 )
 from strictcall_grammars.parsing.text import TextStream
 from strictcall_grammars.parsing.transcript import Transcript
@@ -46,9 +45,16 @@ from strictcall_grammars.reply_graph.threads import (
 from strictcall_grammars.spec import Reasoning, ReplySpec
 from strictcall_grammars.vocabulary import Vocabulary
 
-__all__ = ["Call", "Departure", "FalseClosing", "NoCall", "Parser", "Piece", "Text", "Thought"]
+_BEFORE_VALUES = (Kind.CALL_START, Kind.NAME, Kind.MARKUP)
 
 _graph = lru_cache(maxsize=64)(ReplyGraph)
+
+
+class OpenCall(NamedTuple):
+    """How far an unfinished call has come."""
+
+    has_values: bool
+    name: str | None  # as far as it is written, if the reply stands in it or just after it
 
 
 class Parser:
@@ -108,13 +114,20 @@ class Parser:
         start = next((mark for mark in marks if mark and mark.kind is Kind.TEXT), None)
         return bytes(self._reply[start.at :]) if start else None
 
-    def open_call(self) -> list[Mark]:
-        """The marks of the call that the reply is in, or that must come next."""
+    def open_call(self) -> OpenCall | None:
+        """The call that the reply is in, or that must come next."""
         threads = list(expanded(self._threads, len(self._reply)))
         if not self.in_call and any(t.place is END or isinstance(t.place, Prose) for t in threads):
-            return []
+            return None
         starts = ((thread.mark, call_start(thread.mark)) for thread in threads)
-        return next((mark.since(start.depth) for mark, start in starts if start), [])
+        marks = next((mark.since(start.depth) for mark, start in starts if start), None)
+        if not marks:
+            return None
+        reply, last = self._reply, marks[-1]
+        return OpenCall(
+            has_values=any(m.kind not in _BEFORE_VALUES and m.at < len(reply) for m in marks),
+            name=reply[last.at :].decode(errors="replace") if last.kind is Kind.NAME else None,
+        )
 
     def open_thought(self) -> bytes:
         """The reasoning so far, or all of it once it is closed."""

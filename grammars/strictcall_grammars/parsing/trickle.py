@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from strictcall_grammars import guard
 from strictcall_grammars.guard.states import AfterValue, BeforeKey, InString, State, read
-from strictcall_grammars.schema.nodes import Value
+from strictcall_grammars.schema import Schema
 
 _ROOM = 256  # characters. A string this near its `maxLength` waits until it is whole.
 _LONG = 64  # A string with a pattern waits this long, which a date or a code never reaches.
@@ -14,9 +14,9 @@ _OUT_OF_TURN = 256  # An answer waits this long for a key that it has passed, an
 class Trickle:
     """Free text leaves as it comes. A key, a number and a string that has rules leave whole."""
 
-    def __init__(self, value: Value, is_open: bool = True) -> None:
+    def __init__(self, schema: Schema, is_open: bool = True) -> None:
         """If not `is_open`, all of the text is held."""
-        self._state: State | None = guard.start(value) if is_open else None
+        self._state: State | None = guard.start(schema.value) if is_open else None
         self._sent: list[str] = []
         self._held: list[str] = []
         self._string_chars = self._chars_out_of_turn = 0

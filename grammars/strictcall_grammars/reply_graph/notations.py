@@ -11,8 +11,8 @@ from collections.abc import Callable
 from functools import partial
 
 from strictcall_grammars import guard
-from strictcall_grammars.formats.format import PYTHON_WORDS
 from strictcall_grammars.formats.notations import Brackets, Elements, Notation
+from strictcall_grammars.formats.patterns import PYTHON_WORDS
 from strictcall_grammars.guard.containers import OpenArray, OpenObject
 from strictcall_grammars.guard.states import WHITESPACE, AfterValue, InString
 from strictcall_grammars.reply_graph.loose import anything

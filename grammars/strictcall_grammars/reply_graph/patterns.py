@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeAlias
 
 from strictcall_grammars import guard
-from strictcall_grammars.formats.format import PYTHON_WORDS, SIGNS
+from strictcall_grammars.formats.patterns import PYTHON_WORDS, SIGNS
 from strictcall_grammars.guard.containers import Container, OpenObject
 from strictcall_grammars.guard.states import (
     OPEN_OBJECT,

@@ -15,12 +15,7 @@ from strictcall_grammars.formats.tags import RawValue, tags_of
 from strictcall_grammars.reply_graph.graph import ReplyGraph
 from strictcall_grammars.reply_graph.slots import Raw, raw_string
 from strictcall_grammars.reply_graph.threads import Kind, Thread, Threads, call_start
-from strictcall_grammars.schema.nodes import Object, Value
-
-
-def declared_keys(tool: Value | None) -> set[str]:
-    objects = (node for node in tool.options if isinstance(node, Object)) if tool else ()
-    return {key for node in objects for key in node.properties}
+from strictcall_grammars.schema.nodes import declared_keys
 
 
 def raw_value(raw: Thread, reply: bytes | bytearray, graph: ReplyGraph) -> RawValue:

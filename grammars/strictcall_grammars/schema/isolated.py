@@ -1,6 +1,6 @@
 """Compiles requests' schemas in other processes, under time and memory caps, and caches each.
 
-Run as a module, this is such a process: it answers pickles on its standard streams.
+Each such process runs `serve`, which answers pickles on its standard streams.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from typing import Literal
 
 from cachetools import LRUCache
 
-from strictcall_grammars.schema import CACHE_BYTES, ENTRY_BYTES, Schema, load_schema
+from strictcall_grammars.schema.compiled import CACHE_BYTES, ENTRY_BYTES, Schema, load_schema
 from strictcall_grammars.schema.errors import SchemaError, TooCostlyError
 from strictcall_grammars.schema.text_input import load_text_input
 
@@ -73,7 +73,7 @@ class _Process:
         if self._child is None or self._child.poll() is not None:
             self.stop()
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
+                [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.serve()"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 # Each thread of numpy's would reserve memory under the cap.
@@ -167,7 +167,7 @@ def _compile(text: str, kind: Kind, is_hurried: bool) -> Schema | SchemaError:
     return schema
 
 
-def _serve() -> None:
+def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when its parent closes the pipe
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
@@ -179,7 +179,3 @@ def _serve() -> None:
             signal.setitimer(signal.ITIMER_REAL, 0)
             pickle.dump(result, sys.stdout.buffer)
             sys.stdout.buffer.flush()
-
-
-if __name__ == "__main__":
-    _serve()

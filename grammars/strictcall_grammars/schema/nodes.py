@@ -252,3 +252,8 @@ def reachable(root: Value) -> list[Value]:
                     known.add(child)
                     values.append(child)
     return values
+
+
+def declared_keys(value: Value | None) -> set[str]:
+    objects = (node for node in value.options if isinstance(node, Object)) if value else ()
+    return {key for node in objects for key in node.properties}

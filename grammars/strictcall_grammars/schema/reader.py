@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from strictcall_grammars.schema.assertions import (
@@ -16,6 +17,7 @@ from strictcall_grammars.schema.errors import DanglingReferenceError, SchemaErro
 from strictcall_grammars.schema.idioms import standard_keywords
 from strictcall_grammars.schema.private_keywords import ALSO, IS_TEST
 from strictcall_grammars.schema.references import REFERENCES, References, child
+from strictcall_grammars.strings.formats import FORMATS
 from strictcall_grammars.strings.syntax import parse
 
 MAX_SUBSCHEMAS = 50_000
@@ -33,6 +35,7 @@ _SINCE = {
     **dict.fromkeys(["if", "then", "else"], 7),
     **dict.fromkeys(["dependentRequired", "dependentSchemas"], 2019),
 }
+STRING_FORMATS = frozenset(FORMATS)
 KEYWORDS = frozenset(
     (
         *(*SINGLES, *LISTS, *MAPS, *REFERENCES, *ASSERTIONS),
@@ -245,3 +248,19 @@ class _Reader:
             reason = "leads back to itself, or too far, without describing a value"
             raise self._document.error(schema, "$ref", reason)
         return height
+
+
+def subschemas(root: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Of a schema as its user wrote it, each with its pointer, also those that nothing uses."""
+    queue = [("", root)]
+    for pointer, schema in queue:  # grows
+        if not isinstance(schema, dict):
+            continue
+        yield pointer, schema
+        for keyword, value in schema.items():
+            if keyword in (*LISTS, "items") and isinstance(value, list):
+                queue += [(child(pointer, keyword, n), one) for n, one in enumerate(value)]
+            elif keyword in (*MAPS, "$defs", "definitions") and isinstance(value, dict):
+                queue += [(child(pointer, keyword, name), one) for name, one in value.items()]
+            elif keyword in SINGLES:
+                queue.append((child(pointer, keyword), value))

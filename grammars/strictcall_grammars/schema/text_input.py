@@ -5,8 +5,8 @@ from __future__ import annotations
 from importlib.resources import files
 from typing import Any
 
-from strictcall_grammars.schema import Schema, load_schema, pack
 from strictcall_grammars.schema.assertions import ReadPattern
+from strictcall_grammars.schema.compiled import Schema, load_schema, pack
 from strictcall_grammars.schema.errors import SchemaError, UnsatisfiableSchemaError
 from strictcall_grammars.schema.nodes import Object, String, Value
 from strictcall_grammars.schema.private_keywords import FORMAT_RULE

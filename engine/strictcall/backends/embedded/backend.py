@@ -34,11 +34,8 @@ from strictcall.model.prompt.images import PlacedImage
 from strictcall.model.tensors import check_tensors
 from strictcall.model.weights import load_weights
 from strictcall_grammars import DeadEndError
-from strictcall_grammars.drafts.drafter import Drafter
-from strictcall_grammars.drafts.index import Index, warm_up
-from strictcall_grammars.masks.constraint import Constraint
-from strictcall_grammars.masks.grammar import grammar_of
-from strictcall_grammars.masks.thread_masks import masks_of
+from strictcall_grammars.drafts.drafter import Drafter, Index, warm_up
+from strictcall_grammars.masks import Constraint, grammar_of, masks_of
 from strictcall_grammars.vocabulary import Vocabulary
 
 # A long prompt is read in pieces, which bounds memory and lets an abort take effect.

@@ -10,9 +10,8 @@ from operator import eq
 from typing import Any
 
 from strictcall.errors import without_text
-from strictcall_grammars.drafts.drafter import Drafter
-from strictcall_grammars.drafts.index import Index
-from strictcall_grammars.drafts.question import Question
+from strictcall_grammars.drafts import Question
+from strictcall_grammars.drafts.drafter import Drafter, Index
 
 logger = logging.getLogger(__name__)
 

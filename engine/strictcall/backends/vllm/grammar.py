@@ -6,8 +6,8 @@ import logging
 from collections.abc import Sequence
 
 from strictcall.errors import without_text
-from strictcall_grammars.masks.constraint import Constraint
-from strictcall_grammars.schema.errors import DeadEndError
+from strictcall_grammars import DeadEndError
+from strictcall_grammars.masks import Constraint
 from strictcall_grammars.vocabulary import Mask
 
 logger = logging.getLogger(__name__)

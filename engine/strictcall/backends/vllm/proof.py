@@ -16,8 +16,8 @@ from strictcall.conversation import Conversation, Sampling
 from strictcall.errors import GenerationError
 from strictcall.model.files import Model
 from strictcall.model.prompt import Prompt
-from strictcall_grammars.drafts.sources import Origin, Sources
-from strictcall_grammars.schema.text_input import load_text_input
+from strictcall_grammars.drafts import Origin, Sources
+from strictcall_grammars.schema import load_text_input
 from strictcall_grammars.spec import Reasoning, ReplySpec
 
 Generate = Callable[[Job], AsyncGenerator[Output]]

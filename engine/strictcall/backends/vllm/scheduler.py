@@ -38,11 +38,9 @@ from strictcall.backends.vllm.speculation import full_graph_lengths, graph_token
 from strictcall.backends.vllm.step_masks import StepMasks
 from strictcall.backends.vllm.step_timer import StepTimer
 from strictcall.collector import Collector
-from strictcall_grammars.drafts.index import Index, warm_up
-from strictcall_grammars.drafts.sources import Sources
-from strictcall_grammars.masks.constraint import Constraint
-from strictcall_grammars.masks.grammar import Grammar, grammar_of
-from strictcall_grammars.masks.thread_masks import masks_of
+from strictcall_grammars.drafts import Sources
+from strictcall_grammars.drafts.drafter import Index, warm_up
+from strictcall_grammars.masks import Constraint, Grammar, grammar_of, masks_of
 from strictcall_grammars.spec import Start
 from strictcall_grammars.vocabulary import Vocabulary
 

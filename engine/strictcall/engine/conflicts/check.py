@@ -17,10 +17,10 @@ from strictcall.conversation import Sampling
 from strictcall.engine.conflicts import wording
 from strictcall.engine.conflicts.diagnosis import Diagnosis
 from strictcall.engine.conflicts.look import LIKELIEST_TOKENS
-from strictcall.engine.conflicts.values import MISSING, differences, dumps, scalars, value_at, walk
 from strictcall.engine.meter import Meter
 from strictcall.errors import RequestError
 from strictcall.model.prompt import Prompter
+from strictcall_grammars.instances import MISSING, differences, dumps, scalars, value_at, walk
 from strictcall_grammars.spec import Reasoning, Start
 from strictcall_grammars.vocabulary import Vocabulary
 

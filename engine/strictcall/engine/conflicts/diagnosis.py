@@ -9,14 +9,25 @@ from typing import Any
 from strictcall.backends.base import Job
 from strictcall.conversation import Conflict, ConflictOutcome, JsonSchema
 from strictcall.engine.conflicts import wording
-from strictcall.engine.conflicts.faults import UNKNOWN_KEY, Fault, find_faults
-from strictcall.engine.conflicts.order import in_order
-from strictcall.engine.conflicts.respelling import respelled, same_name
-from strictcall.engine.conflicts.values import MISSING, Path, dumps, plain, pointer, value_at
-from strictcall.engine.conflicts.wanted import WantedCall, read_value, second_values
-from strictcall_grammars.guard import respell_integers
-from strictcall_grammars.schema import Schema
-from strictcall_grammars.schema.text_input import INPUT
+from strictcall.engine.conflicts.wanted import WantedCall
+from strictcall_grammars.instances import (
+    MISSING,
+    UNKNOWN_KEY,
+    Fault,
+    Path,
+    dumps,
+    find_faults,
+    in_schema_order,
+    plain,
+    pointer,
+    read_value,
+    respell_integers,
+    respelled,
+    same_name,
+    second_values,
+    value_at,
+)
+from strictcall_grammars.schema import INPUT, Schema
 
 MAX_REPORTED = 64  # for one call
 _RESPELLING_ROUNDS = 6  # one may show the next fault, as JSON in a string does
@@ -130,12 +141,12 @@ def _against(found: Diagnosis, schema: Schema) -> Diagnosis:
     reported = [*(_of_fault(found.name, *pair) for pair in left), *respellings][:MAX_REPORTED]
     if left:
         return replace(_with(found, *reported), text=dumps(value))
-    text = dumps(in_order(schema.value.options, value))
+    text = dumps(in_schema_order(schema, value))
     # A client gets the model's own spacing and escapes wherever nothing had to change.
     is_unchanged = text == dumps(written) and not schema.validator.fault(found.text)
     if text == dumps(written) and not (is_unchanged or found.conflicts):  # such as a key twice
         reported = [_conflict(found.name, wording.SYNTAX, found.text, wording.SLIPPED, "respelled")]
-    text = respell_integers(schema.value, found.text if is_unchanged else text)
+    text = respell_integers(schema, found.text if is_unchanged else text)
     return replace(_with(found, *reported), text=text)
 
 

@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from strictcall.backends.base import Job
 from strictcall.engine.conflicts.repeats import MOST_COPIES, Repeats
 from strictcall.engine.conflicts.wanted import WantedCall, broken_call, read_answer, read_calls
-from strictcall_grammars.masks.watching import MORE_OF_A_STRING
-from strictcall_grammars.parsing.parser import Parser
-from strictcall_grammars.parsing.pieces import Broken, Call, Piece, Text
+from strictcall_grammars.masks import cuts_a_string
+from strictcall_grammars.parsing import Broken, Call, Parser, Piece, Text
 from strictcall_grammars.spec import Reasoning
 from strictcall_grammars.vocabulary import Vocabulary
 
@@ -23,7 +22,6 @@ ANY_WISH, FIRM_PROBABILITY = 0.06, 0.2
 _CERTAIN = 0.8
 _LOOP_TOKENS, _LONGEST_LOOP = 128, 32
 _MOST_OPENERS = 64
-_ENDS_IN_A_STRING = re.compile(rb'"[\]})]*\Z')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,11 +52,6 @@ def weighed(
         is_firm=is_likeliest or sum(forbidden.values()) >= FIRM_PROBABILITY,
         has_second_choice=any(p > least and token not in forbidden for token, p in odds.items()),
     )
-
-
-def cuts_a_string(reply: bytes, following: bytes) -> bool:
-    """Whether what seemed to end a call or an answer was a stray quote, and some brackets."""
-    return bool(_ENDS_IN_A_STRING.search(reply[-128:]) and re.match(MORE_OF_A_STRING, following))
 
 
 def unmasked(job: Job, written: Sequence[int]) -> Job:

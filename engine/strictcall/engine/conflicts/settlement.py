@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from strictcall.conversation import Conflict, ConflictOutcome
 from strictcall.engine.conflicts import wording
 from strictcall.engine.conflicts.diagnosis import Diagnosis, dropped
-from strictcall.engine.conflicts.values import plain, value_by_pointer
 from strictcall.events import TextDelta
+from strictcall_grammars.instances import plain, value_by_pointer
 
 
 @dataclass(eq=False)

@@ -7,15 +7,14 @@ import io
 import json
 import re
 import tokenize
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from strictcall.engine.conflicts.values import Path, dumps, loads, walk
-from strictcall_grammars.formats.format import JSON_WORDS, Format
-from strictcall_grammars.parsing.pieces import Broken, Call
-from strictcall_grammars.schema.nodes import MAX_VALUE_DEPTH
+from strictcall_grammars.formats import JSON_WORDS, Format
+from strictcall_grammars.instances import dumps, read_value
+from strictcall_grammars.parsing import Broken, Call
 
 UNKNOWN_NAME = ""
 # Outside strings, Python's words and a comma before a closing bracket have one reading each.
@@ -24,7 +23,6 @@ _PLAIN_SLIP = re.compile(
 )
 _ESCAPE = re.compile(r"\\(.)", re.S)
 _PYTHON_ESCAPES = frozenset("\n\\'\"nrtxuU")
-_UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,35 +33,6 @@ class WantedCall:
     is_broken: bool = False  # so that no value in it is certain
     slip: str | None = None  # what stood in its place, where reading it took a respelling
     tokens: int = 0  # of its turn, when it was complete
-
-
-class Members(dict[str, Any]):
-    """An object's first value for each key, and the other values that a key was given."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        self.others = [(k, v) for k, v in pairs if _differs(self.setdefault(k, v), v)]
-
-
-def _differs(value: Any, other: Any) -> bool:
-    return value is not other and dumps(value) != dumps(other)
-
-
-def read_value(text: str) -> Any:
-    """Raises `ValueError` unless `text` is JSON that a client could take."""
-    try:
-        value = loads(text, members=Members)
-        dumps(value).encode()  # an escape may spell half a character
-        if max(len(path) for path, _ in walk(value)) > MAX_VALUE_DEPTH:
-            raise ValueError("it nests too deeply")
-    except _UNREADABLE as error:
-        raise ValueError(error) from None
-    return value
-
-
-def second_values(value: Any) -> Iterator[tuple[Path, Any]]:
-    for path, members in walk(value):
-        for key, other in members.others if isinstance(members, Members) else ():
-            yield (*path, key), other
 
 
 def _as_json(text: str) -> str:
@@ -81,7 +50,7 @@ def read_answer(text: str) -> WantedCall:
     try:
         _, end = json.JSONDecoder().raw_decode(plain)
         read_value(plain[:end])
-    except _UNREADABLE:
+    except (ValueError, RecursionError):
         return WantedCall(name=None, text=text, is_broken=True)
     if re.match(r"[^\S\n]*\S|(?s:.*)[{\[]", plain[end:]):
         return WantedCall(name=None, text=text, is_broken=True)

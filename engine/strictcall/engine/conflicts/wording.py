@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from strictcall.conversation import Conflict, result_text
-from strictcall.engine.conflicts.faults import UNKNOWN_KEY, Fault
-from strictcall.engine.conflicts.values import MISSING, Path, dumps
+from strictcall_grammars.instances import MISSING, UNKNOWN_KEY, Fault, Path, dumps
 
 # The keywords of conflicts that break no rule of a schema.
 NAME, SYNTAX, REPEATED_KEY = "name", "syntax", "uniqueKeys"

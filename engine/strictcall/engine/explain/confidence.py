@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from strictcall.conversation import ToolCall
-from strictcall.engine.conflicts.values import pointer
 from strictcall.events import ExplainedCall
-from strictcall_grammars.parsing.roles import Roles
+from strictcall_grammars.instances import pointer
+from strictcall_grammars.parsing import Roles
 
 _NAME = ""  # in place of an argument's pointer
 

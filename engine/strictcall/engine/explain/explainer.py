@@ -11,7 +11,7 @@ from strictcall.engine.explain.confidence import explained_calls
 from strictcall.engine.explain.trace import Trace
 from strictcall.engine.explain.tree import Tree
 from strictcall.events import ExplainedCall, ExplainedToken, Explanation, Question
-from strictcall_grammars.parsing.roles import Role, Roles
+from strictcall_grammars.parsing import Role, Roles
 from strictcall_grammars.spec import Reasoning
 from strictcall_grammars.vocabulary import Vocabulary
 

@@ -12,8 +12,7 @@ from strictcall.model.recognition.instructions import described, instructions_of
 from strictcall.model.recognition.markup import squeezed
 from strictcall.model.recognition.turns import Turns
 from strictcall.model.samples import CALL, Arguments, Word, call_in
-from strictcall_grammars.formats import FORMATS, Format
-from strictcall_grammars.formats.plain import GENERIC
+from strictcall_grammars.formats import FORMATS, GENERIC, Format
 
 
 class Origin(Enum):

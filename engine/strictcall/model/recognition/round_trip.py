@@ -9,7 +9,7 @@ from functools import cache
 from strictcall.model.recognition.markup import squeezed
 from strictcall.model.samples import CALL, SampleCall, call_in
 from strictcall_grammars.formats import Format
-from strictcall_grammars.parsing.parser import Call, Parser, Text
+from strictcall_grammars.parsing import Call, Parser, Text
 from strictcall_grammars.schema import Schema, load_schema
 from strictcall_grammars.spec import Reasoning, ReplySpec
 from strictcall_grammars.vocabulary import byte_vocabulary

@@ -20,7 +20,7 @@ from strictcall.protocols.common.parts import (
     read_result,
 )
 from strictcall.protocols.common.wire import as_text, parsed
-from strictcall_grammars.schema.text_input import INPUT
+from strictcall_grammars.schema import INPUT
 
 
 class FunctionCall(BaseModel):

@@ -32,7 +32,7 @@ from strictcall.protocols.openai_chat.chunks import ChoicesRenderer
 from strictcall.protocols.openai_chat.hosted import Sources
 from strictcall.protocols.openai_chat.messages import to_messages
 from strictcall.protocols.openai_chat.request import ChatRequest
-from strictcall_grammars.schema.text_input import INPUT
+from strictcall_grammars.schema import INPUT
 
 # The headers of `chat.completions.stream` in OpenAI's Python SDK. It fails on a call whose type is
 # "custom", and keeps one that has no type.

@@ -11,7 +11,7 @@ from strictcall.conversation import InputGrammar, Tool, ToolChoice, schema_of
 from strictcall.errors import RequestError
 from strictcall.protocols.common.misplaced import tool_schema
 from strictcall.protocols.common.wire import Wire, check_not_forced
-from strictcall_grammars.schema.text_input import arguments_schema
+from strictcall_grammars.schema import arguments_schema
 
 _OURS = ("function", "custom")
 

@@ -36,7 +36,7 @@ from strictcall.protocols.openai_responses.mcp_items import McpItems
 from strictcall.protocols.openai_responses.settings import Format, Update
 from strictcall.protocols.openai_responses.skills import as_skill_read
 from strictcall.protocols.openai_responses.tools import Toolbox, flat, full_name
-from strictcall_grammars.schema.text_input import INPUT
+from strictcall_grammars.schema import INPUT
 
 TRIGGER = "compaction_trigger"
 _COMPACTIONS = ("compaction", "compaction_summary")

@@ -46,7 +46,7 @@ from strictcall.protocols.openai_responses.stream import (
 )
 from strictcall.protocols.openai_responses.tools import Declared
 from strictcall.protocols.renderer import Dumps, NamedEventRenderer
-from strictcall_grammars.schema.text_input import INPUT
+from strictcall_grammars.schema import INPUT
 
 _ID_PREFIXES = {
     **{"message": "msg", "reasoning": "rs", "compaction": "cmp"},

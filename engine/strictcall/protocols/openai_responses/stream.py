@@ -10,7 +10,7 @@ from strictcall.conversation import Json
 from strictcall.protocols.openai_responses import hosted
 from strictcall.protocols.openai_responses.echo import as_open_responses
 from strictcall.protocols.openai_responses.fixed_tools import CALL_ITEMS
-from strictcall_grammars.schema.text_input import INPUT
+from strictcall_grammars.schema import INPUT
 
 # For each kind of call that grows: its events' stem, and the field that grows.
 GROWING_CALLS = {

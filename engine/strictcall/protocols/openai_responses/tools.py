@@ -34,7 +34,7 @@ from strictcall.protocols.openai_responses.fixed_tools import (
 )
 from strictcall.protocols.openai_responses.hosted import hosted_choices, kinds_of
 from strictcall.protocols.openai_responses.skills import is_hosted, selected_skills
-from strictcall_grammars.schema.text_input import arguments_schema
+from strictcall_grammars.schema import arguments_schema
 
 _DEFAULT_NAMESPACE = "functions"
 _MAX_SWEEPS = 1000  # changes to all tools or to a namespace, each of which goes through every tool

@@ -9,9 +9,9 @@ from typing import Any
 
 from jsonschema_rs import ValidationError
 
-from strictcall.engine.conflicts.order import in_order, is_written_as
-from strictcall.engine.conflicts.places import nodes_at, objects_for
-from strictcall.engine.conflicts.values import MISSING, Path, dumps, loads, value_at, walk
+from strictcall_grammars.instances.order import in_order, is_written_as
+from strictcall_grammars.instances.places import nodes_at, objects_for
+from strictcall_grammars.instances.values import MISSING, Path, dumps, loads, value_at, walk
 from strictcall_grammars.schema import Schema
 from strictcall_grammars.schema.bounds import LARGEST
 from strictcall_grammars.schema.nodes import Choice, Node, Value

@@ -9,10 +9,20 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from strictcall.engine.conflicts.faults import UNKNOWN_KEY, Fault, admits, members_of
-from strictcall.engine.conflicts.places import nodes_at, objects_for
-from strictcall.engine.conflicts.values import MISSING, Numeral, Path, dumps, value_at, with_value
-from strictcall.engine.conflicts.wanted import read_value, second_values
+from strictcall_grammars import guard
+from strictcall_grammars.guard.states import InNumber, State, read
+from strictcall_grammars.instances.faults import UNKNOWN_KEY, Fault, admits, members_of
+from strictcall_grammars.instances.places import nodes_at, objects_for
+from strictcall_grammars.instances.values import (
+    MISSING,
+    Numeral,
+    Path,
+    dumps,
+    read_value,
+    second_values,
+    value_at,
+    with_value,
+)
 from strictcall_grammars.schema import Schema
 from strictcall_grammars.schema.bounds import LARGEST
 from strictcall_grammars.schema.nodes import Array, Node, Number, Object, Word
@@ -27,6 +37,7 @@ _DOUBTFUL_NUMBER = re.compile(r"-?[1-9]\d{0,2}\.\d{3}|.*[eE].*")
 _DATE_TIME = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?|(?!-))(?:Z|[+-]\d\d:?\d\d)"
 )
+_POINT_ZERO = re.compile(rb"(?<=\d)\.0+(?![\deE])")
 _DATE_GAP = re.compile(r"[\s,./年月日-]+")
 _DATE_ORDERS = [
     order.replace("%m", month)
@@ -61,6 +72,18 @@ def respelled(schema: Schema, instance: Any, fault: Fault) -> tuple[Any, Path] |
         return with_value(instance, path[:-1], renamed), (*path[:-1], key)
     other = next(_same_values(value, nodes_at(schema.value, instance, path), fault), MISSING)
     return None if other is MISSING else (with_value(instance, path, other), path)
+
+
+def respell_integers(schema: Schema, text: str) -> str:
+    """Writes 5.0 as 5 where the schema wants an integer: one value, but a float to most parsers."""
+    raw, pieces, position = text.encode(), [], 0
+    state: State | None = guard.start(schema.value)
+    for match in _POINT_ZERO.finditer(raw):
+        state, _ = read(state, raw[position : match.end()])
+        is_integer = isinstance(state, InNumber) and not all(n.real for n, _ in state.nodes)
+        pieces.append(raw[position : match.start() if is_integer else match.end()])
+        position = match.end()
+    return b"".join([*pieces, raw[position:]]).decode()
 
 
 def _same_values(value: Any, nodes: Sequence[Node], fault: Fault) -> Iterator[Any]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, Self, TypeAlias
 
+from strictcall_grammars.schema.nodes import MAX_VALUE_DEPTH
 from strictcall_grammars.schema.references import child
 
 Path: TypeAlias = tuple[str | int, ...]
@@ -35,6 +36,35 @@ def loads(text: str, number: type[Decimal] = Numeral, members: Callable[..., Any
     return json.loads(
         text, parse_float=number, parse_int=number, parse_constant=refuse, object_pairs_hook=members
     )
+
+
+class Members(dict[str, Any]):
+    """An object's first value for each key, and the other values that a key was given."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        self.others = [(k, v) for k, v in pairs if _differs(self.setdefault(k, v), v)]
+
+
+def _differs(value: Any, other: Any) -> bool:
+    return value is not other and dumps(value) != dumps(other)
+
+
+def read_value(text: str) -> Any:
+    """Raises `ValueError` unless `text` is JSON that a client could take."""
+    try:
+        value = loads(text, members=Members)
+        dumps(value).encode()  # an escape may spell half a character
+        if max(len(path) for path, _ in walk(value)) > MAX_VALUE_DEPTH:
+            raise ValueError("it nests too deeply")
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise ValueError(error) from None
+    return value
+
+
+def second_values(value: Any) -> Iterator[tuple[Path, Any]]:
+    for path, members in walk(value):
+        for key, other in members.others if isinstance(members, Members) else ():
+            yield (*path, key), other
 
 
 def dumps(value: Any) -> str:

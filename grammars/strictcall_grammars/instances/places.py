@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from strictcall.engine.conflicts.values import Path, value_at
+from strictcall_grammars.instances.values import Path, value_at
 from strictcall_grammars.schema.nodes import Array, Choice, Node, Object, Value
 
 
