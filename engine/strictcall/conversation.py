@@ -328,7 +328,7 @@ class SkillChoice:
 
 @dataclass(frozen=True)
 class HostedChoice:
-    """A request's wish for a tool that a provider hosts, and its restrictions on that tool."""
+    """A tool that a request asks its provider to host, with the request's restrictions on it."""
 
     kind: HostedKind
     name: str  # as the request has it

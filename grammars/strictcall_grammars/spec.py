@@ -43,7 +43,7 @@ class ReplySpec:
 
 class FullMask(Enum):
     """How much of a reply the schema masks. The rest is watched: the model writes what it likes,
-    and the first token with which no valid reply goes on is a departure, which ends the attempt."""
+    and the first token with which no valid reply goes on is a violation, which ends the attempt."""
 
     NOWHERE = auto()
     MARKUP = auto()  # all but a call's name and arguments, and a JSON answer

@@ -20,7 +20,7 @@ _STOP = 256
 # Most walks that run long never end, so the first restarts come early.
 _WALK_LIMITS = [*[5000] * 18, *[MAX_TOKENS] * 2]
 _BYTES_PER_KEY = 100
-_SAMPLING_SECONDS = 5  # for walks that loose masks let pass, and the validator does not
+_SAMPLING_SECONDS = 5  # for walks that relaxed masks let pass, and the validator does not
 
 
 def value_grammar(schema: Schema, vocabulary: Vocabulary) -> Grammar:
@@ -46,7 +46,7 @@ class CompiledSchema:
         return is_written and not self._is_taken_back(raw.decode())
 
     def _is_taken_back(self, text: str) -> bool:
-        return self._schema.is_loose and self._schema.validator.fault(text) is not None
+        return self._schema.is_relaxed and self._schema.validator.fault(text) is not None
 
     def sample(self, seed: int, tidy: bool = False) -> str:
         """The JSON text of a random walk through the decoder's masks. A `tidy` one prefers

@@ -36,7 +36,7 @@ def test_an_answer_that_may_be_empty_is_not_masked_into_that(model):
     assert answer(model, "{amount: 25}", "{}", schema=AMOUNT).refusal
 
 
-def test_a_departure_after_the_start_is_none():
+def test_a_violation_after_the_start_is_none():
     assert is_false_start(b'{"t', b'ype": "number"}', AMOUNT)
     assert not is_false_start(b'{"type": "', b'number"}', AMOUNT)
 

@@ -1,4 +1,4 @@
-"""The second look takes whatever a model writes without masks, and misreads none of it."""
+"""The continuation takes whatever a model writes without masks, and misreads none of it."""
 
 import json
 
@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from strictcall import Conversation, Sampling
 from strictcall.backends.base import Job
+from strictcall.engine.conflicts.continuation import Continuation, calls_that_end
 from strictcall.engine.conflicts.diagnosis import diagnose
-from strictcall.engine.conflicts.look import Look, calls_that_end
 from strictcall.engine.conflicts.wanted import WantedCall, read_answer
 from strictcall.model.prompt import Prompt
 from strictcall_grammars.formats import FORMATS
@@ -54,9 +54,9 @@ def job_of(name):
 
 
 def calls_in(text, job, is_cut=False):
-    look = Look(job, byte_vocabulary())
-    look.catch_up(list(text))
-    return [part for part in look.finish(is_cut)[0] if isinstance(part, WantedCall)]
+    continuation = Continuation(job, byte_vocabulary())
+    continuation.catch_up(list(text))
+    return [part for part in continuation.finish(is_cut)[0] if isinstance(part, WantedCall)]
 
 
 def assert_is_valid_or_can_be_reported(call, job):

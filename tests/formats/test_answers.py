@@ -31,7 +31,7 @@ def test_a_name_may_have_any_script_and_spaces(model):
         assert calls_of(reply) == [call]
 
 
-def test_a_second_look_reads_such_a_name(model):
+def test_an_unmasked_continuation_reads_such_a_name(model):
     wish = spell(model, (NAME, {"n": "1" if model.format.has_json_arguments else "+1"}))
     reply = reply_of(model, [wish], TOOLS, thinking=False)
     assert {conflict.tool for conflict in reply.conflicts} == {NAME}

@@ -26,7 +26,7 @@ from tests.support.families import FAMILIES, model_of
 from tests.support.judge import assert_valid
 from tests.support.replies import (
     advance,
-    assert_departures_are_sound,
+    assert_violations_are_sound,
     constraint_of,
     holds_one_call,
     mask_of,
@@ -163,7 +163,7 @@ def test_what_the_template_writes_is_accepted_and_read_back(model, members, choo
     for tokens in (split(model, text, min), split(model, text, choose.choice)):
         assert constraint_of(model, spec).accept_prefix(tokens) == len(tokens)
         assert parse(model, spec, tokens) == calls
-        assert parse(model, spec, tokens, is_loose=True) == calls
+        assert parse(model, spec, tokens, is_lenient=True) == calls
 
 
 def test_a_bounded_string_may_be_a_closing_tag(model):
@@ -329,4 +329,4 @@ def test_masks_for_form_hold_the_schemas_and_agree_with_the_parser(model, mode):
         for _ in walk(constraint, choose, 50):
             pass
         tokens = constraint.tokens
-        assert_departures_are_sound(constraint.grammar, tokens, choose, Reasoning.OPTIONAL)
+        assert_violations_are_sound(constraint.grammar, tokens, choose, Reasoning.OPTIONAL)

@@ -7,12 +7,12 @@ from contextlib import suppress
 import pytest
 
 from strictcall import Message
+from strictcall_devtools.gold_calls import gold_calls
 from strictcall_grammars import SchemaError
-from strictcall_grammars.drafts import habits
-from strictcall_grammars.drafts.habits import Habits
+from strictcall_grammars.drafts import grammar_proposer
+from strictcall_grammars.drafts.grammar_proposer import GrammarProposer
 from strictcall_grammars.masks.recent import Recent
 from strictcall_grammars.spec import Reasoning
-from tests.support import bfcl
 from tests.support.families import model_of
 from tests.support.replies import constraint_of, drafter_of, passes, spec_of, spell, think
 from tests.support.tools import INTEGER, STRING, WEATHER, tool
@@ -63,7 +63,7 @@ def test_one_draft_spans_the_end_of_reasoning(name):
 def test_bfcls_gold_calls_take_three_tokens_a_pass(name, reasons, step):
     """With reasoning, it counts from the marker that ends it."""
     model, lengths, replayed = model_of(name), [], []
-    cases = list(bfcl.gold_calls())[::step]
+    cases = list(gold_calls())[::step]
     thought = model.vocabulary.encode_marked("I see.\n" * reasons)
     closer = model.format.reasoning[1].lstrip() * reasons
     reasoning = Reasoning.OPEN if reasons else Reasoning.OFF
@@ -106,7 +106,7 @@ def test_drafts_shorten_under_load_and_for_a_model_with_other_habits(monkeypatch
     assert drafted > 20
     spaced = spell(model, *[call] * 4).replace('": ', '" :\t').replace('{"', '{\t"')
     _, learning = fed(spaced, 0.7)
-    monkeypatch.setattr(Habits, "learn", lambda self, habit, is_right: None)
+    monkeypatch.setattr(GrammarProposer, "learn", lambda self, guess, is_right: None)
     assert learning < 0.7 * fed(spaced, 0.7)[1]
 
 
@@ -208,6 +208,6 @@ def test_what_other_replies_left_in_the_shared_caches_changes_no_draft(model, mo
 
     alone = []
     for case in CASES:
-        monkeypatch.setattr(habits, "_walks", Recent(64))
+        monkeypatch.setattr(grammar_proposer, "_walks", Recent(64))
         alone.append(list(drafted(*case)))
     assert [list(drafted(*case)) for case in CASES * 2] == alone * 2

@@ -126,12 +126,12 @@ def test_each_of_several_calls_has_its_own_confidence(kind):
     assert [call.confidence for call in calls] == pytest.approx([1, 0.8], 1e-3)
 
 
-def test_a_declined_call_is_shown_whole_and_taken_back_from_its_departure(kind):
+def test_a_declined_call_is_shown_whole_and_taken_back_from_its_violation(kind):
     reply = explained(kind, [written := spell(kind, TOO_LITTLE)])
     assert reply.explanation.output == with_stop(kind, written)
     assert "9.99" in text(reply, taken_back=False) and not reply.explanation.calls
-    assert text(reply, taken_back=True).startswith(departure := text(reply, departed=True))
-    assert departure
+    assert text(reply, taken_back=True).startswith(violation := text(reply, departed=True))
+    assert violation
 
 
 def test_a_respelled_call_stands_as_it_was_written(kind):

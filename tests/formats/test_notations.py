@@ -51,7 +51,7 @@ def test_other_spellings_pass_the_masks_and_stream_as_json(name, members, values
     spec, text = spec_of(model, [ANY]), framed(name, members)
     assert unbent(model, spec, text) == [("f", values)]
     tokens = split(model, text, min)
-    assert parse(model, spec, tokens, is_loose=True) == [("f", values)]
+    assert parse(model, spec, tokens, is_lenient=True) == [("f", values)]
     parser = Parser(replace(spec, eager=frozenset("f")), model.vocabulary, Reasoning.OFF)
     pieces = [piece for token in tokens for piece in parser.feed(token)]
     assert json.loads("".join(p.text for p in pieces if isinstance(p, Fragment)) + "}") == values
@@ -121,7 +121,7 @@ def test_a_fault_deep_in_a_value_is_found_and_respelled(name):
 
 
 @pytest.mark.parametrize("name", ["gemma-4", "kimi-k3", "minimax-m3"])
-def test_a_second_look_reads_keys_that_hold_markup_or_digits(name):
+def test_an_unmasked_continuation_reads_keys_that_hold_markup_or_digits(name):
     values = {"dc:title": "a", "page[size] (n)": 1, "years": {"2026": 10, "2027": 12}}
     rules = {key: {} for key in values} | {"unit": {"enum": ["kilo"]}}
     wish = spell(model := model_of(name), ("f", values | {"unit": "KILO"}))

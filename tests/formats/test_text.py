@@ -65,7 +65,7 @@ def test_a_json_answer_from_llama_is_not_a_call(text):
     model = model_of("llama-3")
     spec = spec_of(model, TOOLS)
     assert unbent(model, spec, text) == [Text(text)]
-    assert parse(model, spec, model.vocabulary.encode(text), is_loose=True) == [Text(text)]
+    assert parse(model, spec, model.vocabulary.encode(text), is_lenient=True) == [Text(text)]
 
 
 def test_a_header_may_name_the_tool_and_text_before_it_may_open_as_an_answer_does():
@@ -120,11 +120,11 @@ def assert_no_text_before_a_call(model):
 def test_without_masks_a_block_is_a_call_if_it_parses_and_else_text(block, piece):
     model = model_of("smollm2")
     tokens = model.vocabulary.encode(f"<tool_call>{block}</tool_call>")
-    assert parse(model, spec_of(model, TOOLS), tokens, is_loose=True) == [piece]
+    assert parse(model, spec_of(model, TOOLS), tokens, is_lenient=True) == [piece]
 
 
 def test_without_masks_an_invalid_call_is_read_as_it_stands(model):
     name = "unknown" if model.format.has_marker else "save"
     for call in [("get_weather", {"town": "Paris", "unit": "k"}), (name, {"n": [1]})]:
         tokens = model.vocabulary.encode_marked(spell(model, call))
-        assert parse(model, spec_of(model, TOOLS), tokens, is_loose=True) == [call]
+        assert parse(model, spec_of(model, TOOLS), tokens, is_lenient=True) == [call]

@@ -37,7 +37,7 @@ def tool_format(request):
 
 def spec_of(tool_format, schema):
     tool = loaded({"type": "object", "properties": {"v": schema}, "required": ["v"]})
-    assume(tool and not tool.is_loose)
+    assume(tool and not tool.is_relaxed)
     return ReplySpec(tool_format, (("f", tool),), required=True, parallel=False)
 
 

@@ -26,7 +26,7 @@ from strictcall_grammars.strings.terms import PatternError
 from strictcall_grammars.vocabulary import Vocabulary, byte_vocabulary
 from strictcall_grammars.walks import EndlessWalkError, walk
 from tests.support.judge import assert_valid, is_valid
-from tests.support.replies import assert_departures_are_sound
+from tests.support.replies import assert_violations_are_sound
 
 SCALE = int(os.environ.get("EXAMPLES_SCALE", "1"))
 
@@ -121,7 +121,7 @@ def test_exactly_the_valid_values_are_accepted(schema, instances, escaped, inden
 
 @settings(max_examples=100 * SCALE)
 @given(schemas, st.lists(values, min_size=8, max_size=8), st.integers(0, 3))
-def test_so_they_are_however_loose_the_masks(schema, instances, failures):
+def test_so_they_are_however_relaxed_the_masks(schema, instances, failures):
     normalize, attempts = compiling.normalize, []
 
     def too_costly_at_first(document, options):
@@ -171,7 +171,7 @@ def walks(compiled, vocabulary, count):
             WALKS["endless"] += 1
             continue
         WALKS["ended"] += 1
-        if not (compiled.is_loose and compiled.validator.fault(text)):  # else it is taken back
+        if not (compiled.is_relaxed and compiled.validator.fault(text)):  # else it is taken back
             yield constraint, respell_integers(compiled, text)
 
 
@@ -225,7 +225,7 @@ def test_masks_match_acceptance_and_roll_back_exactly(schema, extra_keys):
 def test_masks_for_form_hold_the_schemas_and_agree_with_the_parser(schema, extra_keys):
     compiled = loaded(schema, extra_keys)
     for constraint, _ in walks(compiled, AWKWARD, 2) if compiled else ():
-        assert_departures_are_sound(constraint.grammar, constraint.tokens, random.Random(0))
+        assert_violations_are_sound(constraint.grammar, constraint.tokens, random.Random(0))
 
 
 # regress fills the memory on some nested counts, such as (?:(?:a|\B){1,3}){2}, so it gets

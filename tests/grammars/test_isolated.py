@@ -62,7 +62,7 @@ def test_a_schema_that_only_its_masks_make_slow_is_left_to_the_validator():
     slow = {"properties": {f"k{n}": {"pattern": f"{n}a.{{20}}$"} for n in range(50)}}
     schema = SchemaCompiler(seconds=1).compile(json.dumps(slow), "tool")
     accepts = CompiledSchema(schema).accepts
-    assert schema.is_loose
+    assert schema.is_relaxed
     assert [accepts(json.dumps({"k1": "1a" + "b" * n})) for n in (20, 19)] == [True, False]
 
 

@@ -100,8 +100,8 @@ def test_a_terminal_that_no_automaton_holds_is_matched_as_larks_lexer_does(defin
     assert (has(good), has(bad)) == (parses(parser, good), parses(parser, bad)) == (True, False)
 
 
-def test_only_a_grammar_with_brackets_is_loose():
-    assert [load_text_input("lark", one).is_loose for one in (PATCH, JSON)] == [False, True]
+def test_only_a_grammar_with_brackets_is_relaxed():
+    assert [load_text_input("lark", one).is_relaxed for one in (PATCH, JSON)] == [False, True]
 
 
 def test_the_masks_follow_the_grammar():

@@ -7,7 +7,7 @@ from itertools import chain, takewhile
 
 import pytest
 
-from strictcall_grammars.parsing import Call, Departure, Parser
+from strictcall_grammars.parsing import Call, Parser, Violation
 from strictcall_grammars.spec import Reasoning
 from tests.support.families import model_of
 from tests.support.live import live
@@ -220,8 +220,8 @@ def test_a_damaged_request_is_served_or_refused(qwen, path, caplog):
 
 
 @pytest.mark.parametrize("name", ["qwen", "qwen-xml", "llama-3", "gpt-oss"])
-@pytest.mark.parametrize("is_loose", [False, True])
-def test_the_parser_takes_any_tokens(name, is_loose):
+@pytest.mark.parametrize("is_lenient", [False, True])
+def test_the_parser_takes_any_tokens(name, is_lenient):
     model, draw = model_of(name), random.Random(0)
     sound = model.vocabulary.encode_marked(spell(model, ("save", {"text": 'a"\n北'})))
     spec, calls = spec_of(model, [SAVE, WEATHER], eager=frozenset(["save"])), []
@@ -233,13 +233,13 @@ def test_the_parser_takes_any_tokens(name, is_loose):
                 draw.choice([sound, range(300), [*model.vocabulary.reserved_ids]]),
             )
             tokens[at : at + draw.randint(0, 1)] = draw.choices(pool, k=draw.randint(0, 2))
-        parser = Parser(spec, model.vocabulary, draw.choice(list(Reasoning)), is_loose)
+        parser = Parser(spec, model.vocabulary, draw.choice(list(Reasoning)), is_lenient)
         fed = (piece for token in tokens for piece in parser.feed(token))
         finished = (
             piece for is_cut in [draw.random() < 0.3] for piece in parser.finish(is_cut=is_cut)
         )
-        for piece in takewhile(lambda piece: piece != Departure(), chain(fed, finished)):
+        for piece in takewhile(lambda piece: piece != Violation(), chain(fed, finished)):
             # Under masks, it is the validator that would refuse such a call.
-            if isinstance(piece, Call) and (is_loose or tokens == sound):
+            if isinstance(piece, Call) and (is_lenient or tokens == sound):
                 calls.append(json.loads(piece.arguments))
     assert {"text": 'a"\n北'} in calls

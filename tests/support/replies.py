@@ -12,7 +12,7 @@ from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.masks.constraint import Constraint
 from strictcall_grammars.masks.grammar import grammar_of
-from strictcall_grammars.parsing import Call, Departure, FalseClosing, Parser, Text, Thought
+from strictcall_grammars.parsing import Call, FalseClosing, Parser, Text, Thought, Violation
 from strictcall_grammars.parsing.pieces import Broken
 from strictcall_grammars.spec import FullMask, Reasoning, ReplySpec, Start
 from tests.support.tools import schema_of
@@ -35,9 +35,9 @@ def advance(constraint, text):
     assert constraint.accept_prefix(tokens) == len(tokens), text
 
 
-def assert_departures_are_sound(grammar, tokens, choose, reasoning=Reasoning.OFF):
+def assert_violations_are_sound(grammar, tokens, choose, reasoning=Reasoning.OFF):
     """Along a valid reply, the watching masks hold all that the schema's hold, and the constraint
-    and the parser take the same tokens for departures."""
+    and the parser take the same tokens for violations."""
     vocabulary = grammar.vocabulary
     full = Constraint(grammar, Start(reasoning))
     form = Constraint(
@@ -51,14 +51,14 @@ def assert_departures_are_sound(grammar, tokens, choose, reasoning=Reasoning.OFF
         others = np.flatnonzero(wide & ~narrow)
         for other in {int(choose.choice(others)) for _ in others[:3]} - vocabulary.stop_ids:
             assert form.accept(other)
-            assert form.has_departed != parser.takes(other), (place, vocabulary.spellings[other])
-            if form.has_departed:
+            assert form.is_violated != parser.takes(other), (place, vocabulary.spellings[other])
+            if form.is_violated:
                 assert set(np.flatnonzero(mask_of(form))) == vocabulary.stop_ids
-                assert parser.feed(other) == [Departure()]
+                assert parser.feed(other) == [Violation()]
             form.rollback(1)
-        assert full.accept(token) and form.accept(token) and not form.has_departed, place
+        assert full.accept(token) and form.accept(token) and not form.is_violated, place
         pieces = parser.feed(token)
-        assert Departure() not in pieces, place
+        assert Violation() not in pieces, place
         if any(isinstance(piece, FalseClosing) for piece in pieces):
             return
 
@@ -87,9 +87,9 @@ def think(model, text):
     return opener + text + closer
 
 
-def parse(model, spec, tokens, reasoning=Reasoning.OFF, is_cut=False, is_loose=False):
+def parse(model, spec, tokens, reasoning=Reasoning.OFF, is_cut=False, is_lenient=False):
     """The pieces, with runs of text joined, and each call as its name and values."""
-    parser = Parser(spec, model.vocabulary, reasoning, is_loose)
+    parser = Parser(spec, model.vocabulary, reasoning, is_lenient)
     found = [piece for token in tokens for piece in parser.feed(token)]
     found, joined = [*found, *parser.finish(is_cut=is_cut)], []
     for kind, group in groupby((piece for piece in found if type(piece) is not Broken), type):

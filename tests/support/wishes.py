@@ -97,7 +97,7 @@ class InTurn(ScriptedBackend):
 
 class Unmasked(InTurn):
     """A faulty backend, which ignores the masks. It gives no logprobs either, so the engine never
-    sees a firm wish, and takes what it writes for a fault of the masks."""
+    sees a strong preference, and takes what it writes for a fault of the masks."""
 
     def generate(self, job):
         greedy = replace(job.sampling, temperature=0)

@@ -38,7 +38,7 @@ def advise(
         f"the reference at #{at} points to nothing, so nothing is written there"
         for at in compiled.omitted
     ]
-    if compiled.is_loose:
+    if compiled.is_relaxed:
         advice.append(
             "no mask holds all of it, so each value waits to be validated, and is not streamed"
         )

@@ -100,6 +100,6 @@ def _verdict(
         if (walkable := CompiledSchema(schema)).most_required <= _MOST_SAMPLED_KEYS:
             verdict.sample = walkable.sample(0, tidy=True)
     except DeadEndError:
-        if not schema.is_loose:  # whose walks may well all be taken back
+        if not schema.is_relaxed:  # whose walks may well all be taken back
             verdict.advice.append("no sample was found at random, so a model may struggle too")
     return verdict

@@ -76,7 +76,7 @@ class Generation:
             writer.decline(settlement.declined(), self._words, self._last.is_cut)
         self._remember(is_delivered)
         if trace := self._meter.trace:
-            taken_back = None if is_delivered else first.before_departure
+            taken_back = None if is_delivered else first.before_violation
             trace.standing = taken_back or [*self._shown.tokens, *self._shown.stop]
         for event in writer.take_events():
             yield event
@@ -87,7 +87,7 @@ class Generation:
         # Without masks, nothing has kept control tokens to the places that the format has for them.
         is_sound = job.needs_masks or self._vocabulary.reserved_ids.isdisjoint(turn.tokens)
         if job.prompt.place and is_sound:
-            is_one_turn = turn is self._last and turn.before_departure is None
+            is_one_turn = turn is self._last and turn.before_violation is None
             is_whole = is_delivered and is_one_turn and bool(turn.stop) and writer.is_as_written
             self._prompter.replies.remember(
                 job.conversation, job.prompt.place, turn.tokens, writer.message, is_whole
@@ -98,7 +98,7 @@ class Generation:
         job, turn, conversation = self._job, self._first, self._job.conversation
         calls = [*turn.writer.sent_calls, *settlement.first_calls]
         is_ours = any(may_be_server_run(conversation, call.name) for call in settlement.faulty)
-        retries_left, may_bend = MAX_RETRIES, turn.before_departure is not None and not is_ours
+        retries_left, may_bend = MAX_RETRIES, turn.before_violation is not None and not is_ours
         while (
             step := next_step(conversation, settlement.faulty, retries_left, may_bend)
         ) is Step.TELL:

@@ -30,11 +30,11 @@ class Rewind:
 
 
 @dataclass(frozen=True)
-class Departed:
+class Violated:
     """No valid reply goes on with `tokens`. It remains to learn whether the model meant them."""
 
     tokens: Sequence[int]
     is_false_closing: bool = False  # they are a flawed end of a raw string, and surely meant
 
 
-Outcome: TypeAlias = Done | Invalid | Rewind | Departed
+Outcome: TypeAlias = Done | Invalid | Rewind | Violated

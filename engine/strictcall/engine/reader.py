@@ -9,13 +9,12 @@ from strictcall.backends.base import Job, Output
 from strictcall.engine.conflicts import wording
 from strictcall.engine.conflicts.diagnosis import dropped
 from strictcall.engine.meter import Meter
-from strictcall.engine.outcomes import Departed, Done, Invalid, Outcome, Rewind
+from strictcall.engine.outcomes import Done, Invalid, Outcome, Rewind, Violated
 from strictcall.engine.repetition import RepetitionWatch
 from strictcall.engine.writer import ReplyWriter
 from strictcall.events import TokenLogprob
 from strictcall_grammars.parsing import (
     Call,
-    Departure,
     FalseClosing,
     Fragment,
     NoCall,
@@ -24,6 +23,7 @@ from strictcall_grammars.parsing import (
     Piece,
     Text,
     Thought,
+    Violation,
 )
 from strictcall_grammars.spec import FullMask, ReplySpec
 from strictcall_grammars.vocabulary import Vocabulary
@@ -71,8 +71,8 @@ class ReplyReader:
         )
         return replace(self.job, start=start, max_tokens=self.job.max_tokens - len(written))
 
-    def mask_departure(self, full_mask: FullMask | None = None) -> Outcome:
-        """Takes the departure back, to sample it again under the full mask. From there on the turn
+    def mask_violation(self, full_mask: FullMask | None = None) -> Outcome:
+        """Takes the violation back, to sample it again under the full mask. From there on the turn
         is under `full_mask`, if that is given."""
         self._full_mask = full_mask or self._full_mask
         if false_closing := self.parser.take_back_tag():
@@ -109,8 +109,8 @@ class ReplyReader:
                 return self._finish(is_cut=False)
             has_logprob = bool(output.logprobs) and parser.in_content
             pieces = parser.feed(token)
-            if pieces and isinstance(pieces[0], Departure):
-                return self._departed(token)
+            if pieces and isinstance(pieces[0], Violation):
+                return self._violated(token)
             was_reasoning, is_reasoning = is_reasoning, parser.in_reasoning
             meter.reasoning_in_turn += was_reasoning or is_reasoning
             if special := self._shows_special and self._special_text(token):
@@ -159,16 +159,16 @@ class ReplyReader:
                 return self._again(replace(spec, tools=(), banned_openings=(spec.format.opener,)))
         return None
 
-    def _departed(self, token: int) -> Outcome:
+    def _violated(self, token: int) -> Outcome:
         self._meter.in_turn, self.stop = self._meter.in_turn - 1, ()
         if self._masks_next or self._full_mask is FullMask.REPLY:
             return Invalid("the reply left its grammar")
-        return Departed((token,))
+        return Violated((token,))
 
     def _finish(self, is_cut: bool) -> Outcome:
         pieces = self.parser.finish(is_cut=is_cut)
-        if pieces and isinstance(pieces[0], Departure):
-            return self._departed(self.stop[0] if self.stop else min(self._vocabulary.stop_ids))
+        if pieces and isinstance(pieces[0], Violation):
+            return self._violated(self.stop[0] if self.stop else min(self._vocabulary.stop_ids))
         return self._take(pieces) or self.writer.close_text(is_cut)
 
     def _again(self, spec: ReplySpec) -> Outcome:
@@ -186,8 +186,8 @@ class ReplyReader:
     def _false_closing(self, false_closing: FalseClosing) -> Outcome:
         if self.parser.is_fully_masked:
             return self._close_value(false_closing)
-        self._meter.in_turn -= len(false_closing.slipped)  # until the second look takes them up
-        return Departed(false_closing.slipped, is_false_closing=True)
+        self._meter.in_turn -= len(false_closing.slipped)  # until the continuation takes them up
+        return Violated(false_closing.slipped, is_false_closing=True)
 
     def _close_value(self, false_closing: FalseClosing) -> Outcome:
         pieces = [piece for token in false_closing.closing for piece in self.parser.feed(token)]

@@ -59,9 +59,9 @@ class ReplyWriter:
         self._answer: Trickle | None = None
         self.opening: BareCalls | None = None  # until the text is plainly no call
         if job.constrain and spec.answer is not None:
-            is_eager = job.conversation.eager_answer and not spec.answer.is_loose
+            is_eager = job.conversation.eager_answer and not spec.answer.is_relaxed
             self._answer = Trickle(spec.answer, is_eager)
-        elif job.constrain and spec.text is not None and spec.text.is_loose:
+        elif job.constrain and spec.text is not None and spec.text.is_relaxed:
             self._answer = Trickle(spec.text, is_open=False)
         elif job.constrain and spec.tools and spec.text is None:
             self.opening = BareCalls([name for name, _ in spec.tools], spec.format)
@@ -157,8 +157,8 @@ class ReplyWriter:
     def begin_eager_call(self, name: str) -> None:
         self._flush_text()
         schema = dict(self._job.spec.tools)[name]
-        # Any of a loose call may yet be taken back, and so may the copies in a loop.
-        if not (self.held or schema.is_loose or self._repeats.are_over(FEW_COPIES)):
+        # Any of a relaxed call may yet be taken back, and so may the copies in a loop.
+        if not (self.held or schema.is_relaxed or self._repeats.are_over(FEW_COPIES)):
             self._eager = _EagerCall(_new_call_id(), name, Trickle(schema))
             self._outbox.send(CallBegin(self._eager.id, name))
 
@@ -173,9 +173,9 @@ class ReplyWriter:
         if self._job.constrain:
             schema = dict(self._job.spec.tools)[call.name]
             text = respell_integers(schema, call.arguments)
-            if not schema.is_loose and (fault := schema.validator.fault(text)):
+            if not schema.is_relaxed and (fault := schema.validator.fault(text)):
                 return Invalid(f"a call to '{call.name}' failed validation: {fault}")
-            wanted = replace(wanted, text=text, is_valid=not schema.is_loose)
+            wanted = replace(wanted, text=text, is_valid=not schema.is_relaxed)
             self._repeats.add(call.name, text)
         if self._eager and not wanted.text.startswith(self._eager.arguments.sent):
             return Invalid(f"a call to '{call.name}' changed after it began to leave")
@@ -187,7 +187,7 @@ class ReplyWriter:
         return Done() if self._repeats.are_over(MOST_COPIES) else None
 
     def replace_held(self, parts: Sequence[str | WantedCall]) -> None:
-        """With what a second look has read, from the first call that has not left."""
+        """With what an unmasked continuation has read, from the first call that has not left."""
         self._flush_text()
         self._outbox.held, self._repeats = [], Repeats()
         for call in self.sent_calls:
@@ -208,10 +208,12 @@ class ReplyWriter:
             return Done(is_cut=is_cut)
         text = answer.sent + answer.held if answer else "".join(self._text.sent) + self._text.held
         checked = text if spec.answer else dumps({INPUT: text})
-        if not schema.is_loose and (fault := schema.validator.fault(checked)):
+        if not schema.is_relaxed and (fault := schema.validator.fault(checked)):
             return Invalid(f"the answer failed validation: {fault}")
         if answer:
-            self._outbox.held.append(WantedCall(name=None, text=text, is_valid=not schema.is_loose))
+            self._outbox.held.append(
+                WantedCall(name=None, text=text, is_valid=not schema.is_relaxed)
+            )
         return Done()
 
     def end_turn(self, is_cut: bool) -> None:
@@ -284,8 +286,8 @@ class ReplyWriter:
 
     def finish(self, reports: Sequence[Conflict], is_cut: bool, has_cut_call: bool) -> None:
         schema = self._job.spec.answer or self._job.spec.text
-        # Only a whole answer can be validated, so none of a loose one leaves if it is cut.
-        if self._answer and is_cut and not (schema and schema.is_loose):
+        # Only a whole answer can be validated, so none of a relaxed one leaves if it is cut.
+        if self._answer and is_cut and not (schema and schema.is_relaxed):
             self._text.add(self._answer.held)
         self._text.flush()
         self.reports += reports

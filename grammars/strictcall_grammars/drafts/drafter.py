@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections.abc import Sequence
 
-from strictcall_grammars.drafts.habits import Habit, Habits
+from strictcall_grammars.drafts.grammar_proposer import GrammarProposer, Guess
 from strictcall_grammars.drafts.index import Index, warm_up
 from strictcall_grammars.drafts.question import Question
 from strictcall_grammars.drafts.situation import PLAIN_TEXT, Situation, situation_of
@@ -20,25 +20,25 @@ MOST_VOTES = 48
 # each of these prices, the index looks at fewer.
 _PRICES, _VOTES = (0.1, 0.2, 0.4), (MOST_VOTES, 16, 6, FEWEST_VOTES)
 _BUSY_ODDS = 0.2
-_SURE = 0.98  # of a habit, which then needs no second opinion
+_SURE = 0.98  # of a guess, which then needs no second opinion
 
 
 class Drafter:
     """Drafts for one reply, token by token, from two sources.
 
-    The `Index` guesses what the reply copies from its request or from itself. `Habits` guess what
-    the format and the schema make likely. The likelier guess is taken, if the constraint accepts
-    it. A reply without a constraint, such as plain chat, has only the index.
+    The `Index` guesses what the reply copies from its request or from itself. The `GrammarProposer`
+    guesses what the format and the schema make likely. The likelier guess is taken, if the
+    constraint accepts it. A reply without a constraint, such as plain chat, has only the index.
     """
 
     def __init__(self, index: Index, constraint: Constraint | None, question: Question) -> None:
         self._index, self._constraint = index, constraint
-        self._habits = Habits(constraint, question) if constraint else None
+        self._proposer = GrammarProposer(constraint, question) if constraint else None
         self._threads: Threads = ()
         self._situation = PLAIN_TEXT  # of those threads
         self._draft: list[int] = []
-        self._guessed: list[tuple[int, Habit]] = []  # by place, whether or not they were drafted
-        self._ahead: list[Habit] = []  # what is left of the grammar's last guess
+        self._guessed: list[tuple[int, Guess]] = []  # by place, whether or not they were drafted
+        self._ahead: list[Guess] = []  # what is left of the grammar's last guess
         self._is_resting = False
         self.odds: list[float] = []  # for each token of the latest draft, that the model gets there
 
@@ -55,10 +55,10 @@ class Drafter:
             while right < most and draft[right] == tokens[right]:
                 right += 1
             self._draft = []
-        if self._guessed and self._habits:
-            for place, habit in self._guessed:
+        if self._guessed and self._proposer:
+            for place, guess in self._guessed:
                 if place <= right and place < len(tokens):
-                    self._habits.learn(habit, tokens[place] == habit.token)
+                    self._proposer.learn(guess, tokens[place] == guess.token)
             self._guessed = []
         self._index.confirm(right, tokens[right:])
 
@@ -102,44 +102,44 @@ class Drafter:
 
     def _guess(self, least_odds: float, most_votes: int) -> tuple[int, float]:
         """The next token and its odds."""
-        constraint, habits = self._constraint, self._habits
-        if constraint is None or habits is None:
+        constraint, proposer = self._constraint, self._proposer
+        if constraint is None or proposer is None:
             return self._index.guess(PLAIN_TEXT.writing, 0, most_votes)
         if not self._ahead:
             situation = self.situation()
-            if situation.has_habits(constraint):
-                self._ahead = habits.ahead(ends_string=False)
+            if situation.has_guesses(constraint):
+                self._ahead = proposer.ahead(ends_string=False)
             if not self._ahead:
                 in_string = situation.in_string(constraint)
                 copied, chance = self._index.guess(situation.writing, in_string, most_votes)
                 is_end = copied == STRING_ENDS and chance > least_odds
-                return self._close_string(habits, chance) if is_end else (copied, chance)
-        return self._habit_or_copy(constraint, habits, most_votes)
+                return self._close_string(proposer, chance) if is_end else (copied, chance)
+        return self._guess_or_copy(constraint, proposer, most_votes)
 
-    def _close_string(self, habits: Habits, chance: float) -> tuple[int, float]:
+    def _close_string(self, proposer: GrammarProposer, chance: float) -> tuple[int, float]:
         """The index knows that a string ends here, and the grammar knows with which token."""
-        self._ahead = habits.ahead(ends_string=True)
+        self._ahead = proposer.ahead(ends_string=True)
         if not self._ahead:
             return NOTHING, 0
-        habit = self._ahead.pop()
-        return habit.token, chance * habits.odds(habit)
+        guess = self._ahead.pop()
+        return guess.token, chance * proposer.odds(guess)
 
-    def _habit_or_copy(
-        self, constraint: Constraint, habits: Habits, most_votes: int
+    def _guess_or_copy(
+        self, constraint: Constraint, proposer: GrammarProposer, most_votes: int
     ) -> tuple[int, float]:
-        habit = self._ahead.pop()
-        if not habit.kinds:  # it only goes on with a piece that has been guessed
-            return habit.token, 1
-        self._guessed.append((len(self._draft), habit))
-        if (odds := habits.odds(habit)) >= _SURE:
-            return habit.token, odds
+        guess = self._ahead.pop()
+        if not guess.kinds:  # it only goes on with a piece that has been guessed
+            return guess.token, 1
+        self._guessed.append((len(self._draft), guess))
+        if (odds := proposer.odds(guess)) >= _SURE:
+            return guess.token, odds
         copied, chance = self._index.guess(self.situation().writing, 0, most_votes)
-        if copied == habit.token:
+        if copied == guess.token:
             return copied, 1 - (1 - odds) * (1 - chance)
         if copied < 0 or not constraint.valid_prefix([copied]):
-            return habit.token, odds
+            return guess.token, odds
         if chance <= odds:
-            return habit.token, _against(odds, chance)
+            return guess.token, _against(odds, chance)
         self._ahead = []
         return copied, _against(chance, odds)
 

@@ -1,4 +1,4 @@
-"""The likeliest next piece of a reply, in a format's habitual spelling."""
+"""The likeliest next piece of a reply, in a format's usual spelling."""
 
 from __future__ import annotations
 
@@ -93,10 +93,10 @@ def next_symbol(thread: Thread, at: int, written: bytes, question: Inquiry) -> b
         text = leading_bytes(place)
     elif isinstance(place, Space):
         has_begun = written[-1:].isspace()
-        text, may_end = b"" if has_begun else place.habit or b"", has_begun or place.habit == b""
+        text, may_end = b"" if has_begun else place.usual or b"", has_begun or place.usual == b""
     elif isinstance(place, Filler):
         may_end = place.takes.isdigit()
-        text = place.habit if place.is_first else b""
+        text = place.usual if place.is_first else b""
     elif isinstance(place, Name):
         assert isinstance(state, bytes)
         name = question.favourite(place.names.starting(state)).name

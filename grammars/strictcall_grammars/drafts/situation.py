@@ -22,7 +22,7 @@ class Situation(NamedTuple):
         """The tokens of the open string."""
         return 0 if self.string_start is None else len(constraint.tokens) - self.string_start
 
-    def has_habits(self, constraint: Constraint) -> bool:
+    def has_guesses(self, constraint: Constraint) -> bool:
         if self.cue is None:
             return not self.is_free
         return constraint.grammar.vocabulary.spellings[constraint.tokens[-1]].endswith(self.cue)

@@ -1,4 +1,4 @@
-"""The likeliest next piece of a JSON value, in the spacing that models habitually write."""
+"""The likeliest next piece of a JSON value, in the spacing that models usually write."""
 
 from __future__ import annotations
 

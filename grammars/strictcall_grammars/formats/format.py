@@ -32,7 +32,7 @@ PLAIN_PROMPT = ToolPrompt(
 
 @dataclass(frozen=True)
 class Format:
-    """How a model writes calls, as patterns. Each tuple lists the habitual spelling first."""
+    """How a model writes calls, as patterns. Each tuple lists the usual spelling first."""
 
     name: str
     block: tuple[str, ...]  # around `$calls`

@@ -31,8 +31,8 @@ class Brackets:
     quotes: tuple[str, ...]
     not_in_keys: str = ""  # that are bare, unless they are declared
     has_bare_keys: bool = False  # inside a value too
-    gap: str = " "  # the habit, after a value's commas and colons
-    python_words: bool = False  # the habit. Both kinds of words are read.
+    gap: str = " "  # the usual one, after a value's commas and colons
+    python_words: bool = False  # as usually written. Both kinds of words are read.
 
     @property
     def markup(self) -> tuple[str, ...]:

@@ -12,5 +12,5 @@ JSON_WORDS = {python: word for word, python in PYTHON_WORDS.items()}
 
 
 def fill(pattern: str, **slots: str) -> str:
-    """In the habitual spelling."""
+    """In the usual spelling."""
     return SIGNS.sub(lambda sign: slots[sign[0][1:]] if "$" in sign[0] else sign[0][1:], pattern)

@@ -133,7 +133,7 @@ class Tags:
         return self._next_tag.search(reply, value_end) is not None
 
     def tag_at(self, reply: bytearray, at: int) -> str:
-        """The call's closing tag or the opener that stands at `at`, with its habitual spacing."""
+        """The call's closing tag or the opener that stands at `at`, with its usual spacing."""
         if reply.startswith(self.call_closer, at):
             return self.call_closer.decode()
         for slot, opener in self.openers.items():

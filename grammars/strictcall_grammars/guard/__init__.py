@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from strictcall_grammars.guard.containers import OpenObject
-from strictcall_grammars.guard.states import BeforeValue, InNumber, InString, State, read
+from strictcall_grammars.guard.states import BeforeValue, InString, State
 from strictcall_grammars.schema.nodes import Choice, Node, Number, Object, Value
 
 

@@ -1,7 +1,7 @@
 """The run-time interface: one reply's masks, token by token, with exact rollback.
 
 Outside `Start.full_mask`, the reply is only watched. A token with which no valid reply goes on is
-then accepted as a departure, after which the generation can only stop. The engine reads the same
+then accepted as a violation, after which the generation can only stop. The engine reads the same
 tokens, and decides how the reply goes on.
 """
 
@@ -36,9 +36,9 @@ _MATCHER_LAG = 256  # in tokens
 class _Position(NamedTuple):
     """Where the reply stands. Tokens of free text leave it at the very same one."""
 
-    threads: Threads  # none, once the reply has ended or departed
+    threads: Threads  # none, once the reply has ended or met a violation
     shape: Shape
-    has_departed: bool = False
+    is_violated: bool = False
 
 
 def _open_value(threads: Threads, at: int) -> Thread | None:
@@ -113,11 +113,11 @@ class Constraint:
     @property
     def is_stopped(self) -> bool:
         position = self._positions[-1]
-        return not (position.threads or position.has_departed)
+        return not (position.threads or position.is_violated)
 
     @property
-    def has_departed(self) -> bool:
-        return self._positions[-1].has_departed
+    def is_violated(self) -> bool:
+        return self._positions[-1].is_violated
 
     @property
     def _is_fully_masked(self) -> bool:
@@ -147,7 +147,7 @@ class Constraint:
 
     def accept(self, token: int) -> bool:
         """Advances by `token`, or returns False and changes nothing."""
-        return self.accept_valid(token) or self._accept_departure(token)
+        return self.accept_valid(token) or self._accept_violation(token)
 
     def accept_valid(self, token: int) -> bool:
         """Advances by `token` if a valid reply can go on with it."""
@@ -168,22 +168,22 @@ class Constraint:
         self._ends.append(self._ends[-1] + len(self._spellings[token]))
         return True
 
-    def _accept_departure(self, token: int) -> bool:
+    def _accept_violation(self, token: int) -> bool:
         """Advances by a token that breaks the schema, if the mask allowed it.
 
-        No thread lives on. The stop token that must follow a departure is accepted here too.
+        No thread lives on. The stop token that must follow a violation is accepted here too.
         """
         vocabulary = self.grammar.vocabulary
         if self.is_stopped or not 0 <= token < vocabulary.size:
             return False
-        if not self.has_departed and self._is_fully_masked:
+        if not self.is_violated and self._is_fully_masked:
             return False
         if not int(self.mask()[token >> 5]) >> (token & 31) & 1:
             return False
         self._undone.clear()
         self.tokens.append(token)
         self._positions.append(
-            self._position(())._replace(has_departed=token not in vocabulary.stop_ids)
+            self._position(())._replace(is_violated=token not in vocabulary.stop_ids)
         )
         self._ends.append(self.at)
         return True
@@ -232,7 +232,7 @@ class Constraint:
             undone += zip(tokens[: -count - 1 : -1], positions[: -count - 1 : -1], strict=True)
             del tokens[-count:], positions[-count:], self._ends[-count:]
         if has_ended:
-            undone.clear()  # it may hold a departure, which `accept_valid` must refuse
+            undone.clear()  # it may hold a violation, which `accept_valid` must refuse
         if self._matcher and not self._matcher.truncate(len(tokens)):
             self._matcher = None
 
@@ -262,9 +262,9 @@ class Constraint:
         return mask
 
     def _find_mask(self, position: _Position) -> Mask:
-        threads, shape, has_departed = position
+        threads, shape, is_violated = position
         grammar, spacing = self.grammar, shape.spacing
-        if has_departed:
+        if is_violated:
             return grammar.vocabulary.stops
         if not threads:
             raise DeadEndError("the reply has ended")

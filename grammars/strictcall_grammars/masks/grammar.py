@@ -82,7 +82,7 @@ class Grammar:
     def mask(
         self, threads: Threads, at: int, spacing: bytes | None, is_full: bool, matcher: Matcher
     ) -> Mask:
-        """The schema's own mask. Unless `is_full`, it is widened so that the model may depart.
+        """The schema's own mask. Unless `is_full`, it is widened so that the model may violate it.
         `spacing` is the whitespace that has been written, where more of it would not be text."""
         # A token may follow if one thread takes it, unless on it another thread ends that one.
         masks = [(t.place, self._masks.of(t, at, matcher)) for t in expanded(threads, at)]

@@ -1,7 +1,7 @@
 """The masks under which a model may write what the schema forbids, and so show that it wants to.
 
 Where a reply is watched, nothing is masked but spacing past its bound. The first token with which
-no valid reply goes on is a departure.
+no valid reply goes on is a violation.
 """
 
 from __future__ import annotations

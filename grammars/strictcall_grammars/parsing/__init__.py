@@ -6,12 +6,12 @@ from strictcall_grammars.parsing.parser import Parser
 from strictcall_grammars.parsing.pieces import (
     Broken,
     Call,
-    Departure,
     FalseClosing,
     NoCall,
     Piece,
     Text,
     Thought,
+    Violation,
 )
 from strictcall_grammars.parsing.roles import Role, Roles
 from strictcall_grammars.parsing.trickle import Trickle
@@ -20,7 +20,6 @@ __all__ = [
     "BareCalls",
     "Broken",
     "Call",
-    "Departure",
     "FalseClosing",
     "Fragment",
     "NoCall",
@@ -32,4 +31,5 @@ __all__ = [
     "Text",
     "Thought",
     "Trickle",
+    "Violation",
 ]

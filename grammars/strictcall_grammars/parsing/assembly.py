@@ -19,17 +19,17 @@ from strictcall_grammars.parsing.pieces import Broken, Call
 from strictcall_grammars.parsing.transcript import Transcript
 from strictcall_grammars.parsing.translation import json_of
 from strictcall_grammars.reply_graph.graph import ReplyGraph
-from strictcall_grammars.reply_graph.loose import is_json, typed
+from strictcall_grammars.reply_graph.lenient import is_json, typed
 from strictcall_grammars.reply_graph.threads import Kind, Mark
 
 _BEFORE_ARGUMENTS = re.compile(r'\{\s*"\w+"\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*"\w+"\s*:')
 
 
 class CallAssembler:
-    """With `is_loose`, no mask has held the call, which may then turn out to be only text."""
+    """With `is_lenient`, no mask has held the call, which may then turn out to be only text."""
 
-    def __init__(self, graph: ReplyGraph, transcript: Transcript, is_loose: bool) -> None:
-        self._graph, self._transcript, self._is_loose = graph, transcript, is_loose
+    def __init__(self, graph: ReplyGraph, transcript: Transcript, is_lenient: bool) -> None:
+        self._graph, self._transcript, self._is_lenient = graph, transcript, is_lenient
         # The format's own spellings of true, false and null.
         self.json_words = JSON_WORDS if graph.spec.format.python_words else {}
 
@@ -52,7 +52,7 @@ class CallAssembler:
                 return Call(name, self._translated(name, parts))
             if tool_format.parameter:
                 return self._tagged_call(name, parts)
-            if self._is_loose:
+            if self._is_lenient:
                 json.loads(source := parts[0][1])
             return Call(name, parts[0][1])
         except (ValueError, RecursionError):
@@ -62,7 +62,7 @@ class CallAssembler:
     def _translated(self, name: str, parts: Sequence[tuple[Mark, str]]) -> str:
         """The JSON that the guard has read."""
         text, notation = "".join(json_of(*part) for part in parts), self._graph.spec.format.notation
-        if not (self._is_loose and isinstance(notation, Elements)):
+        if not (self._is_lenient and isinstance(notation, Elements)):
             return text + "}"
         tool = self._graph.tools.get(name)
         nodes = tool.options if tool else ()
@@ -74,7 +74,7 @@ class CallAssembler:
         for (_, key), (mark, text) in zip(parts[::2], parts[1::2], strict=True):
             kind, value = mark.kind, self.json_words.get(text, text)
             is_string = kind is Kind.STRING
-            if self._is_loose and not is_string:
+            if self._is_lenient and not is_string:
                 tool = self._graph.tools.get(name) if kind is Kind.UNTYPED else None
                 is_string = not is_json(value, key, tool)
             members.append((key, f"{_json(key)}: {_json(text) if is_string else value}"))

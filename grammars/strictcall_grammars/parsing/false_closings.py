@@ -58,10 +58,10 @@ class FalseClosings:
     """Checks the end of one parser's transcript. It changes nothing: the parser goes back."""
 
     def __init__(
-        self, graph: ReplyGraph, transcript: Transcript, quoted: bytes, is_loose: bool
+        self, graph: ReplyGraph, transcript: Transcript, quoted: bytes, is_lenient: bool
     ) -> None:
         self._graph, self._tags = graph, tags_of(graph.spec.format)
-        self._transcript, self._quoted, self._is_loose = transcript, quoted, is_loose
+        self._transcript, self._quoted, self._is_lenient = transcript, quoted, is_lenient
 
     def find(
         self, threads: Threads, *, is_masked: bool = False, is_last: bool = False
@@ -86,7 +86,7 @@ class FalseClosings:
     def _repair(self, raw: Thread, boundary: Boundary) -> Repair | None:
         kept, closing, next_tag = self._closing(raw, boundary)
         slipped = tuple(self._transcript.tokens[kept:])
-        if not self._is_loose:
+        if not self._is_lenient:
             return Repair(kept, slipped, (*closing, *next_tag), ends_value=not next_tag)
         # No model will write on, so all that followed the closing tag is read again after it.
         rest = self._graph.vocabulary.encode_marked(self._transcript.text(boundary.next_tag))

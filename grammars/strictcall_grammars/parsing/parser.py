@@ -21,11 +21,11 @@ from strictcall_grammars.parsing.eager import EagerCalls
 from strictcall_grammars.parsing.false_closings import FalseClosings, Repair
 from strictcall_grammars.parsing.pieces import (
     Broken,
-    Departure,
     FalseClosing,
     NoCall,
     Piece,
     Text,
+    Violation,
 )
 from strictcall_grammars.parsing.text import TextStream
 from strictcall_grammars.parsing.transcript import Transcript
@@ -60,7 +60,7 @@ class OpenCall(NamedTuple):
 class Parser:
     """Reads one reply: `feed` each token, and then `finish`. Both return the pieces that are ready.
 
-    With `is_loose`, it assumes nothing that only the masks guarantee. `quoted` is `Start.quoted`.
+    With `is_lenient`, it assumes nothing that only the masks guarantee. `quoted` is `Start.quoted`.
     """
 
     def __init__(
@@ -68,23 +68,23 @@ class Parser:
         spec: ReplySpec,
         vocabulary: Vocabulary,
         reasoning: Reasoning,
-        is_loose: bool = False,
+        is_lenient: bool = False,
         quoted: bytes = b"",
     ) -> None:
-        self._graph, self._vocabulary = _graph(spec, vocabulary, is_loose), vocabulary
-        self._is_loose, self._quoted = is_loose, quoted
+        self._graph, self._vocabulary = _graph(spec, vocabulary, is_lenient), vocabulary
+        self._is_lenient, self._quoted = is_lenient, quoted
         self._threads = self._graph.start(reasoning)
         self._depth = 0  # of the last mark that all threads share
         self._transcript = Transcript()
         self._reply = self._transcript.reply
         self._text = TextStream(self._reply, spec.answer is not None, spec.is_verbatim)
-        self._assembler = CallAssembler(self._graph, self._transcript, is_loose)
+        self._assembler = CallAssembler(self._graph, self._transcript, is_lenient)
         self._false_closings = (
-            FalseClosings(self._graph, self._transcript, quoted, is_loose)
+            FalseClosings(self._graph, self._transcript, quoted, is_lenient)
             if spec.format.parameter
             else None
         )
-        is_eager = spec.eager and not is_loose
+        is_eager = spec.eager and not is_lenient
         self._eager = EagerCalls(spec.eager, self._assembler.json_words) if is_eager else None
         self.in_call = False
         self.is_fully_masked = False  # so that a closing sequence may be cut short
@@ -145,8 +145,8 @@ class Parser:
         if token in self._vocabulary.stop_ids:
             return []
         text, after = self._vocabulary.spellings[token], self._graph.step(before, token, at)
-        if not (after or self._is_loose):
-            return [Departure()]
+        if not (after or self._is_lenient):
+            return [Violation()]
         if not after and any(isinstance(thread.place, Prose) for thread in before):
             text = self._stray_text(token)
             after = read(before, text, at)
@@ -173,26 +173,26 @@ class Parser:
         """What was held back. A cut drops an unfinished call, marker or character."""
         pieces: list[Piece] = []
         if not is_cut:
-            false_closings = self._false_closings if self._is_loose else None
+            false_closings = self._false_closings if self._is_lenient else None
             if false_closings and (repair := false_closings.find(self._threads, is_last=True)):
                 pieces += self._take_back(repair)
             threads = expanded(self._threads, len(self._reply))
             last = [t for t in threads if t.place is END or isinstance(t.place, Prose)][:1]
-            if not self._is_loose and (self.in_reasoning or not last):
-                return [Departure()]
+            if not self._is_lenient and (self.in_reasoning or not last):
+                return [Violation()]
             pieces += self._settle(last) if last else self._give_up_call()
             pieces += self._text.flush_character(self.in_reasoning)
         return [*pieces, *self._text.flush_spacing(self.in_reasoning)]
 
     def take_back_tag(self) -> FalseClosing | None:
-        """After a departure in a closing sequence, which a bounded string has read as data."""
+        """After a violation in a closing sequence, which a bounded string has read as data."""
         repair = self._false_closings and self._false_closings.find(self._threads, is_masked=True)
         pieces = self._take_back(repair) if repair else []
         return next((piece for piece in pieces if isinstance(piece, FalseClosing)), None)
 
     def _take_back(self, repair: Repair) -> list[Piece]:
         self._threads = self._transcript.rewind(repair.kept)
-        if self._is_loose:  # nothing can be generated again, so it reads what was meant
+        if self._is_lenient:  # nothing can be generated again, so it reads what was meant
             return [piece for token in repair.replacement for piece in self.feed(token)]
         return [FalseClosing(repair.slipped, repair.replacement, repair.ends_value)]
 

@@ -49,7 +49,7 @@ class NoCall:
 
 
 @dataclass(frozen=True)
-class Departure:
+class Violation:
     """No valid reply goes on with this token, and the parser has not taken it."""
 
 
@@ -63,5 +63,5 @@ class FalseClosing:
 
 
 Piece: TypeAlias = (
-    Thought | Text | Call | Broken | NoCall | Departure | FalseClosing | Opened | Fragment
+    Thought | Text | Call | Broken | NoCall | Violation | FalseClosing | Opened | Fragment
 )

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from strictcall_grammars.parsing.parser import Parser
 from strictcall_grammars.parsing.pieces import Piece
-from strictcall_grammars.reply_graph.loose import is_json
+from strictcall_grammars.reply_graph.lenient import is_json
 from strictcall_grammars.reply_graph.threads import Kind, Mark
 from strictcall_grammars.spec import Reasoning, ReplySpec
 from strictcall_grammars.vocabulary import Vocabulary
@@ -175,7 +175,7 @@ class _Stretches(Parser):
     def __init__(
         self, spec: ReplySpec, vocabulary: Vocabulary, reasoning: Reasoning, quoted: bytes
     ) -> None:
-        super().__init__(spec, vocabulary, reasoning, is_loose=True, quoted=quoted)
+        super().__init__(spec, vocabulary, reasoning, is_lenient=True, quoted=quoted)
         self.stretches: dict[object, tuple[Mark, int]] = {}  # each one's mark and end
 
     def place(self, token: int) -> tuple[int, int]:

@@ -34,17 +34,19 @@ class ReplyGraph:
     """Every reply that a `ReplySpec` allows, as places that threads step through.
 
     It is immutable and shared: the caller keeps the threads, from `start` and then from each
-    `step`. With `is_loose` it reads what a model wrote without masks, whatever the spec demanded.
+    `step`. With `is_lenient` it reads what a model wrote without masks, whatever the spec demanded.
     """
 
-    def __init__(self, spec: ReplySpec, vocabulary: Vocabulary, is_loose: bool = False) -> None:
+    def __init__(self, spec: ReplySpec, vocabulary: Vocabulary, is_lenient: bool = False) -> None:
         self.spec, self.vocabulary = spec, vocabulary
         self.tools = {name: schema.value for name, schema in spec.tools}
-        self.patterns = Patterns(spec, vocabulary, is_loose)
-        self._format, self._is_loose = spec.format, is_loose
-        self._required = spec.required and not is_loose
-        self.answer = spec.answer.value if spec.answer and not (spec.required or is_loose) else None
-        self._text = spec.text.value if spec.text and not (spec.required or is_loose) else None
+        self.patterns = Patterns(spec, vocabulary, is_lenient)
+        self._format, self._is_lenient = spec.format, is_lenient
+        self._required = spec.required and not is_lenient
+        self.answer = (
+            spec.answer.value if spec.answer and not (spec.required or is_lenient) else None
+        )
+        self._text = spec.text.value if spec.text and not (spec.required or is_lenient) else None
         self._has_prose = not self._required and self.answer is None and self._text is None
         self._is_bare = spec.format.text == ("$text",)
         # A preamble that opens as an answer does is the same prose, which so need not be held back.
@@ -55,7 +57,7 @@ class ReplyGraph:
         self._end = Fork([END, *farewells]) if spec.format.farewells else END
         self._blocks, self._prose_exits = Fork([]), Fork([self._end])
         self.prose = noted(Kind.TEXT, Prose, self._prose_exits)
-        if spec.knows_tools if is_loose else spec.tools:
+        if spec.knows_tools if is_lenient else spec.tools:
             self._blocks.options.append(self._block())
         self._add_prose_exits()
         body = self._body(b"")
@@ -96,21 +98,21 @@ class ReplyGraph:
         bindings = [raw.binding for raw in self.patterns.raw_places if raw.binding]
         return [place for place in (*found, *bindings) if place.is_free]
 
-    def _spaced(self, place: Place, habit: bytes | None) -> Place:
+    def _spaced(self, place: Place, usual: bytes | None) -> Place:
         """Where text has markup of its own, no spacing stands outside markup."""
-        return Space(place, habit) if self._is_bare else place
+        return Space(place, usual) if self._is_bare else place
 
     def _thought(self) -> Place:
         opener, closer = self._format.reasoning
-        cue, marker, habit = closer.partition(closer.strip())
-        after = self.patterns.chain([marker], Commit(self._body(habit.encode())))
+        cue, marker, usual = closer.partition(closer.strip())
+        after = self.patterns.chain([marker], Commit(self._body(usual.encode())))
         opener_id = self.vocabulary.reserved.get(opener.strip())
         return noted(Kind.THOUGHT, lambda end: Thinking(end, opener_id, cue.encode()), after)
 
-    def _body(self, habit: bytes) -> Place:
+    def _body(self, usual: bytes) -> Place:
         """All that follows reasoning."""
         tool_format, chain = self._format, self.patterns.chain
-        options = [self._spaced(self._blocks, habit)] if self._blocks.options else []
+        options = [self._spaced(self._blocks, usual)] if self._blocks.options else []
         frames = ("$text",) if self.spec.is_continued else tool_format.text
         if self.spec.is_continued and tool_format.block_separator is None and not self._required:
             options = []  # a call would have had to open the reply
@@ -123,11 +125,11 @@ class ReplyGraph:
                 options.append(chain([tool_format.preamble], Fork([*options]), text=text))
         elif (answer := self.answer) is not None:
             value = noted(Kind.TEXT, partial(self.patterns.json, Role.ANSWER), Space(self._end))
-            start = Space(StateChange(value, lambda _: guard.start(answer)), habit)
+            start = Space(StateChange(value, lambda _: guard.start(answer)), usual)
             options.append(chain(frames, END, text=lambda _: start))
         elif self._text is not None:
             matched = self.patterns.matched(self._text, self._end)
-            gaps = dict.fromkeys([habit.decode(), ""] if self._is_bare else [""])
+            gaps = dict.fromkeys([usual.decode(), ""] if self._is_bare else [""])
             options.append(
                 chain([g + f for g in gaps for f in frames], END, text=lambda _: matched)
             )
@@ -135,7 +137,7 @@ class ReplyGraph:
 
     def _block(self) -> Place:
         tool_format, chain = self._format, self.patterns.chain
-        is_parallel = self.spec.parallel or self._is_loose
+        is_parallel = self.spec.parallel or self._is_lenient
         after = Fork([Space(self._end)])
         if is_parallel and tool_format.block_separator is not None:
             after.options.insert(0, Space(self._blocks, None))
@@ -143,7 +145,7 @@ class ReplyGraph:
             has_closer = tool_format.write([("f", "{}")]).endswith(">")
             after.options += [self.prose] if self._has_prose and has_closer else []
         blocks, calls = list(tool_format.block), tool_format.call
-        if self._is_loose and tool_format.keys:
+        if self._is_lenient and tool_format.keys:
             blocks += [block.replace("[~$calls~]", "$calls") for block in blocks]
             calls = ("$object",)
 
@@ -171,7 +173,7 @@ class ReplyGraph:
 
     def _add_prose_exits(self) -> None:
         tool_format, exits = self._format, self._prose_exits.options
-        if not (self.spec.knows_tools or self._is_loose):
+        if not (self.spec.knows_tools or self._is_lenient):
             exits += [Note(Token(self.prose, token), Kind.TEXT) for token in self._markers()]
         ends = (self.spec.text_ends & self.vocabulary.reserved_ids) - self.vocabulary.stop_ids
         exits += [Token(END, token) for token in sorted(ends)]
@@ -180,7 +182,7 @@ class ReplyGraph:
         if tool_format.block_separator is None:
             return
         exits.append(self._blocks)
-        if self._is_loose or not self.spec.knows_tools:
+        if self._is_lenient or not self.spec.knows_tools:
             return
         # Reserved tokens never stand in prose. These are for markers that are plain text.
         closer = (

@@ -50,9 +50,9 @@ class Token(Linked):
 
 @dataclass(eq=False, repr=False)
 class Space(Linked):
-    """Any whitespace, or none. `habit` is what models usually write here, which drafts guess."""
+    """Any whitespace, or none. `usual` is what models usually write here, which drafts guess."""
 
-    habit: bytes | None = b""  # None where the reply usually ends instead
+    usual: bytes | None = b""  # None where the reply usually ends instead
     is_lookout: bool = False
     takes = WHITESPACE
     exits_on = None
@@ -71,7 +71,7 @@ class Filler(Linked):
     takes: bytes = field()
     most: int
     is_first: bool = True
-    habit: bytes = b""
+    usual: bytes = b""
     exits_on = None
 
     def __post_init__(self) -> None:
@@ -157,7 +157,7 @@ def first_bytes(place: Place) -> Collection[int] | None:
 
 
 def leading_bytes(place: Place) -> bytes:
-    """Of the habitual markup at `place`."""
+    """Of the usual markup at `place`."""
     text, place = b"", stops_after(place)[0]
     while isinstance(place, Byte):
         text, place = text + place.takes, place.next

@@ -15,7 +15,7 @@ from strictcall_grammars.formats.notations import Brackets, Elements, Notation
 from strictcall_grammars.formats.patterns import PYTHON_WORDS
 from strictcall_grammars.guard.containers import OpenArray, OpenObject
 from strictcall_grammars.guard.states import WHITESPACE, AfterValue, InString
-from strictcall_grammars.reply_graph.loose import anything
+from strictcall_grammars.reply_graph.lenient import anything
 from strictcall_grammars.reply_graph.markup import Fork, Note, Space, StateChange
 from strictcall_grammars.reply_graph.patterns import Patterns
 from strictcall_grammars.reply_graph.slots import Raw
@@ -42,7 +42,7 @@ def members(notation: Notation, patterns: Patterns, after: Place) -> Place:
     else:
         first = _ElementPlaces(notation, patterns).arguments(end)
     opened = Implied(Space(Fork([Implied(first, _FIRST_KEY), end])), b"{")
-    return StateChange(opened, lambda _: guard.start(anything())) if patterns.is_loose else opened
+    return StateChange(opened, lambda _: guard.start(anything())) if patterns.is_lenient else opened
 
 
 def _inside(kind: type | None, place: Place) -> Place:
@@ -78,7 +78,7 @@ class _Places:
         return Note(place, Kind.ESCAPED if isinstance(place, Quoted) else Kind.RAW)
 
     def _up_to(self, marker: str, closing: Place) -> Place:
-        """Where the schema can't end the string, its `marker` is a departure, and not more text."""
+        """Where the schema can't end the string, its `marker` is a violation, and not more text."""
         return self._noted(Delimited(Fork([closing, self._patterns.ban(marker)])))
 
     def _bare_key(self, closing: Place, barred: bytes = b"", barred_first: bytes = b"") -> Place:
@@ -145,7 +145,7 @@ class _BracketPlaces(_Places):
     def _string(self, closer: bytes, after: Place) -> Place:
         """In any of the quotes. `closer` is the JSON that the closing one stands for."""
         options = []
-        quotes = [*self._notation.quotes, *'"' * self._patterns.is_loose]
+        quotes = [*self._notation.quotes, *'"' * self._patterns.is_lenient]
         for quote in dict.fromkeys(quotes):
             if len(quote) == 1:
                 closing = Implied(self._then(quote, after), closer)
@@ -186,7 +186,7 @@ class _ElementPlaces(_Places):
         # Text that can be read as another type is of that type, so those come first. Without masks
         # there is no schema to tell, and the parser does so once the call is whole.
         usual, other = beside_text(ending(end_tag, b""), Kind.DIGITS)
-        if not self._patterns.is_loose:
+        if not self._patterns.is_lenient:
             number = Note(Digits(ending(end_tag, b"")), Kind.DIGITS)
             value.options += [
                 StateChange(number, _if_never_text),
@@ -195,7 +195,7 @@ class _ElementPlaces(_Places):
             ]
         value.options += [
             Implied(self._up_to(marker, ending(end_tag, b'"')), b'"'),
-            *[other] * (not self._patterns.is_loose),
+            *[other] * (not self._patterns.is_lenient),
             Implied(Space(Fork([item, list_end])), b"["),
             Implied(Space(Fork([Implied(member, _FIRST_KEY), object_end])), b"{"),
             ending(Space(end_tag), b"null"),

@@ -22,7 +22,7 @@ from strictcall_grammars.guard.states import (
     open_key,
     read,
 )
-from strictcall_grammars.reply_graph.loose import NAME_ENDS, AnyName, Braces, anything
+from strictcall_grammars.reply_graph.lenient import NAME_ENDS, AnyName, Braces, anything
 from strictcall_grammars.reply_graph.markup import (
     Byte,
     Commit,
@@ -137,16 +137,17 @@ class Patterns:
     """Builds the chain of places for a pattern such as `<function=$name>!~$parameters`.
 
     Text becomes `Byte`s and `Token`s, `~` a `Space`, `!` a `Commit`, and each `$slot` a place where
-    the model writes something of its own. `is_loose` is for a reply that was written without masks.
+    the model writes something of its own. `is_lenient` is for a reply that was written without
+    masks.
     """
 
-    def __init__(self, spec: ReplySpec, vocabulary: Vocabulary, is_loose: bool) -> None:
+    def __init__(self, spec: ReplySpec, vocabulary: Vocabulary, is_lenient: bool) -> None:
         self.json_places: list[Json] = []
         self.raw_places: list[Raw] = []
-        self._format, self._vocabulary, self.is_loose = spec.format, vocabulary, is_loose
+        self._format, self._vocabulary, self.is_lenient = spec.format, vocabulary, is_lenient
         self._tools = {name: schema.value for name, schema in spec.tools}
         # With no marker, only a name tells a call from text, unless a call must come.
-        self._takes_any_name = is_loose and (spec.format.has_marker or spec.required)
+        self._takes_any_name = is_lenient and (spec.format.has_marker or spec.required)
 
     def chain(self, patterns: Iterable[str], after: Place, **slots: Slot) -> Place:
         """Any one of `patterns`, and then `after`. They share the places of a common start."""
@@ -186,7 +187,7 @@ class Patterns:
             case "$recipient":  # the name again, in a header. Only `$name` counts.
                 return self._name(after)
             case "$arguments":
-                slot = Braces if self.is_loose else partial(self.json, Role.ARGUMENTS)
+                slot = Braces if self.is_lenient else partial(self.json, Role.ARGUMENTS)
                 return noted(Kind.ARGUMENTS, slot, after)
             case "$object":
                 return noted(Kind.OBJECT, Braces, after)
@@ -201,7 +202,7 @@ class Patterns:
                 return Filler(after, _ID, 16)
             case "$index" | "$count":
                 return Filler(
-                    after, string.digits.encode(), 6, habit=b"1" if symbol == "$count" else b"0"
+                    after, string.digits.encode(), 6, usual=b"1" if symbol == "$count" else b"0"
                 )
         return Space(after, symbol[1:].encode()) if symbol[0] == "~" else slots[symbol[1:]](after)
 
@@ -231,7 +232,7 @@ class Patterns:
         choice.options += [
             StateChange(
                 self.chain(self._format.parameter, choice),
-                _any_key if self.is_loose else _next_key,
+                _any_key if self.is_lenient else _next_key,
             ),
             StateChange(after, _if_complete),
         ]
@@ -242,7 +243,7 @@ class Patterns:
         stem = ban(tag[: 1 if isinstance(tag[0], int) else 2])
         raw = Raw(_closing(after), binding=Raw(Fork([_closing(after), stem])))
         self.raw_places.append(raw)
-        if self.is_loose:
+        if self.is_lenient:
             kind = {"$string": Kind.STRING, "$json": Kind.JSON}.get(slot, Kind.UNTYPED)
             return StateChange(Note(raw, kind), _as_string)
         # Text that can be read as another type is of that type, so those come first.

@@ -64,7 +64,7 @@ class Thinking(Prose):
     """The reasoning. Call markers are only words here."""
 
     opener: int | None
-    cue: bytes  # what the model habitually writes just before the closer
+    cue: bytes  # what the model usually writes just before the closer
 
     def feed_reserved(self, thread: Thread, token: int, text: bytes, at: int) -> Threads:
         return (thread,) if text and token != self.opener else ()

@@ -26,7 +26,7 @@ NO_VALUE: Final = NoValue()
 
 
 class BraceCount(NamedTuple):
-    """How far `loose.Braces` has come in a JSON object that no guard reads."""
+    """How far `lenient.Braces` has come in a JSON object that no guard reads."""
 
     depth: int
     in_string: bool

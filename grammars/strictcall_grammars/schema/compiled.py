@@ -14,10 +14,10 @@ from cachetools import LRUCache, cached
 
 from strictcall_grammars.schema.document import Document
 from strictcall_grammars.schema.errors import TooCostlyError, UnsatisfiableSchemaError
-from strictcall_grammars.schema.loosening import STEPS, Loosener, check_validation_cost
 from strictcall_grammars.schema.nodes import Array, Object, Value, declared_keys, reachable
 from strictcall_grammars.schema.normalize import Options, normalize
 from strictcall_grammars.schema.reader import read
+from strictcall_grammars.schema.relaxation import STEPS, Relaxer, check_validation_cost
 from strictcall_grammars.schema.satisfiable import UNSATISFIABLE
 from strictcall_grammars.schema.validator import Standard, Validator, standard_form
 
@@ -35,7 +35,7 @@ class Schema:
     # Pointers, such as "/properties/filter", of subschemas that are broken and so never written.
     omitted: tuple[str, ...] = field(default=(), compare=False)
     # The masks admit more than the schema does, so the validator may refuse what they let pass.
-    is_loose: bool = field(default=False, compare=False)
+    is_relaxed: bool = field(default=False, compare=False)
 
     @cached_property
     def _unpacked(self) -> tuple[Value, Standard]:
@@ -74,15 +74,15 @@ class Schema:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _shared, (self.digest, self.packed, self.omitted, self.is_loose)
+        return _shared, (self.digest, self.packed, self.omitted, self.is_relaxed)
 
 
 @cached(
     LRUCache(CACHE_BYTES, lambda s: ENTRY_BYTES + len(s.packed)), lambda digest, *_: digest, Lock()
 )
-def _shared(digest: bytes, packed: bytes, omitted: tuple[str, ...], is_loose: bool) -> Schema:
+def _shared(digest: bytes, packed: bytes, omitted: tuple[str, ...], is_relaxed: bool) -> Schema:
     """A schema that arrives again is not loaded again."""
-    return Schema(digest, packed, omitted, is_loose)
+    return Schema(digest, packed, omitted, is_relaxed)
 
 
 def load_schema(
@@ -97,33 +97,33 @@ def load_schema(
     """Compiles in this process. If it `is_hurried`, the masks hold little more than JSON's syntax.
     Raises `SchemaError` unless `schema` can be enforced in full."""
     document = read(schema)
-    loosener = Loosener(document, is_hurried)
-    standard = standard_form(document, loosener.stand_ins)
+    relaxer = Relaxer(document, is_hurried)
+    standard = standard_form(document, relaxer.stand_ins)
     try:
         Validator(standard)
     except ValueError:  # a pattern is too much for its own engine
         standard = standard_form(document, None)
-    loosener.loosen_strings_and_enums()
+    relaxer.relax_strings_and_enums()
     options = Options(extra_keys, point_zero, is_tool, keeps_order)
-    root = _loosened_until_it_fits(document, loosener, options, is_hurried)
+    root = _relaxed_until_it_fits(document, relaxer, options, is_hurried)
     omitted = tuple(dict.fromkeys(error.pointer for error in document.dangling))
-    return pack(root, standard, omitted, document.is_loose)
+    return pack(root, standard, omitted, document.is_relaxed)
 
 
-def _loosened_until_it_fits(
-    document: Document, loosener: Loosener, options: Options, is_hurried: bool
+def _relaxed_until_it_fits(
+    document: Document, relaxer: Relaxer, options: Options, is_hurried: bool
 ) -> Value:
     with suppress(TooCostlyError):
         if not is_hurried:
             return _normal_form(document, options)
     check_validation_cost(document)
     for keywords in STEPS[:-1]:
-        if loosener.drop(keywords) and not is_hurried:
+        if relaxer.drop(keywords) and not is_hurried:
             # What is dropped after the first step may have been all that declared a key.
             options = options._replace(extra_keys=options.extra_keys or keywords != STEPS[0])
             with suppress(TooCostlyError):
                 return _normal_form(document, options)
-    loosener.drop(STEPS[-1])
+    relaxer.drop(STEPS[-1])
     return _normal_form(document, options._replace(extra_keys=True))
 
 
@@ -139,9 +139,9 @@ def _normal_form(document: Document, options: Options) -> Value:
         raise UnsatisfiableSchemaError(error.pointer, error.keyword, reason) from None
 
 
-def pack(root: Value, standard: Standard, omitted: tuple[str, ...], is_loose: bool) -> Schema:
+def pack(root: Value, standard: Standard, omitted: tuple[str, ...], is_relaxed: bool) -> Schema:
     """`standard` is the same schema, for the validator."""
     values = reachable(root)
     packed = pickle.dumps((values, [value.options for value in values], standard))
-    digest = hashlib.sha256(packed + ascii((omitted, is_loose)).encode()).digest()
-    return Schema(digest, packed, omitted, is_loose)
+    digest = hashlib.sha256(packed + ascii((omitted, is_relaxed)).encode()).digest()
+    return Schema(digest, packed, omitted, is_relaxed)

@@ -28,7 +28,7 @@ class Document:
     written: dict[int, Part] = field(default_factory=dict)  # for messages, by a part's id()
     parts: list[Part] = field(default_factory=list)  # all that the reader made
     dangling: list[SchemaError] = field(default_factory=list)  # references, which nothing satisfies
-    is_loose: bool = False  # the normal form admits more than the schema does
+    is_relaxed: bool = False  # the normal form admits more than the schema does
     work: int = 0
 
     @property

@@ -46,7 +46,7 @@ class _Process:
         self._child: subprocess.Popen[bytes] | None = None
 
     def compile(self, text: str, kind: Kind, seconds: float) -> Schema | SchemaError:
-        """What passes a cap gets the loosest of masks, and is left to the validator."""
+        """What passes a cap gets the most relaxed masks, and is left to the validator."""
         with suppress(TooCostlyError):
             return self._capped(text, kind, seconds, is_hurried=False)
         return self._capped(text, kind, seconds, is_hurried=True)

@@ -11,11 +11,11 @@ from strictcall_grammars.schema.document import Document, Part, Subschema
 from strictcall_grammars.schema.private_keywords import (
     ANY_CONDITION,
     HAS,
-    LOOSE,
     NOT_ENUM,
     NOT_FORMAT,
     NOT_MULTIPLE_OF,
     NOT_PATTERN,
+    RELAXED,
     REPEATS,
     TALLY,
 )
@@ -98,8 +98,8 @@ class Negation:
     def failures(self, part: Part, is_exclusive: bool) -> Iterator[Subschema]:
         """`is_exclusive` says that no two branches of its `oneOf` overlap."""
         yield from map(self.no, self._document.conjuncts(part))
-        if LOOSE in part:
-            yield self._document.derive(part, "not", {"type": part[LOOSE]})
+        if RELAXED in part:
+            yield self._document.derive(part, "not", {"type": part[RELAXED]})
         if "not" in part:
             yield part["not"]
         for found in (_scalar(part), self._array(part), self._object(part)):

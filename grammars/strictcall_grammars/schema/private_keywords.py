@@ -23,9 +23,9 @@ ALSO: Final = "$also"
 # `properties` never close an object to other keys.
 IS_TEST: Final = "$test"
 
-# Written by `loosening`.
+# Written by `relaxation`.
 
-LOOSE: Final = "$loose"  # the types of value that may fail this part in ways that no mask sees
+RELAXED: Final = "$relaxed"  # the types of value that may fail this part in ways that no mask sees
 
 # Written by `negation`.
 

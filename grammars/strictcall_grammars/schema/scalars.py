@@ -138,7 +138,7 @@ class Scalars:
 
     def _leave_to_validator(self) -> None:
         self.overflows += 1
-        self._document.is_loose = True
+        self._document.is_relaxed = True
 
     def _numbers(
         self,

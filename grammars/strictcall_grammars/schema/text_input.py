@@ -67,9 +67,9 @@ def _of_grammar(definition: str, is_hurried: bool) -> Schema:
     text = Value((String(automaton=automaton),), 0)
     root = Value((Object({INPUT: text}, frozenset([INPUT]), depth=1),), 1)
     if is_exact and not lexed:
-        return pack(root, Standard(arguments_schema()), (), is_loose=False)
+        return pack(root, Standard(arguments_schema()), (), is_relaxed=False)
     standard = Standard(arguments_schema(**{FORMAT_RULE: 0}), [Earley(rules, lexed)])
-    return pack(root, standard, (), is_loose=True)
+    return pack(root, standard, (), is_relaxed=True)
 
 
 def _terminal(name: str, regex: str, is_hurried: bool) -> tuple[Automaton, Backtracker | None]:

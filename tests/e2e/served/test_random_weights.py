@@ -40,7 +40,7 @@ def one_request(served, seed):
 
     for name, arguments in outcome.calls:
         assert_valid(schema_of(tools, name), arguments)
-    # These weights favour the stop token, and now and then so much that it is a firm wish.
+    # These weights favour the stop token, and now and then so much that it is a strong preference.
     if is_declined(outcome):
         assert not outcome.calls
         return outcome

@@ -15,8 +15,8 @@ from typing import Any
 from strictcall.backends.base import Job, Output
 from strictcall.conversation import Sampling
 from strictcall.engine.conflicts import wording
+from strictcall.engine.conflicts.continuation import LIKELIEST_TOKENS
 from strictcall.engine.conflicts.diagnosis import Diagnosis
-from strictcall.engine.conflicts.look import LIKELIEST_TOKENS
 from strictcall.engine.meter import Meter
 from strictcall.errors import RequestError
 from strictcall.model.prompt import Prompter
@@ -99,7 +99,8 @@ class Check:
         job, conversation, prompter = self._job, self._job.conversation, self._prompter
         if any(changes_nothing(origin, revision, job) for origin in origins):
             return None
-        request = next((m.text for m in reversed(conversation.messages) if m.role == "user"), "")
+        said = (one.text for one in reversed(conversation.messages) if one.role == "user")
+        request = next(filter(str.strip, said), "")  # a message may hold only a screenshot
         firsts = (one.text if one.value is MISSING else one.value for one in origins)
         changes = min(
             (list(differences(one, revision.value)) for one in firsts), key=len, default=[]

@@ -62,7 +62,7 @@ class Explainer:
                     probability=node.probability,
                     drafted=node.is_drafted,
                     taken_back=at not in standing,
-                    departed=node.is_departure,
+                    departed=node.is_violation,
                     wanted=None if wanted is None else self._text([wanted]),
                 )
             )

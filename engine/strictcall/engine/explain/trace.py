@@ -11,7 +11,7 @@ from strictcall.backends.base import Job, Output
 
 @dataclass(kw_only=True)
 class Run:
-    """One generation on the backend: an attempt, a second look, or the check of a revision."""
+    """One generation on the backend: an attempt, its unmasked continuation, or a check."""
 
     job: Job
     tokens: list[int] = field(default_factory=list)
@@ -20,7 +20,7 @@ class Run:
     masked_out: dict[int, int] = field(default_factory=dict)  # the model's favourites, by index
     passes: int = 0
     is_attempt: bool = False
-    departure: int | None = None  # the index of the token that left the schema
+    violation: int | None = None  # the index of the token that left the schema
 
     def add(self, output: Output) -> None:
         self.masked_out |= {len(self.tokens) + at: one for at, one in output.masked_out.items()}
@@ -47,8 +47,8 @@ class Trace:
         (self.runs if job.prompt is self.job.prompt else self.questions).append(run)
         return run
 
-    def end_attempt(self, departure: int | None) -> None:
-        self._newest.is_attempt, self._newest.departure = True, departure
+    def end_attempt(self, violation: int | None) -> None:
+        self._newest.is_attempt, self._newest.violation = True, violation
 
 
 def _probability(logprobs: dict[int, float], token: int) -> float | None:

@@ -18,8 +18,8 @@ class Node:
     parent: int
     probability: float | None = None  # None for a token that the engine put in
     is_drafted: bool = False
-    is_attempted: bool = False  # an attempt wrote it, and not only a second look
-    is_departure: bool = False
+    is_attempted: bool = False  # an attempt wrote it, and not only an unmasked continuation
+    is_violation: bool = False
     masked_out: int | None = None
     children: dict[int, int] = field(default_factory=dict)  # by token, the oldest first
 
@@ -38,7 +38,7 @@ class Tree:
                     node.probability, node.is_drafted = run.probabilities[index], run.drafted[index]
                     node.masked_out = run.masked_out.get(index)
                 node.is_attempted |= run.is_attempt
-                node.is_departure |= index == run.departure
+                node.is_violation |= index == run.violation
 
     def path(self, tokens: Iterable[int]) -> list[int]:
         """Their nodes, which are made if need be."""

@@ -43,16 +43,16 @@ def reads_back(tool_format: Format, write: Callable[[Sequence[SampleCall]], str]
             squeezed(call_in(tool_format)) == squeezed(write([CALL]))
             and _read(tool_format, f"{tool_format.text_opener}?") == [Text("?")]
             and all(_read(tool_format, write(calls)) == calls for calls in samples)
-            and _read(tool_format, write([_EVERY_TYPE]), is_loose=True) == [_EVERY_TYPE]
+            and _read(tool_format, write([_EVERY_TYPE]), is_lenient=True) == [_EVERY_TYPE]
         )
     except (LookupError, AssertionError):
         # The readers take a declaration on trust, and a marker may hold what they take for a slot.
         return False
 
 
-def _read(tool_format: Format, text: str, is_loose: bool = False) -> list[object] | None:
+def _read(tool_format: Format, text: str, is_lenient: bool = False) -> list[object] | None:
     vocabulary = byte_vocabulary()
-    parser = Parser(ReplySpec(tool_format, _tools()), vocabulary, Reasoning.OFF, is_loose)
+    parser = Parser(ReplySpec(tool_format, _tools()), vocabulary, Reasoning.OFF, is_lenient)
     pieces = [piece for byte in text.encode() for piece in parser.feed(byte)]
     if not parser.takes(min(vocabulary.stop_ids)):
         return None

@@ -1,4 +1,4 @@
-"""The grammar's guess: the tokens with which a model habitually goes on, up to its own words."""
+"""The grammar's guess: the tokens with which a model usually goes on, up to its own words."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _RECENT_TOKENS = 64
 _MEMORY = 4  # the odds of a kind of guess count for as much as this many hits or misses
 
 
-class Habit(NamedTuple):
+class Guess(NamedTuple):
     """A token, and the kinds of guess that it rests on."""
 
     token: int
@@ -41,7 +41,7 @@ class _Step(NamedTuple):
     """Of a walk that was made before: what it asked of the question next, or else what it found."""
 
     names: tuple[str, ...] = ()
-    habits: tuple[Habit, ...] = ()
+    guesses: tuple[Guess, ...] = ()
 
 
 # By place and the answers so far. Any request would make the same walks, so sharing them changes
@@ -49,7 +49,7 @@ class _Step(NamedTuple):
 _walks = Recent[_Step](1 << 13)
 
 
-class Habits:
+class GrammarProposer:
     """Walks ahead of a constraint through the reply graph, and takes the likeliest piece at each
     place: markup as the format spells it, keys from the schema, and names and numbers that the
     question suggests."""
@@ -60,19 +60,19 @@ class Habits:
         self._favourite = lru_cache(64)(question.favourite)
         self._shapes = masks_of(self._vocabulary).shapes
 
-    def odds(self, habit: Habit) -> float:
+    def odds(self, guess: Guess) -> float:
         odds = 1.0
-        for kind in habit.kinds:
+        for kind in guess.kinds:
             odds *= self._odds[kind]
         return odds
 
-    def learn(self, habit: Habit, is_right: bool) -> None:
+    def learn(self, guess: Guess, is_right: bool) -> None:
         """A miss is blamed on the least certain guess."""
         odds = self._odds
-        for kind in habit.kinds if is_right else sorted(habit.kinds, key=odds.__getitem__)[:1]:
+        for kind in guess.kinds if is_right else sorted(guess.kinds, key=odds.__getitem__)[:1]:
             odds[kind] = min(ODDS["markup"], (odds[kind] * _MEMORY + is_right) / (_MEMORY + 1))
 
-    def ahead(self, ends_string: bool) -> list[Habit]:
+    def ahead(self, ends_string: bool) -> list[Guess]:
         """The next tokens, the first one last. With `ends_string`, they close the open string."""
         previous = None if ends_string else self._constraint.tokens[-1]
         if self._question.numbers and (digits := self._digits(previous)):
@@ -80,7 +80,7 @@ class Habits:
         key = place = self._place(previous)
         while step := _walks.get(key):
             if not step.names:
-                return list(step.habits)
+                return list(step.guesses)
             key = key, self._favourite(step.names)
         inquiry = Inquiry(self._question)
         found = self._tokens(self._pieces(previous, inquiry), previous)[::-1]
@@ -88,13 +88,13 @@ class Habits:
             for names, answer in inquiry.favourites.items():
                 _walks.put(key, _Step(names))
                 key = key, answer
-            _walks.put(key, _Step(habits=tuple(found)))
+            _walks.put(key, _Step(guesses=tuple(found)))
         return found
 
     def _digits(self, previous: int | None) -> bytes:
         """The rest of a number of the question. A walk stops before one, so that it can be kept."""
         for place, state, _, _ in self._constraint.threads[:1]:
-            is_spelled = type(place) is Digits or (type(place) is Space and place.habit == b"")
+            is_spelled = type(place) is Digits or (type(place) is Space and place.usual == b"")
             start = number_so_far(state, b"" if is_spelled else self._spelling(previous))
             if start is not None and (is_spelled or isinstance(place, Json)):
                 number = self._question.number(start, self._constraint.text(-_RECENT_TOKENS))
@@ -144,31 +144,31 @@ class Habits:
             at, written = at + len(text), written + text
         return pieces
 
-    def _tokens(self, pieces: list[_Piece], previous: int | None) -> list[Habit]:
-        habits: list[Habit] = []
+    def _tokens(self, pieces: list[_Piece], previous: int | None) -> list[Guess]:
+        guesses: list[Guess] = []
         for is_marker, run in groupby(pieces, lambda piece: isinstance(piece.symbol, int)):
             if is_marker:
-                habits += [Habit(int(piece.symbol), (piece.kind,)) for piece in run]
+                guesses += [Guess(int(piece.symbol), (piece.kind,)) for piece in run]
                 previous = None
             else:
-                habits += _tokenised(self._vocabulary, previous, tuple(run))
-        return habits
+                guesses += _tokenised(self._vocabulary, previous, tuple(run))
+        return guesses
 
 
 def _tokenised(
     vocabulary: Vocabulary, previous: int | None, run: tuple[_Piece, ...]
-) -> list[Habit]:
+) -> list[Guess]:
     """Each piece's kind goes to the token in which the piece starts."""
     texts = [piece.symbol for piece in run if isinstance(piece.symbol, bytes)]
     tokens = _encode(vocabulary, previous, b"".join(texts))
     starts = list(accumulate(map(len, texts), initial=0))
-    habits, end, index = [], 0, 0
+    guesses, end, index = [], 0, 0
     for token in tokens:
         end, first = end + len(vocabulary.spellings[token]), index
         while index < len(run) and starts[index] < end:
             index += 1
-        habits.append(Habit(token, tuple([piece.kind for piece in run[first:index]])))
-    return habits
+        guesses.append(Guess(token, tuple([piece.kind for piece in run[first:index]])))
+    return guesses
 
 
 def _encode(vocabulary: Vocabulary, previous: int | None, text: bytes) -> tuple[int, ...]:

@@ -2,8 +2,8 @@
 
 The masks must then admit every valid value, and may admit more. That is plain for a part that must
 hold, which just loses a keyword. But a part may also have to fail, as under `not` or `oneOf`, and
-a value could fail it by the very keyword that is gone. So the part notes, in `LOOSE`, the types of
-value that may fail it unseen.
+a value could fail it by the very keyword that is gone. So the part notes, in `RELAXED`, the types
+of value that may fail it unseen.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 from strictcall_grammars.schema.assertions import MAX_LITERAL_CHARS, TYPES
 from strictcall_grammars.schema.document import Document, Part, Subschema
 from strictcall_grammars.schema.errors import SchemaError
-from strictcall_grammars.schema.private_keywords import LOOSE
+from strictcall_grammars.schema.private_keywords import RELAXED
 from strictcall_grammars.schema.reader import KEYWORDS
 from strictcall_grammars.strings.formats import FORMATS
 from strictcall_grammars.strings.stand_ins import ANY_STRING, stand_in
@@ -35,7 +35,7 @@ STEPS: Sequence[Sequence[str]] = (
 )
 
 
-class Loosener:
+class Relaxer:
     """Changes a document's parts in place, so the validator must have its copy first."""
 
     def __init__(self, document: Document, is_hurried: bool) -> None:
@@ -45,10 +45,10 @@ class Loosener:
         self.stand_ins = {p: other for p, other in nearest.items() if other is not p}
 
     def _mark(self, part: Part, types: Sequence[str]) -> None:
-        part[LOOSE] = [name for name in TYPES if name in types or name in part.get(LOOSE, ())]
-        self._document.is_loose = True
+        part[RELAXED] = [name for name in TYPES if name in types or name in part.get(RELAXED, ())]
+        self._document.is_relaxed = True
 
-    def loosen_strings_and_enums(self) -> None:
+    def relax_strings_and_enums(self) -> None:
         for part in self._parts:
             if "format" in part and not FORMATS[part["format"]].is_regular:
                 self._mark(part, ["string"])

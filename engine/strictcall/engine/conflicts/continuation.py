@@ -1,4 +1,4 @@
-"""The second look: whether the model meant a departure, and how its reply goes on unmasked."""
+"""Whether the model meant a violation, and how its reply goes on unmasked."""
 
 from __future__ import annotations
 
@@ -16,40 +16,40 @@ from strictcall_grammars.spec import Reasoning
 from strictcall_grammars.vocabulary import Vocabulary
 
 LIKELIEST_TOKENS = 20
-# A model has a wish if some token has the first probability, which random weights give to none.
-# It is firm if that token is forbidden, or the forbidden ones together have the second.
-ANY_WISH, FIRM_PROBABILITY = 0.06, 0.2
+# A model has a preference if some token has the first probability. Random weights have none.
+# It is strong if that token is forbidden, or the forbidden ones together have the second.
+ANY_PREFERENCE, STRONG_PROBABILITY = 0.06, 0.2
 _CERTAIN = 0.8
 _LOOP_TOKENS, _LONGEST_LOOP = 128, 32
 _MOST_OPENERS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wish:
-    """What the model's probabilities say of a departure."""
+class Preference:
+    """What the model's probabilities say of a violation."""
 
-    is_firm: bool = False  # if not, the full mask decides
+    is_strong: bool = False  # if not, the full mask decides
     is_at_a_loss: bool = False  # it favours no token at all
     has_second_choice: bool = False  # it gave an allowed token a thought
-    wants_a_marker: bool = False  # most of all, and a forbidden one, but not firmly
+    wants_a_marker: bool = False  # most of all, and a forbidden one, but not strongly
 
 
 def weighed(
     logprobs: dict[int, float], takes: Callable[[int], bool], markers: frozenset[int]
-) -> Wish:
-    """A weak wish for one of `markers` says nothing of a value."""
+) -> Preference:
+    """A weak preference for one of `markers` says nothing of a value."""
     odds = {token: math.exp(logprob) for token, logprob in logprobs.items()}
     least = min(odds.values(), default=0)
     top = max(odds, key=odds.__getitem__, default=-1)
-    wants_a_marker = top in markers and odds[top] >= FIRM_PROBABILITY and not takes(top)
+    wants_a_marker = top in markers and odds[top] >= STRONG_PROBABILITY and not takes(top)
     odds = {token: p for token, p in odds.items() if token not in markers or p > _CERTAIN}
-    if max(odds.values(), default=0) < ANY_WISH:
-        return Wish(is_at_a_loss=True, wants_a_marker=wants_a_marker)
+    if max(odds.values(), default=0) < ANY_PREFERENCE:
+        return Preference(is_at_a_loss=True, wants_a_marker=wants_a_marker)
     forbidden = {token: p for token, p in odds.items() if not takes(token)}
     is_likeliest = max(odds, key=odds.__getitem__) in forbidden
-    return Wish(
+    return Preference(
         wants_a_marker=wants_a_marker,
-        is_firm=is_likeliest or sum(forbidden.values()) >= FIRM_PROBABILITY,
+        is_strong=is_likeliest or sum(forbidden.values()) >= STRONG_PROBABILITY,
         has_second_choice=any(p > least and token not in forbidden for token, p in odds.items()),
     )
 
@@ -66,7 +66,7 @@ def unmasked(job: Job, written: Sequence[int]) -> Job:
     )
 
 
-class Look:
+class Continuation:
     """Reads a turn from its start with the parser of `"constrain": false`, so as to hide nothing.
 
     `answer` is the start of the JSON answer that the turn is in, if it is in one.
@@ -83,7 +83,7 @@ class Look:
         self._call_end = self._checked = 0  # in tokens
 
     def catch_up(self, tokens: Sequence[int]) -> None:
-        """With those that stood before the departure."""
+        """With those that stood before the violation."""
         if self._answer is None:
             for token in tokens:
                 self._read(token)
@@ -175,9 +175,12 @@ def calls_that_end(thought: bytes, job: Job, vocabulary: Vocabulary) -> list[Wan
     openers = re.finditer(re.escape(tool_format.opener.strip().encode()), thought)
     calls: list[WantedCall] = []
     for opener in reversed(list(openers)[-_MOST_OPENERS:]):
-        look, text = Look(job, vocabulary), thought[opener.start() :].decode(errors="replace")
-        look.catch_up(vocabulary.encode_marked(text))
-        parts, _ = look.finish(is_cut=False)
+        continuation, text = (
+            Continuation(job, vocabulary),
+            thought[opener.start() :].decode(errors="replace"),
+        )
+        continuation.catch_up(vocabulary.encode_marked(text))
+        parts, _ = continuation.finish(is_cut=False)
         whole = [one for one in parts if isinstance(one, WantedCall) and not one.is_broken]
         if len(whole) == len(parts) > len(calls):
             calls = whole

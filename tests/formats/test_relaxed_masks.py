@@ -105,7 +105,7 @@ def test_a_model_with_no_wish_gets_no_invalid_call_through(qwen):
             assert_valid(schema_of([WAKE], "wake"), call.arguments)
 
 
-def test_plain_text_under_a_loose_rule_is_validated_too(qwen):
+def test_plain_text_under_a_relaxed_rule_is_validated_too(qwen):
     fields = {"answer_grammar": InputGrammar("regex", r"(\w+) \1"), "thinking": False}
     assert reply_of(qwen, ["so so"], **fields).message.content == "so so"
     got = Reply.from_events(events_of(qwen, ["so what"], **fields))

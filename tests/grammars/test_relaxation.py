@@ -1,4 +1,4 @@
-"""What no mask can hold is masked loosely, and the validator decides."""
+"""What no mask can hold is masked in a relaxed form, and the validator decides."""
 
 import json
 
@@ -48,15 +48,15 @@ CASES = {
 
 
 @pytest.mark.parametrize(("schema", "good", "bad"), CASES.values(), ids=CASES)
-def test_a_loose_schema_accepts_its_values_and_no_others(schema, good, bad):
+def test_a_relaxed_schema_accepts_its_values_and_no_others(schema, good, bad):
     loaded = load_schema(schema)
     accepts = CompiledSchema(loaded).accepts
-    assert loaded.is_loose
+    assert loaded.is_relaxed
     assert [value for value in good if not accepts(json.dumps(value))] == []
     assert [value for value in bad if accepts(json.dumps(value))] == []
 
 
-def test_the_loosest_masks_still_take_every_valid_value():
+def test_the_most_relaxed_masks_still_take_every_valid_value():
     schema = {"properties": {"a": MAC, "b": {"maximum": 1}}, "not": {"required": ["c"]}}
     accepts = CompiledSchema(load_schema(schema, is_hurried=True)).accepts
     values = {"a": "00-00-5e-00-53-01", "b": 1}, {"a": "x"}, {"b": 2}, {"c": 1}
