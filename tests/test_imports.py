@@ -12,7 +12,8 @@ PACKAGES = {
     "strictcall": ROOT / "engine" / "strictcall",
     "strictcall_grammars": ROOT / "grammars" / "strictcall_grammars",
 }
-SHARED = {"conversation", "events", "errors", "config", "collector", "__version__"}
+ALL_PACKAGES = [file.parent for file in ROOT.glob("*/strictcall*/__init__.py")]
+SHARED = {"conversation", "events", "errors", "config", "collector", "version"}
 
 
 def stated(package):
@@ -73,3 +74,26 @@ def test_only_the_vllm_backend_uses_vllms_internals():
         if name.startswith("vllm.") and not name.startswith("vllm.version")
     }
     assert users == {("backends", "vllm")}
+
+
+def test_the_engine_uses_the_grammars_only_through_their_interface():
+    """mypy then refuses any name that these modules do not export."""
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    stated = re.findall(r"`([\w.]+)`", re.search(r"The engine may import only (.*?)\.\s", page)[1])
+    names = {name for _, file in files_by_part("strictcall") for name in imported(file)}
+    used = {name.rpartition(".")[0] for name in names if name.startswith("strictcall_grammars")}
+    assert {module.removeprefix("strictcall_grammars.") for module in used} == set(stated)
+    assert len(used) <= 10
+
+
+@pytest.mark.parametrize("package", ALL_PACKAGES, ids=lambda package: package.name)
+def test_no_modules_import_each_other(package):
+    def module_of(file):
+        return ".".join(file.relative_to(package.parent).with_suffix("").parts)
+
+    files = {module_of(file).removesuffix(".__init__"): file for file in package.rglob("*.py")}
+    graph = {
+        module: {name if name in files else name.rpartition(".")[0] for name in imported(file)}
+        for module, file in files.items()
+    }
+    TopologicalSorter(graph).prepare()

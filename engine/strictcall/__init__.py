@@ -18,11 +18,10 @@ from strictcall.conversation import (
 )
 from strictcall.errors import GenerationError, RequestError, StartupError
 from strictcall.events import Explanation, Finish, ReasoningDelta, Reply, TextDelta
+from strictcall.version import __version__
 
 if TYPE_CHECKING:
     from strictcall.engine.engine import Engine
-
-__version__ = "0.9.0"
 
 
 def __getattr__(name: str) -> Any:
@@ -54,4 +53,5 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolChoice",
+    "__version__",
 ]

@@ -1,4 +1,9 @@
-"""Learns from an engine's own steps what a drafted token costs, and so which drafts pay."""
+"""Learns from an engine's own steps what a drafted token costs, and so which drafts pay.
+
+A draft ends where the odds that all of it is right fall below the price of a token. That price
+comes from a regression of step times on their work, for each size of batch. So other requests can
+shorten a draft, as load does, but never supply its tokens.
+"""
 
 from __future__ import annotations
 

@@ -10,8 +10,8 @@ from functools import cache
 
 import httpx
 
-from strictcall import __version__
 from strictcall.errors import UnreadableError
+from strictcall.version import __version__
 
 MOST_BYTES = 32 << 20
 MOST_REDIRECTS = 5

@@ -10,7 +10,6 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.middleware.cors import CORSMiddleware
 
-from strictcall import __version__
 from strictcall.engine.engine import Engine
 from strictcall.errors import EngineStoppedError
 from strictcall.protocols.base import ServerInfo
@@ -28,6 +27,7 @@ from strictcall.server.storage import Storage
 from strictcall.server.tokens import token_routes
 from strictcall.server.transport import json_response
 from strictcall.tool_loop.mcp.executor import Executor
+from strictcall.version import __version__
 
 _SWEEP_SECONDS = 30
 

@@ -1,4 +1,19 @@
-"""Chooses whose drafts a step verifies, and when it gets them. Runs in the engine core."""
+"""Chooses whose drafts a step verifies, and when it gets them. Runs in the engine core.
+
+On a GPU, vLLM schedules a step while the one before it runs, and a draft has to follow tokens that
+are not yet known. So each step goes the one of three ways that gains most at the measured prices:
+
+- It gets its drafts late. It is prepared with fillers, and just before its pass the worker calls
+  back for the drafts. The GPU idles only while they are made, but fillers are computed too. The
+  worker must be in the core's process, as it is with one GPU.
+- It waits for the last step, and has drafts of any length. The GPU idles while it is prepared.
+- It overlaps, with no drafts of ours. A few are made all the same, to see what they would gain.
+
+Guessing one step ahead, and never waiting, gave fewer tokens a pass on recorded conversations.
+
+A full CUDA graph needs the same number of tokens for every request, so drafts are cut or filled to
+one length where that pays. The filler is the stop token, after which no mask has to be made.
+"""
 
 from __future__ import annotations
 
