@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -14,10 +15,11 @@ from strictcall.model.loading import Loading
 from strictcall.model.tokenizer import read_tokenizer
 from strictcall.protocols.base import Compaction
 from strictcall.server.compaction import Compactor
-from strictcall.server.partings import Partings
+from strictcall.server.divergence import DivergenceTracker
 from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.drafts.question import Question
+from tests.media.documents import lines, pdf
 from tests.support.models import template_text
 from tests.support.templates import model_for, tokenizer_for
 from tests.support.tools import tool
@@ -173,6 +175,15 @@ def test_a_retry_has_the_images_and_processes_none_again(start):
     assert len(engine.backend.vision.processed) == 2
 
 
+def test_a_check_quotes_the_last_words_of_the_user_and_not_a_lone_screenshot(start):
+    model = seeing_model()
+    wrong, right = (model.format.write([("zoom", f'{{"level": {n}}}')]) for n in (1, 10))
+    engine = start(backend=OneReply(model, [wrong], told=[right]))
+    messages = [*shots(1), Message("user", [image(RED), " "])]
+    asyncio.run(engine.complete(conversation_of([ZOOM], messages)))
+    assert 'A user asked: "Go."' in shown(engine, engine.backend.checks[0])
+
+
 def test_a_reply_is_not_recalled_after_another_image(start):
     engine = start()
     places = [prepared(engine, [Message("user", [image(one)])]).prompt.place for one in (RED, BLUE)]
@@ -321,12 +332,12 @@ def test_images_before_a_prompts_cut_are_not_held_against_it(start):
 
 
 def test_a_changed_image_is_where_a_prompt_parts(start):
-    engine, partings = start(tokens=500), Partings()
+    engine, divergences = start(tokens=500), DivergenceTracker()
     later = [Message("assistant", "Seen."), Message("user", "And?"), Message("assistant", "So.")]
     for colour, more in (RED, later[:2]), (BLUE, [*later, Message("user", "Well?")]):
         job = prepared(engine, [Message("user", [image(colour)]), *more])
-        parting = partings.follow("key", job, 0)
-    assert parting.part == "user_message" and parting.lost_tokens > 500
+        divergence = divergences.follow("key", job, 0)
+    assert divergence.part == "user_message" and divergence.lost_tokens > 500
 
 
 @pytest.fixture
@@ -356,6 +367,34 @@ def test_a_results_long_pdf_is_cut_and_a_users_is_refused(start, pages):
     assert "Text 5." in text and "Text 30." not in text and "rest of the file left out" in text
     with pytest.raises(ContextLengthError):
         prepared(engine, [Message("user", [pages])])
+
+
+@pytest.mark.parametrize(
+    ("context", "tokens", "most_images"),
+    [(4000, 0, 999), (20_000, 500, 999), (20_000, 16, 30)],
+    ids=["cut", "too large to show", "past the limit on images"],
+)
+async def test_a_pdf_that_was_read_ahead_is_still_named_for_what_it_lost(
+    start, pages, context, tokens, most_images
+):
+    engine = start(context=context, tokens=tokens, limit_mm_per_prompt={"image": most_images})
+    first, call, result, *later = shots(2 if tokens else 1)
+    asked = conversation_of((), [first, call, replace(result, content=[pages, "End."]), *later])
+    ahead = await engine.read_ahead(await engine.read_ahead(asked))
+    job, direct = await engine.prepare(ahead), await engine.prepare(asked)
+    assert job.omitted == direct.omitted == ["file"]
+    assert job.prompt.ids == direct.prompt.ids
+
+
+def test_a_pdf_that_timed_out_is_read_again(start, monkeypatch):
+    def busy(command, timeout, **_):
+        raise subprocess.TimeoutExpired(command, timeout)
+
+    engine, messages = start(tokens=0), [Message("user", [Media(pdf(lines("Total: 25")))])]
+    with monkeypatch.context() as patch, pytest.raises(RequestError, match="seconds to read"):
+        patch.setattr(subprocess, "run", busy)
+        prepared(engine, messages)
+    assert "Total: 25" in shown(engine, prepared(engine, messages))
 
 
 async def test_a_summary_reads_a_long_pdf_in_pieces(start, pages):

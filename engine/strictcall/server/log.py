@@ -15,7 +15,7 @@ from threading import Event, Thread
 from starlette.requests import Request
 
 from strictcall.errors import StrictcallError
-from strictcall.server.partings import Parting
+from strictcall.server.divergence import Divergence
 from strictcall.server.settings import LogLevel
 
 PROGRESS_SECONDS = 15.0
@@ -68,7 +68,7 @@ class Summary:
     calls: Counter[str] = field(default_factory=Counter)  # by their status in the audit log
     conflicts: Counter[str] = field(default_factory=Counter)  # by "tool:outcome"
     media_left_out: Counter[str] = field(default_factory=Counter)  # by kind
-    partings: list[Parting] = field(default_factory=list)  # a reply's rounds each have a prompt
+    divergences: list[Divergence] = field(default_factory=list)  # one for each round's prompt
     finish: str | None = None
     error: str | None = None
 
@@ -95,7 +95,7 @@ def log_request(request: Request, status: int) -> None:
         **{f"{kind}_calls": count for kind, count in summary.calls.items() if kind != "started"},
         "conflicts": _listed(summary.conflicts),
         "media_left_out": _listed(summary.media_left_out),
-        **_costliest(summary.partings),
+        **_costliest(summary.divergences),
         "error": summary.error,
     }
     told = " ".join(f"{name}={value}" for name, value in facts.items() if value is not None)
@@ -108,8 +108,8 @@ def _listed(counts: Counter[str]) -> str | None:
     return ",".join(f"{name}:{count}" for name, count in counts.most_common()) or None
 
 
-def _costliest(partings: Sequence[Parting]) -> dict[str, str | int | None]:
-    if not partings:
+def _costliest(divergences: Sequence[Divergence]) -> dict[str, str | int | None]:
+    if not divergences:
         return {}
-    part, message, lost_tokens = max(partings, key=lambda parting: parting.lost_tokens)
+    part, message, lost_tokens = max(divergences, key=lambda divergence: divergence.lost_tokens)
     return {"parted": part, "parted_message": message, "parted_tokens": lost_tokens or None}

@@ -22,8 +22,8 @@ from strictcall.engine.engine import Engine
 from strictcall.engine.spec import compiler
 from strictcall.engine.work import Work
 from strictcall.server.counts import Counts
+from strictcall.server.divergence import PARTS, Divergence, DivergenceTracker
 from strictcall.server.keys import ANONYMOUS, Key
-from strictcall.server.partings import PARTS, Parting, Partings
 from strictcall.server.tally import MEDIA_KINDS
 
 TOOLS_A_KEY = 100
@@ -36,7 +36,7 @@ class Metrics:
 
     def __init__(self, engine: Engine, keys: Sequence[Key]) -> None:
         keys = keys or [ANONYMOUS]
-        self._engine, self.partings = engine, Partings()
+        self._engine, self.divergences = engine, DivergenceTracker()
         self._readers_of_all = {key.name for key in keys if key.all_metrics or len(keys) == 1}
         self._tools = defaultdict[str, set[str]](set)  # by key: those that are labels
         self._registry = registry = CollectorRegistry()
@@ -118,10 +118,10 @@ class Metrics:
         for kind, count in left_out.items():
             self._media.add(count, key, kind)
 
-    def count_parting(self, key: str, parting: Parting) -> None:
-        self._continued.add(1, key, parting.part)
-        if parting.lost_tokens:
-            self._lost.add(parting.lost_tokens, key, parting.part)
+    def count_divergence(self, key: str, divergence: Divergence) -> None:
+        self._continued.add(1, key, divergence.part)
+        if divergence.lost_tokens:
+            self._lost.add(divergence.lost_tokens, key, divergence.part)
 
     def tool_label(self, key: str, name: str | None, is_offered: bool) -> str:
         """A name that the model made up may repeat a user's words, and a client may send names

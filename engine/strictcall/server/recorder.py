@@ -92,9 +92,9 @@ class Recorder:
             summary.finish = "abandoned"
             metrics.count_abandoned(key, summary.tokens)
         for meter in tally.prompts():
-            if parting := metrics.partings.follow(key, meter.job, meter.usage.cached_tokens):
-                metrics.count_parting(key, parting)
-                summary.partings.append(parting)
+            if divergence := metrics.divergences.follow(key, meter.job, meter.usage.cached_tokens):
+                metrics.count_divergence(key, divergence)
+                summary.divergences.append(divergence)
 
     def stream_failed(self, error: Exception) -> None:
         self.metrics.stream_errors.inc()

@@ -1,8 +1,8 @@
-"""Finds where a prompt parted from its conversation's last one, which is why it missed the cache.
+"""Finds where a prompt diverged from its conversation's last one, and so missed the cache.
 
 A request does not name its conversation, so that is recognised by a *link*: two messages in a row
-that the last prompt ended with. Hashes of the tokens then say whether and where the prompts part,
-and hashes of the request's parts say which of those changed. No text is kept.
+that the last prompt ended with. Hashes of the tokens then say whether and where the prompts
+diverge, and hashes of the request's parts say which of those changed. No text is kept.
 """
 
 from __future__ import annotations
@@ -35,10 +35,10 @@ _MESSAGE_PARTS = {
 PARTS = ("none", "tools", *_MESSAGE_PARTS.values(), "settings", "template")
 
 
-class Parting(NamedTuple):
+class Divergence(NamedTuple):
     part: str  # "none" if the prompt only added to the last one
     message: int | None = None  # counted from 1
-    lost_tokens: int = 0  # of the last prompt, from the block in which the two part
+    lost_tokens: int = 0  # of the last prompt, from the block in which the two diverge
 
 
 class _Request(NamedTuple):
@@ -48,13 +48,13 @@ class _Request(NamedTuple):
     messages: array[int]
     settings: int
 
-    def change_from(self, last: _Request, conversation: Conversation) -> Parting | None:
+    def change_from(self, last: _Request, conversation: Conversation) -> Divergence | None:
         if self.tools != last.tools:
-            return Parting("tools")
+            return Divergence("tools")
         index = _shared(last.messages, self.messages)
         if index < min(len(last.messages), len(self.messages)):
-            return Parting(_MESSAGE_PARTS[conversation.messages[index].role], index + 1)
-        return None if self.settings == last.settings else Parting("settings")
+            return Divergence(_MESSAGE_PARTS[conversation.messages[index].role], index + 1)
+        return None if self.settings == last.settings else Divergence("settings")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -77,7 +77,7 @@ class _Record:
         return self.length + _OPENING - kept * _BLOCK
 
 
-class Partings:
+class DivergenceTracker:
     """The newest prompts of each key's conversations. A key is compared only with itself."""
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class Partings:
             lambda: LRUCache(BYTES_A_KEY, _Record.size)
         )
 
-    def follow(self, key_name: str, job: Job, cached_tokens: int) -> Parting | None:
+    def follow(self, key_name: str, job: Job, cached_tokens: int) -> Divergence | None:
         """Takes this prompt as its conversation's newest. None if no earlier one is known."""
         records, conversation, ids = self._records[key_name], job.conversation, _ids(job)
         words = list(map(_words, conversation.messages))
@@ -104,8 +104,8 @@ class Partings:
         if new.size() <= records.maxsize:
             records.update(dict.fromkeys(ends, new))
         if last and (lost := last.lost_in(ids, blocks)):
-            return (change or Parting("template"))._replace(lost_tokens=lost)
-        return Parting("none") if last else None
+            return (change or Divergence("template"))._replace(lost_tokens=lost)
+        return Divergence("none") if last else None
 
 
 def _ids(job: Job) -> list[int]:

@@ -1,4 +1,4 @@
-"""Where a prompt parted from its conversation's last one, on a real chat template."""
+"""Where a prompt diverged from its conversation's last one, on a real chat template."""
 
 import gc
 from dataclasses import replace
@@ -7,7 +7,7 @@ import pytest
 
 from strictcall import Engine
 from strictcall.conversation import Conversation, Message, Tool, ToolCall
-from strictcall.server.partings import Partings
+from strictcall.server.divergence import DivergenceTracker
 from tests.support.wishes import InTurn
 
 FILLER = " and so on" * 40
@@ -43,9 +43,9 @@ def engine(qwen):
 def send(engine):
     async def sent(messages, key="k", tools=TOOLS, cached=0, **fields):
         sent.jobs.append(await engine.prepare(Conversation(messages, tools, **fields)))
-        return sent.partings.follow(key, sent.jobs[-1], cached)
+        return sent.divergences.follow(key, sent.jobs[-1], cached)
 
-    sent.engine, sent.partings, sent.jobs = engine, Partings(), []
+    sent.engine, sent.divergences, sent.jobs = engine, DivergenceTracker(), []
     return sent
 
 
@@ -77,12 +77,12 @@ async def test_conversations_that_only_grow_never_part(send):
 )
 async def test_the_part_that_changed_is_named(send, messages, fields, part, number):
     await send(history(3))
-    parting = await send(messages, **fields)
-    assert (parting.part, parting.message) == (part, number)
-    assert 0 <= parting.lost_tokens - truly_lost(*send.jobs) < 64
+    divergence = await send(messages, **fields)
+    assert (divergence.part, divergence.message) == (part, number)
+    assert 0 <= divergence.lost_tokens - truly_lost(*send.jobs) < 64
 
 
-async def test_a_change_that_leaves_the_tokens_alone_is_no_parting(send):
+async def test_a_change_that_leaves_the_tokens_alone_is_no_divergence(send):
     await send(history(3))
     renamed = edited(history(4), 2, tool_calls=[ToolCall("x", "read", "{}")])
     assert (await send(edited(renamed, 3, tool_call_id="x"))).part == "none"
@@ -102,16 +102,16 @@ async def test_old_tokens_are_skipped_only_if_the_request_and_the_cache_vouch_fo
     await send(history(12))
     job = await send.engine.prepare(Conversation(messages, TOOLS))
     job.prompt.ids[0] += 1  # as if the template wrote the date
-    parting = send.partings.follow("k", job, cached)
+    divergence = send.divergences.follow("k", job, cached)
     lost = 0 if part == "none" else len(send.jobs[0].prompt.ids)
-    assert (parting.part, parting.lost_tokens) == (part, lost)
+    assert (divergence.part, divergence.lost_tokens) == (part, lost)
 
 
-async def test_skipped_tokens_still_place_a_later_parting(send):
+async def test_skipped_tokens_still_place_a_later_divergence(send):
     for steps in (10, 11, 12):
         await send(history(steps), cached=10**6)
-    parting = await send(edited(history(13), 5, content="(cleared)"))
-    assert 0 <= parting.lost_tokens - truly_lost(*send.jobs[-2:]) < 64
+    divergence = await send(edited(history(13), 5, content="(cleared)"))
+    assert 0 <= divergence.lost_tokens - truly_lost(*send.jobs[-2:]) < 64
 
 
 async def test_questions_after_the_same_examples_are_not_one_conversation(send):
@@ -138,7 +138,7 @@ async def test_keys_and_salts_are_apart(send):
 async def test_a_key_forgets_only_its_own_and_a_long_conversation_takes_one_place(
     send, monkeypatch
 ):
-    monkeypatch.setattr("strictcall.server.partings.BYTES_A_KEY", 6000)
+    monkeypatch.setattr("strictcall.server.divergence.BYTES_A_KEY", 6000)
     await send(history(1, "idle"))
     await send(history(1), key="other")
     for steps in range(12):
@@ -152,6 +152,6 @@ async def test_a_key_forgets_only_its_own_and_a_long_conversation_takes_one_plac
 
 async def test_no_text_is_kept(send):
     await send(history(3))
-    (record,) = {id(one): one for one in send.partings._records["k"].values()}.values()
+    (record,) = {id(one): one for one in send.divergences._records["k"].values()}.values()
     kinds = {type(one).__name__ for one in gc.get_referents(record, record.request)}
     assert kinds <= {"int", "array", "frozenset", "type", "_Request"}
