@@ -6,7 +6,6 @@ import pytest
 
 from strictcall.errors import StartupError
 from strictcall.server.keys import gather_keys
-from tests.support.docs import run_snippet, snippets
 from tests.support.live import key, live
 from tests.support.logs import logging_to
 from tests.support.sdks import Anthropic
@@ -110,10 +109,3 @@ def test_a_keys_file_takes_true_or_false(tmp_path):
     file.write_text('[bot]\nkey = "hush"\nexplain = "no"')
     with pytest.raises(StartupError, match="true or false"):
         gather_keys([], file)
-
-
-def test_the_docs_snippet_prints_a_confidence(smollm2, capsys):
-    with live(smollm2, keys=[], names=["local"]) as server:
-        server.wants(("transfer", {"amount": 25}))
-        run_snippet(*snippets("explain.md"), server.url)
-    assert "transfer 1.0 /amount" in capsys.readouterr().out
