@@ -1,8 +1,7 @@
-"""What `confidence` is worth, and what `explain` costs, on trained weights through vLLM."""
+"""What `confidence` is worth, and that `explain` changes no reply, on trained weights in vLLM."""
 
 import json
 import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -90,17 +89,14 @@ def test_confidence_separates_right_calls_from_wrong_ones(client, tmp_path):
     assert auroc(calls) >= 0.75
 
 
-def test_a_seeded_reply_is_the_same_and_takes_about_as_long(client):
+@pytest.mark.parametrize("tool_choice", ["auto", "none"])
+def test_a_seeded_reply_is_the_same_with_an_explanation(client, tool_choice):
     case = short_cases("constraints", 1)[0]
-    story = case.model_copy(update={"messages": [{"role": "user", "content": "Tell a long tale."}]})
-    for name, asked, fields in [("A call", case, {}), ("Prose", story, {"tool_choice": "none"})]:
-        fields |= {"temperature": 0.8, "seed": 1, "max_tokens": 200}
-        ask(client, asked, **fields)  # so that every timed request finds its prompt cached
-        seconds, replies = {False: [], True: []}, []
-        for explain in (False, True, True, False):
-            start = time.perf_counter()
-            replies.append(ask(client, asked, explain, **fields))
-            seconds[explain].append(time.perf_counter() - start)
-        assert all(said(reply) == said(replies[0]) for reply in replies)
-        tokens, plain, explained = replies[0].usage.completion_tokens, *map(min, seconds.values())
-        print(f"\n{name}, {tokens} tokens: {plain:.2f} s, and {explained:.2f} s with explain")
+    if tool_choice == "none":
+        tale = [{"role": "user", "content": "Tell a long tale."}]
+        case = case.model_copy(update={"messages": tale})
+    fields = {"tool_choice": tool_choice, "temperature": 0.8, "seed": 1, "max_tokens": 200}
+    ask(client, case, **fields)  # a prompt that is read from the cache may round differently
+    plain, explained = (ask(client, case, explain, **fields) for explain in (False, True))
+    assert said(plain) == said(explained)
+    assert explained.explanation["output"]
