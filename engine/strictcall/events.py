@@ -207,6 +207,7 @@ class Compacted:
     """The history was summarised, and `messages` now stand for all of it."""
 
     messages: Sequence[Message]
+    summary: str = ""  # the model's words, which one of those holds
 
 
 # What `Engine.stream` gives. A `ToolCall` event is whole and valid. `Finish` comes last.

@@ -8,14 +8,15 @@ from dataclasses import replace
 import pytest
 
 from strictcall import Engine, Media, Message, RequestError, ToolCall
-from strictcall.engine.truncation import truncated
 from strictcall.errors import ContextLengthError
 from strictcall.media.pdf import Page
 from strictcall.model.loading import Loading
 from strictcall.model.tokenizer import read_tokenizer
 from strictcall.protocols.base import Compaction
-from strictcall.server.compaction import Compactor
 from strictcall.server.divergence import DivergenceTracker
+from strictcall.stages.compaction import Compact
+from strictcall.stages.generation import Generate
+from strictcall.stages.truncation import truncated
 from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.drafts.question import Question
@@ -230,10 +231,15 @@ def test_truncation_keeps_the_newest_images_that_fit(start):
     assert 3 <= len(reds) <= 6 and reds == list(range(30))[-len(reds) :]
 
 
+async def compaction_of(engine, conversation):
+    rule, never = Compaction(is_whole_reply=True), float("inf")
+    stage = Compact(Generate(engine, never), engine, rule, None, never, on_omitted=list)
+    return [event async for event in (await stage.prepare(conversation)).events(0)]
+
+
 async def test_a_summary_is_written_from_every_older_image_and_the_newest_stays(start):
     engine, asked = start(context=4000, tokens=500), conversation_of((), shots(12))
-    compactor = await Compactor.if_due(engine, asked, asked, Compaction(is_whole_reply=True))
-    _, compacted, _ = [event async for event in compactor.events(float("inf"), None)]
+    _, compacted, _ = await compaction_of(engine, asked)
     read = [red for job in engine.backend.jobs for red, _, _ in colours(job)]
     assert read == list(range(11)) and len(engine.backend.jobs) > 1
     job = await engine.prepare(replace(asked, messages=compacted.messages))
@@ -401,8 +407,7 @@ async def test_a_summary_reads_a_long_pdf_in_pieces(start, pages):
     engine = start(context=4000, tokens=0)
     messages = [Message("user", [pages]), Message("assistant", "Read."), Message("user", "So?")]
     asked = conversation_of((), messages)
-    compactor = await Compactor.if_due(engine, asked, asked, Compaction(is_whole_reply=True))
-    assert len([event async for event in compactor.events(float("inf"), None)]) == 3
+    assert len(await compaction_of(engine, asked)) == 3
     assert ["Text 30." in shown(engine, job) for job in engine.backend.jobs][::-1][:2] == [
         True,
         False,

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from jinja2.exceptions import SecurityError
 
 from strictcall import Conversation, Engine, Message, Tool, ToolCall
-from strictcall.engine.truncation import truncated
 from strictcall.errors import ContextLengthError
 from strictcall.model import sandbox
 from strictcall.model.prompt import Prompter
 from strictcall.model.prompt.cache import TextCache
 from strictcall.model.prompt.hiding import Hider
+from strictcall.stages.truncation import truncated
 from strictcall_grammars.formats.tags import tags_of
 from tests.support.families import FAMILIES, model_of
 from tests.support.live import live

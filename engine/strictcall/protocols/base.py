@@ -72,6 +72,10 @@ class Compaction:
 
     threshold: int | None = None  # in tokens of the prompt. None leaves it to the server.
     is_whole_reply: bool = False  # now, whatever their size, and the model says nothing else
+    # The whole reply too, but as the conversation's next turn: on its cached prompt and within its
+    # `max_tokens`. Otherwise the model reads a transcript, which may be of any length.
+    is_next_turn: bool = False
+    instructions: str | None = None  # for that turn, in place of ours
 
 
 @dataclass(frozen=True)

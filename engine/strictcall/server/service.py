@@ -1,11 +1,10 @@
-"""Takes a request of any protocol to its reply: admission, the key's rules, and its job."""
+"""Takes a request of any protocol to its reply: admits it, runs its stages, and sends it."""
 
 from __future__ import annotations
 
 import asyncio
-import json
 import re
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, aclosing
 from dataclasses import replace
 from functools import partial
@@ -15,16 +14,10 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.types import Send
 
-from strictcall.conversation import Conversation, Json, Message, Usage
+from strictcall.conversation import Conversation, Json, Usage
 from strictcall.engine.engine import Engine
-from strictcall.engine.truncation import truncated
-from strictcall.errors import (
-    DeclinedError,
-    EngineStoppedError,
-    ForbiddenError,
-    RequestError,
-)
-from strictcall.events import Finish, ReplyEvent
+from strictcall.errors import DeclinedError, EngineStoppedError, RequestError
+from strictcall.events import Finish
 from strictcall.protocols.base import (
     CountRoute,
     GenerateRoute,
@@ -35,21 +28,21 @@ from strictcall.protocols.base import (
     Route,
 )
 from strictcall.server.audit import AuditLog
-from strictcall.server.compaction import Compactor
 from strictcall.server.delivery import Delivery
 from strictcall.server.keys import Key
 from strictcall.server.metrics import Metrics
+from strictcall.server.permissions import permitted
 from strictcall.server.recorder import Recorder
 from strictcall.server.retries import RetryGuard
 from strictcall.server.settings import Settings
 from strictcall.server.slots import Slots
 from strictcall.server.storage import Storage
 from strictcall.server.transport import merged, parse_in_thread, read_json, unless_stopping
-from strictcall.tool_loop.hosted.choice import with_stand_ins
+from strictcall.stages.base import Events
+from strictcall.stages.pipeline import as_shown, prepare_choices
 from strictcall.tool_loop.loop import ToolLoop, needs_tool_loop
 from strictcall.tool_loop.mcp.approvals import Approvals
 from strictcall.tool_loop.mcp.executor import Executor
-from strictcall.tool_loop.rounds import Rounds
 
 OMITTED_HEADER = "x-strictcall-omitted"
 _OMITTED_CHARS = 2000
@@ -101,14 +94,7 @@ class Service:
             with self.slots(request, parsed.choices - 1), recorder.replying():
                 # Not cancelled if the client leaves: the slot stands for its thread too.
                 choices = await self._prepare(parsed, request, recorder, deadline)
-                if self.settings.is_shared and len(choices) > 1:
-                    choices = list(map(partial(_begun_in_turn, asyncio.Lock()), choices))
-                choices = list(map(recorder.recording, choices))
-                if parsed.is_warm_up:
-                    choices = [_empty_reply()]  # the others have not started, and never do
-                if self.settings.fails_on_decline(request.state.key):
-                    choices = list(map(_failing_on_decline, choices))
-                events = merged(choices, self.stopping)
+                events = merged(self._outgoing(choices, parsed, request, recorder), self.stopping)
                 delivery = Delivery(renderer, recorder, self._storage)
                 if parsed.stream:
                     response = delivery.streamed(events)
@@ -131,8 +117,7 @@ class Service:
         parsed = self._permitted(parsed, request.state.key)
         _name_omitted(request, parsed.omitted)
         loop = await self._tool_loop(parsed, request.state.key)
-        conversation = loop.as_shown() if loop else parsed.conversation
-        return await truncated(self.engine, conversation) if parsed.truncates else conversation
+        return await as_shown(parsed, self.engine, loop)
 
     async def answer(self, route: JsonRoute, request: Request) -> Json | Replay:
         return await asyncio.to_thread(route.handler, await self._given(route, request))
@@ -177,41 +162,7 @@ class Service:
         return replace(parsed, conversation=replace(parsed.conversation, adapter=given.model))
 
     def _permitted(self, parsed: ParsedRequest, key: Key) -> ParsedRequest:
-        """Under the key's rules and the server's defaults."""
-        conversation, omitted = parsed.conversation, list(parsed.omitted)
-        if barred := [tool.name for tool in conversation.tools if not key.may_call(tool.name)]:
-            raise ForbiddenError(f"this key may not use the tool {barred[0][:200]!r}", "tools")
-        is_limited = not self.settings.may_go_unconstrained(key)
-        if is_limited and not conversation.constrain:
-            raise ForbiddenError("'constrain': false is not allowed here", "constrain")
-        policy = conversation.on_conflict or key.on_conflict or self.settings.on_conflict
-        if not key.may_ask_for(policy):
-            reason = f"this key's 'on_conflict' is '{key.on_conflict}', and '{policy}' is looser"
-            raise ForbiddenError(reason, "on_conflict")
-        if conversation.explain and not self.settings.may_explain(key):
-            raise ForbiddenError("'explain' is not allowed here", "explain")
-        if is_limited and parsed.raw_prompts:
-            reason = "no rule holds a raw completion, so it is not allowed here"
-            raise ForbiddenError(f"{reason}. Use Chat Completions.", "prompt")
-        if not conversation.constrain:  # the server runs no search for such a model's calls
-            shown = [replace(tool, deferred=False) for tool in conversation.tools]
-            conversation = replace(conversation, tools=shown)
-        if not self.engine.can_reason:
-            is_wanted = conversation.reasoning_effort not in (None, "none", "minimal")
-            omitted += parsed.reasoning_fields if conversation.thinking or is_wanted else []
-            conversation = replace(conversation, thinking=None, reasoning_effort=None)
-        conversation = replace(
-            conversation,
-            cache_salt=json.dumps([key.name, conversation.cache_salt]),
-            owner=key.name if self.settings.is_shared else None,
-            on_conflict=policy,
-            eager_answer=parsed.stream,
-        )
-        conversation, options, unused = with_stand_ins(
-            conversation, parsed.loop_options, self._executor.configs, key
-        )
-        omitted += unused
-        return replace(parsed, conversation=conversation, loop_options=options, omitted=omitted)
+        return permitted(parsed, key, self.settings, self._executor.configs, self.engine.can_reason)
 
     async def _tool_loop(self, parsed: ParsedRequest, key: Key) -> ToolLoop | None:
         conversation, options = parsed.conversation, parsed.loop_options
@@ -221,59 +172,40 @@ class Service:
         opening = ToolLoop.open(
             self.engine, self._executor, conversation, options, key, approvals, builtins
         )
-        loop = await unless_stopping(self.stopping, opening)  # an MCP server may hang at its start
-        return replace(loop, truncates=parsed.truncates)
+        return await unless_stopping(self.stopping, opening)  # an MCP server may hang at its start
 
     async def _prepare(
         self, parsed: ParsedRequest, request: Request, recorder: Recorder, deadline: float
-    ) -> list[AsyncGenerator[ReplyEvent]]:
-        """Each choice's events, not yet started. It is the last step before a stream's 200."""
-        conversation, loop = parsed.conversation, await self._tool_loop(parsed, request.state.key)
-        if loop and not parsed.compaction:  # whose item keeps the files as they came
-            conversation = await self.engine.read_ahead(conversation)
-        start = partial(self._start, parsed, loop, request, recorder, deadline)
-        if not (rule := parsed.compaction):
-            return await start(conversation.messages)
-        shown = loop.as_shown() if loop else conversation
-        if not (compactor := await Compactor.if_due(self.engine, conversation, shown, rule)):
-            return await start(conversation.messages)
-        if rule.is_whole_reply:
-            _name_omitted(request, parsed.omitted)
-            return [compactor.events(deadline, None)]
-        await start(compactor.around(""))  # refuses now what it would refuse after the summary
-        return [compactor.events(deadline, start)]
+    ) -> list[Events]:
+        """The last step before a stream's 200."""
+        return await prepare_choices(
+            parsed,
+            self.engine,
+            await self._tool_loop(parsed, request.state.key),
+            recorder=recorder,
+            deadline=deadline,
+            on_omitted=lambda names: _name_omitted(request, [*parsed.omitted, *names]),
+        )
 
-    async def _start(
-        self,
-        parsed: ParsedRequest,
-        loop: ToolLoop | None,
-        request: Request,
-        recorder: Recorder,
-        deadline: float,
-        messages: Sequence[Message],
-    ) -> list[AsyncGenerator[ReplyEvent]]:
-        engine, conversation = self.engine, replace(parsed.conversation, messages=messages)
-        if loop:
-            loop = replace(loop, conversation=conversation)
-            job, choices = await loop.first_job(), range(parsed.choices)
-            _name_omitted(request, [*parsed.omitted, *loop.offer.omitted, *job.omitted])
-            return [Rounds(loop, recorder, deadline).events(job, index) for index in choices]
-        if parsed.truncates:
-            conversation = await truncated(engine, conversation)
-        asked = [replace(conversation, raw_prompt=prompt) for prompt in parsed.raw_prompts]
-        jobs = [await engine.prepare(one) for one in asked or [conversation]]
-        _name_omitted(request, [*parsed.omitted, *jobs[0].omitted])
-        each = range(parsed.choices // len(jobs))
-        return [engine.run(job.reseeded(index), deadline) for job in jobs for index in each]
+    def _outgoing(
+        self, choices: list[Events], parsed: ParsedRequest, request: Request, recorder: Recorder
+    ) -> list[Events]:
+        """The choices as they are recorded and sent."""
+        if self.settings.is_shared and len(choices) > 1:
+            choices = list(map(partial(_begun_in_turn, asyncio.Lock()), choices))
+        choices = list(map(recorder.recording, choices))
+        if parsed.is_warm_up:
+            choices = [_empty_reply()]  # the others have not started, and never do
+        if self.settings.fails_on_decline(request.state.key):
+            choices = list(map(_failing_on_decline, choices))
+        return choices
 
 
-async def _empty_reply() -> AsyncGenerator[ReplyEvent]:
+async def _empty_reply() -> Events:
     yield Finish("stop", Usage(0))
 
 
-async def _begun_in_turn(
-    turn: asyncio.Lock, source: AsyncGenerator[ReplyEvent]
-) -> AsyncGenerator[ReplyEvent]:
+async def _begun_in_turn(turn: asyncio.Lock, source: Events) -> Events:
     """A thousand choices that began at once would hold the event loop against other keys."""
     async with aclosing(source):
         async with turn:
@@ -282,7 +214,7 @@ async def _begun_in_turn(
             yield event
 
 
-async def _failing_on_decline(source: AsyncGenerator[ReplyEvent]) -> AsyncGenerator[ReplyEvent]:
+async def _failing_on_decline(source: Events) -> Events:
     async with aclosing(source):
         async for event in source:
             if isinstance(event, Finish) and event.declined:

@@ -1,4 +1,4 @@
-"""One request's tool loop: whether it needs one, its tools, and the job of each round."""
+"""One request's tool loop: whether it needs one, its tools, and what each round shows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from strictcall.backends.base import Job
 from strictcall.conversation import (
     Conversation,
     Message,
@@ -16,7 +15,6 @@ from strictcall.conversation import (
     mcp_tool_name,
 )
 from strictcall.engine.engine import Engine
-from strictcall.engine.truncation import truncated
 from strictcall.errors import ForbiddenError, RequestError
 from strictcall.tool_loop.builtin import BUILTIN_TOOLS
 from strictcall.tool_loop.builtin.base import Caller
@@ -38,9 +36,8 @@ def needs_tool_loop(conversation: Conversation, options: ToolLoopOptions) -> boo
 
 @dataclass(frozen=True, kw_only=True)
 class ToolLoop:
-    """What stays the same through a request's rounds. Each choice has its own `Rounds`."""
+    """What stays the same through a request's rounds. `stages/rounds.py` runs them."""
 
-    engine: Engine
     executor: Executor
     conversation: Conversation
     options: ToolLoopOptions
@@ -48,7 +45,6 @@ class ToolLoop:
     stand_ins: Mapping[str, StandIn]  # by the model's name for each
     approvals: Approvals
     key_name: str
-    truncates: bool = False  # in each round, since results make the history grow
 
     @classmethod
     async def open(
@@ -84,7 +80,6 @@ class ToolLoop:
         listings = [by_label[label] for label in labels]
         hosted = [(one.definition(), one.tool) for one in stand_ins.values()]
         return cls(
-            engine=engine,
             executor=executor,
             conversation=conversation,
             options=options,
@@ -107,17 +102,17 @@ class ToolLoop:
         messages = self._with_server_notes(self.conversation.messages)
         return replace(self.conversation, messages=messages, tools=tools)
 
-    async def first_job(self) -> Job:
-        """Whatever `open` let pass, and could still refuse the request, is refused here."""
+    async def first_round(self) -> Conversation:
+        """Raises for an approved call that can't be run."""
         for call in self.options.approved:
             await self.approvals.check(call)
             if call.name not in self.offer.mcp_tools:
                 raise RequestError(f"the approved tool '{call.name}' is not on offer", "tools")
         awaited = [Message("tool", tool_call_id=call.id) for call in self.options.approved]
         messages = [*self.conversation.messages, *awaited]
-        return await self.job(messages, self.offer.choice, prefill=self.conversation.prefill)
+        return self.round(messages, self.offer.choice, prefill=self.conversation.prefill)
 
-    async def job(
+    def round(
         self,
         messages: Sequence[Message],
         choice: ToolChoice,
@@ -126,14 +121,14 @@ class ToolLoop:
         spent_tokens: int = 0,
         is_last: bool = False,
         guessed: Sequence[str] = (),
-    ) -> Job:
+    ) -> Conversation:
         """In the last round, the model must do without the server's tools."""
         tools, limit = self.offer.shown(messages, choice, guessed), self.conversation.max_tokens
         if is_last:
             names = [tool.name for tool in tools] if choice.names is None else choice.names
             names = [name for name in names if not self.offer.runs_here(name)]
             choice = replace(choice, names=names, mode=choice.mode if names else "auto")
-        conversation = replace(
+        return replace(
             self.conversation,
             messages=self._with_server_notes(messages),
             tools=tools,
@@ -145,9 +140,6 @@ class ToolLoop:
                 text for one in self.offer.listings if (text := one.instructions.strip())
             ],
         )
-        if self.truncates:
-            conversation = await truncated(self.engine, conversation)
-        return await self.engine.prepare(conversation)
 
     def _with_server_notes(self, messages: Sequence[Message]) -> Sequence[Message]:
         """What the request and the servers say of their tools joins the first system message."""

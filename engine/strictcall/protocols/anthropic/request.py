@@ -20,9 +20,9 @@ from strictcall.errors import RequestError
 from strictcall.protocols.anthropic.messages import BlockReader, Blocks, InputMessage
 from strictcall.protocols.anthropic.skills import Container, selected_skills
 from strictcall.protocols.anthropic.tools import McpServer, Toolbox
+from strictcall.protocols.base import Compaction as CompactionRule
 from strictcall.protocols.base import ParsedRequest
 from strictcall.protocols.common import extra_fields
-from strictcall.protocols.common.compaction import summary_request
 from strictcall.protocols.common.history import without_prefill
 from strictcall.protocols.common.misplaced import Setting, refuse_misplaced, refuse_text_rules
 from strictcall.protocols.common.wire import StopStrings, Wire, check_not_forced
@@ -158,12 +158,16 @@ class MessagesRequest(extra_fields.ExtraFields):
         )
         conversation = self._with_thinking(self.extended(conversation))
         conversation = replace(conversation, stop=[*conversation.stop, *self.stop_sequences])
+        rule = None
         if self.compaction and not is_count:
-            conversation = summary_request(conversation, self.compaction.instructions)
+            rule = CompactionRule(is_next_turn=True, instructions=self.compaction.instructions)
+            # Already here, since the server's own tools are chosen before any stage runs.
+            conversation = replace(conversation, tool_choice=ToolChoice("none"))
         omitted += [*toolbox.hosted, *toolbox.omitted, *reader.omitted]
         return ParsedMessages(
             conversation=conversation,
             stream=self.stream,
+            compaction=rule,
             loop_options=options,
             omitted=omitted,
             toolsets=toolbox.with_members,

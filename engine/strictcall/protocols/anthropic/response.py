@@ -13,6 +13,7 @@ from strictcall.events import (
     ArgumentsDelta,
     Begin,
     CallBegin,
+    Compacted,
     Finish,
     HostedResult,
     McpResult,
@@ -23,7 +24,8 @@ from strictcall.events import (
     TextDelta,
     ToolsFound,
 )
-from strictcall.media.encoded import to_base64, type_of
+from strictcall.media.encoded import to_base64
+from strictcall.media.formats import type_of
 from strictcall.protocols.anthropic.hosted import request_counts, result_content, server_call
 from strictcall.protocols.anthropic.messages import BlockReader
 from strictcall.protocols.anthropic.request import MessagesRequest, NoThreadsError
@@ -239,6 +241,7 @@ class SummaryRenderer(MessagesRenderer):
         # The client drops the messages that changed its tools, so the block must carry the changes.
         (reader := BlockReader()).read(request.system, request.messages)
         self._tool_changes = list(reader.tool_changes.values())
+        self._summary: str | None = None  # null tells the client that nothing replaces its history
 
     def _usage(self, usage: Usage, is_final: bool = True) -> Json:
         """Anthropic counts a compaction only in `iterations`, and clients add that to the rest."""
@@ -246,12 +249,10 @@ class SummaryRenderer(MessagesRenderer):
         return _totals(Usage(0)) | ({"iterations": each} if is_final else {})
 
     def _chunks(self, event: ReplyEvent) -> Iterator[Json]:
-        if isinstance(event, TextDelta):
-            self._pieces.append(event.text)
+        if isinstance(event, Compacted):
+            self._summary = event.summary
         elif isinstance(event, Finish | Pause):
-            # A summary that was cut must not replace the history. Null tells the client so.
-            reason, text = _stop_reason(event), "".join(self._pieces).strip()
-            summary = text if text and reason == "end_turn" else None
+            summary, reason = self._summary, _stop_reason(event)
             changes = {"tool_changes": self._tool_changes} if summary and self._tool_changes else {}
             yield from self._start("compaction", content=None, **changes)
             yield self._delta("compaction_delta", content=summary)

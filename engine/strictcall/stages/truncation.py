@@ -3,51 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from strictcall.conversation import Conversation, Message
 from strictcall.engine.engine import Engine
-from strictcall.errors import TooManyImagesError
+from strictcall.stages.base import Prepared, Stage
+from strictcall.stages.history import CHARS_A_TOKEN, MEDIA_CHARS, from_step, step_starts, tokens_of
 
 _SHARE = 8  # the reply's room, and each step of the cut, is about one in so many of the context
-_CHARS_A_TOKEN = 4
-MEDIA_CHARS = 1000 * _CHARS_A_TOKEN  # about the room that an image takes
 
 
-async def tokens_of(engine: Engine, conversation: Conversation) -> int:
-    """With more images than a prompt may have, it counts as twice the context."""
-    try:
-        return await engine.count_tokens(conversation)
-    except TooManyImagesError:
-        return 2 * engine.backend.context_length
+@dataclass(frozen=True)
+class Truncate:
+    inner: Stage
+    engine: Engine
 
-
-def questions(messages: Sequence[Message]) -> list[int]:
-    """Users' messages, but for those that only bring a result's screenshot."""
-    return [
-        index
-        for index, one in enumerate(messages)
-        if one.role == "user" and not (one.media and index and messages[index - 1].role == "tool")
-    ]
-
-
-def from_step(messages: Sequence[Message], start: int) -> list[Message]:
-    """Those from `start` on, after every system message and the question that they answer."""
-    is_mid_turn = start < len(messages) and messages[start].role != "user"
-    asked = questions(messages[:start])[-1:] if is_mid_turn else []
-    before = (one for i, one in enumerate(messages[:start]) if one.role == "system" or i in asked)
-    return [*before, *messages[start:]]
-
-
-def step_starts(messages: Sequence[Message]) -> list[int]:
-    """Where a history can be cut without parting a result from its call."""
-    asked = set(questions(messages))
-    newest = max(asked, default=0)
-    return [
-        index
-        for index, one in enumerate(messages)
-        if index in asked or (one.role == "assistant" and (one.tool_calls or index > newest))
-    ]
+    async def prepare(self, conversation: Conversation) -> Prepared:
+        return await self.inner.prepare(await truncated(self.engine, conversation))
 
 
 async def truncated(engine: Engine, conversation: Conversation) -> Conversation:
@@ -57,7 +29,7 @@ async def truncated(engine: Engine, conversation: Conversation) -> Conversation:
     conversation = await engine.read_ahead(conversation)
     if await tokens_of(engine, conversation) <= most:
         return conversation
-    if not (cuts := _cuts(given, _CHARS_A_TOKEN * context // _SHARE)):
+    if not (cuts := _cuts(given, CHARS_A_TOKEN * context // _SHARE)):
         return conversation
 
     def cut(start: int) -> Conversation:
@@ -96,7 +68,7 @@ def _cuts(messages: Sequence[Message], chars: int) -> list[int]:
                 cuts.append(index)
                 since = 0
         # The template's own tokens make even an empty message take room.
-        since += 4 * _CHARS_A_TOKEN + len(message.text) + len(message.reasoning)
+        since += 4 * CHARS_A_TOKEN + len(message.text) + len(message.reasoning)
         since += MEDIA_CHARS * len(message.media)
         since += sum(len(call.arguments) for call in message.tool_calls)
     return cuts if last is None or cuts[-1:] == [last] else [*cuts, last]
