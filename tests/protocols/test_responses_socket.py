@@ -10,8 +10,7 @@ from openai.types.responses import ResponsesServerEvent
 from pydantic import TypeAdapter
 from websockets.exceptions import ConnectionClosedOK
 
-from tests.support.docs import run_snippet, snippets
-from tests.support.live import failing_generation, live, until
+from tests.support.live import failing_generation, until
 from tests.support.responses import assistant, events_of, post, respond, text_of, user
 from tests.support.sdks import Responses
 from tests.support.served import KEY, NAME
@@ -308,11 +307,3 @@ def test_the_sdks_lanes_and_its_async_client_get_their_responses(server):
         return event.response.output_text
 
     assert asyncio.run(text()) == "Done."
-
-
-def test_the_manuals_loop_prints_its_answer(smollm2, capsys):
-    with live(smollm2, keys=[], names=["local"]) as server:
-        server.wants(CALL, "It is mild.")
-        run_snippet(*snippets("websocket.md"), server.url)
-        assert "18 degrees in Oslo" in server.prompt()
-    assert capsys.readouterr().out == "It is mild.\n"

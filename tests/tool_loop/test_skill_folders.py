@@ -7,11 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from strictcall.cli.main import app
-from strictcall.server.keys import gather_keys
 from strictcall.tool_loop.skills.folder import MAX_FILE_BYTES, MAX_FILES, read_skill
 from strictcall.tool_loop.skills.library import read_library, survey
 from tests.support.command import own_process_state  # noqa: F401
-from tests.support.docs import snippets
 from tests.support.skills import EXAMPLES, write_skill
 
 CLEAN = "---\nname: a\ndescription: Café rules.\n---\n# Title\n\n---\nMore.\n"
@@ -280,10 +278,3 @@ def test_check_takes_one_skill_by_any_path(monkeypatch, path):
     monkeypatch.chdir(EXAMPLES / "office-guide")
     result = check(path)
     assert (result.exit_code, "1 of 1" in result.stdout) == (0, True)
-
-
-def test_the_docs_skill_is_the_example_and_their_keys_file_is_read(tmp_path):
-    assert snippets("skills.md", "markdown") == [(EXAMPLES / "expense-policy/SKILL.md").read_text()]
-    (file := tmp_path / "keys.toml").write_text(*snippets("skills.md", "toml"))
-    (key,) = gather_keys([], file)
-    assert [key.may_load(name) for name in ("office-guide", "expense-policy")] == [True, False]

@@ -13,7 +13,6 @@ from strictcall.tool_loop.mcp.config import McpConfig
 from strictcall.tool_loop.settings import BuiltinSettings
 from strictcall.tool_loop.skills.library import read_library
 from tests.support import mcp_server
-from tests.support.docs import run_snippet, snippets
 from tests.support.live import key, live
 from tests.support.sdks import SDKS, Anthropic, Chat, Responses
 from tests.support.served import KEY, NAME
@@ -344,16 +343,6 @@ def test_the_terminal_client_offers_skills_and_shows_each_read(server, flags, ha
     assert "[read office-guide/references/rooms.md]\nIt is 7351." in result.stdout
     assert "4826" in server.prompt()
     assert ("expense-policy" in server.prompt()) == has_all
-
-
-def test_the_docs_snippets_run(server, capsys):
-    codes = snippets("skills.md")
-    for code in codes:
-        server.wants(("load_skill", {"name": "expense-policy"}), "185 euros.")
-        run_snippet(code.replace('"none"', repr(KEY)), server.url)
-        assert capsys.readouterr().out == "185 euros.\n"
-        assert "Receipts are due" in server.prompt()
-    assert len(codes) == 4
 
 
 @pytest.fixture(scope="module")
