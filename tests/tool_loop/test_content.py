@@ -13,6 +13,7 @@ from tests.support.vision import encoded, picture
 
 ITEMS = {"items": ["alpha", "beta"]}
 RED, BLUE, PDF = picture("red"), picture("blue"), b"%PDF-1.4"
+LATE_PDF = b"Content-Length: 8\r\n\r\n" + PDF
 IMAGE = {"type": "image", "data": encoded(RED), "mimeType": "image/png"}
 LINK = {"type": "resource_link", "name": "a", "uri": "file:///a", "description": "The log."}
 NO_TEXT = "[resource left out: it is not UTF-8, nor in a charset that its type names]"
@@ -55,6 +56,9 @@ def blob(kind, data="6Q=="):
         ([blob(None, "aGk=")], None, "hi"),
         ([blob("application/pdf", "aGk=")], None, f"[resource {NOT_SHOWN}"),
         ([blob("application/pdf", encoded(PDF))], None, (Media(PDF, kind="file"),)),
+        ([blob("application/pdf", encoded(LATE_PDF))], None, (Media(LATE_PDF, kind="file"),)),
+        ([blob("text/plain", encoded(LATE_PDF))], None, LATE_PDF.decode()),
+        ([blob("text/plain", encoded(b"BMW"))], None, "BMW"),
         ([blob("text/plain", encoded(RED))], None, (Media(RED),)),
     ],
 )

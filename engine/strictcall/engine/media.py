@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -29,7 +29,7 @@ from strictcall.errors import (
     TooManyImagesError,
     UnreadableError,
 )
-from strictcall.media.pdf import is_pdf, read_pdf
+from strictcall.media.pdf import TimedOutError, is_pdf, read_pdf
 from strictcall.media.pixels import decode_image
 from strictcall.media.urls import fetch
 from strictcall.model.loading import MOST_IMAGES, Loading
@@ -45,11 +45,17 @@ _RESULT_BYTES_A_TOKEN = 1.5  # of the context, so that a tool's PDF takes about 
 _TEXT_AND_IMAGES = "this model reads only text, and images that the request itself holds"
 
 
+class _ShownInPart(Media):
+    """Follows the pages of a PDF that was read ahead and lost some pages or their images. It adds
+    nothing to the prompt, and is there to be reported as left out."""
+
+
 class _Read(NamedTuple):
     """What the model gets of one file."""
 
     parts: Sequence[str | ProcessedImage] = ()
     fault: str = ""  # why it gets nothing, or a PDF's text without its pages' images
+    is_final: bool = True  # whether another try would end in the same way
 
     @property
     def images(self) -> list[ProcessedImage]:
@@ -97,9 +103,11 @@ class MediaReader:
         reads, tokens = self._read_newest(conversation, most_tokens)
         if tokens > most_tokens and not conversation.max_prompt_tokens:
             raise ContextLengthError(tokens, self._backend.context_length, "at least ")
-        faulty = sorted(place for place, read in reads.items() if read.fault)
-        parts = (messages[index].content[position] for index, position in faulty)
-        left_out = [part for part in parts if isinstance(part, Media)]
+        left_out = [
+            media
+            for place, media in _files(messages)
+            if isinstance(media, _ShownInPart) or (place in reads and reads[place].fault)
+        ]
         return _with_files_as(_shown, conversation, reads), left_out
 
     def read_ahead(self, conversation: Conversation, most_tokens: int) -> Conversation:
@@ -124,10 +132,9 @@ class MediaReader:
         first, since those are the ones that a shortened history keeps."""
         salt, messages = salt_digest(conversation.cache_salt), conversation.messages
         files = [
-            ((index, position), part, salted_digest(salt, part.data).hex() if part.data else "")
-            for index, message in enumerate(messages)
-            for position, part in enumerate(parts_of(message.content))
-            if isinstance(part, Media)
+            (place, media, salted_digest(salt, media.data).hex() if media.data else "")
+            for place, media in _files(messages)
+            if not isinstance(media, _ShownInPart)
         ]
         # All are looked up first, so that no new file evicts one that is about to be needed.
         known = {key: self._recalled(key) for *_, key in files if key}
@@ -169,7 +176,7 @@ class MediaReader:
             # During the wait, another request may have read the same file.
             read = self._recalled(key) or self._read_anew(data, key)
             with self._lock:
-                if read.size() <= self._known.maxsize:
+                if read.is_final and read.size() <= self._known.maxsize:
                     self._known[key] = read
         return read
 
@@ -186,7 +193,7 @@ class MediaReader:
                 return _Read(fault=ONLY_TEXT)
             return _Read([vision.process(decode_image(data), key)])
         except UnreadableError as error:
-            return _Read(fault=str(error))
+            return _Read(fault=str(error), is_final=not isinstance(error, TimedOutError))
 
     def _pages(self, data: bytes, key: str, vision: Vision | None) -> _Read:
         """Whether they are shown as images depends on this file alone, so that its part of the
@@ -207,6 +214,14 @@ class MediaReader:
         if not any(page.text.strip() for page in pages):
             raise UnreadableError(f"it holds no text, and {fault or ONLY_TEXT}")
         return _Read(texts, fault)
+
+
+def _files(messages: Sequence[Message]) -> Iterator[tuple[tuple[int, int], Media]]:
+    """Each after its message's index and its own."""
+    for index, message in enumerate(messages):
+        for position, part in enumerate(parts_of(message.content)):
+            if isinstance(part, Media):
+                yield (index, position), part
 
 
 def _with_files_as(
@@ -232,7 +247,8 @@ def _ahead(media: Media, read: _Read | None) -> Sequence[str | Media]:
     if not read.parts:
         return [replace(media, data=b"", url="", fault=read.fault)]
     placed = partial(replace, kind=media.kind, place=media.place, is_optional=media.is_optional)
-    return [one if isinstance(one, str) else placed(one) for one in read.parts]
+    parts = [*read.parts, _ShownInPart(fault=read.fault)] if read.fault else read.parts
+    return [one if isinstance(one, str) else placed(one) for one in parts]
 
 
 def _shown(media: Media, read: _Read | None) -> Sequence[str | Media]:

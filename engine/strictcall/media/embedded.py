@@ -12,14 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from strictcall.conversation import Content, Json, Media, content_of, parts_of
-from strictcall.media.encoded import (
-    BINARY_TYPES,
-    TYPE_KEYS,
-    encoded_type,
-    read_file,
-    to_base64,
-    type_of,
-)
+from strictcall.media.encoded import BINARY_TYPES, TYPE_KEYS, encoded_type, read_file, to_base64
+from strictcall.media.formats import type_of
 
 ATTACHED = "(attached)"  # in place of a file's base64. The file follows the JSON that held it.
 

@@ -10,21 +10,15 @@ from urllib.parse import unquote_to_bytes
 import pybase64
 
 from strictcall.conversation import Media
+from strictcall.media.formats import PDF, type_of
 
-PDF = "application/pdf"
 # Where each protocol and framework names a file's media type.
 TYPE_KEYS = ("media_type", "mime_type", "mediaType", "mimeType")
 BINARY_TYPES = re.compile(rf"(image|audio|video|font)/|{PDF}")
 
 _UNREAD_TYPES = ("audio/", "video/", "font/")
-_SIGNATURES = {
-    "image/png": re.compile(rb"\x89PNG\r\n"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-    PDF: re.compile(rb"%PDF-"),
-}
-_SIGNATURE_LETTERS = 16
+# What may be a text is judged by its very start, since it may quote a PDF's header further on.
+_START_BYTES, _START_LETTERS = 12, 16
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _URL = re.compile(r"[a-z][a-z\d+.-]{0,30}://", re.IGNORECASE)
 # Python has codecs that are no character sets, and some of those are slow or yield surrogates.
@@ -52,7 +46,7 @@ def read_file(given: str, media_type: str, at: str = "") -> str | Media:
         raw = from_base64(data) if is_base64 else unquote_to_bytes(data)
     except ValueError:
         return Media(kind=kind, place=at, fault="its data is not base64, nor a URL")
-    if not (type_of(raw) or (BINARY_TYPES.match(kind) and "svg" not in kind)):
+    if not (type_of(raw[:_START_BYTES]) or (BINARY_TYPES.match(kind) and "svg" not in kind)):
         with suppress(ValueError, LookupError):
             text = raw.decode(_encoding(raw, media_type)).removeprefix("\ufeff")
             if "\0" not in text:
@@ -67,16 +61,11 @@ def is_data_url(text: str) -> bool:
     return text[:5].lower() == "data:"
 
 
-def type_of(data: bytes) -> str:
-    """Empty unless it starts as a PDF does, or as an image in a format that models are shown."""
-    return next((name for name, start in _SIGNATURES.items() if start.match(data)), "")
-
-
 def encoded_type(text: str) -> str:
     """As `type_of`, from the start of a file's base64, which may be in a `data:` URL."""
     start = text[:200].partition(",")[2] if is_data_url(text) else text[:200]
     try:
-        return type_of(from_base64("".join(start.split())[:_SIGNATURE_LETTERS]))
+        return type_of(from_base64("".join(start.split())[:_START_LETTERS]))
     except ValueError:
         return ""
 

@@ -4,7 +4,6 @@ take it any amount of time and memory."""
 from __future__ import annotations
 
 import pickle
-import re
 import signal
 import subprocess
 import sys
@@ -12,10 +11,13 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from strictcall.errors import UnreadableError
-from strictcall.media.formats import image_format
+from strictcall.media.formats import PDF, type_of
 
-_HEADER = re.compile(rb".{0,1024}?%PDF-\d", re.DOTALL)  # readers skip that much
 _WAIT_FACTOR = 4  # on a busy machine, a second of the CPU takes several
+
+
+class TimedOutError(UnreadableError):
+    """The wait ended before the file had had its share of the CPU. A later try may succeed."""
 
 
 class Page(NamedTuple):
@@ -36,7 +38,7 @@ LIMITS = Limits()
 
 
 def is_pdf(data: bytes) -> bool:
-    return bool(_HEADER.match(data)) and not image_format(data)
+    return type_of(data) == PDF
 
 
 def read_pdf(data: bytes, most_images: int) -> list[Page]:
@@ -53,7 +55,7 @@ def read_pdf(data: bytes, most_images: int) -> list[Page]:
             timeout=_WAIT_FACTOR * LIMITS.seconds,
         )
     except subprocess.TimeoutExpired:
-        raise UnreadableError(too_slow) from None
+        raise TimedOutError(too_slow) from None
     if child.returncode == -signal.SIGPROF:
         raise UnreadableError(too_slow)
     if child.returncode:  # PDFium aborts when it is refused memory

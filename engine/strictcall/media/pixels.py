@@ -14,7 +14,7 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from strictcall.errors import UnreadableError
-from strictcall.media.formats import image_format
+from strictcall.media.formats import format_of
 
 MOST_PIXELS = 1 << 26
 MOST_WEBP_PIXELS = 1 << 25  # its decoder holds four copies of them
@@ -74,7 +74,7 @@ def decode_image(data: bytes) -> Image.Image:
 
 
 def _loaded(data: bytes) -> Image.Image:
-    name = image_format(data)
+    name = format_of(data)
     if name not in _READERS:
         cause = f"its format is {name}, and not" if name else "it is not a"
         raise UnreadableError(f"{cause} {_LISTED}" if data else "it is empty")

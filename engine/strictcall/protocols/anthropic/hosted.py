@@ -20,7 +20,8 @@ from strictcall.conversation import (
     result_text,
 )
 from strictcall.events import HostedResult
-from strictcall.media.encoded import PDF, read_file, to_base64, type_of
+from strictcall.media.encoded import read_file, to_base64
+from strictcall.media.formats import PDF, type_of
 from strictcall.protocols.common.hosted import Domains, argument_of, hints, unmet
 from strictcall.protocols.common.wire import Wire, decode_reasoning, encode_reasoning, parsed
 

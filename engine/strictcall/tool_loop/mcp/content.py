@@ -13,7 +13,8 @@ from mcp import types
 
 from strictcall.conversation import Content, Media, content_of, media_note
 from strictcall.media.embedded import lifted
-from strictcall.media.encoded import PDF, read_file, type_of
+from strictcall.media.encoded import read_file
+from strictcall.media.formats import PDF, type_of
 
 # Of one result, which the client gets whole and sends back with each later request.
 MOST_FILES, MOST_FILE_BYTES = 16, 16 * 2**20
