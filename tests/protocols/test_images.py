@@ -281,11 +281,3 @@ def test_a_compaction_items_image_is_not_stored_again(seeing):
     assert stored.size() - before < len(LARGE) / 4
     item["encrypted_content"] = item["encrypted_content"].partition(".")[0]
     assert "damaged" in seeing.http.post("/v1/responses", json={"input": [item]}).text
-
-
-def test_an_item_with_its_image_inside_still_opens(seeing):
-    kept = {"type": "strictcall_media", "data": encoded(picture(RED)), "kind": "image"}
-    contents = {"items": [user([kept | {"url": "", "fault": ""}])], "digests": []}
-    text = "strictcall-compaction-1:" + encoded(json.dumps(contents).encode())
-    responses(seeing).create(model=NAME, input=[{"type": "compaction", "encrypted_content": text}])
-    assert seen(seeing) == [RED]

@@ -25,7 +25,8 @@ class Contents(Wire):
 
 
 class KeptMedia(Wire):
-    data: str | None = None  # or else it is the next of the item's files
+    """Its bytes are the next of the item's files."""
+
     url: str
     kind: str
     fault: str
@@ -90,13 +91,13 @@ def _as_part(part: str | Media) -> Json:
     if isinstance(part, str):
         return {"type": "input_text", "text": part}
     kept = KeptMedia(url=part.url, kind=part.kind, fault=part.fault)
-    return {"type": _MEDIA} | kept.model_dump(exclude_none=True)
+    return {"type": _MEDIA} | kept.model_dump()
 
 
 def _from_part(part: Any, files: Iterator[bytes], at: str) -> Any:
     if not (isinstance(part, dict) and part.get("type") == _MEDIA):
         return part
     kept = KeptMedia.model_validate(part)
-    if (data := next(files, None) if kept.data is None else from_base64(kept.data)) is None:
+    if (data := next(files, None)) is None:
         raise ValueError("a file is missing")
     return Media(data, url=kept.url, kind=kept.kind[:100], fault=kept.fault[:100], place=at)
