@@ -46,7 +46,6 @@ class DraftSources:
         predicted = conversation.prediction[:_PREDICTION_CHARACTERS]
         texts = {
             Origin.RESPELLED: self._respell(conversation, in_json),
-            Origin.QUESTION: self._encode(asked[-1] if asked else ""),
             Origin.VALUES: self._values("\n".join(asked[-_QUESTIONS:]), spec),
             Origin.PREDICTION: self._encode(
                 f"{respellings(predicted, in_json)}\n{predicted}" if predicted else ""

@@ -39,7 +39,6 @@ class Origin(IntEnum):
     PROMPT = auto()
     RESPELLED = auto()  # passages of the prompt, spelled as the reply would copy them
     VALUES = auto()  # names and ids in users' sentences, spelled as a call's values
-    QUESTION = auto()  # the newest user message, in whose sentences a value ends with no quote
     PREDICTION = auto()  # what the client expects the reply to be
     REPLY = auto()
 

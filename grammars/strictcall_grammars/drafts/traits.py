@@ -11,15 +11,10 @@ from strictcall_grammars.vocabulary import Vocabulary, per_vocabulary
 
 # A token's traits are these flags, and above them the number of its word. Tokens that differ only
 # in case or a leading space are one word, so that `"omar` in a call matches ` Omar` in a sentence.
-ENDS_REPLY, HAS_CONTROL, HAS_QUOTE, STARTS_WITH_QUOTE, ENDS_PHRASE = (1 << n for n in range(5))
-WORD_SHIFT = 5
+ENDS_REPLY, HAS_CONTROL, HAS_QUOTE, STARTS_WITH_QUOTE = (1 << n for n in range(4))
+WORD_SHIFT = 4
 
 _CONTROL = re.compile(rb"[\x00-\x1f]")
-# Where a short value that is copied from a sentence usually ends.
-_PHRASE_END = re.compile(
-    rb"(?:[,;:!?.'`)]+\s*| ?\(|\s*\n\s*|\xe3\x80[\x81\x82].*|\xef\xbc.*"
-    rb"| (?:a|an|and|are|as|at|by|for|from|in|is|on|or|that|the|to|using|was|which|with))\Z"
-)
 
 
 @per_vocabulary
@@ -34,8 +29,7 @@ def traits_of(vocabulary: Vocabulary) -> Tokens:
             | HAS_CONTROL * bool(_CONTROL.search(text))
             | HAS_QUOTE * (b'"' in text.replace(b'\\"', b""))
             | STARTS_WITH_QUOTE * text.startswith(b'"')
-            | ENDS_PHRASE * bool(_PHRASE_END.match(text))
         )
     for token in vocabulary.stop_ids:
         traits[token] |= ENDS_REPLY
-    return np.array([*traits, len(words) << WORD_SHIFT | ENDS_REPLY | ENDS_PHRASE], np.int32)
+    return np.array([*traits, len(words) << WORD_SHIFT | ENDS_REPLY], np.int32)

@@ -218,17 +218,14 @@ def _shape(
     flags, is_inexact = traits[token], rows[row - 1, TOKEN] != rows[end - 1, TOKEN]
     if 0 < in_string <= length:  # the string so far is all from here
         is_quoted = traits[rows[row - in_string - 1, TOKEN]] & trait.HAS_QUOTE
-        is_asked = rows[row, PROVENANCE] // table.AGES == Origin.QUESTION.value
         if is_quoted and flags & trait.STARTS_WITH_QUOTE:
             return STRING_ENDS, 4
-        if is_asked and not is_quoted and flags & trait.ENDS_PHRASE:
-            return STRING_ENDS, 5
     if writing == Writing.JSON_STRING.value and flags & trait.STARTS_WITH_QUOTE:
-        return STRING_ENDS, 6
+        return STRING_ENDS, 5
     if flags & trait.ENDS_REPLY or (
         writing == Writing.JSON_STRING.value and flags & trait.HAS_CONTROL
     ):
-        return NOTHING, 7
+        return NOTHING, 6
     return token, is_inexact + 2 * (flags & trait.HAS_QUOTE > 0)
 
 
