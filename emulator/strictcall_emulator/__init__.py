@@ -1,1 +1,1 @@
-"""Runs vLLM's CUDA path with no GPU, for tests and benchmarks. See docs/emulator.md."""
+"""Runs vLLM's CUDA path with no GPU, for tests and benchmarks. See CONTRIBUTING.md."""

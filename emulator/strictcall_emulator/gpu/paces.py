@@ -1,4 +1,8 @@
-"""How long a step would take on an H100, in bfloat16. docs/emulator.md has the sources."""
+"""How long a step would take on an H100, in bfloat16.
+
+The dense pace is fitted to Llama 3.1 8B's 6.44 ms, plus 43.7 ns for each token of context (vLLM's
+blog, 2026-04-22). The others are estimates. docs/benchmarks.md compares it with a real H100.
+"""
 
 from __future__ import annotations
 
