@@ -39,6 +39,14 @@ class Workload(StrEnum):
     PROSE = "prose"
 
 
+class Shape(StrEnum):
+    """Of a model with random weights."""
+
+    DENSE = "dense"
+    MOE = "moe"
+    HYBRID = "hybrid"
+
+
 class Cache(StrEnum):
     COLD = "cold"
     CACHED = "cached"

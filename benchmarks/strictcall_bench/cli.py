@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import json
 import shlex
-import sys
-from contextlib import redirect_stdout
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +13,7 @@ from strictcall.config import DEFAULT_DRAFT_TOKENS, BackendName, Config, parse_p
 from strictcall_bench.choices import MAX_STEPS, Mode
 from strictcall_bench.errors import BenchError, plain_errors
 from strictcall_bench.gpu_check.command import gpu_check
+from strictcall_bench.options import AsJson, ChatTemplate, ModelFiles
 from strictcall_bench.speed.command import speed
 
 app = typer.Typer(help="Measure strictcall against its peers.", no_args_is_help=True)
@@ -141,15 +139,6 @@ def compare(
 app.command()(plain_errors()(speed))
 
 
-_ModelFiles = Annotated[
-    str, typer.Option("--model", help="A model whose tokenizer and chat template are used.")
-]
-_ChatTemplate = Annotated[
-    Path | None, typer.Option(help="A Jinja file to use in place of the model's template.")
-]
-_AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
-
-
 @app.command()
 def revisions(
     model: Annotated[str, typer.Option(help="A hub name or a folder. It is loaded here.")],
@@ -168,15 +157,15 @@ def revisions(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="An engine argument of vLLM. Repeatable."),
     ] = None,
-    chat_template: _ChatTemplate = None,
+    chat_template: ChatTemplate = None,
     tool_format: Annotated[str | None, typer.Option(help="As for `serve`.")] = None,
     trust_remote_code: Annotated[
         bool, typer.Option("--trust-remote-code", help="As for `serve`.")
     ] = False,
-    as_json: _AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Tell how often a model's check passes harmful revisions of a call, and harmless ones."""
-    from strictcall.cli.serve.values import context_length
+    from strictcall.options.values import context_length
     from strictcall_bench import revisions as benchmark
     from strictcall_bench.revisions.lines import read_revisions
 
@@ -208,8 +197,8 @@ def drafts(
     file: Annotated[
         Path, typer.Argument(help="JSON Lines of `messages` and `tools`. It may end in .xz.")
     ],
-    model: _ModelFiles,
-    chat_template: _ChatTemplate = None,
+    model: ModelFiles,
+    chat_template: ChatTemplate = None,
     draft_tokens: Annotated[
         int, typer.Option(min=1, max=64, help="The longest draft, for every method.")
     ] = DEFAULT_DRAFT_TOKENS,
@@ -220,7 +209,7 @@ def drafts(
         bool,
         typer.Option("--even-lines", help="Count only the 2nd conversation, the 4th, and so on."),
     ] = False,
-    as_json: _AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Predict the gain of drafts on recorded conversations. Runs no model."""
     from strictcall.model.files import load_model
@@ -235,84 +224,4 @@ def drafts(
     typer.echo(json.dumps(results, indent=2) if as_json else benchmark.as_text(results))
 
 
-@app.command()
-def overhead(
-    tools: Annotated[list[Path], typer.Argument(help="Files that each hold a request's tools.")],
-    model: _ModelFiles,
-    chat_template: _ChatTemplate = None,
-    replies: Annotated[int, typer.Option(min=1, help="For each measurement, at least.")] = 256,
-    as_json: _AsJson = False,
-) -> None:
-    """Time our work in vLLM's scheduler, beside its own xgrammar adapter. Runs no model."""
-    from strictcall.model.files import load_model
-
-    with plain_errors():
-        try:
-            with redirect_stdout(sys.stderr):  # vLLM's log
-                from strictcall_bench import overhead as benchmark
-        except ModuleNotFoundError as error:
-            raise BenchError(f"{error}. Install strictcall with its 'vllm' extra.") from None
-        loaded = load_model(model, chat_template=chat_template, needs_weights=False)
-        results = benchmark.run(tools, loaded, replies)
-    typer.echo(json.dumps(results, indent=2) if as_json else benchmark.as_text(results))
-
-
-@app.command()
-def scaling(
-    model: Annotated[str, typer.Argument(help="A model whose vocabulary and format are used.")],
-    rounds: Annotated[int, typer.Option(min=1, help="Calls of each size.")] = 5,
-) -> None:
-    """Time strictcall's own work per token, for long arguments and prompts. Runs no model."""
-    from strictcall_bench import scaling as benchmark
-
-    with plain_errors():
-        typer.echo(benchmark.run(model, rounds))
-
-
-@app.command()
-def screenshots(
-    model: Annotated[str, typer.Argument(help="A model that sees.")],
-    count: Annotated[int, typer.Option(min=1, help="Screenshots before the timed turns.")] = 20,
-    rounds: Annotated[int, typer.Option(min=1, help="Timed turns.")] = 7,
-    engine_arg: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="A vLLM argument for both servers. Repeatable."),
-    ] = None,
-) -> None:
-    """Time the first token of turns that each add a screenshot, beside stock vLLM."""
-    from strictcall_bench import screenshots as benchmark
-
-    with plain_errors():
-        typer.echo(benchmark.run(model, count, rounds, parse_pairs(engine_arg or ())))
-
-
 app.command()(plain_errors()(gpu_check))
-
-
-class Part(StrEnum):
-    COVERAGE = "coverage"
-    WALKS = "walks"
-    COSTS = "costs"
-
-
-@app.command()
-def schemas(
-    data: Annotated[
-        Path, typer.Argument(exists=True, file_okay=False, help="A folder of schemas and tools.")
-    ],
-    model: Annotated[
-        str | None, typer.Option(help="A model whose vocabulary is used for walks and costs.")
-    ] = None,
-    only: Annotated[list[Part] | None, typer.Option(help="Run this part. Repeatable.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="A seeded sample of each file.")] = None,
-    walks: Annotated[int, typer.Option(min=1, help="Random walks for each schema.")] = 2,
-) -> None:
-    """Compare schema enforcement with xgrammar's converter and llguidance. Runs no model."""
-    with plain_errors():
-        try:
-            from strictcall_bench import schemas as benchmark
-
-            for section in benchmark.run(data, only or list(Part), model, limit, walks):
-                typer.echo(f"{section}\n")
-        except ModuleNotFoundError as error:
-            raise BenchError(f"{error}. Install strictcall with its 'bench' extra.") from None

@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 
 from strictcall.config import parse_pairs
-from strictcall_bench.choices import Cache
+from strictcall_bench.choices import Cache, Shape
 from strictcall_bench.errors import plain_errors
-from strictcall_bench.gpu_check.command import Shape
 from strictcall_emulator.bench.choices import Cell, Contender, Workload
 
 

@@ -18,10 +18,10 @@ import typer
 import uvloop
 from transformers import AutoTokenizer
 
-from strictcall_bench.corpus import read_tools
+from strictcall_bench.choices import Shape
 from strictcall_bench.errors import BenchError, plain_errors
-from strictcall_bench.gpu_check.command import Shape
 from strictcall_bench.tables import table
+from strictcall_devtools.schemas.corpus import read_tools
 from strictcall_emulator import servers
 from strictcall_emulator.gpu.script import Reply, Script, cue
 from strictcall_emulator.shapes import save_shape

@@ -1,4 +1,4 @@
-"""The replay of recorded conversations, and the timing of the scheduler's work."""
+"""The replay of recorded conversations."""
 
 import json
 import lzma
@@ -12,7 +12,7 @@ from strictcall.cli.main import app
 from strictcall_bench.drafts import Tally
 from strictcall_bench.drafts.proposers import Ngrams
 from strictcall_bench.drafts.turns import Turn
-from tests.support.tools import SAVE, WEATHER
+from tests.support.tools import SAVE
 
 NOTE = "".join(f'Line {word}: "{word[::-1]}"\n' for word in ["amber", "ferry", "quartz", "harbour"])
 
@@ -83,13 +83,3 @@ def test_the_peers_ngrams_are_vllms():
         tokens = draw.choices(range(draw.randint(2, 6)), k=draw.randint(2, 120))
         expected = theirs.py_func(np.array(tokens), 2, 8, 999, 16).tolist()
         assert Ngrams(tokens[:-1]).propose(tokens[-1:], 16) == expected
-
-
-def test_overhead_times_both_contenders_on_calls_and_prose(bench, tmp_path, monkeypatch):
-    from strictcall_bench import overhead
-
-    monkeypatch.setattr(overhead, "_BATCHES", [(2, 0.5, 100)])
-    (path := tmp_path / "tools.json").write_text(json.dumps([SAVE, WEATHER]))
-    results = json.loads(bench("overhead", path, "--replies=2", "--json"))
-    assert list(results["ratio_to_stock"]) == ["calls", "prose"]
-    assert results["batches"][0]["tokens_per_pass"] > 2

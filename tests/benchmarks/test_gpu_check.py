@@ -17,9 +17,9 @@ from typer.testing import CliRunner
 from strictcall.conversation import Conversation, Message
 from strictcall.model.files import load_model
 from strictcall.model.prompt import Prompter
+from strictcall_bench.choices import Shape
 from strictcall_bench.cli import app
 from strictcall_bench.gpu_check import checks, graphs, random_models
-from strictcall_bench.gpu_check.command import Shape
 from strictcall_bench.gpu_check.trial import first_error
 
 VALID = {"code": "AB12", "day": "2027-03-14", "note": "", "seats": 12, "tags": ["a"]}

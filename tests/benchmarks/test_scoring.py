@@ -11,7 +11,8 @@ from strictcall_bench.accuracy.replies import calls_in
 from strictcall_bench.accuracy.results import Settings
 from strictcall_bench.accuracy.scoring import Call, is_valid_but_wrong, judge
 from strictcall_bench.choices import Mode
-from tests.support import bfcl, bfcl_checker
+from strictcall_devtools.gold_calls import bfcl_cases, right_arguments
+from tests.support import bfcl_checker
 from tests.support.tools import INTEGER, NOW, STRING, tool
 
 BOOK = tool(
@@ -169,9 +170,9 @@ def spoil(value, draw):
 
 def test_bfcls_own_checker_gives_the_same_verdicts():
     draw, verdicts = random.Random(0), []
-    for case in sample([case for case in bfcl.cases() if case.expected], 600, seed=0):
+    for case in sample([case for case in bfcl_cases() if case.expected], 600, seed=0):
         for attempt in range(5):
-            made = [(c.name, bfcl.chosen(bfcl.labels(c), draw.choice)) for c in case.expected]
+            made = [(c.name, right_arguments(c, draw.choice)) for c in case.expected]
             draw.shuffle(made)
             if attempt and isinstance(spoiled := spoil(made[0][1], draw), dict):
                 made[0] = made[0][0], spoiled
@@ -197,8 +198,8 @@ def test_the_suites_labels_satisfy_their_schemas():
 
 
 def test_a_sample_is_even_and_depends_only_on_the_seed():
-    small, large = (sample(bfcl.cases(), limit, seed=3) for limit in (20, 150))
-    assert large[:20] == small != sample(bfcl.cases(), 20, seed=4)
+    small, large = (sample(bfcl_cases(), limit, seed=3) for limit in (20, 150))
+    assert large[:20] == small != sample(bfcl_cases(), 20, seed=4)
     assert [case.category for case in large].count("live_parallel") == 15
 
 

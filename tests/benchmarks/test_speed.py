@@ -17,8 +17,9 @@ from strictcall.protocols.openai_chat.request import ChatRequest
 from strictcall_bench.choices import Cache, Contender, Workload
 from strictcall_bench.errors import BenchError
 from strictcall_bench.speed import contenders, load, run
-from strictcall_bench.speed.clients import Exchange, Ours
+from strictcall_bench.speed.clients import Ours
 from strictcall_bench.speed.command import speed
+from strictcall_bench.speed.exchange import Exchange
 from strictcall_bench.speed.report import report
 from strictcall_bench.speed.results import Measurement, Reply, Results, Round
 from strictcall_bench.speed.stock_grammar import structural_tag
@@ -131,7 +132,7 @@ def test_a_model_reasons_in_its_own_mode_if_it_has_one_and_else_aloud(qwen, smol
 def test_a_server_that_read_another_prompt_stops_the_run(qwen):
     chunk = {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 1}}
     with pytest.raises(BenchError, match="same prompts"):
-        Ours().reply(agent_turns(qwen)[0], Exchange(0, 1, [f"data: {json.dumps(chunk)}"]))
+        Ours().reply(agent_turns(qwen)[0], Exchange(0, 1, f"data: {json.dumps(chunk)}".encode()))
 
 
 class Servers:

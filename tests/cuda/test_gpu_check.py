@@ -12,8 +12,8 @@ from transformers import AutoTokenizer
 from vllm.version import __version__
 
 from strictcall.backends.vllm.interfaces import TESTED_RELEASES
+from strictcall_bench.choices import Shape
 from strictcall_bench.gpu_check import random_models
-from strictcall_bench.gpu_check.command import Shape
 from strictcall_emulator.gpu.script import Reply, Script
 from strictcall_grammars.formats import FORMATS
 from tests.support.served import ROOT

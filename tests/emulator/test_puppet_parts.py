@@ -12,6 +12,7 @@ from strictcall_bench.drafts.proposers import Ngrams, Ours
 from strictcall_bench.errors import BenchError
 from strictcall_emulator.bench import peers
 from strictcall_emulator.bench.choices import Workload
+from strictcall_emulator.bench.load import Replayed
 from strictcall_emulator.bench.workloads import Sample, Workloads
 from strictcall_emulator.gpu.paces import PACES
 from strictcall_emulator.gpu.script import Reply, Script, cue
@@ -102,6 +103,29 @@ def test_turns_come_from_one_half_and_an_invalid_call_is_left_out(replays):
     assert asked(is_for_tuning=True) == ["Lamp 1", "Lamp 1", "Lamp 3", "Lamp 3"]
     with pytest.raises(BenchError, match="no valid reply"):
         asked(longest_reply=1)
+
+
+def test_a_stream_counts_only_if_it_has_the_recorded_reply(replays):
+    replay = next(one for one in replays(Workload.AGENT) if one.calls)
+    counts = {
+        "prompt_tokens": len(replay.turn.job.ids),
+        "completion_tokens": len(replay.turn.tokens),
+    }
+    fragment, end = {"choices": [{"delta": {"tool_calls": [{"index": 0}]}}]}, {"choices": []}
+
+    def check(*chunks):
+        stream = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]"
+        Replayed(0, 1, stream.encode(), replay).check()
+
+    check(fragment, fragment, end | {"usage": counts})
+    for chunks, cause in [
+        ([end | {"usage": counts}], "tokens and calls"),
+        ([fragment, end | {"usage": counts | {"prompt_tokens": 1}}], "a prompt had"),
+        ([fragment], "ended badly"),
+        ([fragment, {"error": "no room"}], "no room"),
+    ]:
+        with pytest.raises(BenchError, match=cause):
+            check(*chunks)
 
 
 def test_the_speculator_has_its_mean_and_is_right_wherever_we_are(replays, qwen):

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from strictcall import Message
+from strictcall_bench.drafts.simulation import accepted
 from strictcall_devtools.gold_calls import gold_calls
 from strictcall_grammars import SchemaError
 from strictcall_grammars.drafts import grammar_proposer
@@ -93,7 +94,7 @@ def test_drafts_shorten_under_load_and_for_a_model_with_other_habits(monkeypatch
         rest, drafted, wrong = model.vocabulary.encode_marked(text), 0, 0
         while rest:
             draft = drafter.propose(16, least_odds)
-            right = next((n for n, t in enumerate(draft) if [t] != rest[n : n + 1]), len(draft))
+            right = accepted(draft, rest, 0)
             constraint.accept_prefix(rest[: right + 1])
             drafter.extend(rest[: right + 1])
             rest, drafted = rest[right + 1 :], drafted + len(draft)

@@ -8,6 +8,7 @@ import numpy as np
 from strictcall import Conversation, Message
 from strictcall.engine.draft_sources import DraftSources
 from strictcall.engine.spec import compile_cached
+from strictcall_bench.drafts.simulation import verify
 from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.masks.constraint import Constraint
@@ -131,7 +132,7 @@ def passes(model, spec, messages, tokens, reasoning=Reasoning.OFF, least_odds=0.
         assert constraint.tokens == before
         assert len(draft) <= 16
         assert constraint.valid_prefix(draft) == draft
-        count = 1 + next((n for n, t in enumerate(draft) if [t] != rest[n : n + 1]), len(draft))
+        count = verify(draft, rest, 0).end
         assert constraint.accept_prefix(rest[:count]) == len(rest[:count])
         drafter.extend(rest[:count])
         yield rest[:count]

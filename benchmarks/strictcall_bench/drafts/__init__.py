@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,13 +13,11 @@ from strictcall.backends.base import Job, Output, Vision
 from strictcall.conversation import Conversation
 from strictcall.engine.engine import Engine
 from strictcall.model.files import Model
-from strictcall_bench.drafts.proposers import Ngrams, Ours, Proposer, SuffixCache
+from strictcall_bench.drafts.proposers import Ngrams, Ours, SuffixCache
+from strictcall_bench.drafts.simulation import Proposer, passes
 from strictcall_bench.drafts.turns import PARTS, Turn, turns_of
 from strictcall_bench.errors import BenchError
 from strictcall_bench.tables import progress, table
-from strictcall_grammars.masks.constraint import Constraint
-from strictcall_grammars.masks.grammar import grammar_of
-from strictcall_grammars.vocabulary import Vocabulary
 
 # The price of a drafted token where it is nearly free, and on two busier engines.
 _PRICES = {"strictcall": 0.02, "strictcall_at_0.15": 0.15, "strictcall_at_0.5": 0.5}
@@ -59,18 +56,11 @@ class Tally:
     fed: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def replay(self, turn: Turn, proposer: Proposer, limit: int) -> None:
-        tokens, done, draft = turn.tokens, 0, list[int]()  # the prompt's pass verifies no draft
-        while True:
-            most = min(len(draft), len(tokens) - done - 1)
-            count = 1 + next((n for n in range(most) if draft[n] != tokens[done + n]), most)
-            for part in turn.parts[done : done + count]:
+        for draft, start, end in passes(turn.tokens, proposer, limit):
+            for part in turn.parts[start:end]:
                 self.written[part] += 1
-                self.passes[part] += 1 / count
-                self.fed[part] += (len(draft) + 1) / count
-            done += count
-            if done == len(tokens):
-                return
-            draft = proposer.propose(tokens[done - count : done], limit)
+                self.passes[part] += 1 / (end - start)
+                self.fed[part] += (len(draft) + 1) / (end - start)
 
     def rates(self, parts: Sequence[str]) -> dict[str, float]:
         written = sum(self.written[part] for part in parts)
@@ -78,14 +68,6 @@ class Tally:
             "tokens_per_pass": written / sum(self.passes[part] for part in parts),
             "fed_per_token": sum(self.fed[part] for part in parts) / written,
         }
-
-
-def is_valid(turn: Turn, vocabulary: Vocabulary) -> bool:
-    """A recorded call may break its schema, and then it would not have been written so."""
-    if not turn.job.needs_masks:
-        return True
-    constraint = Constraint(grammar_of(turn.job.spec, vocabulary), turn.job.start)
-    return constraint.accept_prefix(turn.tokens) == len(turn.tokens)
 
 
 def run(
@@ -109,12 +91,10 @@ def run(
     read = numbers if memory else numbers[counted]
     with Engine(model, NoWeights(), memory) as engine:
         for number in progress("conversations", read, len(read)):
-            conversation = conversations[number]
-            for turn in asyncio.run(turns_of(conversation, engine)):
-                if turn is None or not is_valid(turn, vocabulary):
+            for turn in turns_of(conversations[number], engine):
+                if turn is None:
                     skipped += number in numbers[counted]
                     continue
-                engine.draft_sources.remember(conversation, turn.tokens)
                 if number in numbers[counted]:
                     replayed += 1
                     for name, proposer in proposers.items():

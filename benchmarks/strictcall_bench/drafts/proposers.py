@@ -1,11 +1,11 @@
-"""Ours and vLLM's ways to draft, behind one interface for a replay."""
+"""Ours and vLLM's ways to draft, each as a `Proposer` for the simulation."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
 
 from strictcall.backends.base import Job
+from strictcall_bench.errors import BenchError
 from strictcall_grammars.drafts.drafter import Drafter
 from strictcall_grammars.drafts.index import Index
 from strictcall_grammars.masks.constraint import Constraint
@@ -14,13 +14,6 @@ from strictcall_grammars.vocabulary import Vocabulary
 
 NGRAM_LENGTHS = range(2, 9)
 _SUFFIX_DEPTH, _SUFFIX_REPLIES = 24, 10_000
-
-
-class Proposer(Protocol):
-    """For one reply."""
-
-    def propose(self, new_tokens: Sequence[int], limit: int) -> list[int]:
-        """The draft that follows what the last pass has written."""
 
 
 class Ours:
@@ -33,8 +26,8 @@ class Ours:
         self.drafter = Drafter(self.index, self.constraint, job.sources.question)
 
     def extend(self, tokens: Sequence[int]) -> None:
-        if self.constraint:
-            self.constraint.accept_prefix(tokens)
+        if self.constraint and self.constraint.accept_prefix(tokens) < len(tokens):
+            raise BenchError("the constraint refused a token of the simulated reply")
         self.drafter.extend(tokens)
 
     def propose(self, new_tokens: Sequence[int], limit: int) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import lzma
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,10 @@ from strictcall.model.prompt.hiding import well_formed
 from strictcall.protocols.openai_chat.request import ChatRequest
 from strictcall_bench.errors import BenchError
 from strictcall_bench.records import split_records
+from strictcall_grammars.masks.constraint import Constraint
+from strictcall_grammars.masks.grammar import grammar_of
 from strictcall_grammars.spec import Reasoning
+from strictcall_grammars.vocabulary import Vocabulary
 
 PARTS = ("reasoning", "prose", "calls")
 
@@ -55,24 +59,37 @@ def read_requests(path: Path) -> list[tuple[dict[str, Any], Conversation]]:
     return requests
 
 
-async def turns_of(conversation: Conversation, engine: Engine) -> list[Turn | None]:
-    turns = []
-    for index, message in enumerate(conversation.messages):
-        if index and message.role == "assistant":
-            asked = replace(conversation, messages=conversation.messages[:index])
-            turns.append(await turn_of(asked, message, engine))
+def turns_of(conversation: Conversation, engine: Engine) -> list[Turn | None]:
+    """Its replies then join the engine's draft memory, for the conversations that follow."""
+    messages = conversation.messages
+    turns = [
+        turn_of(replace(conversation, messages=messages[:index]), message, engine)
+        for index, message in enumerate(messages)
+        if index and message.role == "assistant"
+    ]
+    for turn in filter(None, turns):
+        engine.draft_sources.remember(conversation, turn.tokens)
     return turns
 
 
-async def turn_of(asked: Conversation, reply: Message, engine: Engine) -> Turn | None:
-    """None stands for a reply whose request or arguments the engine would not take."""
+def turn_of(asked: Conversation, reply: Message, engine: Engine) -> Turn | None:
+    """None if the engine would refuse the request, or could not have written the reply."""
     thinking = bool(reply.reasoning) if engine.can_reason else None
     try:
-        job = await engine.prepare(replace(asked, thinking=thinking))
+        job = asyncio.run(engine.prepare(replace(asked, thinking=thinking)))
         texts = list(_texts(reply, engine.model, job.start.reasoning))
     except (RequestError, ValueError, AttributeError):
         return None
-    return _tokenised(job, texts, engine.model)
+    turn = _tokenised(job, texts, engine.model)
+    return turn if _is_valid(turn, engine.model.vocabulary) else None
+
+
+def _is_valid(turn: Turn, vocabulary: Vocabulary) -> bool:
+    """A recorded call may break its schema."""
+    if not turn.job.needs_masks:
+        return True
+    constraint = Constraint(grammar_of(turn.job.spec, vocabulary), turn.job.start)
+    return constraint.accept_prefix(turn.tokens) == len(turn.tokens)
 
 
 def _texts(message: Message, model: Model, reasoning: Reasoning) -> Iterator[tuple[str, str]]:

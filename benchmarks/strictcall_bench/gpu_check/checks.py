@@ -11,7 +11,8 @@ import httpx
 
 from strictcall_bench.errors import BenchError
 from strictcall_bench.judge import fault
-from strictcall_bench.speed.clients import NAME, Json, Ours
+from strictcall_bench.speed.clients import NAME, Ours
+from strictcall_bench.speed.exchange import Json
 from strictcall_bench.speed.results import Reply
 from strictcall_bench.speed.workloads import Turn
 

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from strictcall.config import parse_pairs
-
-
-class Shape(StrEnum):
-    DENSE = "dense"
-    MOE = "moe"
-    HYBRID = "hybrid"
+from strictcall_bench.choices import Shape
+from strictcall_bench.options import SharedEngineArgs
 
 
 def gpu_check(
@@ -33,10 +28,7 @@ def gpu_check(
     ] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Times to repeat each measurement.")] = 3,
     requests: Annotated[int, typer.Option(min=1, help="Sampled calls to check.")] = 32,
-    engine_arg: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="A vLLM argument for all servers. Repeatable."),
-    ] = None,
+    engine_arg: SharedEngineArgs = None,
     out: Annotated[
         Path, typer.Option(file_okay=False, help="A folder for the report and the servers' logs.")
     ] = Path("gpu-check"),

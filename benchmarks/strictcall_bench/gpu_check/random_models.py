@@ -20,7 +20,7 @@ import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from strictcall_bench.gpu_check.command import Shape
+from strictcall_bench.choices import Shape
 from strictcall_bench.speed.cases import CASES, CHATS, FLIGHTS
 from strictcall_grammars.formats import FORMATS
 

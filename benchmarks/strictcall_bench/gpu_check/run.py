@@ -20,11 +20,10 @@ from strictcall.errors import StrictcallError
 from strictcall.model.files import Model, load_configured
 from strictcall.model.loading import SPENT_ARGUMENTS
 from strictcall.model.prompt import Prompter
-from strictcall_bench.choices import Cache, Workload
+from strictcall_bench.choices import Cache, Shape, Workload
 from strictcall_bench.errors import BenchError
 from strictcall_bench.gpu_check import graphs
 from strictcall_bench.gpu_check.checks import Finding
-from strictcall_bench.gpu_check.command import Shape
 from strictcall_bench.gpu_check.random_models import PLANTED_TOOL, save_random_model
 from strictcall_bench.gpu_check.report import Report, Section
 from strictcall_bench.gpu_check.trial import Trial

@@ -15,14 +15,14 @@ import httpx
 from strictcall.backends.hardware import fallback_kernels, vllm_arguments
 from strictcall.errors import StartupError, StrictcallError
 from strictcall.model.files import Model
-from strictcall_bench.choices import Cache, Contender, Workload
+from strictcall_bench.choices import Cache, Contender
 from strictcall_bench.errors import BenchError
 from strictcall_bench.gpu_check import checks, graphs
 from strictcall_bench.gpu_check.checks import Finding
 from strictcall_bench.gpu_check.report import Section
 from strictcall_bench.servers import running
 from strictcall_bench.speed import contenders
-from strictcall_bench.speed.clients import Json
+from strictcall_bench.speed.exchange import Json
 from strictcall_bench.speed.load import Load
 from strictcall_bench.speed.results import Reply
 from strictcall_bench.speed.stock_grammar import structural_tag
@@ -49,28 +49,27 @@ class Trial:
 
     def run(self) -> Iterator[None]:
         """Yields after each server, when the section has grown."""
-        turns, plain = self._distinct_turns(), []
-        with self._step(Contender.OURS_NO_DRAFTS), self._server(Contender.OURS_NO_DRAFTS) as url:
-            plain = checks.ask(url, checks.greedy_requests(turns))
-            self._time(url, Contender.OURS_NO_DRAFTS)
-        yield
-        with self._step(Contender.OURS), self._server(Contender.OURS) as url:
-            self._check(url, turns, plain)
-            self._time(url, Contender.OURS)
-        yield
-        if self.has_vllm:
-            with self._step(Contender.STOCK), self._server(Contender.STOCK) as url:
-                self._time(url, Contender.STOCK)
-                if self._has_stock_grammar():
-                    self._time(url, Contender.STOCK_STRICT)
+        chosen, turns, plain = self._contenders(), self._distinct_turns(), []
+        for server, group in contenders.by_server(chosen):
+            with self._step(server), self._server(server) as url:
+                if server is Contender.OURS_NO_DRAFTS:
+                    plain = checks.ask(url, checks.greedy_requests(turns))
+                elif server is Contender.OURS:
+                    self._check(url, turns, plain)
+                for contender in group:
+                    self._time(url, contender, chosen)
             yield
 
-    def _has_stock_grammar(self) -> bool:
+    def _contenders(self) -> list[Contender]:
+        """The server without drafts is first, since its replies are what drafts must not change."""
+        ours = [Contender.OURS_NO_DRAFTS, Contender.OURS]
+        if not self.has_vllm:
+            return ours
         try:
             structural_tag(self.model.format, [{"name": "any", "parameters": {"type": "object"}}])
-        except BenchError:
-            return False
-        return True
+        except BenchError:  # stock has no grammar for this format
+            return [*ours, Contender.STOCK]
+        return [*ours, Contender.STOCK, Contender.STOCK_STRICT]
 
     def _distinct_turns(self) -> list[Turn]:
         turns = (turn for batch in self.batches for turn in batch.turns)
@@ -118,12 +117,12 @@ class Trial:
     def _log(self, contender: Contender) -> str:
         return self.logs(contender).read_text(errors="replace")
 
-    def _time(self, url: str, contender: Contender) -> None:
-        load = Load(url, contender, contenders.client(contender, self.model))
+    def _time(self, url: str, contender: Contender, chosen: Sequence[Contender]) -> None:
+        load = Load(url, contender, self.model)
         answered: list[tuple[Turn, Reply]] = []
         for batch in self.batches:
-            if contender is Contender.STOCK_STRICT and batch.workload is Workload.PROSE:
-                continue  # with no tools, it would send stock's very requests
+            if not contenders.is_timed(contender, batch.workload, chosen):
+                continue
             load.warm_up(batch.turns, batch.concurrency)
             before = graphs.count_steps(url)
             (measured,) = load.measure(batch, [Cache.COLD])

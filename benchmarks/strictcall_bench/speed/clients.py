@@ -5,10 +5,7 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import httpx
 
@@ -16,31 +13,14 @@ from strictcall.conversation import Message, Tool
 from strictcall.engine.spec import reply_spec
 from strictcall.model.files import Model
 from strictcall_bench.errors import BenchError
+from strictcall_bench.speed.exchange import STREAMED, Exchange, Json
 from strictcall_bench.speed.results import Reply
 from strictcall_bench.speed.stock_grammar import structural_tag
 from strictcall_bench.speed.workloads import Turn
-from strictcall_grammars.parsing.parser import Call, Parser, Text, Thought
+from strictcall_grammars.parsing import Call, Parser, Text, Thought
 from strictcall_grammars.spec import Reasoning
 
 NAME = "bench"
-
-Json = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Exchange:
-    """Its chunks are read after the clock has stopped."""
-
-    first_token: float
-    seconds: float
-    lines: list[str]
-
-    @cached_property
-    def chunks(self) -> list[Json]:
-        chunks = [json.loads(line.removeprefix("data:")) for line in self.lines]
-        if failed := [chunk for chunk in chunks if "error" in chunk]:
-            raise BenchError(f"a server failed: {failed[0]}")
-        return chunks
 
 
 class Client(Protocol):
@@ -56,9 +36,8 @@ class Client(Protocol):
 
 async def exchange(http: httpx.AsyncClient, path: str, request: Json) -> Exchange:
     """Both servers send their first chunk when the first token exists."""
-    streamed = {"stream": True, "stream_options": {"include_usage": True}}
     start, first, lines = time.perf_counter(), 0.0, []
-    body = {"model": NAME, "temperature": 0} | streamed | request
+    body = {"model": NAME, "temperature": 0} | STREAMED | request
     async with http.stream("POST", path, json=body) as response:
         if response.is_error:
             raise BenchError(f"{path} answered {response.status_code}: {await response.aread()!r}")
@@ -66,15 +45,11 @@ async def exchange(http: httpx.AsyncClient, path: str, request: Json) -> Exchang
             if line.startswith("data: {"):
                 first = first or time.perf_counter() - start
                 lines.append(line)
-    return Exchange(first, time.perf_counter() - start, lines)
-
-
-def _choices(chunks: list[Json], part: Callable[[Json], Any]) -> list[Any]:
-    return [item for chunk in chunks for choice in chunk["choices"] for item in part(choice) or ()]
+    return Exchange(first, time.perf_counter() - start, "\n".join(lines).encode())
 
 
 def _reply(turn: Turn, exchanged: Exchange, text: str, calls: list[tuple[str, str]]) -> Reply:
-    usage = exchanged.chunks[-1]["usage"]
+    usage = exchanged.usage
     if usage["prompt_tokens"] != len(turn.prompt.ids):
         counts = f"{usage['prompt_tokens']} tokens in place of {len(turn.prompt.ids)}"
         raise BenchError(f"the servers were not given the same prompts: one read {counts}")
@@ -83,7 +58,7 @@ def _reply(turn: Turn, exchanged: Exchange, text: str, calls: list[tuple[str, st
         seconds=exchanged.seconds,
         first_token=exchanged.first_token,
         prompt_tokens=usage["prompt_tokens"],
-        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+        cached_tokens=exchanged.cached_tokens,
         tokens=usage["completion_tokens"],
         drafted=(usage.get("completion_tokens_details") or {}).get("accepted_prediction_tokens")
         or 0,
@@ -106,9 +81,9 @@ class Ours:
         }
 
     def reply(self, turn: Turn, exchanged: Exchange) -> Reply:
-        deltas = _choices(exchanged.chunks, lambda choice: [choice["delta"]])
+        deltas = (choice["delta"] for choice in exchanged.choices)
         text = "".join(d.get("reasoning_content") or d.get("content") or "" for d in deltas)
-        calls = [call["function"] for delta in deltas for call in delta.get("tool_calls") or ()]
+        calls = [call["function"] for call in exchanged.calls]
         return _reply(turn, exchanged, text, [(call["name"], call["arguments"]) for call in calls])
 
     async def drafted(self, http: httpx.AsyncClient) -> int:
@@ -139,9 +114,9 @@ class Stock:
         return request
 
     def reply(self, turn: Turn, exchanged: Exchange) -> Reply:
-        tokens = _choices(exchanged.chunks, lambda choice: choice.get("token_ids"))
+        tokens = [token for choice in exchanged.choices for token in choice.get("token_ids") or ()]
         spec = reply_spec(turn.conversation, self._model.format)
-        parser = Parser(spec, self._model.vocabulary, turn.prompt.reasoning, is_loose=True)
+        parser = Parser(spec, self._model.vocabulary, turn.prompt.reasoning, is_lenient=True)
         pieces = [piece for token in tokens for piece in parser.feed(token)]
         pieces += parser.finish(is_cut=len(tokens) == turn.conversation.max_tokens)
         text = "".join(piece.text for piece in pieces if isinstance(piece, Text | Thought))

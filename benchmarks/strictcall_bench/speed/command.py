@@ -9,6 +9,7 @@ import typer
 
 from strictcall.config import parse_pairs
 from strictcall_bench.choices import Cache, Contender, Workload
+from strictcall_bench.options import SharedEngineArgs
 
 
 def speed(
@@ -40,10 +41,7 @@ def speed(
     ngram_tokens: Annotated[
         int, typer.Option(min=1, help="Stock's speculative tokens for each n-gram that it finds.")
     ] = 8,
-    engine_arg: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="A vLLM argument for all servers. Repeatable."),
-    ] = None,
+    engine_arg: SharedEngineArgs = None,
     out: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Save the figures here as they come.")
     ] = None,

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib.util import find_spec
+from itertools import groupby
 from typing import Any
 
 from strictcall.model.files import Model
-from strictcall_bench.choices import Contender
+from strictcall_bench.choices import Contender, Workload
 from strictcall_bench.errors import BenchError
 from strictcall_bench.servers import engine_flags, stock_command, strictcall_command
 from strictcall_bench.speed.clients import NAME, Client, Ours, Stock
@@ -24,6 +25,17 @@ def chosen(only: Collection[Contender]) -> list[Contender]:
     if unable := set(only).difference(able):
         raise BenchError(f"{min(unable)} needs the package arctic-inference")
     return [c for c in able if not only or c in only or c is Contender.STOCK]
+
+
+def by_server(contenders: Iterable[Contender]) -> Iterator[tuple[Contender, Iterator[Contender]]]:
+    """Each server to start, with the contenders that are measured on it."""
+    return groupby(contenders, lambda contender: contender.unconstrained)
+
+
+def is_timed(contender: Contender, workload: Workload, chosen: Collection[Contender]) -> bool:
+    """Prose has no tools and so no grammar: a strict mode would send its twin's very requests."""
+    has_twin = contender is not contender.unconstrained and contender.unconstrained in chosen
+    return not (has_twin and workload is Workload.PROSE)
 
 
 def command(

@@ -10,8 +10,11 @@ from collections.abc import Sequence
 
 import httpx
 
+from strictcall.model.files import Model
 from strictcall_bench.choices import Cache, Contender
-from strictcall_bench.speed.clients import Client, Exchange, Json, exchange
+from strictcall_bench.speed.clients import exchange
+from strictcall_bench.speed.contenders import client
+from strictcall_bench.speed.exchange import Exchange, Json
 from strictcall_bench.speed.results import Measurement, Round
 from strictcall_bench.speed.workloads import Batch, Turn
 
@@ -19,8 +22,8 @@ from strictcall_bench.speed.workloads import Batch, Turn
 class Load:
     """The requests to one contender."""
 
-    def __init__(self, url: str, contender: Contender, client: Client) -> None:
-        self._url, self._contender, self._client = url, contender, client
+    def __init__(self, url: str, contender: Contender, model: Model) -> None:
+        self._url, self._contender, self._client = url, contender, client(contender, model)
 
     def warm_up(self, turns: Sequence[Turn], concurrency: int) -> None:
         """Timed requests have salts, so they find nothing of these in the cache."""

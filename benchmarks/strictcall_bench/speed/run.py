@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from strictcall.backends.hardware import (
 from strictcall.errors import StrictcallError
 from strictcall.model.files import Model, load_model
 from strictcall.model.prompt import Prompter
-from strictcall_bench.choices import Cache, Contender, Workload
+from strictcall_bench.choices import Cache, Contender
 from strictcall_bench.errors import BenchError
 from strictcall_bench.machine import hardware, peak_memory
 from strictcall_bench.servers import Server, started
@@ -66,7 +65,7 @@ def run(
     work = {one: list(_owed(one, chosen, timed, plan, results)) for one in chosen}
     if out:
         results.save(out)  # a folder that is missing should fail now, and not after a server
-    for server, group in groupby(filter(work.get, work), lambda contender: contender.unconstrained):
+    for server, group in contenders.by_server(filter(work.get, work)):
         if results.measurements:
             print(f"So far:\n\n{report(results)}\n", file=sys.stderr)
         print(f"Starting {server} ...", file=sys.stderr)
@@ -122,13 +121,11 @@ def _owed(
     results: Results,
 ) -> Iterator[Work]:
     """What is still to be measured of a contender."""
-    # Prose has no tools and so no grammar: a strict mode would send its twin's very requests.
-    has_twin = contender is not contender.unconstrained and contender.unconstrained in chosen
     done = {(m.contender, m.workload, m.concurrency, m.cache) for m in results.measurements}
     for batch in timed:
         key = contender, batch.workload, batch.concurrency
         caches = [cache for cache in plan.caches if (*key, cache) not in done]
-        if caches and not (has_twin and batch.workload is Workload.PROSE):
+        if caches and contenders.is_timed(contender, batch.workload, chosen):
             yield batch, caches
 
 
@@ -140,7 +137,7 @@ def _measure(
     results: Results,
     out: Path | None,
 ) -> None:
-    load = Load(server.url, contender, contenders.client(contender, model))
+    load = Load(server.url, contender, model)
     prompter, timed = Prompter(model), [batch for batch, _ in work]
     load.warm_up(tool_primers(prompter, timed), 1)
     for concurrency in sorted({batch.concurrency for batch in timed}):

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
-from strictcall_bench.choices import Cache
-from strictcall_bench.gpu_check.command import Shape
+from strictcall_bench.choices import Cache, Shape
 
 
 class Workload(StrEnum):

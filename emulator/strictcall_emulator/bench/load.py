@@ -1,7 +1,8 @@
 """Keeps a number of clients busy, and times their turns.
 
 The load shares the machine with the servers, so it does as little as it can on the clock: requests
-are encoded before, and replies are read after.
+are encoded before, and replies are read after. Unlike the waves of `strictcall bench speed`, it
+never lets up, so that it measures a steady state.
 """
 
 from __future__ import annotations
@@ -13,11 +14,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
 
 import aiohttp
 
 from strictcall_bench.errors import BenchError
+from strictcall_bench.speed.exchange import STREAMED, Exchange
 from strictcall_emulator.bench.workloads import Replay
 from strictcall_emulator.servers import NAME
 
@@ -27,30 +28,17 @@ _WARMING_CLIENTS = 8
 
 
 @dataclass(frozen=True)
-class Exchange:
+class Replayed(Exchange):
     replay: Replay
-    first_token: float  # in seconds from its start, as is `seconds`
-    seconds: float
-    stream: bytes
 
-    def checked_usage(self) -> dict[str, Any]:
+    def check(self) -> None:
         """A server that wrote something else than the recorded reply has not done the work."""
-        lines = (line for line in self.stream.splitlines() if line.startswith(b"data: {"))
-        chunks = [json.loads(line.removeprefix(b"data: ")) for line in lines]
-        if not (usage := chunks[-1].get("usage") if chunks else None):
-            raise BenchError(f"a stream ended badly: {self.stream[-300:]!r}")
-        deltas = (choice["delta"] for chunk in chunks for choice in chunk["choices"])
-        calls = {call["index"] for delta in deltas for call in delta.get("tool_calls") or ()}
-        turn, prompt = self.replay.turn, usage["prompt_tokens"]
-        got, wanted = (
-            (usage["completion_tokens"], len(calls)),
-            (len(turn.tokens), self.replay.calls),
-        )
-        if got != wanted:
+        turn, prompt = self.replay.turn, self.usage["prompt_tokens"]
+        got = self.usage["completion_tokens"], len({call["index"] for call in self.calls})
+        if got != (wanted := (len(turn.tokens), self.replay.calls)):
             raise BenchError(f"a reply's tokens and calls were {got}, in place of {wanted}")
         if abs(prompt / len(turn.job.ids) - 1) > _PROMPT_TOLERANCE:
             raise BenchError(f"a prompt had {prompt} tokens, in place of {len(turn.job.ids)}")
-        return dict(usage)
 
 
 class Load:
@@ -58,8 +46,7 @@ class Load:
 
     def __init__(self, url: str, replays: Sequence[Replay], temperature: float) -> None:
         self._url, self._replays = url, replays
-        streamed = {"stream": True, "stream_options": {"include_usage": True}}
-        common = {"model": NAME, "temperature": temperature, **streamed}
+        common = {"model": NAME, "temperature": temperature, **STREAMED}
         self._open_bodies = [json.dumps(one.request | common)[:-1].encode() for one in replays]
 
     async def warm_up(self) -> None:
@@ -75,10 +62,10 @@ class Load:
 
     async def run(
         self, clients: int, timed: range, is_cold: bool, on_edge: Callable[[], None]
-    ) -> list[Exchange]:
+    ) -> list[Replayed]:
         """The turns before and after `timed` keep the load steady. `on_edge` is called when the
         first timed turn begins, and when the last has ended."""
-        numbers, done, is_over = count(), dict[int, Exchange](), asyncio.Event()
+        numbers, done, is_over = count(), dict[int, Replayed](), asyncio.Event()
 
         async def client(http: aiohttp.ClientSession) -> None:
             for number in numbers:
@@ -104,7 +91,7 @@ class Load:
 
     async def _exchange(
         self, http: aiohttp.ClientSession, number: int, salt: str | None
-    ) -> Exchange:
+    ) -> Replayed:
         """Both servers send their first chunk when the first token exists."""
         number %= len(self._replays)
         body = b'%s, "cache_salt": %s}' % (self._open_bodies[number], json.dumps(salt).encode())
@@ -116,7 +103,7 @@ class Load:
                 pass
             first_token = time.perf_counter() - start
             stream = first + await response.content.read()
-        return Exchange(self._replays[number], first_token, time.perf_counter() - start, stream)
+        return Replayed(first_token, time.perf_counter() - start, stream, self._replays[number])
 
     def _http(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(

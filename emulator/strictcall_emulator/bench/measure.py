@@ -16,7 +16,7 @@ from strictcall_bench.choices import Cache
 from strictcall_bench.errors import BenchError
 from strictcall_bench.servers import Server
 from strictcall_emulator.bench.choices import Cell, Contender
-from strictcall_emulator.bench.load import Exchange, Load
+from strictcall_emulator.bench.load import Load, Replayed
 from strictcall_emulator.bench.workloads import Replay
 from strictcall_emulator.gpu.journal import read_journal
 from strictcall_emulator.gpu.paces import PACES, sampling_seconds
@@ -78,8 +78,9 @@ class Meter:
         self._wait_until_idle()
         (start, cpu_before), (end, cpu_after) = edges
         steps = [one for one in read_journal(self._journal, "step") if start < one["time"] < end]
-        usages = [one.checked_usage() for one in exchanges]
-        cached = sum((u.get("prompt_tokens_details") or {}).get("cached_tokens", 0) for u in usages)
+        for one in exchanges:
+            one.check()
+        cached = sum(one.cached_tokens for one in exchanges)
         rounds = (exchanges[n : n + size] for n in range(0, len(exchanges), size))
         return Figures(
             cell=cell,
@@ -88,7 +89,7 @@ class Meter:
             turn_seconds=fmean(one.seconds for one in exchanges),
             first_token_seconds=median(one.first_token for one in exchanges),
             tokens_a_pass=sum(s["tokens"] for s in steps) / sum(s["writers"] for s in steps),
-            cached_share=cached / sum(usage["prompt_tokens"] for usage in usages),
+            cached_share=cached / sum(one.usage["prompt_tokens"] for one in exchanges),
             full_graph_share=fmean(step["graph"] == "FULL" for step in steps),
             gpu_share=sum(step["seconds"] for step in steps) / (end - start),
             cpu_shares={n: (cpu_after[n] - cpu_before[n]) / (end - start) for n in cpu_after},
@@ -115,11 +116,11 @@ def _cpu(process: psutil.Process) -> float:
     return sum(process.cpu_times()[:2])
 
 
-def _tokens_a_second(exchanges: Sequence[Exchange]) -> float:
+def _tokens_a_second(exchanges: Sequence[Replayed]) -> float:
     return sum(len(one.replay.turn.tokens) for one in exchanges) / sum(o.seconds for o in exchanges)
 
 
-def _step_to_model(cell: Cell, exchanges: Sequence[Exchange]) -> float:
+def _step_to_model(cell: Cell, exchanges: Sequence[Replayed]) -> float:
     pace, modelled = PACES[cell.pace], 0.0
     for turn in (one.replay.turn for one in exchanges):
         context = len(turn.job.ids) + len(turn.tokens) / 2

@@ -10,7 +10,8 @@ from statistics import fmean
 
 import numpy as np
 
-from strictcall_bench.drafts.proposers import Ngrams, Ours, Proposer
+from strictcall_bench.drafts.proposers import Ngrams, Ours
+from strictcall_bench.drafts.simulation import Proposer, accepted, verify
 from strictcall_bench.drafts.turns import Turn
 from strictcall_emulator.gpu.paces import Pace, sampling_seconds
 from strictcall_emulator.gpu.script import Reply
@@ -57,14 +58,9 @@ def _guessed(tokens: Sequence[int], copied: Drafts, odds: float, draw: random.Ra
     guesses = [token if draw.random() < odds else token ^ 1 for token in tokens]
     drafts = []
     for written, ours in enumerate(copied):
-        right = written + _right(ours, tokens[written:])
+        right = written + accepted(ours, tokens, written)
         drafts.append([*tokens[written:right], *guesses[right : written + SPECULATOR_TOKENS]])
     return drafts
-
-
-def _right(draft: Sequence[int], tokens: Sequence[int]) -> int:
-    wrong = (n for n, (a, b) in enumerate(zip(draft, tokens, strict=False)) if a != b)
-    return next(wrong, min(len(draft), len(tokens)))
 
 
 def tokens_a_pass(drafted: Iterable[tuple[Sequence[int], Drafts]], limit: int = 64) -> float:
@@ -72,7 +68,7 @@ def tokens_a_pass(drafted: Iterable[tuple[Sequence[int], Drafts]], limit: int = 
     for tokens, drafts in drafted:
         written = 0
         while written < len(tokens):
-            written += 1 + _right(drafts[written][:limit], tokens[written:])
+            written = verify(drafts[written][:limit], tokens, written).end
             passes += 1
         tokens_written += len(tokens)
     return tokens_written / passes

@@ -13,9 +13,9 @@ from transformers import AutoTokenizer
 
 from strictcall.engine.engine import Engine
 from strictcall.model.files import load_model
+from strictcall_bench.choices import Shape
 from strictcall_bench.drafts import NoWeights
 from strictcall_bench.drafts.proposers import NGRAM_LENGTHS
-from strictcall_bench.gpu_check.command import Shape
 from strictcall_emulator import servers
 from strictcall_emulator.bench import peers
 from strictcall_emulator.bench.choices import Cell, Contender

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import json
 import random
@@ -15,11 +14,10 @@ from pydoc_data.topics import topics
 
 from strictcall.engine.engine import Engine
 from strictcall.protocols.openai_chat.request import ChatRequest
-from strictcall_bench.drafts import is_valid
 from strictcall_bench.drafts.turns import Turn, read_requests, turn_of
 from strictcall_bench.errors import BenchError
 from strictcall_bench.speed.cases import CHATS
-from strictcall_bench.speed.clients import Json
+from strictcall_bench.speed.exchange import Json
 from strictcall_emulator.bench.choices import Workload
 from strictcall_emulator.gpu.script import cue
 
@@ -132,8 +130,7 @@ class Workloads:
         request |= {"tools": tools} if tools else {}
         whole = ChatRequest.parse(request | {"messages": messages}).to_conversation()
         asked, wanted = ChatRequest.parse(request).to_conversation(), whole.messages[-1]
-        turn = asyncio.run(turn_of(asked, wanted, self._engine))
-        if not (turn and is_valid(turn, self._engine.model.vocabulary)):
+        if not (turn := turn_of(asked, wanted, self._engine)):
             return None
         # The stop token is the one that stock knows too. The limit only ends a run that is broken.
         turn = replace(turn, tokens=[*turn.tokens[:-1], self._engine.model.tokenizer.eos_token_id])

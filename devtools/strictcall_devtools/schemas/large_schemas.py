@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from strictcall_bench.engines import Engine, Ours, OursWatching
 from strictcall_bench.tables import progress, table
+from strictcall_devtools.schemas.engines import Engine, Ours, OursWatching
 from strictcall_grammars.vocabulary import Vocabulary
 
 _WRITTEN = 100  # items of an array

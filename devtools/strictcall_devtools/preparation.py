@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from strictcall.conversation import Conversation, Json, Message, Tool, ToolCall
 from strictcall.engine.engine import Engine
+from strictcall.model.files import Model
+from strictcall_bench.drafts import NoWeights
 from strictcall_bench.tables import table
 
 TOKENS = 100_000
@@ -111,7 +113,8 @@ async def _row(engine: Engine, shape: Shape, rounds: int) -> list[str]:
     ]
 
 
-def run(engine: Engine, rounds: int) -> str:
+def run(model: Model, rounds: int) -> str:
     """CPU time. The ids differ where strictcall makes up for what a template leaves out."""
     head = ["", "tokens", "template, ms", "first turn, ms", "next turn, ms", "ratio", "same ids"]
-    return table(head, [asyncio.run(_row(engine, shape, rounds)) for shape in SHAPES])
+    with Engine(model, NoWeights()) as engine:
+        return table(head, [asyncio.run(_row(engine, shape, rounds)) for shape in SHAPES])

@@ -1,37 +1,45 @@
-"""Fits the weights of the draft index: `python -m tests.support.fit_drafts TRACES...`.
+"""Fits the weights of the draft index.
 
 It reads the odd lines of each file, in Qwen's JSON and tag syntaxes, and a sample
 of BFCL's calls. The others are left for `strictcall bench drafts --even-lines` to report.
 """
 
-import asyncio
+from __future__ import annotations
+
 import json
-import sys
-from importlib.resources import files
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.metadata import distribution
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import Any
 
 import numba
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from strictcall import Conversation, Message, Tool, ToolCall
 from strictcall.engine.engine import Engine
-from strictcall_bench.drafts import NoWeights, is_valid
+from strictcall.model.files import Model, load_model
+from strictcall_bench.drafts import NoWeights
 from strictcall_bench.drafts.proposers import Ours
-from strictcall_bench.drafts.turns import read_conversations, turns_of
+from strictcall_bench.drafts.turns import Turn, read_conversations, turns_of
+from strictcall_devtools.gold_calls import gold_calls
 from strictcall_grammars.drafts import votes
 from strictcall_grammars.drafts.drafter import MOST_VOTES
 from strictcall_grammars.drafts.weights import SIZE, TABLES, load_weights
-from tests.support import bfcl
-from tests.support.families import model_of
+from strictcall_grammars.vocabulary import Vocabulary
 
 MEMORY_TOKENS = 1 << 16
 ROUNDS, PENALTY = 2, 0.5
+TEMPLATES = ("qwen3", "qwen3_6")  # trl's, for calls in JSON and in tags
+
+Array = NDArray[Any]
+Ballot = tuple[Array, Array]
 
 
-def short_calls():
-    for question, tools, calls in list(bfcl.gold_calls())[::6]:
+def short_calls() -> Iterator[Conversation]:
+    for question, tools, calls in list(gold_calls())[::6]:
         made = [
             ToolCall(str(n), name, json.dumps(values)) for n, (name, values) in enumerate(calls)
         ]
@@ -40,24 +48,18 @@ def short_calls():
         yield Conversation([Message("user", question), Message("assistant", "", made)], offered)
 
 
-def recorded_turns(name, memory, conversations):
-    model = model_of(name)
+def recorded_turns(model: Model, memory: int, conversations: Iterable[Conversation]) -> list[Turn]:
     with Engine(model, NoWeights(), memory) as engine:
-        for conversation in conversations:
-            turns = asyncio.run(turns_of(conversation, engine))
-            for turn in turns:
-                if turn and is_valid(turn, model.vocabulary):
-                    engine.draft_sources.remember(conversation, turn.tokens)
-                    yield turn
+        return [turn for one in conversations for turn in turns_of(one, engine) if turn]
 
 
-def ballots(turn, vocabulary, weights):
+def ballots(turn: Turn, vocabulary: Vocabulary, weights: Array) -> Iterator[Ballot]:
     """For each token, the factors of its votes, and which of those votes were right."""
     ours = Ours(turn.job, vocabulary, 0)
     ours.index.weights = weights
     for place, token in enumerate(turn.tokens):
         situation = ours.drafter.situation()
-        in_string = situation.in_string(ours.constraint)
+        in_string = situation.in_string(ours.constraint) if ours.constraint else 0
         ours.index.guess(situation.writing, in_string, MOST_VOTES)
         cast = ours.index.votes(situation.writing, in_string, MOST_VOTES)
         rest = b"".join(vocabulary.spellings[one] for one in turn.tokens[place : place + 4])
@@ -73,7 +75,7 @@ def ballots(turn, vocabulary, weights):
         ours.extend([token])
 
 
-def fitted(examples):
+def fitted(examples: Sequence[Ballot]) -> Array:
     """The logarithms of the weights under which the recorded tokens are likeliest."""
     factors, is_right = (np.concatenate(column) for column in zip(*examples, strict=True))
     sizes = [len(right) for _, right in examples]
@@ -81,7 +83,7 @@ def fitted(examples):
     logarithms = torch.zeros(SIZE, dtype=torch.float64)
     optimiser = torch.optim.LBFGS([logarithms], max_iter=100, line_search_fn="strong_wolfe")
 
-    def loss():
+    def loss() -> Any:
         values = logarithms.numpy()
         weights = np.exp(_summed(factors, values))
         total, right = (np.add.reduceat(one, firsts) for one in (weights, weights * is_right))
@@ -94,8 +96,8 @@ def fitted(examples):
     return logarithms.numpy()[1:]
 
 
-@numba.njit
-def _summed(factors, values):
+@numba.njit  # type: ignore[untyped-decorator]
+def _summed(factors: Array, values: Array) -> Array:
     sums = np.zeros(len(factors))
     for vote in range(len(factors)):
         for factor in factors[vote]:
@@ -103,8 +105,8 @@ def _summed(factors, values):
     return sums
 
 
-@numba.njit
-def _spread(factors, slopes):
+@numba.njit  # type: ignore[untyped-decorator]
+def _spread(factors: Array, slopes: Array) -> Array:
     gradient = np.zeros(SIZE)
     for vote in range(len(factors)):
         for factor in factors[vote]:
@@ -113,8 +115,9 @@ def _spread(factors, slopes):
     return gradient
 
 
-def fit(turns):
-    vocabulary, weights = model_of("qwen").vocabulary, load_weights()
+def fit(turns: Sequence[Turn], vocabulary: Vocabulary) -> str:
+    """The text of `weights.json`."""
+    weights = load_weights()
     for _ in range(ROUNDS):  # some factors depend on earlier guesses, and so on the weights
         logarithms = fitted([one for turn in turns for one in ballots(turn, vocabulary, weights)])
         weights = np.exp([0, *logarithms], dtype=np.float32)
@@ -123,19 +126,16 @@ def fit(turns):
         f"  {json.dumps(name)}: {json.dumps((logarithms[start:end].round(2) + 0).tolist())}"
         for name, (start, end) in zip(TABLES, bounds, strict=True)
     ]
-    text = "{\n" + ",\n".join(lines) + "\n}\n"
-    Path(files("strictcall_grammars.drafts"), "weights.json").write_text(text)
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def main(paths):
-    recorded = [one for path in paths for one in read_conversations(Path(path))[::2]]
-    short = list(short_calls())
-    turns = []
-    for name in ("qwen", "qwen-xml"):
-        turns += recorded_turns(name, 0, [*recorded, *short])
-        turns += list(recorded_turns(name, MEMORY_TOKENS, recorded))[name == "qwen" :: 2]
-    fit(turns)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
+def run(traces: Sequence[Path], name: str) -> str:
+    recorded = [one for path in traces for one in read_conversations(path)[::2]]
+    short, turns = list(short_calls()), []
+    for number, template in enumerate(TEMPLATES):
+        file = distribution("trl").locate_file(f"trl/chat_templates/{template}.jinja")
+        model = load_model(name, chat_template=Path(str(file)), needs_weights=False)
+        turns += recorded_turns(model, 0, [*recorded, *short])
+        # With a memory, each syntax takes every other turn.
+        turns += recorded_turns(model, MEMORY_TOKENS, recorded)[1 - number :: 2]
+    return fit(turns, model.vocabulary)

@@ -3,12 +3,15 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from strictcall_bench.capped import capped
 from strictcall_bench.judge import fault
+from strictcall_devtools.schemas.capped import capped
 from tests.support.tools import WEATHER
+
+DEVTOOLS = Path(__file__).parents[2] / "devtools"
 
 
 def test_a_case_that_hangs_or_crashes_costs_only_itself():
@@ -48,8 +51,10 @@ def test_the_benchmark_runs_every_part(tmp_path, tiny_folders):
     (tmp_path / "costly.jsonl").write_text(json.dumps(costly))
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools" / "weather.json").write_text(json.dumps([WEATHER]))
-    command = ["-m", "strictcall", "bench", "schemas", tmp_path, "--model", tiny_folders["smollm2"]]
-    output = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
+    command = ["-m", "strictcall_devtools", "schemas", tmp_path, "--model", tiny_folders["smollm2"]]
+    output = subprocess.run(
+        [sys.executable, *command], cwd=DEVTOOLS, capture_output=True, text=True, check=True
+    )
     rows = [line.split() for line in output.stdout.splitlines()]
     assert ["strictcall", "33.3%", "1", "1", "0", "1", "0"] in rows
     assert ["bytes", "6", "6", "0", "0", "0", "0", "0"] in rows

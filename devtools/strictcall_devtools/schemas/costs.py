@@ -14,9 +14,10 @@ import psutil
 
 from strictcall import Conversation, Tool
 from strictcall.engine.spec import reply_spec
-from strictcall_bench.capped import capped
-from strictcall_bench.corpus import Case, Data, in_declared_order
-from strictcall_bench.engines import (
+from strictcall_bench.tables import progress, table
+from strictcall_devtools.schemas.capped import capped
+from strictcall_devtools.schemas.corpus import Case, Data, in_declared_order
+from strictcall_devtools.schemas.engines import (
     Converter,
     Engine,
     Ours,
@@ -24,7 +25,6 @@ from strictcall_bench.engines import (
     RefusedError,
     all_engines,
 )
-from strictcall_bench.tables import progress, table
 from strictcall_grammars import compile_schema
 from strictcall_grammars.formats.qwen import QWEN
 from strictcall_grammars.masks.grammar import grammar_of

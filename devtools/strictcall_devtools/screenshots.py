@@ -18,8 +18,9 @@ from strictcall.media.encoded import to_data_url
 from strictcall.model.files import load_model
 from strictcall_bench.choices import Contender
 from strictcall_bench.servers import started
-from strictcall_bench.speed.clients import NAME, Json
+from strictcall_bench.speed.clients import NAME
 from strictcall_bench.speed.contenders import command
+from strictcall_bench.speed.exchange import Json
 
 _SCREEN, _PHOTO = (1280, 800), (320, 240)
 _CONTEXT = 8192

@@ -1,4 +1,4 @@
-"""The data of `strictcall bench schemas`. docs/benchmarks.md describes the files."""
+"""The data of `make bench-schemas`. docs/benchmarks.md describes the files."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from strictcall.checking.files import FileError, definitions, parse
 from strictcall.errors import StartupError
 
 
@@ -53,17 +54,17 @@ def in_declared_order(schema: Any, value: Any) -> Any:
 
 
 def read_tools(path: Path) -> list[dict[str, Any]]:
-    """The functions of a file that holds a request's `tools`, or a whole request."""
+    """The functions of any file that `strictcall check` reads."""
     try:
-        content = json.loads(path.read_bytes())
-        tools = content["tools"] if isinstance(content, dict) else content
-        functions = [tool.get("function", tool) for tool in tools]
-        if not functions:
-            raise ValueError("it is empty")
-        empty = {"type": "object", "properties": {}}
-        return [{"name": f["name"], "parameters": f.get("parameters") or empty} for f in functions]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise StartupError(f"{path} is not a list of OpenAI tools: {error!r}") from None
+        found = definitions(parse(path.read_bytes(), path.suffix == ".json"))
+    except FileError as error:
+        raise StartupError(f"can't read the tools of {path}: {error}") from None
+    if not (tools := [one for one in found if one.is_tool]):
+        raise StartupError(f"{path} has no tools")
+    if bad := next((tool for tool in tools if tool.fault), None):
+        raise StartupError(f"can't read the tool {bad.name} of {path}: {bad.fault}")
+    empty = {"type": "object", "properties": {}}
+    return [{"name": one.name, "parameters": one.schema or empty} for one in tools]
 
 
 def load(folder: Path, limit: int | None) -> Data:

@@ -12,18 +12,15 @@ from statistics import median
 
 import numpy as np
 
-from strictcall.backends.base import Job, Output, Vision
+from strictcall.backends.base import Job, Output
 from strictcall.config import DEFAULT_DRAFT_TOKENS
 from strictcall.conversation import Conversation, Message, Tool
 from strictcall.engine.engine import Engine
-from strictcall.model.files import Model, load_model
-from strictcall_bench import preparation
-from strictcall_bench.errors import BenchError
+from strictcall.model.files import Model
+from strictcall_bench.drafts import NoWeights
+from strictcall_bench.drafts.proposers import Ours
+from strictcall_bench.drafts.simulation import passes
 from strictcall_bench.tables import table
-from strictcall_grammars.drafts.drafter import Drafter
-from strictcall_grammars.drafts.index import Index
-from strictcall_grammars.masks.constraint import Constraint
-from strictcall_grammars.masks.grammar import grammar_of
 
 _SIZES = ((200, 1000), (2000, 1000), (200, 10_000))  # tokens of the argument, and of the prompt
 _LEAST_ODDS = 0.02  # the lowest price that an engine sets
@@ -34,45 +31,24 @@ _STRINGS = {
 }
 
 
-class Dictated:
+class Dictated(NoWeights):
     """Does what vLLM's scheduler does with a grammar, around a model that costs nothing."""
-
-    description, context_length, max_logprobs, is_alive = "dictated", 1 << 20, 0, True
-    vision: Vision | None = None
 
     def __init__(self, model: Model) -> None:
         self._vocabulary = model.vocabulary
         self.reply: Sequence[int] = ()
 
-    async def prove_masks(self) -> None:
-        pass
-
-    def check(self, job: Job) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
     async def generate(self, job: Job) -> AsyncGenerator[Output]:
-        constraint = Constraint(grammar_of(job.spec, self._vocabulary), job.start)
-        assert job.sources
-        index = Index(self._vocabulary, job.ids, job.sources.texts)
-        drafter = Drafter(index, constraint, job.sources.question)
-        mask, reply = np.empty_like(self._vocabulary.stops), self.reply
-        while (done := len(constraint.tokens)) < len(reply):
-            draft = drafter.propose(DEFAULT_DRAFT_TOKENS, _LEAST_ODDS)
+        ours, reply = Ours(job, self._vocabulary, _LEAST_ODDS), self.reply
+        constraint, mask = ours.constraint, np.empty_like(self._vocabulary.stops)
+        assert constraint
+        for draft, start, end in passes(reply, ours, DEFAULT_DRAFT_TOKENS):
             for token in draft:
                 constraint.fill_mask(mask)
                 constraint.accept(token)
             constraint.fill_mask(mask)
             constraint.rollback(len(draft))
-            wanted = reply[done : done + len(draft) + 1]
-            right = next((n for n, t in enumerate(draft) if t not in wanted[n : n + 1]), len(draft))
-            tokens = wanted[: right + 1]
-            if constraint.accept_prefix(tokens) < len(tokens):
-                raise BenchError("the constraint refused the dictated call")
-            drafter.extend(tokens)
-            yield Output(tokens, finish="stop" if done + len(tokens) == len(reply) else None)
+            yield Output(reply[start:end], finish="stop" if end == len(reply) else None)
 
 
 def _seconds_a_token(
@@ -103,9 +79,8 @@ def _seconds_a_token(
     return asyncio.run(timed()) / len(backend.reply)
 
 
-def run(name: str, rounds: int) -> str:
-    model, rows = load_model(name), []
-    backend = Dictated(model)
+def run(model: Model, rounds: int) -> str:
+    backend, rows = Dictated(model), []
     with Engine(model, backend) as engine:
         for kind in _STRINGS:
             runs = zip(range((rounds + 1) * len(_SIZES)), cycle(_SIZES))
@@ -113,6 +88,4 @@ def run(name: str, rounds: int) -> str:
             # The first round fills the mask caches.
             base, *longer = (median(times[len(_SIZES) + n :: len(_SIZES)]) for n in range(3))
             rows.append([kind, f"{base * 1e6:.0f}", *(f"{one / base:.2f}" for one in longer)])
-        next_turn = preparation.run(engine, rounds)
-    header = ["", "µs a token", "argument 10 times", "prompt 10 times"]
-    return f"{table(header, rows)}\n\n{next_turn}"
+    return table(["", "µs a token", "argument 10 times", "prompt 10 times"], rows)

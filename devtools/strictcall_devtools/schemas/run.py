@@ -1,4 +1,4 @@
-"""`strictcall bench schemas`: runs its parts in turn."""
+"""Runs the parts of the benchmark in turn."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from strictcall.model.files import load_model
-from strictcall_bench import corpus, correctness, costs
-from strictcall_bench.large_schemas import large_schemas
+from strictcall_devtools.schemas import corpus, correctness, costs
+from strictcall_devtools.schemas.large_schemas import large_schemas
 from strictcall_grammars.vocabulary import byte_vocabulary
 
 

@@ -30,10 +30,11 @@ from strictcall.conversation import Conversation, Message, Tool
 from strictcall.engine.draft_sources import DraftSources
 from strictcall.engine.spec import reply_spec
 from strictcall.model.files import Model
-from strictcall_bench.corpus import in_declared_order, read_tools
+from strictcall_bench.drafts.simulation import verify
 from strictcall_bench.errors import BenchError
 from strictcall_bench.speed.stock_grammar import structural_tag
 from strictcall_bench.tables import progress, table
+from strictcall_devtools.schemas.corpus import in_declared_order, read_tools
 from strictcall_grammars import compile_schema
 from strictcall_grammars.drafts.index import Index, warm_up
 from strictcall_grammars.masks.constraint import Constraint
@@ -102,12 +103,10 @@ class _Request:
         self.structured_output_request = SimpleNamespace(grammar=self.grammar)
 
     def sample(self) -> list[int]:
-        draft, done = self.spec_token_ids, len(self.output_token_ids)
-        wanted = self.reply[done : done + len(draft) + 1]
-        right = next((n for n, t in enumerate(wanted) if draft[n : n + 1] != [t]), len(wanted))
-        self.output_token_ids += wanted[: right + 1]
+        _, start, end = verify(self.spec_token_ids, self.reply, len(self.output_token_ids))
+        self.output_token_ids += self.reply[start:end]
         self.spec_token_ids = []
-        return wanted[: right + 1]
+        return self.reply[start:end]
 
 
 class _Clock:

@@ -1,0 +1,1 @@
+"""The developers' measurements and tools, which the Makefile runs. They are not in the wheel."""

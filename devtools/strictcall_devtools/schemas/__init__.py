@@ -1,0 +1,1 @@
+"""`make bench-schemas`: coverage, soundness and costs, beside xgrammar and llguidance."""
