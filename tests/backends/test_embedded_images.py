@@ -124,7 +124,7 @@ async def test_a_written_image_token_is_text(seeing):
     job = replace(job, start=Start(written=(token, token)), constrain=False)
     seeing.network.begin(job)
     at_once = seeing.network.logits(job.ids, 3)
-    seeing.network.begin(replace(job, cache_salt="another"))
+    seeing.network.begin(replace(job, salt_digest="another"))
     stepwise = [seeing.network.logits(job.ids[: len(job.ids) - n], 1) for n in (2, 1, 0)]
     torch.testing.assert_close(at_once, torch.cat(stepwise), atol=2e-3, rtol=0)
     torch.testing.assert_close(at_once[:1], seeing.expected(job, [WIDE]), atol=2e-3, rtol=0)

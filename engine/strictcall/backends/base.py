@@ -29,15 +29,16 @@ class Job:
     conversation: Conversation
     prompt: Prompt
     spec: ReplySpec
+    # This attempt's own. They start as the conversation's, with the model's defaults and limits,
+    # and a rewind, a probe or a check changes them.
     sampling: Sampling
     max_tokens: int
-    stop: Sequence[str] = ()  # applied by the engine, since a backend's would cut a call
     top_logprobs: int | None = None
     constrain: bool = True
     start: Start = field(default_factory=Start)
     continues_reply: bool = False  # it follows another attempt, and so has queued once already
     placement: Placement = field(default_factory=Placement, compare=False)  # one for each reply
-    cache_salt: str | None = None
+    salt_digest: str | None = None  # since vLLM limits a cache salt's length and characters
     sources: Sources | None = None  # of drafts. Without them, there are none.
     omitted: Sequence[str] = ()  # tools that can never be called, and settings with no effect
     left_out: Sequence[Media] = ()  # what the model reads a note for

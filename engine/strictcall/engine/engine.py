@@ -192,6 +192,8 @@ class Engine:
             spec = replace(spec, knows_tools=False)  # so that no text becomes a call
         if raw or (conversation.prefill and prompt.reasoning is Reasoning.OFF):
             spec = replace(spec, is_continued=True)
+        if spec.text and conversation.stop:  # which could cut an answer short of its grammar
+            conversation = replace(conversation, stop=())
         budget = reasoning_budget(conversation, spec, max_tokens)
         start = Start(
             reasoning=prompt.reasoning,
@@ -205,13 +207,12 @@ class Engine:
             spec=spec,
             sampling=sampling_of(conversation, self.model, max_tokens),
             max_tokens=max_tokens,
-            stop=() if spec.text else conversation.stop,
             top_logprobs=conversation.top_logprobs,
             constrain=conversation.constrain and not is_unmasked,
             start=start,
             omitted=[*omitted, *(one.place or one.kind for one in left_out)],
             left_out=left_out,
-            cache_salt=_digest(conversation.cache_salt) if conversation.cache_salt else None,
+            salt_digest=salt_digest(salt).hex() if (salt := conversation.cache_salt) else None,
             sources=self.draft_sources.gather(conversation, spec, prompt.question)
             if conversation.constrain and self._has_drafts
             else None,
@@ -299,8 +300,3 @@ class Engine:
 
 def _passages(tool_format: Format, texts: Sequence[str]) -> list[bytes]:
     return [tags_of(tool_format).passages([text]) for text in texts]
-
-
-def _digest(salt: str) -> str:
-    """vLLM limits a salt's length and characters."""
-    return salt_digest(salt).hex()

@@ -54,7 +54,8 @@ class ReplyWriter:
         self._job, self._meter, spec = job, meter, job.spec
         self._outbox, self._repeats = Outbox(), Repeats()
         # A JSON answer is data, as arguments are, so no stop string ends it.
-        stops = job.stop if spec.answer is None else ()
+        # Applied here, since a backend's stop strings would cut a call.
+        stops = job.conversation.stop if spec.answer is None else ()
         self._text = TextWriter(stops, self._outbox.put_text, job.conversation.keeps_stop)
         self._answer: Trickle | None = None
         self.opening: BareCalls | None = None  # until the text is plainly no call

@@ -72,8 +72,8 @@ class CachedNetwork:
         self._cached_images: Sequence[PlacedImage] = ()  # of the job that made the last pass
 
     def begin(self, job: Job) -> int:
-        if job.cache_salt != self._salt:  # what was read under another salt is forgotten
-            self._salt, self._tokens = job.cache_salt, []
+        if job.salt_digest != self._salt:  # what was read under another salt is forgotten
+            self._salt, self._tokens = job.salt_digest, []
         self._images = job.prompt.images
         if self._tower:
             self._tower.begin(job.prompt)

@@ -177,7 +177,7 @@ class VllmBackend:
     def generate(self, job: Job, rank: int | None = None) -> AsyncGenerator[Output]:
         if self._vision and job.prompt.images:
             return self._outputs_with_images(job, self._vision)
-        return self._outputs(job, tokens_input(job.ids, cache_salt=job.cache_salt), rank)
+        return self._outputs(job, tokens_input(job.ids, cache_salt=job.salt_digest), rank)
 
     async def _outputs_with_images(self, job: Job, vision: VllmVision) -> AsyncGenerator[Output]:
         has_begun = False

@@ -87,7 +87,7 @@ class VllmVision:
             MultiModalKwargsItems({_IMAGE: tensors}),
             {_IMAGE: [one.digest for one in inputs]},
             {_IMAGE: positions},
-            cache_salt=job.cache_salt,
+            cache_salt=job.salt_digest,
         )
 
     def _unsent(self, inputs: list[_Inputs]) -> list[Any]:
