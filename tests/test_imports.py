@@ -13,7 +13,7 @@ PACKAGES = {
     "strictcall_grammars": ROOT / "grammars" / "strictcall_grammars",
 }
 ALL_PACKAGES = [file.parent for file in ROOT.glob("*/strictcall*/__init__.py")]
-SHARED = {"conversation", "events", "errors", "config", "collector", "version"}
+SHARED = {"conversation", "events", "errors", "config", "options", "collector", "version"}
 
 
 def stated(package):

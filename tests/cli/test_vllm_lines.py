@@ -1,18 +1,19 @@
 """A `vllm serve` line or YAML file works when only the program's name is changed."""
 
+import json
 import os
 import shlex
 import subprocess
 import sys
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 
-from strictcall.cli.main import app
+from strictcall.cli.serve.declared import DECLARED
 from strictcall.cli.serve.flags import Flags
-from strictcall.cli.serve.vllm_server import UNUSED
+from strictcall.config import Config
 from strictcall.errors import StartupError
 from strictcall.model.loading import Loading, vllm_only
 from strictcall.server.keys import digest
@@ -49,24 +50,59 @@ def error_of(line):
 
 
 def test_every_spelling_of_vllms_parser_is_known_and_takes_as_many_values():
-    flags = Flags(get_command(app).commands["serve"].params)
+    flags = Flags()
     arities = {0: {"nothing"}, None: {"one", "several"}, "?": {"one or none"}}
     for action in vllms_parser()._actions:
         for spelling in set(action.option_strings) - {"-h", "--help"}:
             flag = flags.find(spelling, spelling, may_be_cut=False)
             assert flag.takes in arities.get(action.nargs, {"several"}), spelling
             assert flag.is_negated == spelling.startswith("--no-")
-            # What only vLLM's server reads must not be handed to an engine that ignores it.
-            assert flag.owner != "engine" or action.dest in flags.engine.actions, spelling
-            assert flag.owner != "engine" or flag.python_name == action.dest, spelling
 
 
-def test_every_unused_flag_is_named_with_its_reason():
-    for name, row in UNUSED.items():
-        result, seen = attempt("m", f"--{name}", *([] if name in row.switches.split() else ["x"]))
-        assert f"--{name} " in result.stderr
-        assert row.reason in result.stderr
-        assert not seen if row.is_refused else seen[0].engine_args == {}
+def test_no_flag_that_only_vllms_server_reads_is_dropped_in_silence():
+    """The flags come from vLLM's parsers, and the refusals from the manual."""
+    from vllm.engine.arg_utils import AsyncEngineArgs
+
+    ours = {spelling for one in DECLARED.values() for spelling in one.spellings}
+    engines = {field.name for field in fields(AsyncEngineArgs)}
+    noted, refused = set(), set()
+    for action in vllms_parser()._actions:
+        spellings = set(action.option_strings)
+        if not spellings - {"-h", "--help"} or spellings & ours or action.dest in engines:
+            continue
+        flag = next(one for one in action.option_strings if one.startswith("--"))
+        result, seen = attempt("m", flag, *([] if action.nargs == 0 else ["x"]))
+        if seen:
+            assert f"note: {flag} has no effect: " in result.stderr
+            assert seen[0].engine_args == {}
+        else:
+            assert f"error: {flag} is not supported, and can't be ignored: " in result.stderr
+        (noted if seen else refused).add(flag)
+    assert noted >= {"--tool-call-parser", "--enable-log-outputs", "--enable-ssl-refresh"}
+    # Not every release of vLLM has --grpc-port.
+    assert refused - {"--grpc-port"} == {
+        *("--middleware", "--tool-server", "--grpc"),
+        *("--response-role", "--return-tokens-as-token-ids"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ("--reasoning-parser qwen3", "in the format that the chat template shows"),
+        ("--structured-outputs-config.backend xgrammar", "with its own masks"),
+        ("--tokenizer-mode mistral", "tokenizer.json"),
+        ("--enable-log-requests", "never a user's text"),
+        ("--allowed-local-media-path /", "can't name a file on the server"),
+        ("--media-io-kwargs {}", "decodes images itself"),
+        ("--enable-prompt-embeds", "never embeddings"),
+        ("--swap-space 4", "an earlier vLLM"),
+    ],
+)
+def test_a_flag_with_no_effect_gets_its_reason_and_never_reaches_the_engine(flags, reason):
+    result, (config, _) = attempt("m", *flags.split())
+    assert reason in result.stderr
+    assert config.engine_args == {}
 
 
 @pytest.mark.parametrize(
@@ -224,6 +260,14 @@ def test_parser_flags_get_one_note_and_the_host_stays_loopback():
         ("m --served-model-name ''", "must not be empty"),
         ("m --middleware auth.Check", "guards the server"),
         ("m --tokenizer other", "the model's folder"),
+        ("m --tokens-only", "its own HTTP routes"),
+        ("m -dpm", "its own HTTP routes"),
+        ("--port 1", "give a model"),
+        ("m --port 65536", "'port': Input should be less than or equal to 65535"),
+        ("m --max-model-len 1", "'max-model-len': Input should be greater than or equal to 2"),
+        ("m --request-seconds soon", "'request-seconds': Input should be a valid number"),
+        ("m --backend ollama", "'auto', 'vllm' or 'transformers'"),
+        ("m --keys-file ''", "must not be empty"),
     ],
 )
 def test_a_bad_line_gets_its_cause(line, cause):
@@ -357,19 +401,23 @@ def test_the_options_for_images_need_no_vllm(monkeypatch, file):
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"),
+    ("name", "value", "cause"),
     [
-        ("--allowed-media-domains https://a.test", "'allowed_media_domains' is wrong: give each"),
-        ("--allowed-media-domains *.a.test", "with no *"),
-        ("--allowed-media-domains a.test,b.test", "give each host apart"),
-        ("--limit-mm-per-prompt.image -1", "'limit_mm_per_prompt' is wrong"),
-        ("--mm-processor-cache-gb inf", "finite"),
+        ("allowed_media_domains", "https://a.test", "give each host apart"),
+        ("allowed_media_domains", "*.a.test", "with no *"),
+        ("allowed_media_domains", "a.test,b.test", "give each host apart"),
+        ("limit_mm_per_prompt", {"image": -1}, "greater than or equal to 0"),
+        ("mm_processor_cache_gb", float("inf"), "finite"),
     ],
 )
-def test_an_option_for_images_that_could_never_work_stops_the_start(flags, cause):
-    with pytest.raises(StartupError) as raised:
-        Loading.configured(started_by(f"m {flags}")[0])
-    assert cause in str(raised.value)
+def test_an_option_for_images_that_could_never_work_stops_the_start(name, value, cause):
+    flag = name.replace("_", "-")
+    on_the_line = error_of(f"m --{flag} '{value if isinstance(value, str) else json.dumps(value)}'")
+    assert f"'{flag}': " in on_the_line
+    assert cause in on_the_line
+    with pytest.raises(StartupError, match=f"'{name}' is wrong") as in_python:
+        Loading.configured(Config("m", engine_args={name: value}))
+    assert cause in str(in_python.value)
 
 
 def test_reading_the_engines_flags_leaves_the_choice_of_address_to_the_backend():
@@ -383,11 +431,11 @@ def test_reading_the_engines_flags_leaves_the_choice_of_address_to_the_backend()
 def test_help_and_our_own_flags_import_neither_vllm_nor_torch():
     script = """
 import sys
-from typer.main import get_command
 from strictcall.cli.main import app
-serve = get_command(app).commands["serve"]
-serve.make_context("serve", "m --max_model_len 1k -tp 1 --tool-call-parser hermes".split())
 app(["serve", "--help"], standalone_mode=False)
+assert "huggingface_hub" not in sys.modules
+from strictcall.cli.serve.command import configure
+configure("m --max_model_len 1k -tp 1 --tool-call-parser hermes".split())
 assert not {"vllm", "torch"} & sys.modules.keys()
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -6,9 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 
-from strictcall.cli.main import app
 from strictcall.server.keys import digest
 from strictcall.tool_loop.mcp.config import read_config
 from tests.support.command import own_process_state, refusal, started  # noqa: F401
@@ -16,11 +14,9 @@ from tests.support.command import own_process_state, refusal, started  # noqa: F
 pytestmark = pytest.mark.usefixtures("own_process_state")
 
 
-def test_the_file_holds_every_flag_and_the_command_line_wins():
+def test_a_stored_file_opens_and_the_command_line_wins():
+    """It has every option of 0.9, and stays as it is."""
     file = Path(__file__).with_name("every-flag.toml")
-    written = {line.split(" ")[0].strip("[]") for line in file.read_text().splitlines()}
-    flags = {flag.name.replace("_", "-") for flag in get_command(app).commands["serve"].params}
-    assert flags - written <= {"config", "help"}
     config, settings = started("--config", file, "--port=1")
     assert (config.model, config.draft_tokens, config.trust_remote_code) == ("org/model", 4, True)
     assert config.draft_memory == 4096

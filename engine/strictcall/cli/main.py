@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from strictcall import __version__
 from strictcall.cli.chat import chat
 from strictcall.cli.launch import launch
-from strictcall.cli.serve import serve
-from strictcall.cli.serve.command import ServeCommand
+from strictcall.cli.serve import ServeCommand, serve
+from strictcall.version import __version__
 
 if TYPE_CHECKING:
     from strictcall.cli.check.model import ModelReport

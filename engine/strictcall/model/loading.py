@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -20,7 +21,10 @@ from pydantic import (
 
 from strictcall.config import Config
 from strictcall.errors import StartupError
-from strictcall.model.hub import Hub
+from strictcall.options import Option, values
+
+if TYPE_CHECKING:
+    from strictcall.model.hub import Hub
 
 # They choose files, and vLLM is handed the folder of those that were chosen.
 SPENT_ARGUMENTS = ("revision", "tokenizer_revision", "hf_config_path")
@@ -28,6 +32,8 @@ MOST_IMAGES = 999  # as under vLLM
 _HOST = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d+)?|([\da-f.]*:){2,}[\da-f.]*", re.IGNORECASE)
 _USUAL_LOAD_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "runai_streamer")
 _PLAIN_LOAD_FORMATS = ("auto", "hf", "safetensors", "dummy")
+_model = partial(Option, group="Model")
+_images = partial(Option, group="Images")
 
 
 def _revision(value: Any) -> Any:
@@ -58,23 +64,47 @@ class Loading(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    revision: _Revision = None
+    revision: Annotated[_Revision, _model("A branch, tag or commit.", blank="unset")] = None
     tokenizer_revision: _Revision = None
     code_revision: _Revision = None
-    download_dir: Path | None = None
+    download_dir: Annotated[Path | None, _model("Where downloads are kept.", blank="unset")] = None
     hf_token: _Text | bool | None = Field(default=None, repr=False)
     ignore_patterns: list[str] | str | None = None
     hf_config_path: _Text | Path | None = None
     hf_overrides: dict[str, Any] | Callable[[Any], Any] = {}
-    generation_config: _Text | Path = "auto"
-    override_generation_config: dict[str, Any] = {}
+    generation_config: Annotated[
+        _Text | Path,
+        _model(
+            "Sampling defaults: `auto` (the model's), `vllm` (none) or a folder.",
+            relative=values.folder_in,
+        ),
+    ] = "auto"
+    override_generation_config: Annotated[
+        dict[str, Any], _model("Changes single defaults. `max_new_tokens` caps every request.")
+    ] = {}
     load_format: Annotated[_Text, AfterValidator(str.lower)] = "auto"
     trust_remote_code: bool = False
-    language_model_only: bool = False
-    limit_mm_per_prompt: dict[str, NonNegativeInt | dict[str, NonNegativeInt]] = {}
-    mm_processor_kwargs: dict[str, Any] | None = None
-    mm_processor_cache_gb: NonNegativeFloat = Field(default=4, allow_inf_nan=False)
-    allowed_media_domains: Annotated[list[_Host] | None, BeforeValidator(_listed)] = None
+    language_model_only: Annotated[bool, _images("Serves text alone.")] = False
+    limit_mm_per_prompt: Annotated[
+        dict[str, NonNegativeInt | dict[str, NonNegativeInt]],
+        _images(f'The most images and PDF pages. By default, `{{"image": {MOST_IMAGES}}}`.'),
+    ] = {}
+    mm_processor_kwargs: Annotated[
+        dict[str, Any] | None, _images("Settings of the model's image processor.", blank="unset")
+    ] = None
+    mm_processor_cache_gb: Annotated[
+        NonNegativeFloat, Field(allow_inf_nan=False), _images("GiB of processed images to keep.")
+    ] = 4
+    allowed_media_domains: Annotated[
+        list[_Host] | None,
+        BeforeValidator(_listed),
+        _images(
+            "Hosts whose URLs are fetched, by default none. Each must match exactly, "
+            "also after a redirect, and may name a port.",
+            read=values.listed,
+            blank="unset",
+        ),
+    ] = None
 
     @classmethod
     def configured(cls, config: Config) -> Self:
@@ -89,6 +119,8 @@ class Loading(BaseModel):
 
     @property
     def hub(self) -> Hub:
+        from strictcall.model.hub import Hub  # `serve --help` should not wait for its imports
+
         return Hub(self.download_dir, self.hf_token, _listed(self.ignore_patterns or []))
 
     @property

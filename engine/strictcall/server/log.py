@@ -11,12 +11,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http import HTTPMethod
 from threading import Event, Thread
+from typing import TYPE_CHECKING
 
 from starlette.requests import Request
 
 from strictcall.errors import StrictcallError
-from strictcall.server.divergence import Divergence
 from strictcall.server.settings import LogLevel
+
+if TYPE_CHECKING:  # it imports torch, for which an error in an option should not wait
+    from strictcall.server.divergence import Divergence
 
 PROGRESS_SECONDS = 15.0
 _POLLED_PATHS = ("/health", "/metrics")

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-from argparse import Action, ArgumentError, ArgumentParser
-from collections.abc import Sequence
+from argparse import ArgumentError, ArgumentParser
+from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
 from strictcall.backends.hardware import vllm_environment
+from strictcall.options import Takes, values
+
+_TAKES: dict[int | str | None, Takes] = {0: "nothing", None: "one", "?": "one or none"}
 
 
 class EngineFlags:
@@ -27,12 +30,30 @@ class EngineFlags:
         finally:
             for name in lent:
                 del os.environ[name]
-        self.actions: dict[str, Action] = {one.dest: one for one in self._parser._actions}
-        self.without_flag = {field.name for field in fields(AsyncEngineArgs)} - self.actions.keys()
+        self._actions = {one.dest.replace("_", "-"): one for one in self._parser._actions}
+        names = {field.name.replace("_", "-") for field in fields(AsyncEngineArgs)}
+        self._without_flag = names - self._actions.keys()
 
-    def read(self, name: str, texts: Sequence[str]) -> Any:
-        """The value of a flag that takes one. Raises `ValueError`."""
-        flag = self.actions[name].option_strings[0]
+    def spellings(self) -> Iterator[tuple[str, str, Takes]]:
+        """Each spelling with no leading dashes, the name that it stands for, and what it takes."""
+        for name, action in self._actions.items():
+            for spelling in action.option_strings:
+                if not spelling.startswith("--no-"):
+                    yield spelling.lstrip("-"), name, _TAKES.get(action.nargs, "several")
+        yield from ((name, name, "one") for name in self._without_flag)
+
+    def read(self, name: str, given: Any) -> dict[str, Any]:
+        """The engine argument, by its Python name. Raises `ValueError`."""
+        return {name.replace("-", "_"): self._value(name, given)}
+
+    def _value(self, name: str, given: Any) -> Any:
+        if name in self._without_flag:
+            return values.json_or_text(given) if isinstance(given, str) else given
+        action = self._actions[name]
+        if given in (None, []) or (isinstance(given, bool) and action.nargs in (0, "?")):
+            return given
+        texts = values.as_texts([given] if action.nargs in _TAKES else given)
+        flag = action.option_strings[0]
         words = [f"{flag}={texts[0]}"] if len(texts) == 1 else [flag, *texts]
         try:
             parsed, surplus = self._parser.parse_known_args(words)
@@ -40,4 +61,4 @@ class EngineFlags:
             raise ValueError(error.message) from None
         if surplus:
             raise ValueError(f"it has no use for '{surplus[0]}'")
-        return getattr(parsed, name)
+        return getattr(parsed, action.dest)

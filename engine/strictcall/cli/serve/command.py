@@ -1,138 +1,91 @@
-"""Sends each option of the command line and its file to `serve`, to the engine, or to a note."""
+"""Turns a command line and its file into the settings of each part."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import typer
-from typer.core import TyperCommand
 
-from strictcall.cli.serve import values
+from strictcall.cli.serve.declared import DECLARED, Command, UsageError
 from strictcall.cli.serve.file import is_yaml, read_options
-from strictcall.cli.serve.flags import Flag, Flags, Options, UsageError
+from strictcall.cli.serve.flags import Flags, Options
 from strictcall.cli.serve.line import Line, put_engine_args
-from strictcall.cli.serve.vllm_server import UNUSED
-from strictcall.cli.terminal import plain
-from strictcall.errors import StartupError, StrictcallError
+from strictcall.cli.serve.vllm_server import UNUSED, notes
+from strictcall.config import Config
+from strictcall.errors import StartupError
+from strictcall.model.loading import Loading
+from strictcall.options import values
+from strictcall.server.keys import gather_keys
+from strictcall.server.log import configure_log
+from strictcall.server.settings import Settings
+from strictcall.tool_loop.settings import BuiltinSettings
 
-ENGINE_ARGS = "strictcall.engine_args"  # in the context's `meta`
-_TAKES_JSON = (
-    *("default-chat-template-kwargs", "override-generation-config", "lora-modules"),
-    *("limit-mm-per-prompt", "mm-processor-kwargs"),
-)
-# Scripts leave these unset with "" or "None", as vLLM allows.
-_MAY_BE_BLANK = (
-    *("chat-template", "revision", "download-dir", "lora-modules", "root-path", "uds"),
-    *("ssl-ciphers", "disable-access-log-for-endpoints"),
-    *("mm-processor-kwargs", "allowed-media-domains"),
-)
-_REFUSES_BLANK_ITSELF = ("host", "api-key")
-_RESPELLED: dict[str, Callable[[Any], Any]] = {
-    "max-model-len": values.context_length,
-    "log-level": values.log_level,
-    "allowed-media-domains": values.listed,
-    **dict.fromkeys(["cors-origin", "allowed-methods", "allowed-headers"], values.listed),
-}
+
+def configure(words: Sequence[str]) -> tuple[Command, Config, Settings]:
+    flags = Flags()
+    given = _gather(words, flags)
+    for note in notes(given):
+        typer.echo(f"note: {note}", err=True)
+    if "model" not in given:
+        raise UsageError("give a model, as in `strictcall serve MODEL`. --help has the options.")
+    command = Command(**_fields(Command, given))
+    config = Config(**_fields(Config, given), engine_args=_engine_args(given, flags))
+    settings = Settings(**{"names": [config.model]} | _fields(Settings, given))
+    if taken := config.adapters.keys() & settings.names:
+        raise StartupError(f"'{min(taken)}' names both the model and an adapter")
+    configure_log(settings.log_level)  # before the skills are read, for their warnings
+    settings = replace(
+        settings,
+        names=list(dict.fromkeys(settings.names)),
+        adapters=list(config.adapters),
+        keys=gather_keys(command.api_key, command.keys_file),
+        builtins=BuiltinSettings(**_fields(BuiltinSettings, given)),
+    )
+    return command, replace(config, served_name=settings.names[0]), settings
+
+
+def _gather(words: Sequence[str], flags: Flags) -> Options:
+    """A flag on the command line replaces the file's."""
+    line = Line(words, flags)
+    named = line.options.pop("config", None)
+    file = None if named is None else Path(values.as_text(named)).expanduser()
+    in_file = read_options(file, flags) if file else {}
+    if not (file and is_yaml(file) and "model" in in_file):
+        line.find_model_among_values()
+    put_engine_args(line.options, line.options.pop("engine-arg", []), flags)
+    return in_file | line.options
 
 
 @contextmanager
-def one_line_errors() -> Iterator[None]:
-    try:
-        yield
-    except StrictcallError as error:
-        typer.echo(plain(f"error: {' '.join(str(error).split())}"), err=True)
-        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
-
-
-@contextmanager
-def naming(option: str) -> Iterator[None]:
+def _naming(option: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
         raise StartupError(f"'{option}': {error}") from None
 
 
-class ServeCommand(TyperCommand):
-    """Typer still checks our own options and shows their help, but does not read the line."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if any(word == "-h" or word.partition("=")[0] == "--help" for word in args):
-            return super().parse_args(ctx, ["--help"])
-        flags = Flags(self.params)
-        ctx.default_map, ctx.meta[ENGINE_ARGS] = {}, {}
-        with one_line_errors():
-            in_file, on_line = _gather(args, flags)
-            # A flag on the command line replaces the file's.
-            for flag, value in [*in_file.items(), *on_line.items()]:
-                with naming(flag.name):
-                    if flag.owner == "strictcall":
-                        ctx.default_map[flag.python_name] = _for_typer(flag, value)
-                    elif flag.owner == "engine":
-                        ctx.meta[ENGINE_ARGS][flag.python_name] = _for_engine(flag, value, flags)
-            for note in _notes(in_file | on_line, flags):
-                typer.echo(f"note: {note}", err=True)
-        return super().parse_args(ctx, [])
+def _fields(owner: type, given: Options) -> dict[str, Any]:
+    fields = {}
+    for name, value in given.items():
+        if name in DECLARED and DECLARED[name].owner is owner:
+            with _naming(name):
+                fields |= DECLARED[name].read(value)
+    return fields
 
 
-def _gather(words: list[str], flags: Flags) -> tuple[Options, Options]:
-    line = Line(words, flags)
-    named = line.options.pop(flags["config"], None)
-    file = None if named is None else Path(values.as_text(named)).expanduser()
-    in_file = read_options(file, flags) if file else {}
-    if not (file and is_yaml(file) and flags["model"] in in_file):
-        line.find_model_among_values()
-    put_engine_args(line.options, line.options.pop(flags["engine-arg"], []), flags)
-    return in_file, line.options
-
-
-def _members(flag: Flag, value: Any) -> list[Any]:
-    return value if isinstance(value, list) and flag.takes == "several" else [value]
-
-
-def _for_typer(flag: Flag, value: Any) -> Any:
-    """As text, a file's value gets the checks that it would get on the command line."""
-    members = _members(flag, value)
-    if flag.name in _MAY_BE_BLANK:
-        members = [one for one in members if one not in ("", "None")]
-    if value is None or not members:
-        return None
-    if flag.name not in _TAKES_JSON and not all(isinstance(m, str | int | float) for m in members):
-        raise StartupError(f"'{flag.name}' takes a text, a number or true or false")
-    texts = list(map(values.as_text, members))
-    if flag.name not in _REFUSES_BLANK_ITSELF and not all(text.strip() for text in texts):
-        raise ValueError("it must not be empty")
-    given = texts if flag.takes == "several" else texts[0]
-    return _RESPELLED[flag.name](given) if flag.name in _RESPELLED else given
-
-
-def _for_engine(flag: Flag, value: Any, flags: Flags) -> Any:
-    is_bare = flag.takes == "nothing" or (flag.takes == "one or none" and isinstance(value, bool))
-    if is_bare or value in (None, []):
-        return value
-    if flag.python_name in flags.engine.without_flag:
-        return values.json_or_text(value) if isinstance(value, str) else value
-    return flags.engine.read(flag.python_name, list(map(values.as_text, _members(flag, value))))
-
-
-def _notes(options: Options, flags: Flags) -> Iterator[str]:
-    """Raises for a flag that can be neither applied nor ignored."""
-    by_reason: dict[str, list[str]] = {}
-    for flag, value in options.items():
-        if flag.owner != "vllm's server":
-            continue
-        row = UNUSED[flag.name]
-        harmless: tuple[Any, ...] = (None, False, [], "", "None", *row.harmless)
-        is_the_model = flag.name == "tokenizer" and value == options.get(flags["model"])
-        if not row.is_refused:
-            by_reason.setdefault(row.reason, []).append(f"--{flag.name}")
-        elif value not in harmless and not is_the_model:
-            raise StartupError(
-                f"--{flag.name} is not supported, and can't be ignored: {row.reason}."
-            )
-    for reason, names in by_reason.items():
-        yield f"{', '.join(names)} {'has' if len(names) == 1 else 'have'} no effect: {reason}."
-    if by_reason and options.keys().isdisjoint([flags["host"], flags["uds"], flags["headless"]]):
-        yield "unlike vLLM, this listens only on loopback. For more, give --host and a key."
+def _engine_args(given: Options, flags: Flags) -> dict[str, Any]:
+    """Those that strictcall applies on either backend, and those that only vLLM knows."""
+    arguments = {
+        field: str(value) if isinstance(value, Path) else value
+        for field, value in _fields(Loading, given).items()
+        if value is not False and value not in ({}, [])
+    }
+    for name, value in given.items():
+        if name not in DECLARED and name not in UNUSED:
+            with _naming(name):
+                arguments |= flags.engine.read(name, value)
+    return arguments

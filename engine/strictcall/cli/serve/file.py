@@ -10,17 +10,13 @@ from ruamel.yaml.composer import ComposerError
 from ruamel.yaml.constructor import ConstructorError, DuplicateKeyError
 from ruamel.yaml.error import YAMLError
 
-from strictcall.cli.serve import values
-from strictcall.cli.serve.flags import Flag, Flags, Options
+from strictcall.cli.serve.declared import DECLARED
+from strictcall.cli.serve.flags import Flags, Options
 from strictcall.cli.serve.line import put, put_engine_args
 from strictcall.errors import StartupError
+from strictcall.options import values
 from strictcall.server.toml import pasting_hint, read_toml
 
-_PATHS = (
-    *("chat-template", "keys-file", "ssl-certfile", "ssl-keyfile", "ssl-ca-certs", "uds"),
-    *("store-file", "audit-log", "mcp-config", "skills", "download-dir"),
-)
-_FOLDERS_OR_NAMES = ("model", "generation-config")
 _QUOTING_PROBLEMS: dict[type, str] = {  # in words that do not quote the value
     DuplicateKeyError: "a name stands twice",
     ComposerError: "a second document starts, or a value that starts with * needs quotes",
@@ -66,24 +62,7 @@ def _read_yaml(file: Path) -> dict[str, Any]:
 def _pairs(value: Any) -> list[str]:
     if isinstance(value, dict):
         return [f"{name}={values.as_json(member)}" for name, member in value.items()]
-    return list(map(values.as_text, value if isinstance(value, list) else [value]))
-
-
-def _beside(folder: Path, flag: Flag, value: Any) -> Any:
-    """The value, with its paths made relative to `folder`."""
-
-    def if_there(text: str) -> str:
-        path = folder / Path(text).expanduser()
-        return str(path) if path.is_dir() else text
-
-    if flag.name == "lora-modules":
-        given = values.adapters(map(values.as_text, value if isinstance(value, list) else [value]))
-        return [{"name": name, "path": if_there(path)} for name, path in given.items()]
-    if not isinstance(value, str) or not value.strip() or values.is_template(value):
-        return value
-    if flag.name in _PATHS:
-        return str(folder / Path(value).expanduser())
-    return if_there(value) if flag.name in _FOLDERS_OR_NAMES else value
+    return values.as_texts(value)
 
 
 def read_options(file: Path, flags: Flags) -> Options:
@@ -104,9 +83,11 @@ def read_options(file: Path, flags: Flags) -> Options:
                 raise StartupError(f"'{written}' must not be empty")
             if value is not None:
                 put(options, flag, value)
-        put_engine_args(options, _pairs(options.pop(flags["engine-arg"], [])), flags)
-        if is_yaml(file):
-            return options
-        return {flag: _beside(file.parent, flag, value) for flag, value in options.items()}
+        put_engine_args(options, _pairs(options.pop("engine-arg", [])), flags)
+        for name in [name for name in options if name in DECLARED]:
+            DECLARED[name].texts(options[name])  # a fault shows even if a flag replaces the value
+            if not is_yaml(file):
+                options[name] = DECLARED[name].relative_to(file.parent, options[name])
+        return options
     except (StartupError, ValueError) as error:
         raise StartupError(f"{file}: {error}") from None

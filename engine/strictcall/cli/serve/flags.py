@@ -2,46 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from strictcall.cli.serve.vllm_server import RENAMED, SHORT, UNUSED
-from strictcall.errors import StartupError
+from strictcall.cli.serve.declared import DECLARED, UsageError
+from strictcall.cli.serve.vllm_server import SHORT, UNUSED
+from strictcall.options import Takes
 
 if TYPE_CHECKING:
     from strictcall.backends.vllm.flags import EngineFlags
 
-Takes = Literal["nothing", "one", "one or none", "several"]
-_TAKES: dict[int | str | None, Takes] = {0: "nothing", None: "one", "?": "one or none"}
-
-
-class UsageError(StartupError):
-    """The command line can't be read."""
+Options = dict[str, Any]  # by a flag's name: a text, a list of them, or JSON from a file
 
 
 @dataclass(frozen=True)
 class Flag:
     name: str  # with dashes
-    owner: Literal["strictcall", "vllm's server", "engine"]
     takes: Takes
     is_negated: bool = False
-
-    @property
-    def python_name(self) -> str:
-        return self.name.replace("-", "_")
-
-
-Options = dict[Flag, Any]  # a value is a text, a list of them, or JSON from a file
-
-
-def _own(parameter: Any) -> Flag:
-    is_switch = getattr(parameter, "is_flag", False)
-    takes: Takes = "nothing" if is_switch else "several" if parameter.multiple else "one"
-    return Flag(parameter.name.replace("_", "-"), "strictcall", takes)
 
 
 def _with_negatives(flags: dict[str, Flag]) -> dict[str, Flag]:
@@ -50,18 +31,17 @@ def _with_negatives(flags: dict[str, Flag]) -> dict[str, Flag]:
 
 
 class Flags:
-    """vLLM is imported only for a spelling that is not ours or in the tables."""
+    """vLLM is imported only for a spelling that is not ours or its server's."""
 
-    def __init__(self, parameters: Iterable[Any]) -> None:
-        known = {flag.name: flag for flag in map(_own, parameters)}
-        for name, row in UNUSED.items():
-            takes: Takes = "nothing" if name in row.switches.split() else "one"
-            known[name] = Flag(name, "vllm's server", takes)
-        aliases = RENAMED | SHORT | {"tp": "tensor-parallel-size"}
-        self._known = _with_negatives(known | {one: known[to] for one, to in aliases.items()})
-
-    def __getitem__(self, name: str) -> Flag:
-        return self._known[name]
+    def __init__(self) -> None:
+        known = {
+            name: Flag(name, "nothing" if name in row.switches.split() else "one")
+            for name, row in UNUSED.items()
+        }
+        known |= {short: known[name] for short, name in SHORT.items()}
+        for name, one in DECLARED.items():
+            known |= {spelling.lstrip("-"): Flag(name, one.takes) for spelling in one.spellings}
+        self._known = _with_negatives(known)
 
     @cached_property
     def engine(self) -> EngineFlags:
@@ -71,16 +51,8 @@ class Flags:
 
     @cached_property
     def _all(self) -> dict[str, Flag]:
-        if not find_spec("vllm"):
-            return self._known
-        flags: dict[str, Flag] = {}
-        for name, action in self.engine.actions.items():
-            flag = Flag(name.replace("_", "-"), "engine", _TAKES.get(action.nargs, "several"))
-            spellings = [one for one in action.option_strings if not one.startswith("--no-")]
-            flags |= {one.lstrip("-"): self._known.get(flag.name, flag) for one in spellings}
-        for name in self.engine.without_flag:
-            flag = Flag(name.replace("_", "-"), "engine", "one")
-            flags[flag.name] = flag
+        engines = self.engine.spellings() if find_spec("vllm") else ()
+        flags = {one: self._known.get(name, Flag(name, takes)) for one, name, takes in engines}
         return _with_negatives(flags) | self._known
 
     def find(self, written: str, unknown: str, may_be_cut: bool = True) -> Flag:

@@ -1,16 +1,19 @@
-"""Reads a command line in every way that `vllm serve` does."""
+"""Splits a command line into options, which are then read as those of a file are.
+
+vLLM's parser can't do the splitting, since our own options take its spellings where it is absent.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
-from strictcall.cli.serve import values
-from strictcall.cli.serve.flags import Flag, Flags, Options, UsageError
+from strictcall.cli.serve.declared import UsageError
+from strictcall.cli.serve.flags import Flag, Flags, Options
 from strictcall.config import parse_pairs
+from strictcall.options import values
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.+-]*(=.*)?", re.DOTALL)
 _OPTIMIZATION = re.compile(r"^-O(?:=?(?=\d)|$)")
@@ -23,7 +26,7 @@ def put(options: Options, flag: Flag, value: Any) -> None:
             value = values.truth(value) != flag.is_negated
         except ValueError as error:
             raise UsageError(f"'{flag.name}': {error}") from None
-    options[replace(flag, is_negated=False)] = value
+    options[flag.name] = value
 
 
 def put_engine_args(options: Options, pairs: Iterable[str], flags: Flags) -> None:
@@ -60,7 +63,7 @@ class Line:
     def __init__(self, words: Sequence[str], flags: Flags) -> None:
         self.options: Options = {}
         self._flags, self._words = flags, deque(words)
-        self._further: list[tuple[Flag, str]] = []  # each value of a flag after its first
+        self._further: list[tuple[str, str]] = []  # each value of a flag after its first
         models: list[str] = []
         while self._words:
             if (word := self._words.popleft()) == "--":
@@ -76,17 +79,17 @@ class Line:
                 f"{len(models)} words belong to no flag, and one is the model. {advice}"
             )
         if models:
-            self.options[flags["model"]] = models[0]
+            self.options["model"] = models[0]
 
     def find_model_among_values(self) -> None:
         """In `--api-key KEY MODEL`, the second word must not become a key."""
-        if self._flags["model"] in self.options or not self._further:
+        if "model" in self.options or not self._further:
             return
         if len(self._further) > 1:
             raise UsageError("give the model first, since a flag here has several values")
-        ((flag, model),) = self._further
-        self.options[flag].remove(model)
-        self.options[self._flags["model"]] = model
+        ((name, model),) = self._further
+        self.options[name].remove(model)
+        self.options["model"] = model
 
     def _read(self, word: str) -> None:
         if _OPTIMIZATION.match(word):
@@ -102,12 +105,12 @@ class Line:
             raise UsageError(f"'{spelling}' needs a value")
         if path:
             try:
-                self.options[flag] = _with_member(self.options.get(flag), path, texts[0])
+                self.options[flag.name] = _with_member(self.options.get(flag.name), path, texts[0])
             except ValueError as error:
                 raise UsageError(f"'{spelling}': {error}") from None
         elif flag.takes == "several":
-            self.options[flag] = self.options.get(flag, []) + texts
-            self._further += [(flag, text) for text in texts[1:]]
+            self.options[flag.name] = self.options.get(flag.name, []) + texts
+            self._further += [(flag.name, text) for text in texts[1:]]
         else:
             put(self.options, flag, texts[0] if texts else True)
 

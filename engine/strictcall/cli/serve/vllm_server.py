@@ -1,19 +1,16 @@
-"""What becomes of the flags of `vllm serve` that are neither ours by name nor the engine's.
+"""What becomes of the flags of `vllm serve` that are neither our options nor the engine's.
 
 A test holds these tables against vLLM's parser. All other flags go to the engine.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-RENAMED = {
-    "allowed-origins": "cors-origin",
-    "disable-uvicorn-access-log": "disable-access-log",
-    "max-num-queued-reqs": "max-requests",
-    "shutdown-timeout": "drain-seconds",
-    "uvicorn-log-level": "log-level",
-}
+from strictcall.errors import StartupError
+
 SHORT = {"asc": "api-server-count", "dpm": "data-parallel-multi-port-external-lb"}
 
 
@@ -137,3 +134,21 @@ _REFUSED = [
     ),
 ]
 UNUSED = {name: row for row in _NOTED + _REFUSED for name in f"{row.switches} {row.valued}".split()}
+
+
+def notes(options: Mapping[str, Any]) -> Iterator[str]:
+    """Raises for a flag that can be neither applied nor ignored."""
+    by_reason: dict[str, list[str]] = {}
+    for name, value in options.items():
+        if not (row := UNUSED.get(name)):
+            continue
+        harmless: tuple[Any, ...] = (None, False, [], "", "None", *row.harmless)
+        is_the_model = name == "tokenizer" and value == options.get("model")
+        if not row.is_refused:
+            by_reason.setdefault(row.reason, []).append(f"--{name}")
+        elif value not in harmless and not is_the_model:
+            raise StartupError(f"--{name} is not supported, and can't be ignored: {row.reason}.")
+    for reason, names in by_reason.items():
+        yield f"{', '.join(names)} {'has' if len(names) == 1 else 'have'} no effect: {reason}."
+    if by_reason and options.keys().isdisjoint(["host", "uds", "headless"]):
+        yield "unlike vLLM, this listens only on loopback. For more, give --host and a key."

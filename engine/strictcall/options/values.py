@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 _TRUTH = dict.fromkeys(["true", "yes", "on", "y", "t", "1"], True)
@@ -21,6 +24,10 @@ def as_json(value: Any) -> str:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else as_json(value)
+
+
+def as_texts(value: Any) -> list[str]:
+    return [as_text(one) for one in (value if isinstance(value, list) else [value])]
 
 
 def truth(value: Any) -> bool:
@@ -77,7 +84,19 @@ def listed(texts: Iterable[str]) -> list[str]:
     return [as_text(member) for members in lists for member in members]
 
 
-def _adapters_in(text: str) -> Iterator[tuple[Any, Any]]:
+def origins(texts: Iterable[str]) -> list[str]:
+    return [origin.rstrip("/") for origin in listed(texts)]
+
+
+def url_prefix(text: str) -> str:
+    return f"/{text.strip('/')}".rstrip("/")
+
+
+def comma_separated(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _names_and_paths(text: str) -> Iterator[tuple[Any, Any]]:
     if not text.lstrip().startswith("{"):
         yield text.partition("=")[::2]
     elif (entry := json_object(text)).keys().isdisjoint(["name", "path"]):
@@ -92,7 +111,7 @@ def _adapters_in(text: str) -> Iterator[tuple[Any, Any]]:
 def adapters(texts: Iterable[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for text in listed(texts):
-        for name, path in _adapters_in(text):
+        for name, path in _names_and_paths(text):
             if not all(isinstance(one, str) and one.strip() for one in (name, path)):
                 raise ValueError('an adapter is NAME=PATH, or JSON with a "name" and a "path"')
             if found.setdefault(name.strip(), path.strip()) != path.strip():
@@ -100,6 +119,32 @@ def adapters(texts: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def is_template(text: str) -> bool:
-    """`--chat-template` takes a file's name, or the template itself."""
+def _is_template(text: str) -> bool:
     return "{{" in text or "{%" in text
+
+
+def template_file(text: str) -> Path:
+    """`text` is a file's name, or the template itself."""
+    if not _is_template(text):
+        return Path(text)
+    folder = TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    file = Path(folder.name, "--chat-template")
+    file.write_text(text, "utf-8")
+    return file
+
+
+def path_in(folder: Path, value: Any) -> Any:
+    is_path = isinstance(value, str) and value.strip() and not _is_template(value)
+    return str(folder / Path(value).expanduser()) if is_path else value
+
+
+def folder_in(folder: Path, value: Any) -> Any:
+    """A value that names no folder there is left alone, since it may be a name on the hub."""
+    path = path_in(folder, value)
+    return path if isinstance(path, str) and Path(path).is_dir() else value
+
+
+def adapters_in(folder: Path, value: Any) -> list[dict[str, str]]:
+    given = adapters(as_texts(value))
+    return [{"name": name, "path": folder_in(folder, path)} for name, path in given.items()]
