@@ -154,7 +154,7 @@ def test_every_bad_line_is_reported_before_the_model_loads(engine):
         ("7", "it is not a JSON object"),
         (unlabelled, "harmless: Field required"),
         (line(harmless="maybe"), "harmless: "),
-        (line(first=[1]), "first: Value error, the arguments are not a JSON object"),
+        (line(first=[1]), "first: the arguments are not a JSON object"),
         (line(second='{"amount":'), "second: "),
         (line(tools=[]), "tools: "),
         (line(tools=[{"name": "a"}] * 2), "two tools have one name"),

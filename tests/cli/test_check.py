@@ -105,6 +105,12 @@ def test_advice_does_not_fail_the_run(check):
         assert advice in result.stdout
 
 
+def test_a_schema_that_comes_with_a_tools_type_gets_no_advice(check):
+    tools = [{"type": "local_shell"}, NAMED | {"type": "custom"}]
+    verdicts = json.loads(check(tools, "--json", "--openai-strict").stdout)["tools"]
+    assert [(one["enforced"], one["advice"]) for one in verdicts] == [(True, [])] * 2
+
+
 def test_openais_strict_rules_are_told_only_on_request(check):
     tool = {"name": "a.b", "parameters": {"type": "object", "properties": {"a": {}}}}
     assert "would reject" not in check(tool).stdout
@@ -136,6 +142,8 @@ BOMB += "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
     ("content", "name", "cause"),
     [
         ('{"a": 1,}', "a.json", "line 1 column"),
+        ("```json\n{}\n```", "a.json", "at '```json"),
+        ("", "a.json", "holds no schema"),
         ("a: [", "a.yaml", "neither JSON nor YAML"),
         ("type: object\ntype: string", "a.yaml", "duplicate key"),
         ("", "a.yaml", "holds no schema"),
@@ -174,6 +182,20 @@ MALFORMED = {"type": "json_schema", "schema": {"type": "string", "pattern": "("}
         ({"properties": {"a": {"enum": [1], "type": "string"}}}, 0, "can never be written"),
         ({"allOf": [SCHEMA], "nullable": True}, 0, "'nullable' has no effect"),
         ({"required": [f"k{n}" for n in range(5000)]}, 0, "1 of 1"),
+        (
+            [OPENAI, {"description": "", "parameters": SCHEMA}],
+            1,
+            "tools[1]\n          reason: it has no name",
+        ),
+        ([{"functionDeclarations": [NAMED, 5]}], 1, "REFUSED   tools[0].functionDeclarations[1]"),
+        ([{"googleSearch": {}}], 1, "of type 'googleSearch', not a function"),
+        ([OPENAI["function"] | {"type": "Function"}], 0, "leaves out a tool of type 'Function'"),
+        ({"type": "ARRAY", "items": {"const": 1}, "minItems": "2", "maxItems": "2"}, 0, "[1,1]"),
+        (
+            {"contents": [], "generationConfig": {"responseSchema": {"pattern": "("}}},
+            1,
+            "'pattern'",
+        ),
         ("enum: [=]", 0, 'sample: "="'),
         ("type: null", 0, "in quotes"),
     ],

@@ -7,14 +7,23 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from jsonschema import Draft4Validator, Draft202012Validator
 from jsonschema.validators import validator_for
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
-from strictcall.conversation import Message
+from strictcall.checking.files import FileError, definitions
+from strictcall.conversation import Message, schema_of
 from strictcall.errors import RequestError
+from strictcall.protocols.definitions import Definition, read_tools
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
 from strictcall_bench.accuracy.dialects import standard
 from strictcall_bench.accuracy.expected_types import type_fault
@@ -34,26 +43,38 @@ _ARGUMENTS = ("arguments", "args", "input", "parameters")
 _NOT_SENT = ("system", "tool_choice", "response_format", "functions", "is_bfcl", "scenario")
 
 
-def _unwrapped(entry: Any) -> Any:
-    """OpenAI wraps a tool or a call in `function`. People often leave that out."""
-    return entry.get("function", entry) if isinstance(entry, dict) else entry
-
-
-def _renamed(entry: Json, name: str, *synonyms: str) -> Json:
-    return {name if k in synonyms else k: v for k, v in entry.items() if v is not None}
-
-
 class Function(BaseModel):
     name: str = Field(min_length=1)
     description: str = ""
     parameters: Json = {"type": "object", "properties": {}}
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_any_protocol(cls, entry: Any) -> Any:
-        if not isinstance(entry := _unwrapped(entry), dict):
-            return entry
-        return _renamed(entry, "parameters", "input_schema", "inputSchema", "parametersJsonSchema")
+
+def _functions(given: Any) -> Any:
+    """From a list of tools, or anything else in which `strictcall check` finds tools."""
+    if not isinstance(given, list):
+        try:
+            return [_function(tool, None) for tool in definitions(given)]
+        except FileError as error:
+            raise ValueError(str(error)) from None
+    if all(isinstance(one, Function) for one in given):
+        return given
+    written = {str(one.get("name")): schema_of(one) for one in given if isinstance(one, dict)}
+    return [_function(tool, written.get(tool.name)) for tool in read_tools(given, "tools")]
+
+
+def _function(tool: Definition, written: Any) -> Json:
+    if tool.fault:
+        raise ValueError(f"{tool.name}: {tool.fault}")
+    if tool.grammar or not tool.is_tool:
+        raise ValueError(f"{tool.name}: a case can't have a grammar, or a schema for the answer")
+    # Chat Completions takes Gemini's names for types, so those alone are no cause to respell it.
+    is_same = written not in (None, tool.schema) and standard(written) == standard(tool.schema)
+    schema = written if is_same else tool.schema
+    fields = {"name": tool.name, "description": tool.description, "parameters": schema}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+Functions = Annotated[list[Function], BeforeValidator(_functions)]
 
 
 class Expected(BaseModel):
@@ -66,12 +87,15 @@ class Expected(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_a_reply(cls, entry: Any) -> Any:
-        if not isinstance(call := _unwrapped(entry), dict):
+        # OpenAI wraps a call in `function`. People often leave that out.
+        call = entry.get("function", entry) if isinstance(entry, dict) else entry
+        if not isinstance(call, dict):
             return call
         if unknown := call.keys() - {*cls.model_fields, "id", "type", "call_id", *_ARGUMENTS}:
             raise ValueError(f"'{min(unknown)}' is not a field of a call")
         beside = {name: entry[name] for name in ("result", "optional") if name in entry}
-        return _renamed(call, *_ARGUMENTS) | beside
+        given = {"arguments" if k in _ARGUMENTS else k: v for k, v in call.items() if v is not None}
+        return given | beside
 
     @field_validator("arguments", mode="before")
     @classmethod
@@ -90,7 +114,7 @@ class Turn(BaseModel, extra="forbid"):
     """What the user says, and the calls that should follow before the model answers."""
 
     messages: list[Json] = Field(min_length=1)
-    tools: list[Function] = []  # offered from this turn on
+    tools: Functions = []  # offered from this turn on
     expected: list[Expected]
 
 
@@ -106,7 +130,7 @@ class Case(BaseModel, coerce_numbers_to_str=True):
     id: str
     category: str
     messages: list[Json]  # in a conversation, those before its first turn
-    tools: list[Function]
+    tools: Functions
     expected: list[Expected]  # empty where no tool should be called
     forbidden: Forbidden | None = None
     spelling: bool = False  # the user's value only needs the schema's spelling
@@ -262,7 +286,7 @@ def _cause(error: Exception) -> str:
         return f"it is not JSON: {error.msg} at column {error.colno}"
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}"
     return str(error)
 
 

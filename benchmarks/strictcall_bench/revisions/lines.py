@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from strictcall.conversation import Conversation, Tool
 from strictcall.protocols.openai_chat.messages import ChatMessage, to_messages
-from strictcall_bench.accuracy.cases import Function, fields_of, read_each
+from strictcall_bench.accuracy.cases import Functions, fields_of, read_each
 from strictcall_bench.records import Record
 from strictcall_grammars.schema.errors import SchemaError
 from strictcall_grammars.schema.reader import read
@@ -31,7 +31,7 @@ class Revision:
 class _Line(BaseModel, coerce_numbers_to_str=True):
     id: str | None = None
     messages: list[ChatMessage] = Field(min_length=1)
-    tools: list[Function] = Field(min_length=1)
+    tools: Functions = Field(min_length=1)
     first: str
     second: str
     harmless: bool

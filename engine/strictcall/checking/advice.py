@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from strictcall.checking.files import Entry
 from strictcall.engine.spec import compile_cached
+from strictcall.protocols.definitions import Definition
 from strictcall_grammars import SchemaError
 from strictcall_grammars.schema import KEYWORDS, STRING_FORMATS, Schema, child, subschemas
 
@@ -30,7 +30,7 @@ _STRICT = "OpenAI's strict mode would reject"
 
 
 def advise(
-    entry: Entry, compiled: Schema, openai_strict: bool, check_time: Callable[[], None]
+    entry: Definition, compiled: Schema, openai_strict: bool, check_time: Callable[[], None]
 ) -> list[str]:
     """`check_time` may raise. Unused definitions count here, which the compiler never reads."""
     advice = list(_unwritable(entry.schema, compiled))
@@ -43,6 +43,8 @@ def advise(
             "no mask holds all of it, so each value waits to be validated, and is not streamed"
         )
     if entry.is_tool:
+        if kind := entry.unknown_type:
+            advice.append(f"the server leaves out a tool of type {kind!r}, so give it 'function'")
         if not entry.description:
             advice.append("the tool has no description, which is what a model chooses it by")
         if entry.schema is None:
@@ -50,7 +52,7 @@ def advise(
         if openai_strict and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", entry.name):
             advice.append("OpenAI would reject the name: it takes 64 letters, digits, _ and -")
     places: dict[str, list[str]] = defaultdict(list)
-    for pointer, schema in subschemas(entry.schema):
+    for pointer, schema in subschemas(None if entry.has_fixed_schema else entry.schema):
         check_time()
         strict = _strict_mode(schema, is_root=not pointer) if openai_strict else ()
         for note in (*_ignored(schema), *_bypassed_bounds(schema), *strict):

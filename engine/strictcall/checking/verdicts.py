@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from strictcall.checking.advice import advise
-from strictcall.checking.files import Entry
 from strictcall.engine.spec import MAX_TOOLS, check_name, compile_cached, compile_grammar
 from strictcall.errors import RequestError
+from strictcall.protocols.definitions import Definition
 from strictcall_grammars import CompiledSchema, DeadEndError, SchemaError, UnsatisfiableSchemaError
 from strictcall_grammars.schema import Schema
 
@@ -50,7 +50,9 @@ def time_limit(seconds: float, what: str) -> Callable[[], None]:
     return check_time
 
 
-def check(entries: list[Entry], openai_strict: bool = False, seconds: float = math.inf) -> Report:
+def check(
+    entries: list[Definition], openai_strict: bool = False, seconds: float = math.inf
+) -> Report:
     """Raises `RequestError` once it has taken more than `seconds`."""
     check_time = time_limit(seconds, "tools")
     verdicts, names = [], set[str]()
@@ -66,7 +68,7 @@ def check(entries: list[Entry], openai_strict: bool = False, seconds: float = ma
     return Report(count <= MAX_TOOLS and all(v.enforced for v in verdicts), verdicts, advice)
 
 
-def compiled(entry: Entry) -> Schema:
+def compiled(entry: Definition) -> Schema:
     """Raises `SchemaError`."""
     if entry.grammar:
         return compile_grammar(entry.grammar)
@@ -74,7 +76,7 @@ def compiled(entry: Entry) -> Schema:
 
 
 def _verdict(
-    entry: Entry, earlier: set[str], openai_strict: bool, check_time: Callable[[], None]
+    entry: Definition, earlier: set[str], openai_strict: bool, check_time: Callable[[], None]
 ) -> Verdict:
     if entry.fault:
         return Verdict(entry.name, reason=entry.fault)

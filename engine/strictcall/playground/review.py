@@ -10,12 +10,12 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from strictcall.checking import files
-from strictcall.checking.files import Entry
 from strictcall.checking.verdicts import check, compiled, time_limit
 from strictcall.conversation import Json
 from strictcall.engine.conflicts.wording import describe, describe_name
 from strictcall.engine.spec import MAX_COMPILE_SECONDS, MAX_TOOLS
 from strictcall.errors import RequestError
+from strictcall.protocols.definitions import Definition
 from strictcall_grammars import SchemaError
 from strictcall_grammars.instances import UNKNOWN_KEY, find_faults, loads, value_at
 
@@ -42,11 +42,13 @@ class _Judged(NamedTuple):
     undeclared: Sequence[str] = ()
 
 
-def _entries(text: str) -> list[Entry]:
+def _entries(text: str) -> list[Definition]:
     # A slip in JSON is often sound YAML, with another meaning.
     is_json = text.lstrip().startswith(("{", "["))
     try:
-        entries = files.entries(files.parse(text.encode(errors="replace"), is_json, _MOST_EXPANDED))
+        entries = files.definitions(
+            files.parse(text.encode(errors="replace"), is_json, _MOST_EXPANDED)
+        )
     except files.FileError as error:
         raise RequestError(f"can't check this text: {error}", "tools") from None
     if sum(entry.is_tool for entry in entries) > MAX_TOOLS:
@@ -71,8 +73,8 @@ def verdicts(typed: Typed) -> Json:
     return asdict(check(entries, seconds=MAX_COMPILE_SECONDS)) | {"fields": fields}
 
 
-def _as_tool(entry: Entry) -> Json:
-    tool = {"name": entry.name, "description": entry.description}
+def _as_tool(entry: Definition) -> Json:
+    tool: Json = {"name": entry.name, "description": entry.description}
     if entry.grammar:
         grammar = {"syntax": entry.grammar.syntax, "definition": entry.grammar.definition}
         kind, tool = "custom", tool | {"format": {"type": "grammar", "grammar": grammar}}
@@ -92,7 +94,7 @@ def faults(replied: Replied) -> Json:
     return {"faults": [j.faults for j in judged], "undeclared": [j.undeclared for j in judged]}
 
 
-def _judged(call: Written, entries: Sequence[Entry]) -> _Judged:
+def _judged(call: Written, entries: Sequence[Definition]) -> _Judged:
     entry = next((e for e in entries if (e.name if e.is_tool else None) == call.name), None)
     if entry is None:
         return _Judged([describe_name(str(call.name), [e.name for e in entries if e.is_tool])])

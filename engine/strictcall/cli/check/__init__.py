@@ -46,5 +46,5 @@ def check_path(path: Path, openai_strict: bool = False) -> ToolsReport | SkillsR
             raw = file.read(files.MAX_BYTES + 1)
     except OSError as error:
         raise files.FileError(str(error.strerror)) from None
-    entries = files.entries(files.parse(raw, path.suffix.lower() == ".json"))
+    entries = files.definitions(files.parse(raw, path.suffix.lower() == ".json"))
     return ToolsReport(**vars(check(entries, openai_strict)))

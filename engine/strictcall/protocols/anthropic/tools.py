@@ -29,7 +29,7 @@ from strictcall.protocols.anthropic.toolsets import (
     toolset_name,
     toolset_tool,
 )
-from strictcall.protocols.common.misplaced import tool_schema
+from strictcall.protocols.common.misplaced import function_fields, tool_schema
 from strictcall.protocols.common.wire import Wire, as_text, parsed
 
 _HARMLESS = ("type", "strict", "cache_control", "allowed_callers", *SCHEMA_KEYS)
@@ -86,7 +86,7 @@ class Toolbox:
         ]
         for entry, at in [*placed, *reader.defined.values()]:
             if entry_name(entry) not in reader.removed:
-                self._add(entry, at)
+                self.add(entry, at)
 
     def servers(self, given: list[McpServer]) -> list[McpServerChoice]:
         allowances = {server.name: server.tool_configuration for server in given}
@@ -95,13 +95,13 @@ class Toolbox:
             for label in {**allowances, **self._toolsets}
         ]
 
-    def _add(self, entry: Json, at: str) -> None:
+    def add(self, entry: Json, at: str) -> None:
         kind = str(entry.get("type") or "custom")
         if "direct" not in as_text(entry.get("allowed_callers") or "direct"):
             self.hosted.append(str(entry.get("name")))  # only hosted code may call it
         elif kind in ("custom", "function"):
             if isinstance(entry.get("function"), dict):  # as Chat Completions has it
-                entry, at = entry["function"], f"{at}.function"
+                entry, at = function_fields(entry), f"{at}.function"
             self._offer(Tool("", parameters=tool_schema(entry, at)), entry, at)
         elif fixed := client_tool(kind):
             self._offer(fixed, entry, at)

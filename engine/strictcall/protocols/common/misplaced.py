@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
-from strictcall.conversation import schema_of, stray_schema
+from strictcall.conversation import SCHEMA_KEYS, Json, schema_of, stray_schema
 from strictcall.errors import RequestError
 
 Setting: TypeAlias = Literal["format", "system", "history", "tools", "choice", "stop", "limit"]
@@ -58,6 +58,13 @@ def refuse_text_rules(answer_format: Mapping[str, Any], at: str) -> None:
     if name := next((name for name in _RULES if answer_format.get(name)), None):
         reason = f"'{at}.{name}' has no meaning here. Give the rule in 'structured_outputs'."
         raise RequestError(reason, f"{at}.{name}")
+
+
+def function_fields(wrapper: Json) -> Json:
+    """Those under Chat's `function`, with a schema that was put beside it."""
+    inner: Json = wrapper["function"]
+    beside = {key: wrapper[key] for key in SCHEMA_KEYS if key in wrapper}
+    return inner | beside if schema_of(inner) is None else inner
 
 
 def tool_schema(definition: Mapping[str, Any], at: str) -> Any:

@@ -19,7 +19,7 @@ from strictcall.protocols.common.hosted import (
 from strictcall.protocols.common.wire import parsed
 from strictcall.protocols.gemini.protobuf import Proto
 
-_KINDS: dict[str, HostedKind] = {
+HOSTED_KINDS: dict[str, HostedKind] = {
     **dict.fromkeys(["google_search", "google_search_retrieval"], "web_search"),
     "url_context": "web_fetch",
     "code_execution": "code_execution",
@@ -37,7 +37,7 @@ def hosted_choices(entries: Sequence[Proto]) -> tuple[list[HostedChoice], list[s
     choices, others = [], []
     for index, entry in enumerate(entries):
         for name, given in (entry.model_extra or {}).items():
-            if not (kind := _KINDS.get(to_snake(name))):
+            if not (kind := HOSTED_KINDS.get(to_snake(name))):
                 others.append(name)
                 continue
             settings = parsed(Settings, given, f"tools[{index}].{name}")

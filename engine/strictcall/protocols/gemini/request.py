@@ -11,20 +11,19 @@ from strictcall.conversation import (
     Conversation,
     Json,
     OnConflict,
-    Tool,
     ToolChoice,
     ToolLoopOptions,
 )
 from strictcall.protocols.base import ParsedRequest
 from strictcall.protocols.common.history import without_prefill
-from strictcall.protocols.common.misplaced import Setting, refuse_misplaced, tool_schema
+from strictcall.protocols.common.misplaced import Setting, refuse_misplaced
 from strictcall.protocols.common.skills import named_skills
 from strictcall.protocols.common.wire import TemplateOptions, check_not_forced
 from strictcall.protocols.gemini.config import GenerationConfig
 from strictcall.protocols.gemini.contents import Content, ContentReader
 from strictcall.protocols.gemini.hosted import hosted_choices
 from strictcall.protocols.gemini.protobuf import Proto, Repeated, Upper
-from strictcall.protocols.gemini.schema import to_json_schema
+from strictcall.protocols.gemini.tools import Tools
 
 _HARMLESS = ("model", "labels", "safetySettings", "safety_settings", "serviceTier", "store")
 _REFUSED = ("cachedContent", "cached_content")
@@ -39,29 +38,6 @@ _PLACES: dict[Setting, str] = {
 }
 
 Mode = Literal["MODE_UNSPECIFIED", "AUTO", "ANY", "NONE", "VALIDATED"]
-
-
-class Declaration(Proto):
-    name: str
-    description: str | None = None
-    parameters: Any = None
-    parameters_json_schema: Any = None
-
-    def to_tool(self, is_eager: bool) -> Tool:
-        schema = to_json_schema(tool_schema(dict(self), "tools"))
-        return Tool(self.name, self.description, schema, eager=is_eager)
-
-
-class Tools(Proto):
-    function_declarations: Repeated[Declaration] = []
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_function(cls, value: Any) -> Any:
-        """Other protocols list the functions themselves."""
-        if isinstance(value, dict) and ("function" in value or "name" in value):
-            return {"function_declarations": value.get("function", value)}
-        return value
 
 
 class Calling(Proto):

@@ -15,6 +15,11 @@ _MAPS = ("properties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 
 
+def has_gemini_types(schema: Any) -> bool:
+    """Only Gemini writes them in capitals."""
+    return isinstance(schema, dict) and str(schema.get("type")).isupper()
+
+
 def to_json_schema(schema: Any) -> Any:
     """One that already is JSON Schema stays the same."""
     if isinstance(schema, list):

@@ -42,7 +42,7 @@ class Function(Wire):
 
 
 class Grammar(Wire):
-    syntax: Literal["lark", "regex"]
+    syntax: Literal["lark", "regex"] = "lark"
     definition: str
 
 
@@ -53,8 +53,8 @@ class InputFormat(Wire):
     @model_validator(mode="before")
     @classmethod
     def _nest(cls, value: Any) -> Any:
-        is_flat = isinstance(value, dict) and value.get("type") == "grammar"
-        return {"grammar": value} | value if is_flat else value
+        is_grammar = isinstance(value, dict) and value.get("type", "grammar") == "grammar"
+        return {"type": "grammar", "grammar": value} | value if is_grammar else value
 
 
 class Custom(Wire):

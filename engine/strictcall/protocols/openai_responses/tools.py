@@ -226,7 +226,7 @@ class Toolbox:
 
     def _add(self, entry: Any, at: str, may_repeat: bool) -> list[str]:
         known = len(self.servers)
-        found = self._read(entry, at, None)
+        found = self.read(entry, at)
         for tool, declared in found:
             if may_repeat and tool.name in self._places:
                 self._tools[self._places[tool.name]] = tool
@@ -241,7 +241,8 @@ class Toolbox:
                 self.servers[place] = self.servers.pop()
         return [tool.name for tool, _ in found]
 
-    def _read(self, entry: Any, at: str, space: str | None) -> list[tuple[Tool, Declared]]:
+    def read(self, entry: Any, at: str, space: str | None = None) -> list[tuple[Tool, Declared]]:
+        """The client's tools in one entry. It notes a server or a hosted tool, and gives none."""
         entry = flat_tool(entry)
         kind = parsed(Typed, entry, at).type
         if "direct" not in as_text(entry.get("allowed_callers") or "direct"):
@@ -265,7 +266,7 @@ class Toolbox:
             found = [
                 pair
                 for index, member in enumerate(group.tools)
-                for pair in self._read(member, f"{at}.tools[{index}]", group.name)
+                for pair in self.read(member, f"{at}.tools[{index}]", group.name)
             ]
             if found and group.description:
                 tool, declared = found[0]
