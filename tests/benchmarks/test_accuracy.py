@@ -220,6 +220,24 @@ def test_conversations_run_in_every_mode_beside_single_turns(command, server):
     assert "<script>" not in page
 
 
+def test_react_keeps_a_cases_images_and_pdfs(command, server):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
+    pdf = {"type": "file", "file": {"file_data": "data:application/pdf;base64,JVBERi0xLjQK"}}
+    question = {"type": "text", "text": "Where is this?"}
+    call = {"id": "c", "name": "get_weather", "arguments": {}}
+    messages = [
+        {"role": "user", "content": [image, pdf, question]},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": [image]},
+        {"role": "user", "content": "1"},
+    ]
+    Path("mine.jsonl").write_text(line("1", messages=messages))
+    assert run(*command, "--mode=react").exit_code == 0
+    _, asked, _, observed, _ = (message["content"] for message in server.last["messages"])
+    assert asked == [image, pdf, question]
+    assert observed == [{"type": "text", "text": "Observation: "}, image]
+
+
 def test_a_first_request_that_is_too_long_is_not_the_models_doing(command):
     Path("mine.jsonl").write_text(conversation("Too long."))
     result = run(*command, "--mode=strict")

@@ -5,6 +5,18 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
+from strictcall.conversation import (
+    ONLY_TEXT,
+    Content,
+    Media,
+    Message,
+    content_of,
+    media_note,
+    parts_of,
+    prefixed,
+)
+from strictcall.media.encoded import to_data_url
+from strictcall.media.formats import PDF, type_of
 from strictcall_bench.accuracy.cases import Case, Json, messages_of
 from strictcall_bench.accuracy.results import Settings
 from strictcall_bench.choices import Mode
@@ -59,13 +71,28 @@ def _react_messages(case: Case) -> Iterator[Json]:
         for tool in case.tools
     )
     messages = messages_of(case)
-    system = [messages.pop(0).text] if messages[0].role == "system" else []
-    yield {"role": "system", "content": "\n\n".join([*system, _REACT_PROMPT.format(tools=tools)])}
+    system = messages.pop(0) if messages[0].role == "system" else Message("system")
+    yield _message("system", system.with_paragraph(_REACT_PROMPT.format(tools=tools)).content)
     for message in messages:
         if message.role == "tool":
-            yield {"role": "user", "content": f"Observation: {message.text}"}
+            yield _message("user", prefixed("Observation: ", message.content))
         else:
-            actions = (
-                f"\nAction: {c.name}\nAction Input: {c.arguments}" for c in message.tool_calls
-            )
-            yield {"role": message.role, "content": (message.text + "".join(actions)).strip()}
+            actions = (f"Action: {c.name}\nAction Input: {c.arguments}" for c in message.tool_calls)
+            content = content_of([*parts_of(message.content), *actions])
+            yield _message(message.role, content.strip() if isinstance(content, str) else content)
+
+
+def _message(role: str, content: Content) -> Json:
+    parts = content if isinstance(content, str) else list(map(_part, content))
+    return {"role": role, "content": parts}
+
+
+def _part(part: str | Media) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if not (part.data or part.url):
+        return _part(media_note(part.kind, part.fault or ONLY_TEXT))
+    url = part.url or to_data_url(part.data)
+    if type_of(part.data) == PDF:
+        return {"type": "file", "file": {"file_data": url}}
+    return {"type": "image_url", "image_url": {"url": url}}
