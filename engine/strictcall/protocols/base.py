@@ -19,10 +19,9 @@ from strictcall.conversation import (
     Sampling,
     ToolLoopOptions,
 )
-from strictcall.errors import StrictcallError, UnknownModelError
+from strictcall.errors import RequestError, StrictcallError, UnknownModelError
 from strictcall.protocols.renderer import Renderer
 from strictcall.protocols.shelf import Shelf
-from strictcall.protocols.socket import Session
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +98,34 @@ class ParsedRequest:
     loop_options: ToolLoopOptions = field(default_factory=ToolLoopOptions)
     omitted: Sequence[str] = ()  # tools and fields that have no effect here
     reasoning_fields: Sequence[str] = ("reasoning",)  # named too, if the model can't reason
+
+
+class SocketRequest(ABC):
+    """One message of a WebSocket. The server takes it for a POST to the socket's own path."""
+
+    body: Json
+    lane: str | None  # a lane's requests run one at a time. One with none is answered at once.
+    marks: Json  # fields for each of its events, by which the client tells it from the others
+
+    @abstractmethod
+    def handler(self, request: HttpRequest) -> tuple[ParsedRequest, Renderer]:
+        """In place of the route's own. Each server-sent event's data becomes a message."""
+
+    @abstractmethod
+    def refuse(self, status: int, body: Json) -> Json:
+        """Ends it with an error that HTTP would have sent. Returns the event that says so."""
+
+
+class Session(ABC):
+    """What one socket remembers."""
+
+    @abstractmethod
+    def request(self, message: Any) -> SocketRequest:
+        """For any JSON value. What is wrong with it is raised by the handler, and so is logged."""
+
+    @abstractmethod
+    def failing(self, error: RequestError) -> SocketRequest:
+        """For a message that can't be read."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,8 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from strictcall.conversation import Json
 from strictcall.errors import EngineStoppedError, RequestError, SocketAgeError, StrictcallError
-from strictcall.protocols.base import ApiProtocol
-from strictcall.protocols.socket import Session, SocketRequest
+from strictcall.protocols.base import ApiProtocol, Session, SocketRequest
 from strictcall.server.settings import Settings
 from strictcall.server.transport import read_json
 

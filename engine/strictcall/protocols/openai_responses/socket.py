@@ -12,13 +12,12 @@ from typing import Any, Protocol
 
 from strictcall.conversation import Json, Message
 from strictcall.errors import RequestError
-from strictcall.protocols.base import HttpRequest, ParsedRequest
+from strictcall.protocols.base import HttpRequest, ParsedRequest, Session, SocketRequest
 from strictcall.protocols.common.wire import Wire, parsed
 from strictcall.protocols.openai_responses.recent import Recent, Unstored
 from strictcall.protocols.openai_responses.request import ResponsesRequest, Translation
 from strictcall.protocols.openai_responses.response import ResponsesRenderer
 from strictcall.protocols.renderer import Dumps, Renderer
-from strictcall.protocols.socket import Session, SocketRequest
 
 MAX_LANES = 32  # beside the one that has no name, as at OpenAI
 _STREAM_ID = re.compile(r"[\w.-]{1,256}", re.ASCII)
