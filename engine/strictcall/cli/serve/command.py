@@ -34,7 +34,7 @@ def configure(words: Sequence[str]) -> tuple[Command, Config, Settings]:
         raise UsageError("give a model, as in `strictcall serve MODEL`. --help has the options.")
     command = Command(**_fields(Command, given))
     config = Config(**_fields(Config, given), engine_args=_engine_args(given, flags))
-    settings = Settings(**{"names": [config.model]} | _fields(Settings, given))
+    settings = Settings(**_fields(Settings, given, names=[config.model]))
     if taken := config.adapters.keys() & settings.names:
         raise StartupError(f"'{min(taken)}' names both the model and an adapter")
     configure_log(settings.log_level)  # before the skills are read, for their warnings
@@ -68,8 +68,8 @@ def _naming(option: str) -> Iterator[None]:
         raise StartupError(f"'{option}': {error}") from None
 
 
-def _fields(owner: type, given: Options) -> dict[str, Any]:
-    fields = {}
+def _fields(owner: type, given: Options, **fields: Any) -> dict[str, Any]:
+    """`fields`, and over them those of `owner` that were given."""
     for name, value in given.items():
         if name in DECLARED and DECLARED[name].owner is owner:
             with _naming(name):

@@ -120,7 +120,8 @@ class Declared:
         return texts
 
     def _checked(self, value: Any) -> Any:
-        bounded = Annotated[self.annotation, Field(ge=self.option.min, le=self.option.max)]
+        bounds = Field(ge=self.option.min, le=self.option.max)
+        bounded = Annotated[self.annotation, bounds]  # type: ignore[name-defined]
         adapter = TypeAdapter[Any](bounded, config=ConfigDict(arbitrary_types_allowed=True))
         try:
             return adapter.validate_python(value)
@@ -130,12 +131,13 @@ class Declared:
 
 
 def _declared_by(owner: type) -> Iterator[Declared]:
+    defaults = dict(vars(owner))
+    if issubclass(owner, BaseModel):
+        defaults = {field: info.default for field, info in owner.model_fields.items()}
     for field, annotation in get_annotations(owner, locals={}, eval_str=True).items():
         for option in getattr(annotation, "__metadata__", ()):
             if isinstance(option, Option):
-                is_model = issubclass(owner, BaseModel)
-                default = owner.model_fields[field].default if is_model else vars(owner).get(field)
-                yield Declared(owner, field, annotation, default, option)
+                yield Declared(owner, field, annotation, defaults.get(field), option)
 
 
 _OWNERS = (Config, Loading, Command, Settings, BuiltinSettings)
