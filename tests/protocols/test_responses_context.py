@@ -149,6 +149,13 @@ def test_a_result_that_is_too_long_is_summed_up_but_a_question_is_not(server):
     assert "maximum context" in refusal(question)
 
 
+def test_what_would_be_refused_after_a_summary_is_refused_before_the_stream(server):
+    jobs, question = len(server.backend.jobs), user(FILLER * 50)
+    fields = {"input": [*chat(2), question], "context_management": over(1000), "stream": True}
+    assert "context" in refusal(post(server, model=NAME, **fields), 400)
+    assert len(server.backend.jobs) == jobs
+
+
 def test_a_failed_summary_replaces_nothing(server):
     with failing_generation(server, 1):
         assert post(server, "/compact", model=NAME, input=chat(1)).status_code == 500

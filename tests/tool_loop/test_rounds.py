@@ -40,6 +40,13 @@ def test_calls_run_and_their_results_are_fed_back(site):
     assert len(site.ran()) == 2
 
 
+def test_a_summary_calls_nothing_whatever_the_choice_forces(site):
+    site.server.wants("They talked.")
+    reply = site.message(tool_choice={"type": "any"}, compaction={"type": "summarize"})
+    assert (reply.stop_reason, reply.content[0].content) == ("compaction", "They talked.")
+    assert site.ran() == []
+
+
 def test_the_stream_has_the_typed_events(site):
     site.server.wants(ECHO)
     seen = [event.type.removeprefix("response.") for event in site.respond(stream=True)]
