@@ -38,7 +38,7 @@ def _drops_empty_message(with_null: str, with_empty_text: str) -> bool:
     return with_null.count("<") < with_empty_text.count("<")
 
 
-class Habit(Enum):
+class Trait(Enum):
     """A way in which a template's input differs from the usual."""
 
     TOOLS_ALWAYS = "an empty list of tools, where there is none"
@@ -52,36 +52,36 @@ class Habit(Enum):
 
 
 class Renderer:
-    """Finds the template's `habits` by trying each one where the usual input is not shown."""
+    """Finds the template's `traits` by trying each one where the usual input is not shown."""
 
     def __init__(self, tokenizer: Any, source: str) -> None:
         self._tokenizer, self.source = tokenizer, source
-        self.habits: list[Habit] = []
-        self._adopt([Habit.TOOLS_ALWAYS, Habit.PARTS, Habit.FUNCTIONS], Word.FIRST, [USER])
+        self.traits: list[Trait] = []
+        self._adopt([Trait.TOOLS_ALWAYS, Trait.PARTS, Trait.FUNCTIONS], Word.FIRST, [USER])
         self.render([USER])
-        self._adopt([Habit.REASONING_ALWAYS], Word.ANSWER, [USER, ANSWER, SECOND])
-        channels = [Habit.XML_TOOLS, Habit.FUNCTIONS, Habit.TOOLS_IN_SYSTEM]
+        self._adopt([Trait.REASONING_ALWAYS], Word.ANSWER, [USER, ANSWER, SECOND])
+        channels = [Trait.XML_TOOLS, Trait.FUNCTIONS, Trait.TOOLS_IN_SYSTEM]
         self._adopt(channels, Word.DESCRIPTION, [USER], TOOLS)
         for shape in Arguments.OBJECT, Arguments.TEXT:
             messages = [USER, *round_of([(_NAME, CALL[1])], shape)]
-            self._adopt([Habit.NULL_BESIDE_CALLS, Habit.NAMED_RESULTS], _NAME, messages, TOOLS)
-            self._prefer(Habit.NAMED_RESULTS, messages, _fills_in_names)
-            self._prefer(Habit.NULL_BESIDE_CALLS, messages, _drops_empty_message)
+            self._adopt([Trait.NULL_BESIDE_CALLS, Trait.NAMED_RESULTS], _NAME, messages, TOOLS)
+            self._prefer(Trait.NAMED_RESULTS, messages, _fills_in_names)
+            self._prefer(Trait.NULL_BESIDE_CALLS, messages, _drops_empty_message)
 
     def render(self, messages: Sequence[Fields], tools: Any = None, /, **options: Any) -> str:
-        if self.habits:
+        if self.traits:
             messages = list(self._shaped(messages))
-        if tools and Habit.XML_TOOLS in self.habits:
+        if tools and Trait.XML_TOOLS in self.traits:
             options["xml_tools"] = tools
-        if Habit.FUNCTIONS in self.habits:
+        if Trait.FUNCTIONS in self.traits:
             listed = json.dumps([tool["function"] for tool in tools or ()], ensure_ascii=False)
             options = {"datetime": f"{date.today():%b %d %Y}", **options, "functions": listed}
-        if tools and Habit.TOOLS_IN_SYSTEM in self.habits:
+        if tools and Trait.TOOLS_IN_SYSTEM in self.traits:
             has_system = messages[0]["role"] == "system"
             system = messages[0] if has_system else {"role": "system", "content": ""}
             listed = json.dumps([tool["function"] for tool in tools], ensure_ascii=False)
             messages = [system | {"tools": listed}, *messages[has_system:]]
-        tools = tools or ([] if Habit.TOOLS_ALWAYS in self.habits else None)
+        tools = tools or ([] if Trait.TOOLS_ALWAYS in self.traits else None)
         return sandbox.render(self._tokenizer, self.source, messages, tools, **options)
 
     def attempt(self, *messages: Fields, tools: Any = None, **options: Any) -> str:
@@ -92,36 +92,36 @@ class Renderer:
             return ""
 
     def _adopt(
-        self, habits: Sequence[Habit], word: str, messages: Sequence[Fields], tools: Any = None
+        self, traits: Sequence[Trait], word: str, messages: Sequence[Fields], tools: Any = None
     ) -> None:
-        """Takes up the first habit without which the template does not show `word`."""
-        usual = self.habits
-        for tried in ([], *([habit] for habit in habits)):
-            self.habits = [*usual, *tried]
+        """Takes up the first trait without which the template does not show `word`."""
+        usual = self.traits
+        for tried in ([], *([trait] for trait in traits)):
+            self.traits = [*usual, *tried]
             if word in self.attempt(*messages, tools=tools):
                 return
-        self.habits = usual
+        self.traits = usual
 
     def _prefer(
-        self, habit: Habit, messages: Sequence[Fields], is_better: Callable[[str, str], bool]
+        self, trait: Trait, messages: Sequence[Fields], is_better: Callable[[str, str], bool]
     ) -> None:
-        usual, without = self.habits, self.attempt(*messages, tools=TOOLS)
-        self.habits = [*usual, habit]
+        usual, without = self.traits, self.attempt(*messages, tools=TOOLS)
+        self.traits = [*usual, trait]
         rendered = self.attempt(*messages, tools=TOOLS)
         if _NAME not in rendered or rendered == without or not is_better(rendered, without):
-            self.habits = usual
+            self.traits = usual
 
     def _shaped(self, messages: Sequence[Fields]) -> Iterator[Fields]:
         names: dict[str, str] = {}
         for message in map(dict, messages):
             calls = message.get("tool_calls", ())
             names |= {call["id"]: call["function"]["name"] for call in calls}
-            if Habit.NAMED_RESULTS in self.habits and message.get("tool_call_id") in names:
+            if Trait.NAMED_RESULTS in self.traits and message.get("tool_call_id") in names:
                 message["name"] = names[message["tool_call_id"]]
-            if Habit.REASONING_ALWAYS in self.habits and message["role"] == "assistant":
+            if Trait.REASONING_ALWAYS in self.traits and message["role"] == "assistant":
                 message.setdefault("reasoning_content", "")
-            if Habit.NULL_BESIDE_CALLS in self.habits and calls and not message["content"]:
+            if Trait.NULL_BESIDE_CALLS in self.traits and calls and not message["content"]:
                 message["content"] = None
-            elif Habit.PARTS in self.habits and not isinstance(message["content"], list):
+            elif Trait.PARTS in self.traits and not isinstance(message["content"], list):
                 message["content"] = [{"type": "text", "text": message["content"]}]
             yield message

@@ -3,6 +3,10 @@
 Most of a long conversation's rendering goes to Jinja's sandbox, which asks again at every
 `loop.last` or `content.strip` whether that attribute is safe. Its answer depends only on the type
 and the name, so here it is asked once.
+
+The filters and functions stay those of transformers, though only a private function gives them.
+Its releases add to them and close holes in them, as in `dict` and `namespace`, which a copy here
+would miss.
 """
 
 from __future__ import annotations

@@ -94,4 +94,4 @@ def _supplied(template: Template) -> Iterator[str]:
         "empty messages, so that roles alternate": template.needs_alternation,
     }
     yield from (text for text, is_lacking in lacks.items() if is_lacking)
-    yield from dict.fromkeys(habit.value for habit in template.habits)
+    yield from dict.fromkeys(trait.value for trait in template.traits)
