@@ -24,7 +24,7 @@ CALL = {
     "reasoning_content": THOUGHT,
     "tool_calls": [{"function": {"name": "pay", "arguments": ARGUMENTS}}],
 }
-SHOW_NO_THOUGHTS = ("deepseek-v3", "deepseek-v3.1")
+SHOW_NO_THOUGHTS = ("deepseek-v3", "deepseek-v3.1", "granite-3")
 ANSWER = {"reasoning_content": THOUGHT, "content": "It is paid."}
 
 

@@ -54,7 +54,7 @@ def with_calls(call):
 def test_smollm3_keeps_its_wording_and_gets_only_earlier_calls():
     model = model_named("smollm3")
     text = text_of(model)
-    assert (model.format.name, model.template.origin) == ("qwen", Origin.DESCRIBED)
+    assert (model.format.name, model.template.origin) == ("qwen", Origin.DECLARED)
     assert "### Tools" in text and OURS not in text
     assert spell(model, ("get_weather", {"city": "Oslo"})) in text
     assert "<|im_start|>user\nSnow<|im_end|>" in text
@@ -148,6 +148,12 @@ def test_a_code_block_stays_text_where_calls_are_fenced():
 )
 def test_a_familys_phrase_counts_only_with_its_marker(words, call, name):
     assert model_for(words + with_calls(call)).format.name == name
+
+
+def test_a_family_whose_template_only_asks_for_calls_is_found_by_its_phrase():
+    template = model_named("ibm-granite-granite-3.3-2B-Instruct").template
+    assert (template.format.name, template.origin) == ("granite-3", Origin.DECLARED)
+    assert template.teaches_format and not template.writes_calls
 
 
 def test_a_templates_own_words_are_not_taken_for_a_samples():

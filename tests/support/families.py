@@ -71,6 +71,7 @@ MARKERS = {
         "<|endoftext|> <|im_end|> <|im_start|>",
         _each("<{0}> </{0}>", "functions function_calls"),
     ),
+    "granite": ("<|start_of_role|> <|end_of_text|> <|end_of_role|> <|tool_call|>", ""),
     "kimi-k3": ("[BOS] [EOS] " + _each("<|{}|>", "end_of_msg open close sep"), ""),
     "minimax-m3": (
         "]~!b[ [e~[ ]~b]",
@@ -115,6 +116,7 @@ FAMILIES = {
         Family("lfm2.5", "lfm", "lfm2_2_5_v4"),
         Family("olmo-3", "olmo", "olmo3_instruct", is_slow=True),
         Family("llama-pythonic", "llama", "llama3", is_slow=True, is_forced=True),
+        Family("granite-3", "granite", "ibm-granite-granite-3.3-2B-Instruct", is_slow=True),
         Family("smollm2", "smollm2", "smollm2"),
         Family("generic", "gemma", "gemma3"),
     ]

@@ -45,7 +45,7 @@ class Template(Renderer):
         self.format, self.origin, self.turn_ends = found.format, found.origin, turns.ends
         self.arguments = found.shape or Arguments.OBJECT
         self.writes_calls = found.shape is not None
-        self.shows_tools = Word.DESCRIPTION in self.attempt(tools=TOOLS)
+        self.shows_tools = bool(turns.instructions)
         self.teaches_format = self.shows_tools and found.is_taught
         self._takes_images: dict[tuple[str, str], bool] = {}
 

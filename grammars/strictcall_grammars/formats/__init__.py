@@ -5,6 +5,7 @@ from strictcall_grammars.formats import (
     gemma,
     glm,
     gpt_oss,
+    granite,
     kimi,
     llama,
     minimax,
@@ -19,7 +20,10 @@ from strictcall_grammars.formats.plain import GENERIC
 from strictcall_grammars.formats.tags import tags_of
 
 # A model gets the first that its chat template matches, so the order counts.
-_MODULES = (qwen, glm, llama, deepseek, kimi, minimax, gpt_oss, mistral, gemma, pythonic, plain)
+_MODULES = (
+    *(qwen, glm, llama, deepseek, kimi, minimax, gpt_oss, mistral, gemma, granite),
+    *(pythonic, plain),
+)
 FORMATS = {
     tool_format.name: tool_format
     for module in _MODULES

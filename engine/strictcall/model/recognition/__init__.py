@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 
 from strictcall.model.recognition.derivation import derived
-from strictcall.model.recognition.instructions import described, instructions_of, is_described
+from strictcall.model.recognition.instructions import described
 from strictcall.model.recognition.markup import squeezed
 from strictcall.model.recognition.turns import Turns
 from strictcall.model.samples import CALL, Arguments, Word, call_in
@@ -18,10 +17,8 @@ from strictcall_grammars.formats import FORMATS, GENERIC, Format
 class Origin(Enum):
     """How a format was found."""
 
-    WRITTEN = "the chat template writes calls in it"
+    DECLARED = "the chat template fits its declaration"
     DERIVED = "it was derived from the chat template"
-    DESCRIBED = "the chat template's instructions describe it"
-    KNOWN = "the chat template is that of a known family"
     CHOSEN = "it was chosen with --tool-format"
     NONE = "the chat template shows no call syntax that could be learnt"
 
@@ -37,57 +34,54 @@ class Found:
 
 
 def recognise(turns: Turns, chosen: Format | None = None) -> Found:
-    found = next(_candidates(turns))
+    found = _found(turns)
     if chosen is None:
         return found
     shape = _shape_for(chosen, turns)
     return Found(chosen, Origin.CHOSEN, shape, bool(shape) or chosen == found.format)
 
 
-def _candidates(turns: Turns) -> Iterator[Found]:
-    """From the surest to the last resort."""
-    shapes = ((known, _shape_for(known, turns)) for known in FORMATS.values())
-    written = next((Found(one, Origin.WRITTEN, shape) for one, shape in shapes if shape), None)
-    if written and not _has_new_markup(written, turns):
-        yield written
-    instructions = instructions_of(turns.renderer)
-    family = None if written else _family_of(turns, instructions)
-    for tool_format, shape in derived(turns):
-        # Some of a family's templates garble its calls.
-        if not (family and tool_format.opener.startswith(family.opener)):
-            yield Found(tool_format, Origin.DERIVED, shape)
-    if written:
-        yield written
+def _found(turns: Turns) -> Found:
+    """A declared format, or else one that is read off the template, or else the generic one."""
+    declared = _declared(turns)
+    if declared and not _has_new_markup(declared, turns):
+        return declared
+    if learnt := derived(turns):
+        tool_format, shape = learnt
+        return Found(tool_format, Origin.DERIVED, shape)
+    if declared:  # its new markup could not be learnt
+        return declared
+    if shown := described(turns):
+        return Found(shown, Origin.DECLARED if shown.name in FORMATS else Origin.DERIVED)
+    return Found(GENERIC, Origin.NONE, is_taught=False)
+
+
+def _declared(turns: Turns) -> Found | None:
+    """The format in which the template writes a call, or else the one whose phrase it has."""
     for known in FORMATS.values():
-        if is_described(known, instructions):
-            yield Found(known, Origin.DESCRIBED)
-    if learnt := described(instructions, turns):
-        yield Found(learnt, Origin.DERIVED)
-    if family:
-        yield Found(family, Origin.KNOWN)
-    yield Found(GENERIC, Origin.NONE, is_taught=False)
-
-
-def _has_new_markup(written: Found, turns: Turns) -> bool:
-    """Whether a known call stands inside markup that its model must write too."""
-    write = partial(turns.calls, [CALL], written.shape or Arguments.OBJECT, written.format.call_id)
-    before, _, after = squeezed(write()).partition(squeezed(call_in(written.format)))
-    opener, _, rest = squeezed(write(Word.ASIDE)).partition(Word.ASIDE)
-    closer = before.removeprefix(opener)
-    if opener and closer and rest.startswith(closer):  # it frames the text, as Llama 4's does
-        before = ""
-    around = before + after
-    return bool(turns.markup.markers(around) if written.format.has_marker else around)
-
-
-def _family_of(turns: Turns, instructions: str) -> Format | None:
-    """Another model's template may share a family's phrase, and then lacks its marker."""
+        if shape := _shape_for(known, turns):
+            return Found(known, Origin.DECLARED, shape)
     source = turns.renderer.source
     for known in FORMATS.values():
-        has_marker = known.opener in source or known.opener in turns.added
-        if known.template_has and known.template_has in source and (has_marker or not instructions):
-            return known
+        # Another model's tool prompt may share a family's phrase, and then lacks its marker.
+        may_be = known.opener in source or known.opener in turns.added or not turns.instructions
+        if may_be and known.template_has and known.template_has in source:
+            return Found(known, Origin.DECLARED)
     return None
+
+
+def _has_new_markup(declared: Found, turns: Turns) -> bool:
+    """Whether the template writes the call inside markup that its model must write too."""
+    if not declared.shape:
+        return False
+    write = partial(turns.calls, [CALL], declared.shape, declared.format.call_id)
+    before, _, after = squeezed(write()).partition(squeezed(call_in(declared.format)))
+    opener, _, rest = squeezed(write(Word.ASIDE)).partition(Word.ASIDE)
+    closer = before.removeprefix(opener)
+    if opener and closer and rest.startswith(closer):  # it frames the text beside the call
+        before = ""
+    around = before + after
+    return bool(turns.markup.markers(around) if declared.format.has_marker else around)
 
 
 def _shape_for(tool_format: Format, turns: Turns) -> Arguments | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,7 @@ from strictcall.model.samples import CALL, Arguments, Word
 from strictcall_grammars.formats import Format
 
 
-def derived(turns: Turns) -> Iterator[tuple[Format, Arguments]]:
+def derived(turns: Turns) -> tuple[Format, Arguments] | None:
     """With the kind of arguments from which the template writes it."""
     for shape in Arguments:
         if not (ending := turns.ending(shape)):
@@ -27,11 +26,12 @@ def derived(turns: Turns) -> Iterator[tuple[Format, Arguments]]:
             draft = _with_preamble(framed(draft, turns, ending.stop), turns, shape)
             # A marker that ends an answer can't also open a call.
             if turns.markup.leading(draft.opener) not in turns.ends and reads_back(draft, write):
-                yield draft, shape
+                return draft, shape
         # Text passes through any template. It shows the model's spelling only where the template
         # has none of its own for an object.
         if shape is Arguments.OBJECT and not turns.prints_as_python:
-            return
+            break
+    return None
 
 
 def framed(draft: Format, turns: Turns, stop: str = "") -> Format:

@@ -161,7 +161,7 @@ class Drafting:
         return replace(
             draft,
             call_separator="~"
-            + _loosened(separator).removeprefix("~")
+            + _with_free_spacing(separator).removeprefix("~")
             + "~" * separator.endswith(","),
             no_more=("~,",) if separator.strip() == "," else (),
             block_separator=None if stands_alone else "",
@@ -178,7 +178,7 @@ class Drafting:
         return re.sub(r"(?:~\s*)?\$(?:arguments|parameters)", r"!\g<0>", pattern, count=1)
 
 
-def _loosened(text: str) -> str:
+def _with_free_spacing(text: str) -> str:
     return re.sub(r"\s+", r"~\g<0>", text)
 
 

@@ -52,7 +52,9 @@ class Turns:
     def __init__(self, renderer: Renderer, added: Collection[str], stops: Collection[str]) -> None:
         self.renderer, self.markup, self._stops = renderer, Markup(added), stops
         self.added = added
-        self._tools = TOOLS if renderer.attempt(tools=TOOLS) else None
+        with_tools = renderer.attempt(tools=TOOLS)
+        self.instructions = with_tools if Word.DESCRIPTION in with_tools else ""  # its tool prompt
+        self._tools = TOOLS if with_tools else None
         self._prompt = self._after_user()
         self._answer_head, _, rest = self._after_user(ANSWER, SECOND).partition(Word.ANSWER)
         self._answer_tail = rest.partition(Word.SECOND)[0]
