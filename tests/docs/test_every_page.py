@@ -8,11 +8,13 @@ import pytest
 from typer.main import get_command
 
 from strictcall.cli.main import app
+from strictcall.cli.serve.flags import Flags
 from tests.support.docs import snippets
 from tests.support.served import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 MANUAL = [page for page in PAGES if page.name != "CHANGELOG.md"]  # which names what is gone
+SERVE_FLAGS = Flags()
 
 
 def each(pages):
@@ -58,10 +60,11 @@ def test_commands_exist_and_have_their_options(page):
         while rest and hasattr(command, "get_command") and not rest[0].startswith("-"):
             command = command.get_command(None, rest.pop(0))
             assert command, words
-        if command.name != "serve":  # test_serving.py has vLLM's parser read those lines
-            options = {name for one in command.params for name in (*one.opts, *one.secondary_opts)}
-            given = {word.partition("=")[0] for word in rest if re.match(r"--[\w-]+(=|$)", word)}
-            assert given <= options | {"--help"}, words
+        given = {word.partition("=")[0] for word in rest if re.match(r"--[\w-]+(=|$)", word)}
+        options = {name for one in command.params for name in (*one.opts, *one.secondary_opts)}
+        for flag in given - options - {"--help"}:
+            assert command.name == "serve", words
+            assert SERVE_FLAGS.find(flag, flag, may_be_cut=False), words
 
 
 @each(page for page in MANUAL if snippets(page) and page.name != "python.md")
