@@ -39,7 +39,8 @@ NO_SYNTAX = re.compile(
     r"(_training)?$|.*-tts$|Qwen3-ASR|google-(translate)?gemma-[24]b?-(2b-)?it|llama-cpp-rwkv|microsoft-Phi"
     r"|HuggingFaceTB-SmolLM3"
 )
-# docs/families.md gives the reasons.
+# MiniCPM5 wraps some strings in CDATA, which no pattern can express. In GigaChat 3, one token both
+# ends an answer and opens a call.
 NOT_SERVED = ["minicpm5", "minicpm5_training", "openbmb-MiniCPM5-1B", "GigaChat3-10B-A1.8B"]
 
 

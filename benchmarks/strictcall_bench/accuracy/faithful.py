@@ -70,7 +70,10 @@ def _mentions(words: str, value: Any) -> bool:
 
 
 def has_forced_escape(reply: Reply, unaided: Reply) -> bool:
-    r"""Whether its arguments have a \u escape, though the model by itself wrote none."""
+    r"""Whether its arguments have a \u escape, though the model by itself wrote none.
+
+    A model that a mask blocks tends to slide into such escapes.
+    """
     own = [unaided.text, *(call.arguments for call in unaided.calls)]
     has_escape = any(_ESCAPE.search(call.arguments) for call in reply.calls)
     return has_escape and not any(map(_ESCAPE.search, own))

@@ -44,6 +44,7 @@ class Toolbox:
 
     def call(self, name: str, positional: Sequence[Any], named: dict[str, Any]) -> str:
         """The result in the words that BFCL shows to a model."""
+        # BFCL's executor passes a model's output to `eval`. Here the name is only looked up.
         try:
             result = self._methods[name](*positional, **named)
             if isinstance(result, dict):

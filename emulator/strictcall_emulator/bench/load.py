@@ -2,7 +2,8 @@
 
 The load shares the machine with the servers, so it does as little as it can on the clock: requests
 are encoded before, and replies are read after. Unlike the waves of `strictcall bench speed`, it
-never lets up, so that it measures a steady state.
+never lets up, so that it measures a steady state. Turns repeat, so strictcall's caches of masks and
+of tokenised text are warm, as they are late in a conversation.
 """
 
 from __future__ import annotations

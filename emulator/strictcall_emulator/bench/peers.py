@@ -19,6 +19,7 @@ from strictcall_grammars.vocabulary import Vocabulary
 
 Drafts = Sequence[Sequence[int]]  # for each count of written tokens
 
+# Generous: MTP has been reported at 2.86 tokens a pass on coding (llama.cpp's pull request 27342).
 SPECULATOR_TOKENS, SPECULATOR_TOKENS_A_PASS = 3, 2.9
 # Widths that are powers of two keep their full graphs beside each other.
 _NGRAM_TOKENS = (0, 1, 3, 7, 15)

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 _BYTES_A_SECOND, _FLOPS = 3.0e12, 600e12
 _BYTES_A_PARAMETER = 2
 # Without a full graph, by vLLM's name for the kind. For each layer: the host's time to launch it,
-# and the time that the GPU idles between those launches.
+# and the time that the GPU idles between those launches. A real H100's host took about three times
+# as long: 10 to 13 ms for a step with piecewise graphs, and 32 ms with none. The emulated host also
+# sleeps through its launches, where real ones would compete for Python's lock.
 _LAUNCH_SECONDS = {"FULL": 0.0, "PIECEWISE": 85e-6, "NONE": 250e-6}
 _GAP_SECONDS = {"FULL": 0.0, "PIECEWISE": 15e-6, "NONE": 15e-6}
 _SAMPLER_SECONDS, _GREEDY_ROW_SECONDS, _SAMPLED_ROW_SECONDS = 100e-6, 0.5e-6, 1e-6

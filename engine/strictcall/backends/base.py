@@ -88,7 +88,11 @@ class Vision(Protocol):
     """The model's own processor of images. Several threads may call it at once."""
 
     def process(self, image: Image, key: str) -> ProcessedImage:
-        """Of an RGB image. Raises `UnreadableError` for one that the model can't take."""
+        """Of an RGB image. Raises `UnreadableError` for one that the model can't take.
+
+        The processor gets the image alone. So blank lines that it puts around one, as Gemma 3's
+        does, stay tokens of their own, where stock vLLM joins them with a line break beside them.
+        """
 
 
 class Backend(Protocol):

@@ -233,6 +233,7 @@ def _output(result: Any, passes: tuple[int, ...]) -> Output:
     if completion.finish_reason not in (None, "stop", "length"):
         raise GenerationError("vLLM ended the request; the server's log has the cause")
     drafts = getattr(completion, "spec_decode_metrics", None)  # only drafts need it
+    # vLLM pads a prompt that has one uncached token, and counts that padding as rejected drafts.
     accepted = sum(n * passes for n, passes in enumerate(drafts.histogram)) if drafts else 0
     return Output(
         list(completion.token_ids),

@@ -1,4 +1,8 @@
-"""One request's drafts. Runs in the engine core."""
+"""One request's drafts. Runs in the engine core.
+
+The index is built anew for each request. Keeping a conversation's would gain little, and the core
+would then hold the text of finished requests.
+"""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ class VllmVision:
         if absent := interfaces.missing(interfaces.IMAGES):
             raise StartupError(f"for images, vLLM lacks {absent}. Give --language-model-only.")
         info = llm.renderer.get_mm_processor().info
-        if _IMAGE not in info.supported_mm_limits:
+        if _IMAGE not in info.supported_mm_limits:  # Kimi K2.5's come only as `vision_chunk`
             logger.warning("vLLM takes no plain images for this model, so it will read only text.")
         return cls(llm, model) if info.allowed_mm_limits.get(_IMAGE) else None
 

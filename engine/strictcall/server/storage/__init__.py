@@ -81,7 +81,10 @@ class Storage:
             yield self._graph
 
     def remove(self, removal: Callable[[Graph], T]) -> T:
-        """A transaction that works on a full disk too, where it keeps its journal in memory."""
+        """A transaction that works on a full disk too, where it keeps its journal in memory.
+
+        A kill in the middle of such a transaction can damage the file.
+        """
         with self._lock, _reported():
             try:
                 with self._database:
