@@ -54,8 +54,9 @@ def ask(url: str, requests: Sequence[Json]) -> list[Json]:
             return list(pool.map(one, requests))
 
 
-def contract_requests(count: int) -> list[Json]:
-    """Sampled calls, of which every other must be made even in a conflict, and then a cut one."""
+def contract_requests(count: int, favoured: Iterable[int] = ()) -> list[Json]:
+    """Sampled calls, of which every other must be made even in a conflict, and then a cut one.
+    A `favoured` token is written wherever it is allowed."""
     requests = [
         {
             "messages": [{"role": "user", "content": f"Book trip {seed}. Make up the details."}],
@@ -66,6 +67,7 @@ def contract_requests(count: int) -> list[Json]:
             "temperature": 1,
             "seed": seed,
             "max_tokens": 1000,
+            "logit_bias": dict.fromkeys(favoured, 100),
             **({} if seed % 2 else {"on_conflict": "nearest"}),
         }
         for seed in range(count)

@@ -106,7 +106,9 @@ class Trial:
 
     def _check(self, url: str, turns: Sequence[Turn], plain: Sequence[Json]) -> None:
         findings = self.section.findings
-        sampled = checks.ask(url, checks.contract_requests(self.requests))
+        # Random weights never stop, so an unconstrained continuation would use up all tokens.
+        stops = self.model.vocabulary.stop_ids if self.section.is_random else ()
+        sampled = checks.ask(url, checks.contract_requests(self.requests, stops))
         ready = _READY.search(self._log(Contender.OURS))
         findings.append(Finding(True, f"It starts on {ready[1]}." if ready else "It starts."))
         findings.append(checks.judge_contract(sampled))
