@@ -1,8 +1,9 @@
+import re
+
 from strictcall.tool_loop.builtin import BUILTIN_TOOLS
 from strictcall_grammars.formats import FORMATS
 from tests.support.docs import run_snippet, snippets
 from tests.support.live import live
-from tests.support.tools import WEATHER
 
 FORMAT, TOOL, *_ = snippets("extending.md")
 
@@ -17,9 +18,10 @@ def test_the_tool_is_run_and_the_client_sees_only_its_own_call(smollm2):
     BUILTIN_TOOLS.append(run_snippet(TOOL, "")["Clock"])
     try:
         with live(smollm2) as server:
-            server.wants(("clock", {}), ("get_weather", {"city": "Oslo"}))
-            (call,) = server.chat(tools=[WEATHER]).json()["choices"][0]["message"]["tool_calls"]
-            assert "+00:00" in server.prompt()
+            server.wants(("clock", {"offset": 1}), ("book_room", {}))
+            reply = server.chat(tools=[{"type": "function", "function": {"name": "book_room"}}])
+            assert re.search(r"It is \d\d:\d\d", server.prompt())
     finally:
         BUILTIN_TOOLS.pop()
-    assert call["function"]["name"] == "get_weather"
+    (call,) = reply.json()["choices"][0]["message"]["tool_calls"]
+    assert call["function"]["name"] == "book_room"

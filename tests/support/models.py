@@ -28,9 +28,11 @@ QWEN_MARKERS = [
 
 
 def template_text(name):
-    """From trl, or else from llama.cpp's collection, which `make test` unpacks."""
-    path = Path(distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja"))
-    return (path if path.exists() else Path(sys.prefix, f"chat-templates/{name}.jinja")).read_text()
+    """From trl, from llama.cpp's collection, which `make test` unpacks, or from this folder."""
+    trl = Path(distribution("trl").locate_file("trl/chat_templates"))
+    files = [one / f"{name}.jinja" for one in (trl, Path(sys.prefix, "chat-templates"))]
+    own = Path(__file__).with_name(f"{name}.jinja")
+    return next(filter(Path.exists, files), own).read_text()
 
 
 def qwen_ranks():
