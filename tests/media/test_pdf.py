@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from strictcall.errors import UnreadableError
 from strictcall.media import pdf as reader
+from strictcall.media.encoded import read_file
 from strictcall.media.pdf import Page, is_pdf, read_pdf
 from strictcall.media.pixels import decode_image
 from tests.media.documents import lines, pdf, stream
@@ -138,3 +140,8 @@ def test_the_process_is_light():
     script = "import sys, strictcall.media.pdf_process; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"torch", "numpy", "pydantic"}.isdisjoint(loaded)
+
+
+def test_a_text_that_opens_by_quoting_the_header_stays_text():
+    text = "# %PDF-1.4 is the header"
+    assert read_file(b64encode(text.encode()).decode(), "text/plain") == text

@@ -141,6 +141,7 @@ def test_a_code_block_stays_text_where_calls_are_fenced():
     ("words", "call", "name"),
     [
         ("List of tools: ", NEW_CALL, "derived"),
+        ("{# <|tool_call_start|> #}List of tools: ", NEW_CALL, "derived"),
         ('<tool_call>{"name": N, "arguments": A}</tool_call> List of tools: ', "", "qwen"),
         ("List of tools: ", "", "generic"),
         ("Use the form of [func_name1(a=1), func_name2()]. ", "", "llama-pythonic"),

@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from strictcall.protocols.gemini.schema import to_json_schema
+from strictcall.protocols.gemini.tools import Tools
 from tests.support.sdks import Gemini
 from tests.support.served import KEY, NAME
 from tests.support.tools import SAVE, VARIED, WEATHER
@@ -249,3 +250,8 @@ def test_what_cannot_be_honoured_is_refused_with_the_cause(post, fields, cause):
     reply = post(**fields)
     assert reply.status_code == 400
     assert cause in reply.json()["error"]["message"]
+
+
+def test_functions_listed_under_function_are_declarations():
+    tools = Tools.model_validate({"function": [{"name": "f"}, {"name": "g"}]})
+    assert [one.name for one in tools.function_declarations] == ["f", "g"]

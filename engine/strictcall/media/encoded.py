@@ -17,8 +17,7 @@ TYPE_KEYS = ("media_type", "mime_type", "mediaType", "mimeType")
 BINARY_TYPES = re.compile(rf"(image|audio|video|font)/|{PDF}")
 
 _UNREAD_TYPES = ("audio/", "video/", "font/")
-# What may be a text is judged by its very start, since it may quote a PDF's header further on.
-_START_BYTES, _START_LETTERS = 12, 16
+_START_LETTERS = 16
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _URL = re.compile(r"[a-z][a-z\d+.-]{0,30}://", re.IGNORECASE)
 # Python has codecs that are no character sets, and some of those are slow or yield surrogates.
@@ -46,7 +45,7 @@ def read_file(given: str, media_type: str, at: str = "") -> str | Media:
         raw = from_base64(data) if is_base64 else unquote_to_bytes(data)
     except ValueError:
         return Media(kind=kind, place=at, fault="its data is not base64, nor a URL")
-    if not (type_of(raw[:_START_BYTES]) or (BINARY_TYPES.match(kind) and "svg" not in kind)):
+    if not (type_of(raw, may_be_text=True) or (BINARY_TYPES.match(kind) and "svg" not in kind)):
         with suppress(ValueError, LookupError):
             text = raw.decode(_encoding(raw, media_type)).removeprefix("\ufeff")
             if "\0" not in text:
@@ -65,7 +64,7 @@ def encoded_type(text: str) -> str:
     """As `type_of`, from the start of a file's base64, which may be in a `data:` URL."""
     start = text[:200].partition(",")[2] if is_data_url(text) else text[:200]
     try:
-        return type_of(from_base64("".join(start.split())[:_START_LETTERS]))
+        return type_of(from_base64("".join(start.split())[:_START_LETTERS]), may_be_text=True)
     except ValueError:
         return ""
 

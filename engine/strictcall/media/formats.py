@@ -18,6 +18,7 @@ _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
     "GIF": rb"GIF8[79]a",
     "WEBP": rb"RIFF....WEBP",
+    "PDF": rb"%PDF-",
     # These are known only so that an error can name them.
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "BMP": rb"BM",
@@ -26,20 +27,21 @@ _SIGNATURES = {
     "JPEG2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
     "PSD": rb"8BPS",
     "QOI": rb"qoif",
-    # Readers skip that much junk. It comes last, since an image's metadata may hold it too.
-    "PDF": rb".{0,1024}?%PDF-\d",
 }
 _ANY = re.compile(
     b"|".join(b"(?P<%b>%b)" % (name.encode(), start) for name, start in _SIGNATURES.items()),
     re.DOTALL,
 )
+_PDF_AFTER_JUNK = re.compile(rb".{1,1024}?%PDF-\d", re.DOTALL)  # readers skip that much
 
 
-def format_of(data: bytes) -> str:
+def format_of(data: bytes, may_be_text: bool = False) -> str:
     """Such as "PNG", or else empty. None of the format's parser is run."""
-    return str(found.lastgroup) if (found := _ANY.match(data)) else ""
+    if found := _ANY.match(data):
+        return str(found.lastgroup)
+    return "PDF" if not may_be_text and _PDF_AFTER_JUNK.match(data) else ""  # a text may quote it
 
 
-def type_of(data: bytes) -> str:
+def type_of(data: bytes, may_be_text: bool = False) -> str:
     """Its media type. Empty unless a model can be shown that format."""
-    return _MEDIA_TYPES.get(format_of(data), "")
+    return _MEDIA_TYPES.get(format_of(data, may_be_text), "")

@@ -44,12 +44,15 @@ def recognise(turns: Turns, chosen: Format | None = None) -> Found:
 def _found(turns: Turns) -> Found:
     """A declared format, or else one that is read off the template, or else the generic one."""
     declared = _declared(turns)
-    if declared and not _has_new_markup(declared, turns):
+    if declared and declared.shape and not _has_new_markup(declared.format, declared.shape, turns):
         return declared
     if learnt := derived(turns):
         tool_format, shape = learnt
-        return Found(tool_format, Origin.DERIVED, shape)
-    if declared:  # its new markup could not be learnt
+        # Some of a family's templates garble its calls. A fine-tune's own syntax opens otherwise.
+        family = declared.format if declared and not declared.shape else None
+        if not (family and tool_format.opener.startswith(family.opener)):
+            return Found(tool_format, Origin.DERIVED, shape)
+    if declared:
         return declared
     if shown := described(turns):
         return Found(shown, Origin.DECLARED if shown.name in FORMATS else Origin.DERIVED)
@@ -70,18 +73,16 @@ def _declared(turns: Turns) -> Found | None:
     return None
 
 
-def _has_new_markup(declared: Found, turns: Turns) -> bool:
+def _has_new_markup(known: Format, shape: Arguments, turns: Turns) -> bool:
     """Whether the template writes the call inside markup that its model must write too."""
-    if not declared.shape:
-        return False
-    write = partial(turns.calls, [CALL], declared.shape, declared.format.call_id)
-    before, _, after = squeezed(write()).partition(squeezed(call_in(declared.format)))
+    write = partial(turns.calls, [CALL], shape, known.call_id)
+    before, _, after = squeezed(write()).partition(squeezed(call_in(known)))
     opener, _, rest = squeezed(write(Word.ASIDE)).partition(Word.ASIDE)
     closer = before.removeprefix(opener)
     if opener and closer and rest.startswith(closer):  # it frames the text beside the call
         before = ""
     around = before + after
-    return bool(turns.markup.markers(around) if declared.format.has_marker else around)
+    return bool(turns.markup.markers(around) if known.has_marker else around)
 
 
 def _shape_for(tool_format: Format, turns: Turns) -> Arguments | None:

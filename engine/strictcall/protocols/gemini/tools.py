@@ -37,5 +37,7 @@ class Tools(Proto):
     @classmethod
     def _from_function(cls, value: Any) -> Any:
         """Other protocols list the functions themselves."""
+        if isinstance(value, dict) and isinstance(value.get("function"), list):
+            return {"function_declarations": value["function"]}
         is_function = isinstance(value, dict) and ("function" in value or "name" in value)
         return {"function_declarations": value} if is_function else value
