@@ -272,6 +272,17 @@ CASES = {
         ['{"a":1,"b":1}', '{"a":1,"b":"","c":""}'],
         ['{"a":1,"c":1}', '{"a":1,"b":null}'],
     ),
+    "an enum evaluates no key": (
+        {"enum": [{"a": 1}, {"b": 1}, {"c": ""}], "properties": {"b": {}}}
+        | {"unevaluatedProperties": STRING},
+        ['{"b":1}', '{"c":""}'],
+        ['{"a":1}'],
+    ),
+    "a const evaluates no item": (
+        {"anyOf": [{"const": [1]}, {"const": [""]}], "unevaluatedItems": STRING},
+        ['[""]'],
+        ["[1]"],
+    ),
     "unevaluatedItems": (
         {"allOf": [{"prefixItems": [INTEGER]}], "contains": STRING, "unevaluatedItems": False},
         ['[1,"",""]'],

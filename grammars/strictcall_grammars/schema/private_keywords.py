@@ -22,6 +22,9 @@ ALSO: Final = "$also"
 # True in a subschema that tests a value and does not describe it, as under `if` or `not`. Its
 # `properties` never close an object to other keys.
 IS_TEST: Final = "$test"
+# "const" or "enum", in a subschema that spells out one of their arrays or objects. Those keywords
+# evaluate no member, so its own must not count for `unevaluatedProperties` or `unevaluatedItems`.
+STANDS_FOR: Final = "$standsFor"
 
 # Written by `relaxation`.
 

@@ -15,7 +15,7 @@ from strictcall_grammars.schema.assertions import (
 from strictcall_grammars.schema.document import Document, Part, Subschema
 from strictcall_grammars.schema.errors import DanglingReferenceError, SchemaError
 from strictcall_grammars.schema.idioms import standard_keywords
-from strictcall_grammars.schema.private_keywords import ALSO, IS_TEST
+from strictcall_grammars.schema.private_keywords import ALSO, IS_TEST, STANDS_FOR
 from strictcall_grammars.schema.references import REFERENCES, References, child
 from strictcall_grammars.strings.formats import FORMATS
 from strictcall_grammars.strings.syntax import parse
@@ -158,12 +158,14 @@ class _Reader:
         for value in values:
             if isinstance(value, list):
                 items = [self._fixed([item], at, keyword) for item in value]
-                size = {"type": ["array"], "minItems": len(value), "maxItems": len(value)}
-                options.append(size | {"prefixItems": items} if items else size)
+                size: Part = {"type": ["array"], "minItems": len(value), "maxItems": len(value)}
+                options.append(
+                    size | {"prefixItems": items, STANDS_FOR: keyword} if items else size
+                )
             elif isinstance(value, dict):
                 members = {key: self._fixed([item], at, keyword) for key, item in value.items()}
                 shape = {"type": ["object"], "properties": members, "required": list(value)}
-                options.append(shape | {"additionalProperties": False})
+                options.append(shape | {"additionalProperties": False, STANDS_FOR: keyword})
         shared = [self._share(option, at, keyword) for option in options]
         return shared[0] if len(shared) == 1 else self._share({"anyOf": shared}, at, keyword)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from strictcall_grammars.schema.document import Document, Part, Subschema
 from strictcall_grammars.schema.negation import Negation
+from strictcall_grammars.schema.private_keywords import STANDS_FOR
 
 KEYWORDS = ("unevaluatedProperties", "unevaluatedItems")
 _EVALUATORS = {
@@ -57,7 +58,7 @@ class Unevaluated:
         } | {all_others: rest}
 
     def _cases(self, schema: Subschema) -> list[_Case]:
-        if isinstance(schema, bool):
+        if isinstance(schema, bool) or STANDS_FOR in schema:
             return [_Case()]
         self._document.spend(10, (self._owner,))
         evaluates = any(name in schema for name in (*_EVALUATORS[self._keyword], self._keyword))

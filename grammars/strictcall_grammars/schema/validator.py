@@ -16,9 +16,15 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
+from strictcall_grammars.schema import unevaluated
 from strictcall_grammars.schema.bounds import LARGEST
 from strictcall_grammars.schema.document import Document
-from strictcall_grammars.schema.private_keywords import FORMAT_RULE, PATTERN_RULE, WRITTEN
+from strictcall_grammars.schema.private_keywords import (
+    FORMAT_RULE,
+    PATTERN_RULE,
+    STANDS_FOR,
+    WRITTEN,
+)
 from strictcall_grammars.strings.matching import Backtracker, Deadline, PythonRegex, TextRule
 from strictcall_grammars.strings.terms import Characters, Group, PatternError, sequence, spell
 
@@ -62,6 +68,7 @@ def standard_form(document: Document, backtracked: Collection[Group] | None) -> 
     rules: list[TextRule] = []
     indexes: dict[Group | None, int] = {}
     key_rules = set[Group]()
+    has_unevaluated = any(key in part for part in document.parts for key in unevaluated.KEYWORDS)
 
     def is_rule(pattern: object) -> bool:
         return isinstance(pattern, Group) and (backtracked is None or pattern in backtracked)
@@ -89,6 +96,8 @@ def standard_form(document: Document, backtracked: Collection[Group] | None) -> 
         if value.get("format") == "regex":
             members[FORMAT_RULE] = index(value, "format", None)
         members = {plain(key, owner): plain(member, value) for key, member in members.items()}
+        if has_unevaluated and isinstance(value.get(STANDS_FOR), str):
+            return {"not": {"not": members}}  # which holds alike, and evaluates nothing
         written = document.written.get(id(value))
         return members | {WRITTEN: written} if written else members
 
