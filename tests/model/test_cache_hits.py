@@ -95,7 +95,9 @@ def agent():
 
 
 @pytest.mark.parametrize("family", EACH_FAMILY)
-def test_each_round_of_a_tool_loop_keeps_all_of_the_last(agent, family):
+def test_each_round_of_a_tool_loop_keeps_all_of_the_last(agent, family, request):
+    reason = "its template closes only the newest results, and so rewrites the last round"
+    request.applymarker(pytest.mark.xfail(family == "deepseek-v3", reason=reason, strict=True))
     agent = agent(family)
     call = CALL | {"reasoning_content": ""} if family in SHOW_NO_THOUGHTS else CALL
     for text in "", "One moment.", "":

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from base64 import b64encode
 from functools import cache
 from importlib.metadata import distribution
 from inspect import signature
@@ -57,6 +58,7 @@ def distinct_templates():
 def _small_backend():
     with NamedTemporaryFile("w") as start:
         start.writelines(qwen_ranks().read_text().splitlines(True)[:1_000])
+        start.write(f"{b64encode(b'Yes').decode()} 1000\n")  # a check's verdict is one token
         start.flush()
         converter = TikTokenConverter(start.name, pattern=QWEN_SPLIT, extra_special_tokens=[])
         return converter.converted().to_str()
