@@ -1,7 +1,9 @@
 import gc
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from strictcall.model.files import load_model
 from tests.support.models import qwen_tokenizer, save_random_model, smollm2_tokenizer
@@ -14,6 +16,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+if "EXAMPLES_SCALE" not in os.environ:
+    # Hypothesis also draws literals from the modules that are loaded, which differ between runs.
+    providers._get_local_constants = lambda: providers._local_constants
 
 # Each collection would walk the tables of many vocabularies, for a tenth of the whole time.
 gc.set_threshold(50_000)

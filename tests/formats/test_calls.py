@@ -330,3 +330,13 @@ def test_masks_for_form_hold_the_schemas_and_agree_with_the_parser(model, mode):
             pass
         tokens = constraint.tokens
         assert_violations_are_sound(constraint.grammar, tokens, choose, Reasoning.OPTIONAL)
+
+
+@pytest.mark.parametrize("value", [" \nx", "\n" * 5 + "x"])
+def test_the_bound_on_spacing_spares_the_start_of_a_raw_string(value):
+    model = model_of("qwen-xml")
+    tokens = split(model, rendered(model, [("a-b.c", {"text": value})]), max)
+    at = [model.vocabulary.spellings[token] for token in tokens].index(b"=text") + 1
+    rest = model.vocabulary.spell(tokens[at:]).decode().removeprefix(">")
+    tokens[at:] = [*split(model, ">", max), *split(model, rest, max)]
+    assert constraint_of(model, spec_of(model, [EVERY_TYPE])).accept_prefix(tokens) == len(tokens)

@@ -15,6 +15,7 @@ from strictcall_grammars.masks.free_text import FreeText
 from strictcall_grammars.masks.recent import Recent
 from strictcall_grammars.masks.spacing import may_follow, run_after
 from strictcall_grammars.reply_graph.graph import ReplyGraph
+from strictcall_grammars.reply_graph.markup import Byte
 from strictcall_grammars.reply_graph.slots import Prose
 from strictcall_grammars.reply_graph.threads import Kind, Mark, Place, Thread, Threads, ThreadState
 from strictcall_grammars.vocabulary import Mask
@@ -106,6 +107,8 @@ def _offspring(thread: Thread) -> _Offspring:
 
 def _is_structure(threads: Threads) -> bool:
     """Whether whitespace here is spacing rather than text."""
+    if len(threads) == 1 and type(only := threads[0].place) is Byte and only.takes.isspace():
+        return False  # the markup's own line break, whose token may run on into a raw string
     for place, state, _, _ in threads:
         if place.is_free and (isinstance(state, InString) or isinstance(place, Prose)):
             return False
