@@ -16,7 +16,7 @@ from strictcall.conversation import (
     prefixed,
 )
 from strictcall.media.encoded import to_data_url
-from strictcall.media.formats import PDF, type_of
+from strictcall.media.pdf import is_pdf
 from strictcall_bench.accuracy.cases import Case, Json, messages_of
 from strictcall_bench.accuracy.results import Settings
 from strictcall_bench.choices import Mode
@@ -93,6 +93,6 @@ def _part(part: str | Media) -> Json:
     if not (part.data or part.url):
         return _part(media_note(part.kind, part.fault or ONLY_TEXT))
     url = part.url or to_data_url(part.data)
-    if type_of(part.data) == PDF:
+    if is_pdf(part.data):
         return {"type": "file", "file": {"file_data": url}}
     return {"type": "image_url", "image_url": {"url": url}}

@@ -232,17 +232,20 @@ class Turn:
             self.writer.report(dropped(wording.SYNTAX, last.text, wording.LEFT_EARLY, last.name))
         parts = parts[unsent[0] :] if unsent else []
         if not (done.is_cut or unsent or self.writer.sent_calls):
-            text = self._vocabulary.spell(continuation.tokens[before:]).decode(errors="replace")
+            text = self._unmasked_text(continuation).decode(errors="replace")
             parts = [broken_call(text, [name for name, _ in self._job.spec.tools])]
         self.writer.replace_held(parts)
         return done
+
+    def _unmasked_text(self, continuation: Continuation) -> bytes:
+        """What the model wrote from the violation on."""
+        return self._vocabulary.spell(continuation.tokens[len(self._reader.parser.tokens) :])
 
     def _breaks_before_values(
         self, continuation: Continuation, parts: Sequence[str | WantedCall]
     ) -> bool:
         """Whether the markup broke before the call's first argument, and in no other name."""
-        parser = self._reader.parser
-        call = parser.open_call()
+        call = self._reader.parser.open_call()
         calls = [part for part in parts if isinstance(part, WantedCall)][self.writer.call_count :]
         if not call or call.has_values or (calls and not calls[0].is_broken):
             return False
@@ -251,18 +254,15 @@ class Turn:
         schema = dict(self._job.spec.tools).get(call.name)
         if schema is None:
             return False
-        rest = self._vocabulary.spell(continuation.tokens[len(parser.tokens) :]).decode(
-            errors="replace"
-        )
+        rest = self._unmasked_text(continuation).decode(errors="replace")
         return rest.startswith(tuple(schema.declared_keys)) or not re.match(r"[\w.-]", rest)
 
     def _starts_falsely(self, answer: bytes, continuation: Continuation) -> bool:
         """Not where the mask could close the answer at once, and so lose what it was to hold."""
         schema = self._job.spec.answer
-        wanted = self._vocabulary.spell(continuation.tokens[len(self._reader.parser.tokens) :])
         assert schema
         shown = self._job.conversation.answer_schema
-        is_slip = is_false_start(answer, wanted, shown)
+        is_slip = is_false_start(answer, self._unmasked_text(continuation), shown)
         return is_slip and not may_be_written(schema, {})
 
     def _is_only_early(self, answer: str | WantedCall) -> bool:

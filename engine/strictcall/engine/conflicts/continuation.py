@@ -175,10 +175,8 @@ def calls_that_end(thought: bytes, job: Job, vocabulary: Vocabulary) -> list[Wan
     openers = re.finditer(re.escape(tool_format.opener.strip().encode()), thought)
     calls: list[WantedCall] = []
     for opener in reversed(list(openers)[-_MOST_OPENERS:]):
-        continuation, text = (
-            Continuation(job, vocabulary),
-            thought[opener.start() :].decode(errors="replace"),
-        )
+        text = thought[opener.start() :].decode(errors="replace")
+        continuation = Continuation(job, vocabulary)
         continuation.catch_up(vocabulary.encode_marked(text))
         parts, _ = continuation.finish(is_cut=False)
         whole = [one for one in parts if isinstance(one, WantedCall) and not one.is_broken]
