@@ -125,9 +125,12 @@ def test_a_batch_with_no_drafts_of_ours_has_a_full_graph_wherever_stocks_has(ser
 def test_a_batch_of_filled_drafts_has_a_full_graph_up_to_512_tokens(served):
     longest = max(served.case.speculator_tokens, served.case.draft_tokens)
     assert served.ours["graphs"][str(1 + longest)][0] == 1 + longest
-    for width in {1 + longest, *(width for width in (4, 8) if width <= longest)}:
+    for width in (1 + longest, *(width for width in (8, 4) if width <= longest)):
+        graphs = served.ours["graphs"][str(width)]
         if 512 // width <= served.ours["limits"][0]:
-            assert all(served.ours["graphs"][str(width)][: 512 // width - 1])
+            assert all(graphs[: 512 // width - 1])
+        if all(graphs[:-1]):  # then no batch needs narrower ones, as the fullest has no drafts
+            break
 
 
 def test_it_has_stocks_room_for_requests(served):
